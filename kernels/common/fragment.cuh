@@ -1,0 +1,29 @@
+// Moving accumulator fragments out as BF16. In an 8x8 fragment, lane l holds row l / 4, columns
+// 2 * (l % 4) and the next.
+#pragma once
+
+#include "kernels/common/mbarrier.cuh"
+
+namespace ingot::kernels {
+
+__forceinline__ u32 pack_bf16(float low, float high) {
+  u32 packed;
+  asm("cvt.rn.bf16x2.f32 %0, %1, %2;" : "=r"(packed) : "f"(high), "f"(low));
+  return packed;
+}
+
+__forceinline__ u32 transpose_fragment(u32 fragment) {
+  u32 transposed;
+  asm volatile("movmatrix.sync.aligned.m8n8.trans.b16 %0, %1;" : "=r"(transposed) : "r"(fragment));
+  return transposed;
+}
+
+// Lane l gives the 16 bytes that take row l % 8 of fragment l / 8.
+__forceinline__ void store_fragments(void* shared_row, u32 f0, u32 f1, u32 f2, u32 f3) {
+  asm volatile("stmatrix.sync.aligned.m8n8.x4.shared.b16 [%0], {%1, %2, %3, %4};" ::"r"(
+                   shared_address(shared_row)),
+               "r"(f0), "r"(f1), "r"(f2), "r"(f3)
+               : "memory");
+}
+
+}  // namespace ingot::kernels

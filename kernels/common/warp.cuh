@@ -1,0 +1,55 @@
+// Warp, warpgroup and cluster primitives.
+#pragma once
+
+#include "kernels/common/types.h"
+
+namespace ingot::kernels {
+
+constexpr u32 kAllLanes = 0xFFFFFFFF;
+
+__forceinline__ u32 lane_index() { return threadIdx.x % 32; }
+
+template <class T>
+__forceinline__ T from_lane(T value, u32 lane) {
+  return __shfl_sync(kAllLanes, value, lane);
+}
+
+// The shuffle tells the compiler that the value is uniform, which frees vector registers.
+__forceinline__ u32 warp_index() { return from_lane(threadIdx.x / 32, 0); }
+
+__forceinline__ u32 ballot(bool vote) { return __ballot_sync(kAllLanes, vote); }
+
+// At least one lane must vote true.
+__forceinline__ u32 first_lane(bool vote) { return __ffs(ballot(vote)) - 1; }
+
+__forceinline__ u32 inclusive_sum(u32 value) {
+#pragma unroll
+  for (u32 distance = 1; distance < 32; distance *= 2) {
+    const u32 below = __shfl_up_sync(kAllLanes, value, distance);
+    if (lane_index() >= distance) value += below;
+  }
+  return value;
+}
+
+// True in one lane, the same one each time.
+__forceinline__ bool elect_one() {
+  u32 elected;
+  asm volatile("{ .reg .pred p; elect.sync _|p, 0xFFFFFFFF; selp.u32 %0, 1, 0, p; }" : "=r"(elected));
+  return elected;
+}
+
+template <u32 kRegisters>
+__forceinline__ void shrink_registers() {
+  asm volatile("setmaxnreg.dec.sync.aligned.u32 %0;" ::"n"(kRegisters));
+}
+
+template <u32 kRegisters>
+__forceinline__ void grow_registers() {
+  asm volatile("setmaxnreg.inc.sync.aligned.u32 %0;" ::"n"(kRegisters));
+}
+
+__forceinline__ void sync_cluster() {
+  asm volatile("barrier.cluster.arrive.aligned; barrier.cluster.wait.aligned;" ::: "memory");
+}
+
+}  // namespace ingot::kernels
