@@ -3,7 +3,8 @@
 
 #include "kernels/common/types.h"
 
-#define INGOT_KERNEL extern "C" __global__ void __launch_bounds__(INGOT_THREADS, INGOT_BLOCKS_PER_SM) INGOT_ENTRY
+#define INGOT_KERNEL \
+  extern "C" __global__ void __launch_bounds__(INGOT_THREADS, INGOT_BLOCKS_PER_SM) INGOT_ENTRY
 
 namespace ingot::kernels {
 

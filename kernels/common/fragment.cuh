@@ -12,15 +12,17 @@ __forceinline__ u32 pack_bf16(float low, float high) {
   return packed;
 }
 
-__forceinline__ u32 transpose_fragment(u32 fragment) {
-  u32 transposed;
-  asm volatile("movmatrix.sync.aligned.m8n8.trans.b16 %0, %1;" : "=r"(transposed) : "r"(fragment));
-  return transposed;
-}
-
 // Lane l gives the 16 bytes that take row l % 8 of fragment l / 8.
 __forceinline__ void store_fragments(void* shared_row, u32 f0, u32 f1, u32 f2, u32 f3) {
-  asm volatile("stmatrix.sync.aligned.m8n8.x4.shared.b16 [%0], {%1, %2, %3, %4};" ::"r"(
+  asm volatile(
+      "stmatrix.sync.aligned.m8n8.x4.shared.b16 [%0], {%1, %2, %3, %4};" ::"r"(shared_address(shared_row)),
+      "r"(f0), "r"(f1), "r"(f2), "r"(f3)
+      : "memory");
+}
+
+// The same, with each fragment transposed.
+__forceinline__ void store_transposed_fragments(void* shared_row, u32 f0, u32 f1, u32 f2, u32 f3) {
+  asm volatile("stmatrix.sync.aligned.m8n8.x4.trans.shared.b16 [%0], {%1, %2, %3, %4};" ::"r"(
                    shared_address(shared_row)),
                "r"(f0), "r"(f1), "r"(f2), "r"(f3)
                : "memory");

@@ -1,4 +1,4 @@
-// Shared-memory barriers, and the producer-consumer ring built from them.
+// Barriers in shared memory.
 #pragma once
 
 #include "kernels/common/warp.cuh"
@@ -36,6 +36,10 @@ struct Mbarrier {
                  : "memory");
   }
 
+  __forceinline__ void expect(u32 bytes) {
+    asm volatile("mbarrier.expect_tx.shared::cta.b64 [%0], %1;" ::"r"(address()), "r"(bytes) : "memory");
+  }
+
   // Arrives once this thread's earlier cp.async copies have landed.
   __forceinline__ void arrive_after_copies() {
     asm volatile("cp.async.mbarrier.arrive.noinc.shared::cta.b64 [%0];" ::"r"(address()) : "memory");
@@ -55,53 +59,5 @@ struct Mbarrier {
 __forceinline__ void fence_barrier_init() {
   asm volatile("fence.mbarrier_init.release.cluster;" ::: "memory");
 }
-
-template <u32 kSlots>
-struct Ring {
-  Mbarrier full[kSlots];
-  Mbarrier empty[kSlots];
-
-  // Called by a whole warp.
-  __forceinline__ void init(u32 writers, u32 readers) {
-    static_assert(kSlots <= 32);
-    if (lane_index() < kSlots) {
-      full[lane_index()].init(writers);
-      empty[lane_index()].init(readers);
-    }
-  }
-};
-
-// One participant's position in a ring.
-template <u32 kSlots>
-struct Cursor {
-  Ring<kSlots>& ring;
-  u32 slot = 0;
-  u32 parity = 0;
-
-  __forceinline__ Mbarrier& full() { return ring.full[slot]; }
-  __forceinline__ Mbarrier& empty() { return ring.empty[slot]; }
-  __forceinline__ void wait_full() { full().wait(parity); }
-  // A fresh barrier passes a wait on parity 1, so every slot starts out empty.
-  __forceinline__ void wait_empty() { empty().wait(parity ^ 1); }
-
-  __forceinline__ void advance() {
-    if (++slot == kSlots) {
-      slot = 0;
-      parity ^= 1;
-    }
-  }
-
-  // A whole warp gives the slot back, as one reader, to each of the cluster's kBlocks writers.
-  template <u32 kBlocks = 1>
-  __forceinline__ void release() {
-    __syncwarp();
-    if constexpr (kBlocks == 1) {
-      if (lane_index() == 0) empty().arrive();
-    } else {
-      if (lane_index() < kBlocks) empty().arrive_in_block(lane_index());
-    }
-    advance();
-  }
-};
 
 }  // namespace ingot::kernels

@@ -12,25 +12,20 @@ constexpr u32 kWgmmaK = 32;
 struct WgmmaTile {
   u32 start;  // in 16-byte units
 
-  __forceinline__ explicit WgmmaTile(const void* shared) : start(shared_address(shared) % (1U << 18) / 16) {}
+  // Called by a whole warp. The shuffle keeps the assembler from recomputing `start` before each MMA.
+  __forceinline__ explicit WgmmaTile(const void* shared)
+      : start(from_lane(shared_address(shared) % (1U << 18) / 16, 0)) {}
 
-  __forceinline__ u64 descriptor(u32 byte_offset) const {
+  // For the tile that lies `offset` 16-byte units further on.
+  __forceinline__ u64 descriptor(u32 offset) const {
     constexpr u64 kSwizzle128 = 1ULL << 62;
     constexpr u64 kEightRowStride = (1024ULL / 16) << 32;
-    return kSwizzle128 | kEightRowStride | (start + byte_offset / 16);
+    return kSwizzle128 | kEightRowStride | (start + offset);
   }
 };
 
 __forceinline__ void wgmma_begin() { asm volatile("wgmma.fence.sync.aligned;" ::: "memory"); }
 __forceinline__ void wgmma_commit() { asm volatile("wgmma.commit_group.sync.aligned;" ::: "memory"); }
-__forceinline__ void wgmma_wait() { asm volatile("wgmma.wait_group.sync.aligned 0;" ::: "memory"); }
-
-// Keeps the compiler from moving reads of `d` above the wait that precedes this.
-template <u32 kCount>
-__forceinline__ void pin_registers(float (&d)[kCount]) {
-#pragma unroll
-  for (u32 i = 0; i < kCount; ++i) asm volatile("" : "+f"(d[i]));
-}
 
 // clang-format off
 #define INGOT_D4(i) "+f"(d[i]), "+f"(d[i + 1]), "+f"(d[i + 2]), "+f"(d[i + 3])
@@ -47,18 +42,19 @@ __forceinline__ void pin_registers(float (&d)[kCount]) {
 
 // d (+)= a[64 x 32] * b[N x 32]^T. Warp w holds rows 16w to 16w + 15; d[4j], d[4j + 1] are the 8x8
 // fragment of its upper rows and columns 8j on, and d[4j + 2], d[4j + 3] that of its lower rows.
-#define INGOT_WGMMA_E4M3(N, COUNT, A, B, ACCUMULATE)                                            \
-  __forceinline__ void wgmma_e4m3(float (&d)[COUNT], u64 a, u64 b, bool accumulate) {           \
-    asm volatile("{ .reg .pred p; setp.ne.u32 p, %" #ACCUMULATE ", 0;"                          \
-                 "  wgmma.mma_async.sync.aligned.m64n" #N "k32.f32.e4m3.e4m3"                   \
-                 "  {" INGOT_R##COUNT "}, %" #A ", %" #B ", p, 1, 1; }"                         \
-                 : INGOT_D##COUNT(0) : "l"(a), "l"(b), "r"(static_cast<u32>(accumulate)));      \
+#define INGOT_WGMMA_E4M3(N, COUNT, A, B, ACCUMULATE)                                        \
+  __forceinline__ void wgmma_e4m3(float (&d)[COUNT], u64 a, u64 b, bool accumulate) {       \
+    asm volatile("{ .reg .pred p; setp.ne.u32 p, %" #ACCUMULATE ", 0;"                      \
+                 "  wgmma.mma_async.sync.aligned.m64n" #N "k32.f32.e4m3.e4m3"               \
+                 "  {" INGOT_R##COUNT "}, %" #A ", %" #B ", p, 1, 1; }"                     \
+                 : INGOT_D##COUNT(0) : "l"(a), "l"(b), "r"(u32{accumulate}));               \
+  }                                                                                         \
+  /* Waits for all committed MMAs. Naming d keeps its readers behind the wait. */           \
+  __forceinline__ void wgmma_wait(float (&d)[COUNT]) {                                      \
+    asm volatile("wgmma.wait_group.sync.aligned 0;" : INGOT_D##COUNT(0) :: "memory");       \
   }
 
-INGOT_WGMMA_E4M3(8, 4, 4, 5, 6)
-INGOT_WGMMA_E4M3(16, 8, 8, 9, 10)
 INGOT_WGMMA_E4M3(32, 16, 16, 17, 18)
-INGOT_WGMMA_E4M3(64, 32, 32, 33, 34)
 INGOT_WGMMA_E4M3(128, 64, 64, 65, 66)
 // clang-format on
 

@@ -1,0 +1,86 @@
+// What the Hopper programs share: four service warps that feed the math warps through three rings.
+//
+//   scheduler --queue--> all other warps
+//   scale fetcher --chunks--> scale combiner --stages--> math warps
+//   operand loader (TMA) --------------------stages--> math warps
+#pragma once
+
+#include "kernels/common/entry.cuh"
+#include "kernels/grouped_fp8_gemm/scales.cuh"
+
+namespace ingot::kernels::grouped_fp8_gemm {
+
+constexpr u32 kCluster = INGOT_CLUSTER;
+constexpr u32 kMathWarps = INGOT_THREADS / 32 - 4;
+
+// Eight columns of the output.
+__forceinline__ uint4* output_at(const Params& p, u32 row, u32 column) {
+  return reinterpret_cast<uint4*>(p.out + (u64{row} * p.out_row_stride + column));
+}
+
+template <class Stage, u32 kStages, u32 kTileRows, u32 kChunks>
+struct Pipeline {
+  using Stages = Ring<Stage, kStages, 1024>;
+
+  Stages stages;
+  Ring<ScaleChunk<kTileRows>, kChunks> chunks;
+  // With a short K a tile is one stage and one chunk, and the queue must reach past both rings.
+  Ring<QueuedTile<kTileRows>, kStages + kChunks + 2> queue;
+
+  // Called by all threads. Global memory may be used once it returns.
+  __forceinline__ void start(const Params& p, u32 warp) {
+    prefetch_labels(p);
+    if (warp == 0) stages.init(2, kMathWarps * kCluster);
+    if (warp == 1) chunks.init(32, 1);
+    if (warp == 2) queue.init(1, kMathWarps + 3);
+    __syncwarp();
+    if constexpr (kCluster > 1) {
+      sync_cluster();
+    } else {
+      __syncthreads();
+    }
+    if (warp == kMathWarps + 1 && elect_one()) {
+      prefetch_tensor_map(p.b);
+      prefetch_tensor_map(p.a);
+    }
+    join_stream_order();
+  }
+
+  // Called by the service warps. One thread runs `load(stage, barrier, tile, k)` to start a stage's copies.
+  template <class Schedule, class Load>
+  __forceinline__ void serve(const Params& p, u32 warp, Schedule schedule, Load load) {
+    if (warp == kMathWarps) {
+      schedule();
+      audit_labels(p);
+    } else if (warp == kMathWarps + 1) {
+      load_operands(p, load);
+    } else if (warp == kMathWarps + 2) {
+      fetch_scales<Stage::kBulkScales>(p, queue, chunks);
+    } else {
+      combine_scales(p, queue, chunks, stages);
+    }
+  }
+
+ private:
+  template <class Load>
+  __forceinline__ void load_operands(const Params& p, Load load) {
+    Cursor<Stages> stage{stages};
+    for_each_tile(queue, [&](const Tile& queued, const u32*) {
+      const Tile tile = queued;
+#pragma unroll 1
+      for (u32 block = 0; block < p.k_blocks; block += Stage::blocks(tile.rows)) {
+        stage.wait_empty();
+        if (elect_one()) load(stage.slot().data, stage.full(), tile, block * kScaleBlock);
+        __syncwarp();
+        stage.advance();
+      }
+    });
+    if constexpr (kCluster > 1) {
+      // This block must outlive its neighbours' last arrivals on its barriers.
+#pragma unroll 1
+      for (u32 i = 0; i < kStages; ++i, stage.advance()) stage.wait_empty();
+    }
+  }
+};
+
+}  // namespace ingot::kernels::grouped_fp8_gemm

@@ -1,0 +1,154 @@
+// Grouped FP8 GEMM for few rows per expert (decode), where the time is the reading of the weights.
+//
+// The operands are swapped: 64 weight rows are the MMA's M, and the tokens its N, 32 or 128 wide as
+// each tile's live rows need. So the work is cut finely enough to fill the SMs, and a crowded expert still
+// takes only one pass over its weights for each 128 rows.
+//
+// Parameters: TILE_N (64 for each math warpgroup), A_BOX_ROWS, STAGES.
+#pragma once
+
+#include "kernels/common/fragment.cuh"
+#include "kernels/common/wgmma.cuh"
+#include "kernels/grouped_fp8_gemm/pipeline.cuh"
+#include "kernels/grouped_fp8_gemm/schedule.cuh"
+
+namespace ingot::kernels::grouped_fp8_gemm {
+
+static_assert(TILE_N == kMathWarps * 16 && kScaleBlock % TILE_N == 0 && kCluster == 1);
+
+constexpr u32 kTileRows = 128;
+constexpr u32 kThinRows = 32;
+constexpr u32 kWeightBytes = TILE_N * kScaleBlock;
+constexpr u32 kThinBlockBytes = kWeightBytes + kThinRows * kScaleBlock;
+
+// One K block of a crowded tile, or two of a thin one: each the weights, then the tokens.
+struct Stage {
+  u8 operands[2 * kThinBlockBytes];
+  alignas(16) float scales[kTileRows];  // with two blocks, the second's start halfway
+
+  static constexpr bool kBulkScales = false;
+  static constexpr u32 blocks(u32 rows) { return rows <= kThinRows ? 2 : 1; }
+};
+static_assert(kWeightBytes + kTileRows * kScaleBlock <= sizeof(Stage::operands));
+
+struct Shared : Pipeline<Stage, STAGES, kTileRows, 2> {
+  // Each warp's 16 columns of the output, as [half of the columns][token].
+  uint4 columns[kMathWarps][2][kTileRows];
+};
+
+// A block past the end of K arrives as zeros.
+__forceinline__ void load_stage(const Params& p, Stage& stage, Mbarrier& full, const Tile& tile,
+                                u32 first_k) {
+  const u32 blocks = Stage::blocks(tile.rows);
+  // Short boxes read less padding, but each copy takes time to issue.
+  const bool tall = tile.rows > 2 * A_BOX_ROWS;
+  const u32 box_rows = tall ? kTallBoxRows : A_BOX_ROWS;
+  const u32 rows = (tile.rows + box_rows - 1) & -box_rows;
+  full.arrive_expecting(blocks * (kWeightBytes + rows * kScaleBlock));
+#pragma unroll 1
+  for (u32 block = 0; block < blocks; ++block) {
+    u8* const weights = stage.operands + block * kThinBlockBytes;
+    const u32 k = first_k + block * kScaleBlock;
+    tma_load_once(weights, p.b, {k, tile.first_column, tile.expert}, full);
+#pragma unroll 1
+    for (u32 row = 0; row < rows; row += box_rows) {
+      tma_load(weights + kWeightBytes + row * kScaleBlock, tall ? p.a_tall : p.a, {k, tile.first_row + row},
+               full);
+    }
+  }
+}
+
+struct MathWarp {
+  const Params& p;
+  Shared& shared;
+  u32 warp;
+  Cursor<Shared::Stages> stage{shared.stages};
+  WgmmaTile weights{stage->operands + warp / 4 * kWgmmaM * kScaleBlock};
+  WgmmaTile tokens{stage->operands + kWeightBytes};
+
+  template <u32 kRows>
+  __forceinline__ void accumulate_stage(float (&sum)[kRows / 2]) {
+    constexpr u32 kBlocks = Stage::blocks(kRows);
+    float product[kBlocks][kRows / 2];
+    stage.wait_full();
+    wgmma_begin();
+#pragma unroll
+    for (u32 k = 0; k < kScaleBlock; k += kWgmmaK) {
+#pragma unroll
+      for (u32 block = 0; block < kBlocks; ++block) {
+        const u32 offset = stage.offset + (block * kThinBlockBytes + k) / 16;
+        wgmma_e4m3(product[block], weights.descriptor(offset), tokens.descriptor(offset), k != 0);
+      }
+    }
+    wgmma_commit();
+#pragma unroll
+    for (u32 block = 0; block < kBlocks; ++block) {
+      wgmma_wait(product[block]);
+      const auto* scales =
+          reinterpret_cast<const float2*>(stage->scales + block * kTileRows / 2) + lane_index() % 4;
+#pragma unroll
+      for (u32 i = 0; i < kRows / 2; i += 4) {
+        const float2 scale = scales[i];
+        sum[i] = fmaf(product[block][i], scale.x, sum[i]);
+        sum[i + 1] = fmaf(product[block][i + 1], scale.y, sum[i + 1]);
+        sum[i + 2] = fmaf(product[block][i + 2], scale.x, sum[i + 2]);
+        sum[i + 3] = fmaf(product[block][i + 3], scale.y, sum[i + 3]);
+      }
+    }
+    stage.release();
+  }
+
+  // Leaves the tile's result in shared.columns.
+  template <u32 kRows>
+  __forceinline__ void multiply() {
+    float sum[kRows / 2] = {};
+#pragma unroll 1
+    for (u32 block = 0; block < p.k_blocks; block += Stage::blocks(kRows)) accumulate_stage<kRows>(sum);
+
+    const u32 lane = lane_index();
+    uint4* const token = &shared.columns[warp][lane / 8 % 2][lane / 16 * 8 + lane % 8];
+#pragma unroll
+    for (u32 row = 0; row < kRows; row += 16) {
+      const float* d = sum + row / 2;
+      store_transposed_fragments(token + row, pack_bf16(d[0], d[1]), pack_bf16(d[2], d[3]),
+                                 pack_bf16(d[4], d[5]), pack_bf16(d[6], d[7]));
+    }
+  }
+
+  __forceinline__ void run(const Tile& tile, const u32* live) {
+    // More widths would save nothing while memory is the limit, and each lengthens the compile.
+    const u32 rows = from_lane(tile.rows, 0);
+    if (rows <= kThinRows) {
+      multiply<kThinRows>();
+    } else {
+      multiply<kTileRows>();
+    }
+    __syncwarp();
+
+    // Two lanes write one whole memory sector.
+    const u32 half = lane_index() % 2;
+    const u32 column = tile.first_column + warp * 16 + half * 8;
+#pragma unroll 1
+    for (u32 row = lane_index() / 2; row < rows; row += 16) {
+      if (column < p.n && (live[row / 32] >> row % 32 & 1)) {
+        *output_at(p, tile.first_row + row, column) = shared.columns[warp][half][row];
+      }
+    }
+  }
+};
+
+INGOT_KERNEL(const __grid_constant__ Params p) {
+  Shared& shared = shared_memory<Shared>();
+  const u32 warp = warp_index();
+  shared.start(p, warp);
+  if (warp >= kMathWarps) {
+    shared.serve(
+        p, warp, [&] { schedule_segments<TILE_N>(p, shared.queue); },
+        [&](Stage& stage, Mbarrier& full, const Tile& tile, u32 k) { load_stage(p, stage, full, tile, k); });
+  } else {
+    MathWarp math{p, shared, warp};
+    for_each_tile(shared.queue, [&](const Tile& tile, const u32* live) { math.run(tile, live); });
+  }
+}
+
+}  // namespace ingot::kernels::grouped_fp8_gemm

@@ -1,0 +1,86 @@
+// The queue through which a block's scheduler warp tells its other warps what to compute.
+#pragma once
+
+#include "kernels/common/ring.cuh"
+#include "kernels/grouped_fp8_gemm/labels.cuh"
+
+namespace ingot::kernels::grouped_fp8_gemm {
+
+struct alignas(16) Tile {
+  u32 first_row;
+  u32 rows;  // up to the last live row; 0 ends the queue
+  u32 expert;
+  u32 first_column;
+};
+
+template <u32 kMaxRows>
+struct QueuedTile {
+  static constexpr u32 kRows = kMaxRows;
+  static constexpr u32 kWords = kRows / 32;
+
+  Tile tile;
+  // A bit for each row that carries the tile's expert. No other row is ever stored.
+  u32 live[kWords];
+};
+
+// The scheduler's end of a ring of QueuedTile. A whole warp calls each function.
+template <class Queue>
+class TileWriter {
+ public:
+  __forceinline__ explicit TileWriter(Queue& queue) : cursor_{queue} {}
+
+  // Takes the rows from first_row, and before `end`, that share first_row's label. Returns their
+  // extent, which is 0 if that label names no expert.
+  __forceinline__ u32 select_rows(const Params& p, u32 first_row, u32 end) {
+    u32 labels[kWords];
+#pragma unroll
+    for (u32 word = 0; word < kWords; ++word)
+      labels[word] = label_at(p, first_row + word * 32 + lane_index(), end);
+    tile_.first_row = first_row;
+    tile_.expert = from_lane(labels[0], 0);
+    tile_.rows = 0;
+#pragma unroll
+    for (u32 word = 0; word < kWords; ++word) {
+      const u32 live = ballot(labels[word] == tile_.expert && tile_.expert < p.groups);
+      if (lane_index() == word) live_word_ = live;
+      if (live != 0) tile_.rows = word * 32 + 32 - __clz(live);
+    }
+    return tile_.rows;
+  }
+
+  // Queues the selected rows against the columns from first_column.
+  __forceinline__ void push(u32 first_column) {
+    tile_.first_column = first_column;
+    cursor_.wait_empty();
+    if (lane_index() < kWords) cursor_->live[lane_index()] = live_word_;
+    if (lane_index() == 0) cursor_->tile = tile_;
+    cursor_.publish();
+  }
+
+  __forceinline__ void close() {
+    tile_.rows = 0;
+    push(0);
+  }
+
+ private:
+  static constexpr u32 kWords = Queue::Payload::kWords;
+
+  Cursor<Queue> cursor_;
+  Tile tile_ = {};
+  u32 live_word_ = 0;
+};
+
+// A whole warp runs `body(tile, live)` on each queued tile. Both stay in shared memory meanwhile, so
+// that they cost no registers until they are used.
+template <class Queue, class Body>
+__forceinline__ void for_each_tile(Queue& queue, Body body) {
+  Cursor<Queue> cursor{queue};
+  while (true) {
+    cursor.wait_full();
+    if (from_lane(cursor->tile.rows, 0) == 0) return;
+    body(cursor->tile, cursor->live);
+    cursor.release();
+  }
+}
+
+}  // namespace ingot::kernels::grouped_fp8_gemm
