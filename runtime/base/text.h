@@ -1,0 +1,40 @@
+// Small string helpers for parsing and for messages.
+#pragma once
+
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+namespace ingot {
+
+using Strings = std::vector<std::string>;
+
+// Empty pieces are dropped.
+Strings split(std::string_view text, std::string_view separators);
+
+std::string join(const Strings& pieces, std::string_view separator = ", ");
+
+std::string lower_case(std::string_view text);
+
+// The whole of `text` as a finite number.
+std::optional<double> parse_number(std::string_view text);
+
+// Whole numbers get no exponent and no point.
+std::string format_number(double value);
+
+// "unknown key 'wen' (did you mean 'when'?)", or the list of known names if none is close.
+std::string unknown_name(std::string_view kind, std::string_view name, const Strings& known);
+
+// Empty if it is unset.
+std::string environment_variable(const char* name);
+
+// The projection of each item.
+template <class Items, class Projection>
+Strings names_of(const Items& items, Projection name) {
+  Strings names;
+  for (const auto& item : items) names.emplace_back(name(item));
+  return names;
+}
+
+}  // namespace ingot
