@@ -1,0 +1,70 @@
+// The disk cache: keys and bytes under <root>/v1/<target>/, in one writable root and any number of
+// read-only ones. Reading takes no lock and writes nothing, but for removing a damaged entry.
+#pragma once
+
+#include <atomic>
+#include <chrono>
+#include <optional>
+#include <vector>
+
+#include "jit_cache/build_lock.h"
+#include "jit_cache/entry.h"
+#include "runtime/base/files.h"
+#include "runtime/base/logger.h"
+
+namespace ingot::jit_cache {
+
+inline constexpr std::string_view kFormatFolder = "v1";
+
+struct Root {
+  fs::path path;
+  bool writable = false;
+};
+
+struct CacheOptions {
+  std::vector<Root> roots;  // in search order; at most one is writable
+  // How long to wait for another process's compile before doing it too.
+  std::chrono::milliseconds lock_patience{20'000};
+};
+
+// A file whose name says that it is an entry.
+struct Location {
+  EntryId id;
+  fs::path path;
+  bool writable = false;
+};
+
+// Reads and checks the file. If it is gone, there is neither entry nor damage.
+Decoded inspect(const Location& location);
+
+class Cache {
+ public:
+  Cache(CacheOptions options, Logger& logger) : options_(std::move(options)), logger_(logger) {}
+
+  [[nodiscard]] const std::vector<Root>& roots() const { return options_.roots; }
+  // Null if there is none.
+  [[nodiscard]] const Root* writable_root() const;
+
+  // Every producer's entry for the key, in search order.
+  [[nodiscard]] std::vector<Location> locate(const std::string& target, const std::string& key) const;
+
+  // A damaged entry is reported once, removed if it may be, and read as absent.
+  std::optional<Entry> read(const Location& location);
+  // The first sound entry with exactly this ID.
+  std::optional<Entry> find(const EntryId& id);
+
+  // Look again once this returns: the last holder has probably published the entry.
+  [[nodiscard]] BuildLock lock(const EntryId& id) const;
+
+  // Throws Error(io_failed).
+  void publish(const Entry& entry) const;
+
+  [[nodiscard]] std::uint64_t damaged_count() const { return damaged_count_; }
+
+ private:
+  CacheOptions options_;
+  Logger& logger_;
+  std::atomic<std::uint64_t> damaged_count_ = 0;
+};
+
+}  // namespace ingot::jit_cache
