@@ -1,0 +1,101 @@
+#include "runtime/catalog/manifest.h"
+
+#include <fmt/core.h>
+
+namespace ingot {
+namespace {
+
+constexpr int kSchema = 1;
+
+// These names become C identifiers.
+const std::string& checked_identifier(const std::string& name, const Json& where) {
+  const bool sound = !name.empty() && lower_case(name).find_first_not_of(
+                                          "abcdefghijklmnopqrstuvwxyz0123456789_") == std::string::npos;
+  if (!sound) where.reject(fmt::format("'{}' must be made of letters, digits and underscores", name));
+  return name;
+}
+
+int read_int(const Json& object, std::string_view key, int min, int max) {
+  const Json* value = object.find(key);
+  return value != nullptr ? static_cast<int>(value->integer(min, max)) : min;
+}
+
+Build read_build(const Json& object) {
+  const std::optional<Target> target = target_named(object.key());
+  if (!target)
+    object.reject(
+        unknown_name("target", object.key(), names_of(kTargets, [](Target t) { return name_of(t); })));
+  object.allow_only({"threads", "blocks_per_sm", "cluster", "shared_bytes"});
+  return {*target, static_cast<int>(object.at("threads").integer(32, 1024)),
+          read_int(object, "blocks_per_sm", 1, 32), read_int(object, "cluster", 1, 8),
+          read_int(object, "shared_bytes", 0, kMaxSharedBytes)};
+}
+
+Program read_program(const Json& object, const Manifest& manifest, const SourceTree& sources,
+                     const std::string& folder) {
+  object.allow_only({"id", "description", "source", "params", "limits", "targets"});
+  Program program;
+  program.op = manifest.op;
+  program.id = checked_identifier(object.at("id").string(), object.at("id"));
+  if (manifest.find(program.id) != nullptr)
+    object.reject(fmt::format("program '{}' appears twice", program.id));
+  program.index = manifest.programs.size();
+  program.description = object.string_or_empty("description");
+  program.source = folder + object.at("source").string();
+  if (!sources.contains(program.source)) object.at("source").reject("there is no file " + program.source);
+  if (const Json* params = object.find("params")) {
+    for (const Json& param : params->members()) {
+      program.params[checked_identifier(param.key(), param)] =
+          static_cast<int>(param.integer(INT32_MIN, INT32_MAX));
+    }
+  }
+  if (const Json* limits = object.find("limits")) {
+    program.limits = manifest.features.read_conditions(*limits, Features::Scope::call);
+  }
+  for (const Json& build : object.at("targets").members()) program.builds.push_back(read_build(build));
+  if (program.builds.empty()) object.at("targets").reject("'targets' is empty");
+  return program;
+}
+
+}  // namespace
+
+const Build* Program::build_for(Target target) const {
+  for (const Build& build : builds) {
+    if (build.target == target) return &build;
+  }
+  return nullptr;
+}
+
+std::vector<const Build*> Program::builds_for(std::span<const Target> targets) const {
+  std::vector<const Build*> listed;
+  for (const Target target : targets) {
+    if (const Build* build = build_for(target)) listed.push_back(build);
+  }
+  return listed;
+}
+
+Manifest Manifest::load(const SourceTree& sources, const std::string& path) {
+  const Json root = Json::parse(sources.at(path), path);
+  root.require_schema(kSchema);
+  root.allow_only({"schema", "op", "features", "programs"});
+  Manifest manifest{
+      checked_identifier(root.at("op").string(), root.at("op")), Features(root.at("features")), {}};
+  const std::string folder = path.substr(0, path.rfind('/') + 1);
+  for (const Json& program : root.at("programs").array()) {
+    manifest.programs.push_back(read_program(program, manifest, sources, folder));
+  }
+  return manifest;
+}
+
+const Program* Manifest::find(std::string_view id) const {
+  for (const Program& program : programs) {
+    if (program.id == id) return &program;
+  }
+  return nullptr;
+}
+
+Strings Manifest::program_ids() const {
+  return names_of(programs, [](const Program& program) { return program.id; });
+}
+
+}  // namespace ingot

@@ -1,0 +1,59 @@
+// An operator's manifest: the features of its calls, and the finite set of its programs.
+#pragma once
+
+#include <map>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "runtime/base/architecture.h"
+#include "runtime/catalog/feature.h"
+#include "runtime/catalog/source_tree.h"
+
+namespace ingot {
+
+// How a program is compiled and launched for one target.
+struct Build {
+  Target target{};
+  int threads = 0;
+  int blocks_per_sm = 1;
+  int cluster = 1;  // blocks along x
+  int shared_bytes = 0;
+};
+
+// A template, its parameter values and an ID.
+struct Program {
+  std::string op;
+  std::string id;
+  std::size_t index = 0;  // in its manifest
+  std::string description;
+  std::string source;  // path in the source tree
+  std::map<std::string, int, std::less<>> params;
+  Conditions limits;  // what it can run, not what it is good at
+  std::vector<Build> builds;
+
+  // Null if the program does not list the target.
+  [[nodiscard]] const Build* build_for(Target target) const;
+  // For those of the targets that it lists, in their order.
+  [[nodiscard]] std::vector<const Build*> builds_for(std::span<const Target> targets) const;
+
+  // "op/id"
+  [[nodiscard]] std::string name() const { return op + "/" + id; }
+  // The kernel's symbol, as profilers show it.
+  [[nodiscard]] std::string entry_point() const { return "ingot_" + op + "_" + id; }
+};
+
+struct Manifest {
+  std::string op;
+  Features features;
+  std::vector<Program> programs;
+
+  // Throws FileError.
+  static Manifest load(const SourceTree& sources, const std::string& path);
+
+  // Null if there is none.
+  [[nodiscard]] const Program* find(std::string_view id) const;
+  [[nodiscard]] Strings program_ids() const;
+};
+
+}  // namespace ingot

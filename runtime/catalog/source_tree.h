@@ -1,0 +1,14 @@
+#pragma once
+
+#include <map>
+#include <string_view>
+
+namespace ingot {
+
+// Templates, manifests and tables by their path in the repository. The text outlives every user.
+using SourceTree = std::map<std::string_view, std::string_view>;
+
+// What was embedded in the library when it was built.
+SourceTree builtin_sources();
+
+}  // namespace ingot

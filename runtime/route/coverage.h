@@ -1,0 +1,26 @@
+// Questions about all calls at once. Conditions cut each feature into finitely many classes of values
+// that they cannot tell apart, so trying one value of each class settles them. Features are taken to be
+// independent of one another.
+#pragma once
+
+#include <optional>
+#include <set>
+#include <vector>
+
+#include "runtime/route/router.h"
+
+namespace ingot {
+
+// The rules that no call can reach: shadowed by earlier ones, or matching nothing that they can run.
+std::vector<Problem> find_dead_rules(const Rules& rules, const Manifest& manifest);
+
+// A legal call with no route, on an architecture for which the operator has programs.
+std::optional<FeatureValues> find_gap(const Rules& rules, const Manifest& manifest);
+
+// The programs that route() picks for calls whose features lie between `low` and `high`. A feature
+// that is unknown in `low` takes every value.
+std::set<const Program*> programs_between(const Rules& rules, const Manifest& manifest,
+                                          const Environment& environment, const FeatureValues& low,
+                                          const FeatureValues& high);
+
+}  // namespace ingot

@@ -1,0 +1,54 @@
+#include "runtime/route/router.h"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+
+namespace ingot {
+
+bool Environment::fits(const Program& program) const {
+  return std::any_of(targets.begin(), targets.end(),
+                     [&](Target target) { return fits(program.build_for(target)); });
+}
+
+Route route(const Rules& rules, const Features& features, const Environment& environment,
+            const FeatureValues& values, std::vector<PassedOver>* trace) {
+  bool fell_through = false;
+  for (const Rule& rule : rules) {
+    if (const Condition* unmet = first_unmet(rule.conditions, values)) {
+      if (trace != nullptr) trace->push_back({&rule, nullptr, features.explain_unmet(*unmet, values)});
+      continue;
+    }
+    for (const Program* program : rule.use) {
+      if (can_run(*program, environment, values)) return {program, &rule, fell_through};
+      fell_through = true;
+      if (trace != nullptr)
+        trace->push_back({&rule, program, obstacle(*program, features, environment, values)});
+    }
+  }
+  return {};
+}
+
+std::string obstacle(const Program& program, const Features& features, const Environment& environment,
+                     const FeatureValues& values) {
+  const std::vector<const Build*> builds = program.builds_for(environment.targets);
+  if (builds.empty()) {
+    return "has no code for " +
+           join(names_of(environment.targets, [](Target t) { return name_of(t); }), " or ");
+  }
+  if (const Condition* unmet = first_unmet(program.limits, values))
+    return features.explain_unmet(*unmet, values);
+  return fmt::format("needs {} bytes of shared memory, but the device has {}", builds.front()->shared_bytes,
+                     environment.shared_bytes);
+}
+
+std::string evidence_kind(const Rule& rule, const Environment& environment) {
+  const Evidence& evidence = rule.evidence;
+  const bool other_gpu =
+      !evidence.gpu.empty() && !environment.gpu_name.empty() && evidence.gpu != environment.gpu_name;
+  const bool other_size =
+      evidence.sm_count && !std::isnan(environment.sm_count) && *evidence.sm_count != environment.sm_count;
+  return other_gpu || other_size || environment.shared_bytes < kMaxSharedBytes ? "untuned" : evidence.kind;
+}
+
+}  // namespace ingot

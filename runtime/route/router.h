@@ -1,0 +1,61 @@
+// The one routing function, shared by dispatch, prewarm and `routes explain`.
+#pragma once
+
+#include <span>
+#include <string>
+#include <vector>
+
+#include "runtime/route/table.h"
+
+namespace ingot {
+
+// The device, or the imagined one, that a call is routed for.
+struct Environment {
+  Architecture architecture{};
+  std::span<const Target> targets;
+  double sm_count = kUnknown;
+  double cuda_version = kUnknown;  // the driver's, as Version::number()
+  int shared_bytes = kMaxSharedBytes;
+  std::string gpu_name{};
+
+  void describe_in(FeatureValues& values) const {
+    values[Features::kDevice] = static_cast<double>(architecture);
+    values[Features::kSmCount] = sm_count;
+    values[Features::kCudaVersion] = cuda_version;
+  }
+
+  // Whether the program lists the target, and that build fits the device.
+  [[nodiscard]] bool fits(const Build* build) const {
+    return build != nullptr && build->shared_bytes <= shared_bytes;
+  }
+  [[nodiscard]] bool fits(const Program& program) const;
+};
+
+struct Route {
+  const Program* program = nullptr;  // null if nothing can run the call
+  const Rule* rule = nullptr;
+  bool fell_through = false;  // a matching rule preferred a program that cannot run the call
+};
+
+struct PassedOver {
+  const Rule* rule = nullptr;
+  const Program* program = nullptr;  // null if the rule itself did not match
+  std::string reason;
+};
+
+// `values` must describe the environment too. Allocates nothing unless `trace` is given.
+Route route(const Rules& rules, const Features& features, const Environment& environment,
+            const FeatureValues& values, std::vector<PassedOver>* trace = nullptr);
+
+inline bool can_run(const Program& program, const Environment& environment, const FeatureValues& values) {
+  return environment.fits(program) && first_unmet(program.limits, values) == nullptr;
+}
+
+// For a program that cannot run the call.
+std::string obstacle(const Program& program, const Features& features, const Environment& environment,
+                     const FeatureValues& values);
+
+// The kind of a rule's evidence on this device: what was measured on another GPU is "untuned" here.
+std::string evidence_kind(const Rule& rule, const Environment& environment);
+
+}  // namespace ingot

@@ -1,0 +1,88 @@
+#include "runtime/route/table.h"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <set>
+
+#include "runtime/route/coverage.h"
+
+namespace ingot {
+namespace {
+
+constexpr int kSchema = 1;
+
+Evidence read_evidence(const Json& object) {
+  object.allow_only({"kind", "note", "gpu", "sm_count"});
+  Evidence evidence{
+      object.at("kind").string(), object.string_or_empty("note"), object.string_or_empty("gpu"), {}};
+  const Strings kinds = {"measured", "reported", "untuned"};
+  if (std::find(kinds.begin(), kinds.end(), evidence.kind) == kinds.end()) {
+    object.at("kind").reject(unknown_name("kind of evidence", evidence.kind, kinds));
+  }
+  if (const Json* count = object.find("sm_count"))
+    evidence.sm_count = static_cast<int>(count->integer(1, 4096));
+  return evidence;
+}
+
+std::vector<const Program*> read_use(const Json& list, const Manifest& manifest) {
+  std::vector<const Program*> programs;
+  for (const Json& item : list.array()) {
+    const Program* program = manifest.find(item.string());
+    if (program == nullptr) item.reject(unknown_name("program", item.string(), manifest.program_ids()));
+    if (std::find(programs.begin(), programs.end(), program) != programs.end()) {
+      item.reject(fmt::format("'use' names '{}' twice", program->id));
+    }
+    programs.push_back(program);
+  }
+  if (programs.empty()) list.reject("'use' names no program");
+  return programs;
+}
+
+// Fills in the ID first, so that the caller can name the rule if the rest throws.
+void read_rule(const Json& object, const Manifest& manifest, Rule& rule) {
+  rule.id = object.string_or_empty("id");
+  object.allow_only({"id", "env", "when", "use", "evidence"});
+  if (object.at("id").string().empty()) object.reject("'id' is empty");
+  for (const auto& [key, scope] :
+       {std::pair{"env", Features::Scope::environment}, {"when", Features::Scope::call}}) {
+    if (const Json* tests = object.find(key)) {
+      const Conditions conditions = manifest.features.read_conditions(*tests, scope);
+      rule.conditions.insert(rule.conditions.end(), conditions.begin(), conditions.end());
+    }
+  }
+  rule.use = read_use(object.at("use"), manifest);
+  if (const Json* evidence = object.find("evidence")) rule.evidence = read_evidence(*evidence);
+}
+
+}  // namespace
+
+const Json& table_operator(const Json& table) {
+  table.require_schema(kSchema);
+  table.allow_only({"$schema", "schema", "op", "description", "rules"});
+  for (const char* key : {"$schema", "description"}) (void)table.string_or_empty(key);
+  return table.at("op");
+}
+
+Rules read_rules(const Json& table, const std::string& file, const Manifest& manifest) {
+  Rules rules;
+  std::vector<Problem> problems;
+  std::set<std::string> ids;
+  for (const Json& object : table.at("rules").array()) {
+    Rule& rule = rules.emplace_back();
+    rule.file = file;
+    rule.line = object.line();
+    try {
+      read_rule(object, manifest, rule);
+      if (!ids.insert(rule.id).second) object.reject("an earlier rule has the same id");
+    } catch (const FileError& error) {
+      problems.push_back(error.problems().front());
+      problems.back().rule = rule.id.empty() ? fmt::format("#{}", rules.size()) : rule.id;
+    }
+  }
+  if (problems.empty()) problems = find_dead_rules(rules, manifest);
+  if (!problems.empty()) throw FileError(std::move(problems));
+  return rules;
+}
+
+}  // namespace ingot

@@ -1,0 +1,37 @@
+// Route tables: ordered rules that pick a program for each call. See docs/routes.md.
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "runtime/catalog/manifest.h"
+
+namespace ingot {
+
+struct Evidence {
+  std::string kind = "untuned";  // or "measured" or "reported"
+  std::string note;
+  // Where it was measured, if the table says.
+  std::string gpu;
+  std::optional<int> sm_count;
+};
+
+struct Rule {
+  std::string id;
+  std::string file;
+  int line = 0;
+  Conditions conditions;  // "env", then "when"
+  std::vector<const Program*> use;
+  Evidence evidence;
+};
+
+using Rules = std::vector<Rule>;
+
+// The operator that a parsed table is for, once its envelope has been checked. Throws FileError.
+const Json& table_operator(const Json& table);
+
+// Throws FileError with every faulty or shadowed rule. The rules point into the manifest.
+Rules read_rules(const Json& table, const std::string& file, const Manifest& manifest);
+
+}  // namespace ingot
