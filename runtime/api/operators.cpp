@@ -1,0 +1,9 @@
+#include "runtime/ops/grouped_fp8_gemm/operator.h"
+
+namespace ingot {
+
+void grouped_fp8_gemm(Runtime& runtime, const GroupedFp8GemmArgs& args, const Launch& launch) {
+  ops::grouped_fp8_gemm::run(engine_of(runtime), args, launch);
+}
+
+}  // namespace ingot

@@ -1,0 +1,22 @@
+// Finding and identifying NVRTC without opening it.
+#pragma once
+
+#include <optional>
+#include <string>
+
+#include "runtime/base/version.h"
+#include "runtime/compile/library_search.h"
+
+namespace ingot {
+
+struct NvrtcFile {
+  fs::path library;
+  std::optional<fs::path> builtins;  // the companion library beside it
+  std::string build_id;              // 16 hexadecimal digits
+};
+
+// Takes the named file, or with no name the first that is new enough. Throws
+// Error(compiler_unavailable), saying where it looked and how to get one.
+NvrtcFile find_nvrtc(const std::string& named, const SearchHints& hints);
+
+}  // namespace ingot

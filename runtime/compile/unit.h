@@ -1,0 +1,25 @@
+#pragma once
+
+#include <string>
+
+#include "runtime/catalog/manifest.h"
+
+namespace ingot {
+
+// Everything that the compiler sees of one program for one target, and so everything that the key covers.
+struct CompileUnit {
+  // Throws Error(compile_failed) if a quoted include is not in the tree.
+  CompileUnit(const SourceTree& sources, const Program& of_program, const Build& of_build);
+
+  const Program& program;
+  const Build& build;
+  std::string main_source;
+  SourceTree headers;  // only those reachable from main_source
+  Strings options;
+  std::string key;  // 32 hexadecimal digits
+
+  // "op/id for target"
+  [[nodiscard]] std::string name() const;
+};
+
+}  // namespace ingot

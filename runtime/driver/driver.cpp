@@ -1,0 +1,95 @@
+#include "runtime/driver/driver.h"
+
+#include <array>
+
+#include "runtime/base/error.h"
+
+namespace ingot {
+namespace {
+
+SharedLibrary open_driver(const std::string& path) {
+  try {
+    return {path, ErrorCode::driver_unavailable};
+  } catch (const Error& error) {
+    fail(error.code(), "there is no NVIDIA driver ({}); install one, or give the container its GPUs",
+         error.what());
+  }
+}
+
+Version checked_version(const SharedLibrary& library) {
+  int number = 0;
+  if (INGOT_SYMBOL(library, cuDriverGetVersion)(&number) != CUDA_SUCCESS) {
+    fail(ErrorCode::driver_unavailable,
+         "the CUDA driver reports no version; it may be the toolkit's link-time stub");
+  }
+  const Version version{number / 1000, number % 1000 / 10};
+  if (version < kOldestDriver) {
+    fail(ErrorCode::driver_unavailable, "the driver supports CUDA {}, but Ingot needs {} or later",
+         version.text(), kOldestDriver.text());
+  }
+  return version;
+}
+
+}  // namespace
+
+Driver::Driver(const std::string& path) : library(open_driver(path)), version(checked_version(library)) {
+  if (const CUresult result = cuInit(0); result != CUDA_SUCCESS) {
+    fail(ErrorCode::driver_unavailable, "the CUDA driver cannot start: {}", describe(result));
+  }
+  check(cuDeviceGetCount(&device_count), "counting the GPUs");
+}
+
+void Driver::fail_call(CUresult result, std::string_view action) const {
+  fail(ErrorCode::driver_failed, "{} failed: {}", action, describe(result));
+}
+
+std::string Driver::describe(CUresult result) const {
+  const char* name = nullptr;
+  const char* meaning = nullptr;
+  if (cuGetErrorName(result, &name) != CUDA_SUCCESS || cuGetErrorString(result, &meaning) != CUDA_SUCCESS) {
+    return fmt::format("CUDA error {}", static_cast<int>(result));
+  }
+  return fmt::format("{} ({})", name, meaning);
+}
+
+CUdevice Driver::handle(int ordinal) const {
+  CUdevice device = 0;
+  check(cuDeviceGet(&device, ordinal), "finding the GPU");
+  return device;
+}
+
+GpuInfo Driver::info(int ordinal) const {
+  const CUdevice device = handle(ordinal);
+  std::array<char, 256> name{};
+  check(cuDeviceGetName(name.data(), static_cast<int>(name.size()) - 1, device), "reading the GPU's name");
+  const auto attribute = [&](CUdevice_attribute which) {
+    int value = 0;
+    check(cuDeviceGetAttribute(&value, which, device), "reading the GPU's properties");
+    return value;
+  };
+  return {name.data(), attribute(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR),
+          attribute(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR),
+          attribute(CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT),
+          attribute(CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN)};
+}
+
+ContextScope::ContextScope(const Driver& driver, CUcontext context) : driver_(driver) {
+  CUcontext current = nullptr;
+  driver_.check(driver_.cuCtxGetCurrent(&current), "reading the current context");
+  if (current == context) return;
+  driver_.check(driver_.cuCtxPushCurrent(context), "entering the device's context");
+  pushed_ = true;
+}
+
+ContextScope::~ContextScope() {
+  CUcontext popped = nullptr;
+  if (pushed_) driver_.cuCtxPopCurrent(&popped);
+}
+
+CaptureExemption::CaptureExemption(const Driver& driver) : driver_(driver) {
+  driver_.check(driver_.cuThreadExchangeStreamCaptureMode(&mode_), "relaxing the capture mode");
+}
+
+CaptureExemption::~CaptureExemption() { driver_.cuThreadExchangeStreamCaptureMode(&mode_); }
+
+}  // namespace ingot

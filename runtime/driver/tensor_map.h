@@ -1,0 +1,34 @@
+// Tensor maps for the copy engine (TMA).
+#pragma once
+
+#include <array>
+#include <cstdint>
+
+#include "kernels/common/types.h"
+#include "runtime/driver/driver.h"
+
+namespace ingot {
+
+// Three dimensions, from the contiguous one outwards.
+struct TensorView {
+  const void* base = nullptr;
+  CUtensorMapDataType type = CU_TENSOR_MAP_DATA_TYPE_UINT8;
+  std::array<cuuint64_t, 3> sizes{};
+  std::array<cuuint64_t, 2> stride_bytes{};  // of all but the first
+  std::array<cuuint32_t, 3> box{};
+};
+
+// With the 128-byte swizzle; what lies outside the tensor reads as zero. L2 fetches 256 bytes at a
+// time, since the next box along a row is wanted next. Needs a current context.
+inline void encode_tensor_map(const Driver& driver, const TensorView& view, kernels::TensorMap& map) {
+  static_assert(sizeof(kernels::TensorMap) == sizeof(CUtensorMap));
+  constexpr std::array<cuuint32_t, 3> kEveryElement = {1, 1, 1};
+  driver.check(
+      driver.cuTensorMapEncodeTiled(
+          reinterpret_cast<CUtensorMap*>(&map), view.type, 3, const_cast<void*>(view.base), view.sizes.data(),
+          view.stride_bytes.data(), view.box.data(), kEveryElement.data(), CU_TENSOR_MAP_INTERLEAVE_NONE,
+          CU_TENSOR_MAP_SWIZZLE_128B, CU_TENSOR_MAP_L2_PROMOTION_L2_256B, CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE),
+      "encoding a tensor map");
+}
+
+}  // namespace ingot

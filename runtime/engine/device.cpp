@@ -1,0 +1,100 @@
+#include "runtime/engine/device.h"
+
+#include <algorithm>
+
+#include "runtime/base/error.h"
+#include "runtime/base/stopwatch.h"
+
+namespace ingot {
+namespace {
+
+// The faults of the code itself, for which another build may do.
+bool rejects_image(CUresult result) {
+  return result == CUDA_ERROR_INVALID_IMAGE || result == CUDA_ERROR_NO_BINARY_FOR_GPU ||
+         result == CUDA_ERROR_INVALID_SOURCE || result == CUDA_ERROR_UNSUPPORTED_PTX_VERSION;
+}
+
+}  // namespace
+
+Environment environment_of(const Driver& driver, int ordinal) {
+  const GpuInfo gpu = driver.info(ordinal);
+  const Architecture architecture = architecture_of(gpu.major, gpu.minor, gpu.name);
+  return {architecture,
+          targets_of(architecture),
+          static_cast<double>(gpu.sm_count),
+          static_cast<double>(driver.version.number()),
+          gpu.shared_bytes,
+          gpu.name};
+}
+
+Device::Device(const Driver& driver, int ordinal, const Registry& registry, ProgramStore& store,
+               Logger& logger, Tally& tally)
+    : driver_(driver),
+      ordinal_(ordinal),
+      environment_(environment_of(driver, ordinal)),
+      store_(store),
+      logger_(logger),
+      tally_(tally),
+      handle_(driver.handle(ordinal)) {
+  for (const Operator& op : registry.operators()) kernels_.emplace_back(op.manifest.programs.size());
+  const CaptureExemption exemption(driver_);
+  driver_.check(driver_.cuDevicePrimaryCtxRetain(&context_, handle_), "opening the device's primary context");
+}
+
+Device::~Device() {
+  try {
+    const ContextScope scope = enter();
+    const CaptureExemption exemption(driver_);
+    kernels_.clear();
+  } catch (const Error&) {
+    // At process exit the driver may have shut down first, and has then freed everything itself.
+  }
+  driver_.cuDevicePrimaryCtxRelease(handle_);
+}
+
+std::unique_ptr<Kernel> Device::load(const Program& program) {
+  const Stopwatch stopwatch;
+  Builds builds = program.builds_for(environment_.targets);
+  std::erase_if(builds, [&](const Build* build) { return !environment_.fits(build); });
+
+  std::unique_ptr<Kernel> kernel;
+  store_.serve(program, builds, driver_.version, [&](const Binary& binary) -> std::optional<std::string> {
+    const Stopwatch in_driver;
+    const ContextScope scope = enter();
+    const CaptureExemption exemption(driver_);
+    CUmodule module = nullptr;
+    const CUresult result = driver_.cuModuleLoadData(&module, binary.cubin.bytes.data());
+    if (rejects_image(result)) return driver_.describe(result);
+    if (result != CUDA_SUCCESS) driver_.fail_call(result, "loading " + program.name());
+    kernel = std::make_unique<Kernel>(driver_, module, program, *binary.build);
+    kernel->record = {
+        ordinal_,   program.op,      program.id,         std::string(name_of(binary.build->target)),
+        binary.key, binary.compiled, stopwatch.seconds()};
+    tally_.load_seconds += in_driver.seconds();
+    return std::nullopt;
+  });
+  ++tally_.loads;
+  const LoadedProgram& record = kernel->record;
+  logger_.info(fmt::format("loaded {} for {} on device {} after {:.2f} ms ({}, key {})", program.name(),
+                           record.target, ordinal_, record.seconds * 1e3,
+                           record.compiled ? "compiled" : "cached", record.key));
+  return kernel;
+}
+
+unsigned Device::persistent_blocks(const Build& build, std::int64_t useful_clusters,
+                                   const Launch& launch) const {
+  auto sms = static_cast<std::int64_t>(environment_.sm_count);
+  if (launch.max_sms > 0) sms = std::min<std::int64_t>(sms, launch.max_sms);
+  const std::int64_t clusters = std::min(sms * build.blocks_per_sm / build.cluster, useful_clusters);
+  return static_cast<unsigned>(std::max<std::int64_t>(clusters, 1) * build.cluster);
+}
+
+void Device::list_loaded(std::vector<LoadedProgram>& records) const {
+  for (const auto& of_operator : kernels_) {
+    for (const Lazy<Kernel>& slot : of_operator) {
+      if (const Kernel* kernel = slot.peek()) records.push_back(kernel->record);
+    }
+  }
+}
+
+}  // namespace ingot

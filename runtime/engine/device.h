@@ -1,0 +1,54 @@
+// One GPU: its primary context and the programs loaded into it.
+#pragma once
+
+#include <vector>
+
+#include "runtime/base/lazy.h"
+#include "runtime/engine/kernel.h"
+#include "runtime/engine/program_store.h"
+#include "runtime/engine/registry.h"
+
+namespace ingot {
+
+// Throws Error(unsupported_device) for a GPU that is none of Ingot's targets.
+Environment environment_of(const Driver& driver, int ordinal);
+
+class Device {
+ public:
+  Device(const Driver& driver, int ordinal, const Registry& registry, ProgramStore& store, Logger& logger,
+         Tally& tally);
+  Device(const Device&) = delete;
+  Device& operator=(const Device&) = delete;
+  ~Device();
+
+  [[nodiscard]] const Driver& driver() const { return driver_; }
+  [[nodiscard]] const Environment& environment() const { return environment_; }
+  [[nodiscard]] ContextScope enter() const { return {driver_, context_}; }
+
+  // The program must fit the device. Loads it on first use; other programs are not held up meanwhile.
+  const Kernel& kernel(const Operator& op, const Program& program) {
+    return kernels_[op.index][program.index].get([&] { return load(program); });
+  }
+
+  // Blocks for a persistent kernel: whole clusters, as many as there are SMs for, and no more than
+  // `useful_clusters`.
+  [[nodiscard]] unsigned persistent_blocks(const Build& build, std::int64_t useful_clusters,
+                                           const Launch& launch) const;
+
+  void list_loaded(std::vector<LoadedProgram>& records) const;
+
+ private:
+  std::unique_ptr<Kernel> load(const Program& program);
+
+  const Driver& driver_;
+  int ordinal_;
+  Environment environment_;
+  ProgramStore& store_;
+  Logger& logger_;
+  Tally& tally_;
+  CUdevice handle_;
+  CUcontext context_ = nullptr;
+  std::vector<std::vector<Lazy<Kernel>>> kernels_;  // by operator, then program
+};
+
+}  // namespace ingot

@@ -1,0 +1,98 @@
+#include "runtime/engine/engine.h"
+
+#include "runtime/base/error.h"
+
+namespace ingot {
+
+void fail_no_route(const Operator& op, const Environment& environment, const FeatureValues& values) {
+  std::vector<PassedOver> trace;
+  route(op.rules, op.manifest.features, environment, values, &trace);
+  std::string reasons;
+  for (const PassedOver& step : trace) {
+    reasons += fmt::format("\n  rule '{}'{} {}", step.rule->id,
+                           step.program != nullptr ? ": program " + step.program->id : "", step.reason);
+  }
+  fail(ErrorCode::no_route, "no program of {} can run {}{}", op.manifest.op,
+       op.manifest.features.describe(values), reasons);
+}
+
+Engine::Engine(Settings settings, SourceTree sources, Definitions definitions)
+    : settings_(std::move(settings)),
+      logger_(settings_.log),
+      registry_(std::move(sources), definitions, settings_.route_files),
+      store_(settings_, registry_.sources(), logger_, tally_) {}
+
+Device& Engine::device(int ordinal) {
+  Gpus& all = gpus();
+  if (ordinal == kCurrentDevice && all.driver.cuCtxGetDevice(&ordinal) != CUDA_SUCCESS) ordinal = 0;
+  if (ordinal < 0 || ordinal >= all.driver.device_count) {
+    refuse("device", "must be below the number of visible GPUs, {}, and not negative; it is {}",
+           all.driver.device_count, ordinal);
+  }
+  return all.devices[static_cast<std::size_t>(ordinal)].get(
+      [&] { return std::make_unique<Device>(all.driver, ordinal, registry_, store_, logger_, tally_); });
+}
+
+const Kernel& Engine::select(Device& device, const Operator& op, FeatureValues& values,
+                             std::string_view pinned) {
+  const Environment& environment = device.environment();
+  environment.describe_in(values);
+  if (!pinned.empty()) {
+    const Program& program = op.program(pinned);
+    if (!can_run(program, environment, values)) {
+      refuse("program", "pins {}, which {}", program.id,
+             obstacle(program, op.manifest.features, environment, values));
+    }
+    return device.kernel(op, program);
+  }
+  const Route chosen = route(op.rules, op.manifest.features, environment, values);
+  if (chosen.program == nullptr) fail_no_route(op, environment, values);
+  if (chosen.fell_through) tally_.fallbacks.fetch_add(1, std::memory_order_relaxed);
+  return device.kernel(op, *chosen.program);
+}
+
+void Engine::preload(int ordinal, std::string_view op_name) {
+  const std::vector<const Operator*> operators = registry_.matching(op_name);
+  Device& gpu = device(ordinal);
+  bool any = false;
+  for (const Operator* op : operators) {
+    for (const Program& program : op->manifest.programs) {
+      if (!gpu.environment().fits(program)) continue;
+      gpu.kernel(*op, program);
+      any = true;
+    }
+  }
+  if (!any) {
+    fail(ErrorCode::no_route, "{} has no program for {} ({})", op_name.empty() ? "Ingot" : op_name,
+         gpu.environment().gpu_name, name_of(gpu.environment().architecture));
+  }
+}
+
+Counters Engine::counters() const {
+  return {tally_.hits,
+          tally_.misses,
+          tally_.compiles,
+          tally_.compile_failures,
+          tally_.loads,
+          tally_.fallbacks,
+          store_.cache().damaged_count(),
+          tally_.compile_seconds,
+          tally_.load_seconds};
+}
+
+std::vector<LoadedProgram> Engine::loaded_programs() const {
+  std::vector<LoadedProgram> records;
+  if (const Gpus* all = gpus_.peek()) {
+    for (const Lazy<Device>& slot : all->devices) {
+      if (const Device* gpu = slot.peek()) gpu->list_loaded(records);
+    }
+  }
+  return records;
+}
+
+Engine& engine_of(Runtime& runtime) {
+  if (!runtime.engine_) refuse("runtime", "has been moved from");
+  return *runtime.engine_;
+}
+
+}  // namespace ingot

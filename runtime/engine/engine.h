@@ -1,0 +1,57 @@
+// What a Runtime is made of: route, fetch or compile, load. Operators launch what it selects.
+#pragma once
+
+#include <vector>
+
+#include "runtime/engine/device.h"
+
+namespace ingot {
+
+// Throws Error(no_route) with why each rule and program was passed over.
+[[noreturn]] void fail_no_route(const Operator& op, const Environment& environment,
+                                const FeatureValues& values);
+
+class Engine {
+ public:
+  Engine(Settings settings, SourceTree sources, Definitions definitions);
+
+  [[nodiscard]] const Settings& settings() const { return settings_; }
+  [[nodiscard]] const Registry& registry() const { return registry_; }
+  ProgramStore& store() { return store_; }
+
+  // These open the driver, and the device, on first use.
+  const Driver& driver() { return gpus().driver; }
+  Device& device(int ordinal);
+
+  // The loaded kernel for a call whose features are complete: the pinned program, or the table's choice.
+  const Kernel& select(Device& device, const Operator& op, FeatureValues& values, std::string_view pinned);
+
+  void preload(int ordinal, std::string_view op_name);
+  [[nodiscard]] Counters counters() const;
+  [[nodiscard]] std::vector<LoadedProgram> loaded_programs() const;
+
+ private:
+  struct Gpus {
+    explicit Gpus(const std::string& driver_path)
+        : driver(driver_path), devices(static_cast<std::size_t>(driver.device_count)) {}
+
+    Driver driver;
+    std::vector<Lazy<Device>> devices;
+  };
+
+  Gpus& gpus() {
+    return gpus_.get([&] { return std::make_unique<Gpus>(settings_.driver); });
+  }
+
+  Settings settings_;
+  Logger logger_;
+  Tally tally_;
+  Registry registry_;
+  ProgramStore store_;
+  Lazy<Gpus> gpus_;
+};
+
+// Throws Error(invalid_argument) for a runtime that has been moved from.
+Engine& engine_of(Runtime& runtime);
+
+}  // namespace ingot

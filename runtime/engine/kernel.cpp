@@ -1,0 +1,55 @@
+#include "runtime/engine/kernel.h"
+
+#include "runtime/base/error.h"
+
+namespace ingot {
+
+LaunchConfig::LaunchConfig(const Build& build, unsigned blocks, const Launch& launch) {
+  config_.gridDimX = blocks;
+  config_.blockDimX = static_cast<unsigned>(build.threads);
+  config_.gridDimY = config_.gridDimZ = config_.blockDimY = config_.blockDimZ = 1;
+  config_.sharedMemBytes = static_cast<unsigned>(build.shared_bytes);
+  config_.hStream = launch.stream;
+  config_.attrs = attributes_.data();
+  if (build.cluster > 1) {
+    CUlaunchAttribute& attribute = attributes_[config_.numAttrs++];
+    attribute.id = CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION;
+    attribute.value.clusterDim = {static_cast<unsigned>(build.cluster), 1, 1};
+  }
+  if (launch.pdl) {
+    CUlaunchAttribute& attribute = attributes_[config_.numAttrs++];
+    attribute.id = CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION;
+    attribute.value.programmaticStreamSerializationAllowed = 1;
+  }
+}
+
+Kernel::Kernel(const Driver& driver, CUmodule module, const Program& program, const Build& build)
+    : driver_(driver), program_(program), build_(build), module_(module, driver.cuModuleUnload) {
+  // Taking the handle also ends the driver's lazy loading, so the first launch has nothing left to load.
+  driver.check(driver.cuModuleGetFunction(&function_, module, program.entry_point().c_str()),
+               "finding the kernel");
+  const auto attribute = [&](CUfunction_attribute which) {
+    int value = 0;
+    driver.check(driver.cuFuncGetAttribute(&value, which, function_), "reading the kernel's properties");
+    return value;
+  };
+  if (const int limit = attribute(CU_FUNC_ATTRIBUTE_MAX_THREADS_PER_BLOCK); limit < build.threads) {
+    fail(ErrorCode::unsupported_device,
+         "{} needs {} threads, but with {} registers each the device runs only {}", program.name(),
+         build.threads, attribute(CU_FUNC_ATTRIBUTE_NUM_REGS), limit);
+  }
+  driver.check(driver.cuFuncSetAttribute(function_, CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES,
+                                         build.shared_bytes),
+               "reserving shared memory");
+}
+
+void Kernel::launch(unsigned blocks, const void* params, const Launch& launch) const {
+  const LaunchConfig config(build_, blocks, launch);
+  void* argument = const_cast<void*>(params);
+  if (const CUresult result = driver_.cuLaunchKernelEx(config.get(), function_, &argument, nullptr);
+      result != CUDA_SUCCESS) [[unlikely]] {
+    driver_.fail_call(result, fmt::format("launching {} on device {}", program_.name(), record.device));
+  }
+}
+
+}  // namespace ingot

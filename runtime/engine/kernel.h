@@ -1,0 +1,48 @@
+#pragma once
+
+#include <memory>
+
+#include "ingot/runtime.h"
+#include "runtime/catalog/manifest.h"
+#include "runtime/driver/driver.h"
+
+namespace ingot {
+
+// A launch's configuration, as the driver takes it.
+class LaunchConfig {
+ public:
+  LaunchConfig(const Build& build, unsigned blocks, const Launch& launch);
+  LaunchConfig(const LaunchConfig&) = delete;  // it points into itself
+  LaunchConfig& operator=(const LaunchConfig&) = delete;
+
+  [[nodiscard]] const CUlaunchConfig* get() const { return &config_; }
+
+ private:
+  CUlaunchConfig config_{};
+  std::array<CUlaunchAttribute, 2> attributes_{};
+};
+
+// A program loaded into one context, which must be current for everything done with it.
+class Kernel {
+ public:
+  // Takes over the module. Throws Error(unsupported_device) if the code cannot be launched.
+  Kernel(const Driver& driver, CUmodule module, const Program& program, const Build& build);
+
+  [[nodiscard]] const Program& program() const { return program_; }
+  [[nodiscard]] const Build& build() const { return build_; }
+  [[nodiscard]] CUfunction function() const { return function_; }
+
+  // `params` is the kernel's one argument.
+  void launch(unsigned blocks, const void* params, const Launch& launch) const;
+
+  LoadedProgram record;
+
+ private:
+  const Driver& driver_;
+  const Program& program_;
+  const Build& build_;
+  std::unique_ptr<CUmod_st, decltype(Driver::cuModuleUnload)> module_;
+  CUfunction function_ = nullptr;
+};
+
+}  // namespace ingot

@@ -1,0 +1,101 @@
+#include "runtime/engine/prewarm.h"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <thread>
+
+#include "runtime/base/stopwatch.h"
+#include "runtime/route/coverage.h"
+
+namespace ingot {
+namespace {
+
+struct Span {
+  FeatureValues low;
+  FeatureValues high;
+};
+
+// One span for each layer: each set of values of the features that do not vary.
+std::vector<Span> spans_of(const Operator& op, const std::vector<FeatureValues>& calls) {
+  const Features& features = op.manifest.features;
+  std::map<std::string, Span> layers;
+  for (const FeatureValues& given : calls) {
+    FeatureValues unhinted = given;
+    for (std::size_t i = 0; i < features.size(); ++i) {
+      if (features[i].source == Feature::Source::hint) unhinted[i] = kUnknown;
+    }
+    for (FeatureValues call : {given, unhinted}) {
+      op.check_and_complete(call);
+      FeatureValues layer = call;
+      for (std::size_t i = 0; i < features.size(); ++i) {
+        if (features[i].varies) layer[i] = kUnknown;
+      }
+      Span& span = layers.try_emplace(features.describe(layer), Span{call, call}).first->second;
+      for (std::size_t i = 0; i < features.size(); ++i) {
+        span.low[i] = std::min(span.low[i], call[i]);
+        span.high[i] = std::max(span.high[i], call[i]);
+      }
+    }
+  }
+  std::vector<Span> spans;
+  spans.reserve(layers.size());
+  for (const auto& [layer, span] : layers) spans.push_back(span);
+  return spans;
+}
+
+void run_job(ProgramStore& store, PrewarmJob& job, bool check_only) {
+  const Stopwatch stopwatch;
+  try {
+    job.binary =
+        check_only ? store.find_cached(*job.program, job.builds) : store.prepare(*job.program, job.builds);
+    job.error = job.binary ? job.binary->unsaved_reason : "it is not in the cache";
+  } catch (const std::exception& error) {
+    job.error = error.what();
+  }
+  job.seconds = stopwatch.seconds();
+}
+
+}  // namespace
+
+void PrewarmPlan::add(const Program& program, const Platform& platform) {
+  Builds builds = program.builds_for(platform.targets);
+  const auto same = [&](const PrewarmJob& job) { return job.builds == builds; };
+  if (builds.empty()) {
+    skipped.push_back(fmt::format("{} has no code for {}", program.name(), platform.name));
+  } else if (std::none_of(jobs.begin(), jobs.end(), same)) {
+    jobs.push_back({&program, std::move(builds)});
+  }
+}
+
+std::set<const Program*> programs_serving(const Operator& op, const Platform& platform,
+                                          const std::vector<FeatureValues>& calls) {
+  std::set<const Program*> programs;
+  for (Span span : spans_of(op, calls)) {
+    for (const Architecture device : platform.devices) {
+      const Environment environment{device, platform.targets};
+      environment.describe_in(span.low);
+      environment.describe_in(span.high);
+      programs.merge(programs_between(op.rules, op.manifest, environment, span.low, span.high));
+    }
+  }
+  return programs;
+}
+
+void run_prewarm(ProgramStore& store, std::vector<PrewarmJob>& jobs, const PrewarmOptions& options) {
+  std::atomic<std::size_t> next = 0;
+  std::mutex progress_mutex;
+  const auto work = [&] {
+    for (std::size_t index = next++; index < jobs.size(); index = next++) {
+      run_job(store, jobs[index], options.check_only);
+      const std::lock_guard lock(progress_mutex);
+      if (options.progress) options.progress(jobs[index]);
+    }
+  };
+  std::vector<std::jthread> helpers;
+  while (helpers.size() + 1 < std::min(static_cast<std::size_t>(options.threads), jobs.size()))
+    helpers.emplace_back(work);
+  work();
+}
+
+}  // namespace ingot

@@ -1,0 +1,47 @@
+// Filling the cache ahead of time, with no GPU.
+#pragma once
+
+#include <functional>
+#include <optional>
+#include <set>
+#include <vector>
+
+#include "runtime/engine/engine.h"
+
+namespace ingot {
+
+struct PrewarmJob {
+  const Program* program = nullptr;
+  Builds builds;
+
+  // The result: an error, or else a binary. One that could not be saved has both.
+  std::optional<Binary> binary{};
+  std::string error{};
+  double seconds = 0;
+};
+
+struct PrewarmPlan {
+  std::vector<PrewarmJob> jobs;
+  Strings skipped;   // programs that have no code for a platform
+  Strings unserved;  // operators whose shapes have no program on a platform
+
+  // Adds a job unless an equal one is there.
+  void add(const Program& program, const Platform& platform);
+};
+
+// The programs that can serve the calls, and any call between two of them that differ only in features
+// that vary, with or without its hints, on any device of the platform. The calls are as given: not
+// yet completed.
+std::set<const Program*> programs_serving(const Operator& op, const Platform& platform,
+                                          const std::vector<FeatureValues>& calls);
+
+struct PrewarmOptions {
+  int threads = 1;
+  bool check_only = false;  // compile nothing; what is missing is an error
+  // Called after each job, one call at a time.
+  std::function<void(const PrewarmJob&)> progress{};
+};
+
+void run_prewarm(ProgramStore& store, std::vector<PrewarmJob>& jobs, const PrewarmOptions& options);
+
+}  // namespace ingot

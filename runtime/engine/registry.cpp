@@ -1,0 +1,114 @@
+#include "runtime/engine/registry.h"
+
+#include "runtime/base/error.h"
+#include "runtime/base/files.h"
+#include "runtime/route/coverage.h"
+
+namespace ingot {
+
+Operator::Operator(const OperatorDefinition& of_definition, std::size_t position, const SourceTree& sources)
+    : definition(of_definition),
+      index(position),
+      manifest(Manifest::load(sources, std::string(definition.manifest))) {
+  for (const Program& program : manifest.programs) {
+    std::vector<int>& values = launch_params.emplace_back();
+    for (const std::string_view name : definition.launch_params) {
+      const auto param = program.params.find(name);
+      values.push_back(param != program.params.end() ? param->second : 0);
+    }
+  }
+}
+
+void Operator::check_and_complete(FeatureValues& values) const {
+  for (std::size_t i = Features::kFirstOfCall; i < manifest.features.size(); ++i) {
+    const Feature& feature = manifest.features[i];
+    double& value = values[i];
+    if (std::isnan(value) && feature.default_value) value = *feature.default_value;
+    if (!std::isnan(value)) {
+      feature.check(value);
+    } else if (feature.source == Feature::Source::caller) {
+      refuse(feature.name, "is missing");
+    }
+  }
+  if (definition.complete_features != nullptr) definition.complete_features(values);
+}
+
+const Program& Operator::program(std::string_view id) const {
+  const Program* found = manifest.find(id);
+  if (found == nullptr) refuse("program", "names an {}", unknown_name("program", id, manifest.program_ids()));
+  return *found;
+}
+
+Registry::Registry(SourceTree sources, Definitions definitions, const Strings& route_files)
+    : sources_(std::move(sources)) {
+  for (const OperatorDefinition* definition : definitions)
+    operators_.emplace_back(*definition, operators_.size(), sources_);
+
+  std::vector<Problem> problems;
+  const auto collect = [&](const std::string& file, auto read) {
+    try {
+      add_table(read(), file);
+    } catch (const FileError& error) {
+      problems.insert(problems.end(), error.problems().begin(), error.problems().end());
+    } catch (const Error& error) {
+      problems.push_back({file, 0, {}, error.what()});
+    }
+  };
+  for (const std::string& file : route_files) collect(file, [&] { return read_file(file); });
+
+  for (const Operator& op : operators_) {
+    if (op.definition.table.empty()) continue;
+    const std::string file = fmt::format("built-in {}", op.definition.table);
+    collect(file, [&] { return sources_.at(op.definition.table); });
+    if (!problems.empty()) continue;
+    if (const std::optional<FeatureValues> gap = find_gap(op.rules, op.manifest)) {
+      problems.push_back(
+          {file, 0, {}, "there is a gap: no rule has a program for " + op.manifest.features.describe(*gap)});
+    }
+  }
+  if (!problems.empty()) throw FileError(std::move(problems));
+}
+
+void Registry::add_table(std::string_view text, const std::string& file) {
+  const Json table = Json::parse(text, file);
+  const Json& name = table_operator(table);
+  for (Operator& op : operators_) {
+    if (op.manifest.op != name.string()) continue;
+    for (Rule& rule : read_rules(table, file, op.manifest)) op.rules.push_back(std::move(rule));
+    return;
+  }
+  name.reject(unknown_name("operator", name.string(), names()));
+}
+
+Strings Registry::names() const {
+  return names_of(operators_, [](const Operator& op) { return op.manifest.op; });
+}
+
+const Operator* Registry::find(std::string_view name) const {
+  for (const Operator& op : operators_) {
+    if (op.manifest.op == name) return &op;
+  }
+  return nullptr;
+}
+
+const Operator& Registry::named(std::string_view name) const {
+  const Operator* op = find(name);
+  if (op == nullptr) refuse("op", "names an {}", unknown_name("operator", name, names()));
+  return *op;
+}
+
+const Operator& Registry::defined_by(const OperatorDefinition& definition) const {
+  for (const Operator& op : operators_) {
+    if (&op.definition == &definition) return op;
+  }
+  refuse("runtime", "lacks the operator of {}", definition.manifest);
+}
+
+std::vector<const Operator*> Registry::matching(std::string_view name) const {
+  if (!name.empty()) return {&named(name)};
+  std::vector<const Operator*> all;
+  for (const Operator& op : operators_) all.push_back(&op);
+  return all;
+}
+
+}  // namespace ingot

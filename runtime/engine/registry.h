@@ -1,0 +1,67 @@
+// The operators of one runtime, each with its programs and its merged route table.
+#pragma once
+
+#include <deque>
+#include <span>
+#include <string_view>
+#include <vector>
+
+#include "runtime/route/router.h"
+
+namespace ingot {
+
+// What an operator's C++ adds to its files. It must outlive the registry.
+struct OperatorDefinition {
+  std::string_view manifest;  // paths in the source tree
+  std::string_view table;     // empty if every call names its program
+  // Fills in derived features, and hints that the caller left out.
+  void (*complete_features)(FeatureValues&) = nullptr;
+  // Template parameters that the host needs in order to launch.
+  std::span<const std::string_view> launch_params{};
+};
+
+struct Operator {
+  Operator(const OperatorDefinition& of_definition, std::size_t position, const SourceTree& sources);
+  Operator(const Operator&) = delete;  // the rules point into the manifest
+  Operator& operator=(const Operator&) = delete;
+
+  const OperatorDefinition& definition;
+  std::size_t index;  // in its registry
+  Manifest manifest;
+  Rules rules;  // users' first
+  // For each program, the values of definition.launch_params; 0 where it has none.
+  std::vector<std::vector<int>> launch_params;
+
+  // Throws Error(invalid_argument), naming the feature, if one is missing or outside its domain.
+  void check_and_complete(FeatureValues& values) const;
+  // Throws Error(invalid_argument) if there is none.
+  [[nodiscard]] const Program& program(std::string_view id) const;
+};
+
+using Definitions = std::span<const OperatorDefinition* const>;
+
+class Registry {
+ public:
+  // Throws FileError with the problems of all tables.
+  Registry(SourceTree sources, Definitions definitions, const Strings& route_files);
+
+  [[nodiscard]] const SourceTree& sources() const { return sources_; }
+  [[nodiscard]] const std::deque<Operator>& operators() const { return operators_; }
+  [[nodiscard]] Strings names() const;
+
+  // Null if there is none.
+  [[nodiscard]] const Operator* find(std::string_view name) const;
+  // These throw Error(invalid_argument) if there is none.
+  [[nodiscard]] const Operator& named(std::string_view name) const;
+  [[nodiscard]] const Operator& defined_by(const OperatorDefinition& definition) const;
+  // The named one, or all for an empty name.
+  [[nodiscard]] std::vector<const Operator*> matching(std::string_view name) const;
+
+ private:
+  void add_table(std::string_view text, const std::string& file);
+
+  SourceTree sources_;
+  std::deque<Operator> operators_;
+};
+
+}  // namespace ingot

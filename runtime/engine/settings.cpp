@@ -1,0 +1,66 @@
+#include "runtime/engine/settings.h"
+
+#include "runtime/base/error.h"
+
+namespace ingot {
+namespace {
+
+class Variables {
+ public:
+  explicit Variables(bool enabled) : enabled_(enabled) {}
+
+  [[nodiscard]] std::string text(const std::string& given, const char* name) const {
+    return given.empty() && enabled_ ? environment_variable(name) : given;
+  }
+
+  [[nodiscard]] Strings list(Strings given, const char* name) const {
+    for (std::string& item : split(text({}, name), ":")) given.push_back(std::move(item));
+    return given;
+  }
+
+  [[nodiscard]] bool flag(const char* name) const {
+    const std::string value = lower_case(text({}, name));
+    if (value == "1" || value == "true" || value == "on" || value == "yes") return true;
+    if (value.empty() || value == "0" || value == "false" || value == "off" || value == "no") return false;
+    refuse(name, "must be 1 or 0, not \"{}\"", value);
+  }
+
+ private:
+  bool enabled_;
+};
+
+std::string default_cache_dir() {
+  // The XDG specification says to ignore a relative path.
+  if (const std::string xdg = environment_variable("XDG_CACHE_HOME"); xdg.starts_with('/'))
+    return xdg + "/ingot";
+  const std::string home = environment_variable("HOME");
+  return home.empty() ? "" : home + "/.cache/ingot";
+}
+
+// The host may change its working directory later.
+std::string anchored(const std::string& path) {
+  std::error_code error;
+  const fs::path absolute = fs::absolute(path, error);
+  return error ? path : absolute.lexically_normal().string();
+}
+
+}  // namespace
+
+Settings::Settings(const RuntimeOptions& options)
+    : search(SearchHints::from_environment()), log(options.log) {
+  const Variables variables(options.use_environment);
+  std::string writable = variables.text(options.cache_dir, "INGOT_CACHE_DIR");
+  if (writable.empty()) writable = default_cache_dir();
+  const Strings readonly = variables.list(options.readonly_cache_dirs, "INGOT_READONLY_CACHE_DIRS");
+  if (!writable.empty()) cache.roots.push_back({anchored(writable), true});
+  for (const std::string& folder : readonly) cache.roots.push_back({anchored(folder), false});
+
+  route_files = variables.list(options.route_files, "INGOT_ROUTES");
+  nvrtc = anchored(variables.text(options.nvrtc, "INGOT_NVRTC"));
+  no_compile = options.no_compile || variables.flag("INGOT_NO_COMPILE");
+  if (!log) log = log_to_stderr(variables.flag("INGOT_VERBOSE") ? LogLevel::info : LogLevel::warning);
+  driver = variables.text(options.driver, "INGOT_DRIVER");
+  if (driver.empty()) driver = "libcuda.so.1";
+}
+
+}  // namespace ingot

@@ -1,0 +1,22 @@
+#pragma once
+
+#include "ingot/runtime.h"
+#include "jit_cache/cache.h"
+#include "runtime/compile/library_search.h"
+
+namespace ingot {
+
+// RuntimeOptions with the environment and the defaults applied. Nothing else reads the environment.
+struct Settings {
+  explicit Settings(const RuntimeOptions& options);
+
+  jit_cache::CacheOptions cache;
+  Strings route_files;
+  std::string nvrtc;
+  SearchHints search;
+  bool no_compile = false;
+  LogCallback log;
+  std::string driver;
+};
+
+}  // namespace ingot
