@@ -1,0 +1,78 @@
+#include "tools/bench/expert_routing.h"
+
+#include <algorithm>
+#include <numeric>
+#include <random>
+
+#include "kernels/common/types.h"
+#include "runtime/base/error.h"
+
+namespace ingot::bench {
+namespace {
+
+using kernels::ceil_div;
+
+constexpr std::int64_t kMostExpertsPerToken = 10;
+
+std::vector<std::int64_t> draw_rows_per_expert(const GemmShape& shape, std::uint64_t seed) {
+  auto top_k = static_cast<std::size_t>(std::min(kMostExpertsPerToken, shape.groups));
+  while (static_cast<std::size_t>(shape.valid_rows) % top_k != 0) --top_k;
+  std::mt19937_64 random(seed);
+  std::vector<std::size_t> experts(static_cast<std::size_t>(shape.groups));
+  std::iota(experts.begin(), experts.end(), 0);
+  std::vector<std::int64_t> rows(experts.size());
+  for (std::size_t row = 0; row < static_cast<std::size_t>(shape.valid_rows); ++row) {
+    // One step of a shuffle that starts again with each token.
+    const std::size_t pick = row % top_k;
+    std::swap(experts[pick], experts[pick + random() % (experts.size() - pick)]);
+    ++rows[experts[pick]];
+  }
+  return rows;
+}
+
+std::int64_t rows_spanned(const std::vector<std::int64_t>& rows_per_expert, std::int64_t alignment) {
+  std::int64_t end = 0;
+  for (const std::int64_t rows : rows_per_expert) {
+    if (rows > 0) end = ceil_div(end, alignment) * alignment + rows;
+  }
+  return end;
+}
+
+std::vector<std::int32_t> spread_labels(const GemmShape& shape) {
+  std::vector<std::int32_t> labels(static_cast<std::size_t>(shape.m), -1);
+  const std::int64_t segments = ceil_div(shape.m, shape.alignment);
+  std::int64_t left = shape.valid_rows;
+  for (std::int64_t offset = 0; left > 0; ++offset) {
+    for (std::int64_t row = offset; row < shape.m && left > 0; row += shape.alignment, --left) {
+      labels[static_cast<std::size_t>(row)] =
+          static_cast<std::int32_t>(row / shape.alignment * shape.groups / segments);
+    }
+  }
+  return labels;
+}
+
+}  // namespace
+
+std::vector<std::int32_t> contiguous_labels(const std::vector<std::int64_t>& rows_per_expert,
+                                            std::int64_t alignment, std::int64_t m) {
+  if (rows_spanned(rows_per_expert, alignment) > m) refuse("m", "is too small for the experts' rows");
+  std::vector<std::int32_t> labels(static_cast<std::size_t>(m), -1);
+  std::int64_t start = 0;
+  std::int32_t expert = 0;
+  for (const std::int64_t rows : rows_per_expert) {
+    if (rows > 0) std::fill_n(labels.begin() + start, rows, expert);
+    start += ceil_div(rows, alignment) * alignment;
+    ++expert;
+  }
+  return labels;
+}
+
+std::vector<std::int32_t> random_labels(const GemmShape& shape, std::uint64_t seed) {
+  if (shape.valid_rows > shape.m)
+    refuse("valid_rows", "must be at most m, {}, not {}", shape.m, shape.valid_rows);
+  const std::vector<std::int64_t> rows = draw_rows_per_expert(shape, seed);
+  return rows_spanned(rows, shape.alignment) <= shape.m ? contiguous_labels(rows, shape.alignment, shape.m)
+                                                        : spread_labels(shape);
+}
+
+}  // namespace ingot::bench

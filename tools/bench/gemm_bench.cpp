@@ -1,0 +1,39 @@
+#include "tools/bench/gemm_bench.h"
+
+#include <algorithm>
+
+#include "runtime/base/error.h"
+#include "runtime/ops/grouped_fp8_gemm/operator.h"
+
+namespace ingot::bench {
+
+namespace gemm = ops::grouped_fp8_gemm;
+
+GemmShape gemm_shape_of(const Operator& op, FeatureValues call) {
+  if (std::isnan(call[gemm::kValidRows])) call[gemm::kValidRows] = call[gemm::kM];
+  if (call[gemm::kValidRows] > call[gemm::kM]) refuse("valid_rows", "must be at most m to be benchmarked");
+  op.check_and_complete(call);
+  const auto size = [&](gemm::FeatureIndex feature) { return static_cast<std::int64_t>(call[feature]); };
+  return {size(gemm::kM),      size(gemm::kN),         size(gemm::kK),
+          size(gemm::kGroups), size(gemm::kAlignment), size(gemm::kValidRows)};
+}
+
+Measurement check_and_time(ColdTimer& timer, Runtime& runtime, const GemmProblem& problem,
+                           const Launch& launch, bool hinted) {
+  GroupedFp8GemmArgs args = problem.arguments();
+  if (!hinted) args.valid_rows.reset();
+  const Kernel* kernel = gemm::plan(engine_of(runtime), args, launch).kernel;
+  const auto call = [&] { grouped_fp8_gemm(runtime, args, launch); };
+  problem.poison_output();
+  call();
+  const Verdict verdict = problem.check();
+  return {kernel != nullptr ? kernel->program().id : "", verdict, timer.measure(call)};
+}
+
+double floor_us(ColdTimer& timer, const GemmProblem& problem, double tflops) {
+  return std::max(timer.measure_read(problem.bytes_moved()).median, problem.operations() / (tflops * 1e6));
+}
+
+double default_dense_tflops(const Environment& environment) { return 1470 * environment.sm_count / 132; }
+
+}  // namespace ingot::bench

@@ -1,0 +1,111 @@
+#include "tools/bench/timer.h"
+
+#include <algorithm>
+#include <thread>
+
+#include "runtime/base/error.h"
+#include "tools/bench/kernels/params.h"
+
+namespace ingot::bench {
+namespace {
+
+constexpr std::size_t kEvictionBytes = std::size_t{256} << 20;
+constexpr std::string_view kEvictionKernel = "ingot_bench_evict";
+// A GPU at its power limit lowers its clock, so without a rest each time would depend on what ran before.
+constexpr std::chrono::milliseconds kRest{100};
+
+void read_all(Gpu& gpu, std::string_view program, const Buffer& buffer) {
+  const kernels::bench::ReadParams params{buffer.data(), buffer.bytes(), buffer.data<kernels::u32>()};
+  gpu.run_helper(program, &params);
+}
+
+// Random, since memory moves zeros with less power.
+void randomise(Gpu& gpu, const Buffer& buffer) {
+  const kernels::bench::FillParams params{
+      buffer.data<kernels::u32>(), buffer.bytes() / 4, 1, nullptr, 0, 0, 100};
+  gpu.run_helper("fill", &params);
+}
+
+}  // namespace
+
+Spread Spread::of(std::vector<double> samples) {
+  std::sort(samples.begin(), samples.end());
+  return {(samples[samples.size() / 2] + samples[(samples.size() - 1) / 2]) / 2, samples.front(),
+          samples.back()};
+}
+
+ColdTimer::ColdTimer(Gpu& gpu, int repeats) : gpu_(gpu), repeats_(repeats), eviction_(gpu, kEvictionBytes) {
+  randomise(gpu_, eviction_);
+  try {
+    log_.emplace(gpu.settings().search);
+  } catch (const Error& error) {
+    fallback_reason_ = error.what();
+  }
+}
+
+void ColdTimer::evict() { read_all(gpu_, "evict", eviction_); }
+
+Spread ColdTimer::measure(const std::function<void()>& enqueue) {
+  gpu_.synchronize();
+  std::this_thread::sleep_for(kRest);
+  evict();
+  enqueue();
+  gpu_.synchronize();
+  return Spread::of(log_ ? samples_from_log(enqueue) : samples_from_events(enqueue));
+}
+
+Spread ColdTimer::measure_read(std::size_t bytes) {
+  const Buffer buffer(gpu_, bytes);
+  randomise(gpu_, buffer);
+  return measure([&] { read_all(gpu_, "read", buffer); });
+}
+
+std::vector<double> ColdTimer::samples_from_log(const std::function<void()>& enqueue) {
+  log_->take();
+  for (int repeat = 0; repeat < repeats_; ++repeat) {
+    evict();
+    enqueue();
+  }
+  gpu_.synchronize();
+
+  std::vector<double> samples;
+  std::optional<std::uint64_t> call_start;
+  for (const Activity& activity : log_->take()) {
+    if (activity.kernel == kEvictionKernel) {
+      samples.push_back(0);
+      call_start.reset();
+    } else if (!samples.empty()) {
+      if (!call_start) call_start = activity.start_ns;
+      samples.back() = std::max(samples.back(), static_cast<double>(activity.end_ns - *call_start) / 1e3);
+    }
+  }
+  if (std::ssize(samples) != repeats_) {
+    fail(ErrorCode::driver_failed, "CUPTI recorded {} of {} calls; is another profiler attached?",
+         samples.size(), repeats_);
+  }
+  return samples;
+}
+
+std::vector<double> ColdTimer::samples_from_events(const std::function<void()>& enqueue) {
+  const auto make_event = [&] {
+    CUevent event = nullptr;
+    INGOT_CUDA(gpu_, cuEventCreate, &event, CU_EVENT_DEFAULT);
+    return std::shared_ptr<CUevent_st>(event, INGOT_SYMBOL(gpu_.driver().library, cuEventDestroy));
+  };
+  const auto start = make_event();
+  const auto end = make_event();
+  std::vector<double> samples;
+  for (int repeat = 0; repeat < repeats_; ++repeat) {
+    evict();
+    INGOT_CUDA(gpu_, cuEventRecord, start.get(), gpu_.stream());
+    enqueue();
+    INGOT_CUDA(gpu_, cuEventRecord, end.get(), gpu_.stream());
+    gpu_.synchronize();
+    float milliseconds = 0;
+    INGOT_CUDA(gpu_, cuEventElapsedTime, &milliseconds, start.get(), end.get());
+    samples.push_back(milliseconds * 1e3);
+  }
+  return samples;
+}
+
+}  // namespace ingot::bench

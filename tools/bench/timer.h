@@ -1,0 +1,46 @@
+// Times GPU work with a cold L2.
+#pragma once
+
+#include <functional>
+#include <optional>
+
+#include "tools/bench/activity_log.h"
+#include "tools/bench/gpu.h"
+
+namespace ingot::bench {
+
+struct Spread {
+  double median = 0;
+  double min = 0;
+  double max = 0;
+
+  // There must be at least one sample.
+  static Spread of(std::vector<double> samples);
+};
+
+class ColdTimer {
+ public:
+  ColdTimer(Gpu& gpu, int repeats);
+
+  // Why times come from events, which add a few microseconds; empty if they come from CUPTI.
+  [[nodiscard]] const std::string& fallback_reason() const { return fallback_reason_; }
+
+  // Microseconds from the start of the first thing that `enqueue` puts on the stream to the end of the last.
+  Spread measure(const std::function<void()>& enqueue);
+
+  // The same for a kernel that only reads that many bytes.
+  Spread measure_read(std::size_t bytes);
+
+ private:
+  void evict();
+  std::vector<double> samples_from_log(const std::function<void()>& enqueue);
+  std::vector<double> samples_from_events(const std::function<void()>& enqueue);
+
+  Gpu& gpu_;
+  int repeats_;
+  Buffer eviction_;
+  std::optional<ActivityLog> log_;
+  std::string fallback_reason_;
+};
+
+}  // namespace ingot::bench

@@ -1,0 +1,178 @@
+// `ingot doctor`.
+#include <fmt/core.h>
+#include <unistd.h>
+
+#include "jit_cache/maintenance.h"
+#include "runtime/engine/engine.h"
+#include "tools/cli/output.h"
+
+namespace ingot::cli {
+namespace {
+
+// Whether the folder exists and can be written, or could be made.
+bool can_write(fs::path folder) {
+  std::error_code error;
+  while (!fs::exists(folder, error) && folder.has_relative_path()) folder = folder.parent_path();
+  return fs::is_directory(folder, error) && ::access(folder.c_str(), W_OK | X_OK) == 0;
+}
+
+class Examination {
+ public:
+  explicit Examination(RuntimeOptions options)
+      : runtime_(open_runtime(std::move(options))), engine_(engine_of(runtime_)) {
+    examine_gpus();
+    examine_compiler();
+    examine_cache();
+  }
+
+  [[nodiscard]] const Report& findings() const { return findings_; }
+  [[nodiscard]] bool healthy() const { return healthy_; }
+
+ private:
+  void note(std::string_view topic, std::string_view status, const std::string& detail) {
+    findings_.push_back({{"topic", topic}, {"status", status}, {"detail", detail}});
+    if (status == "error") healthy_ = false;
+  }
+
+  // What only compiling needs is not needed by a server whose cache is complete.
+  [[nodiscard]] const char* unless_cache_complete() const {
+    return usable_gpus_ > 0 && missing_ == 0 ? "note" : "error";
+  }
+
+  Runtime open_runtime(RuntimeOptions options) {
+    try {
+      Runtime runtime(options);
+      const Strings& files = engine_of(runtime).settings().route_files;
+      note("routes", "ok",
+           files.empty() ? "the built-in tables" : join(files) + ", then the built-in tables");
+      return runtime;
+    } catch (const FileError& error) {
+      for (const Problem& problem : error.problems()) note("routes", "error", problem.text());
+    }
+    // The rest can still be examined, with the same settings but for the tables.
+    const Settings settings(options);
+    options = {
+        .nvrtc = settings.nvrtc, .log = settings.log, .driver = settings.driver, .use_environment = false};
+    for (const jit_cache::Root& root : settings.cache.roots) {
+      (root.writable ? options.cache_dir : options.readonly_cache_dirs.emplace_back()) = root.path;
+    }
+    return Runtime(options);
+  }
+
+  void examine_gpus() {
+    try {
+      note("driver", "ok", "supports CUDA " + engine_.driver().version.text());
+    } catch (const Error& error) {
+      note("driver", "note", fmt::format("{}. Everything but launching works without it", error.what()));
+      return;
+    }
+    for (int ordinal = 0; ordinal < engine_.driver().device_count; ++ordinal) {
+      const std::string topic = fmt::format("gpu {}", ordinal);
+      try {
+        examine_gpu(topic, environment_of(engine_.driver(), ordinal));
+      } catch (const Error& error) {
+        note(topic, "error", error.what());
+      }
+    }
+  }
+
+  void examine_gpu(const std::string& topic, const Environment& gpu) {
+    int programs = 0;
+    int cached = 0;
+    for (const Operator& op : engine_.registry().operators()) {
+      for (const Program& program : op.manifest.programs) {
+        if (!gpu.fits(program)) continue;
+        ++programs;
+        if (engine_.store().find_cached(program, program.builds_for(gpu.targets))) ++cached;
+      }
+    }
+    usable_gpus_ += programs > 0 ? 1 : 0;
+    missing_ += programs - cached;
+    const std::string state = programs == 0 ? "Ingot has no programs for it"
+                                            : fmt::format("{} of {} programs cached", cached, programs);
+    note(topic, programs == 0 ? "error" : "ok",
+         fmt::format("{}, {}, {} SMs; {}{}", gpu.gpu_name, name_of(gpu.architecture), gpu.sm_count, state,
+                     cached < programs ? "; `ingot prewarm` compiles the rest" : ""));
+  }
+
+  void examine_compiler() {
+    try {
+      const Compiler& compiler = engine_.store().compiler();
+      const NvrtcFile& file = engine_.store().nvrtc_file();
+      note("nvrtc", "ok",
+           fmt::format("{}, build {}, at {}", compiler.version().text(), file.build_id,
+                       file.library.string()));
+      for (const Architecture architecture : kArchitectures) examine_targets(architecture, compiler);
+      if (usable_gpus_ == 0) return;
+      if (const auto reason = too_new_for(engine_.driver().version, compiler.version())) {
+        note("nvrtc", unless_cache_complete(),
+             *reason + "; update the driver, or name an older NVRTC with INGOT_NVRTC");
+      }
+    } catch (const Error& error) {
+      note("nvrtc", unless_cache_complete(), error.what());
+    }
+  }
+
+  void examine_targets(Architecture architecture, const Compiler& compiler) {
+    Strings known;
+    std::string lacking;
+    for (const Target target : targets_of(architecture)) {
+      if (compiler.knows(target)) {
+        known.emplace_back(name_of(target));
+      } else {
+        lacking +=
+            fmt::format(" ({} needs NVRTC {} or later)", name_of(target), nvrtc_needed_for(target).text());
+      }
+    }
+    note(name_of(architecture), lacking.empty() ? "ok" : "note",
+         "compiles for " + join(known, ", then ") + lacking);
+  }
+
+  void examine_cache() {
+    if (engine_.store().cache().writable_root() == nullptr) {
+      note("cache", unless_cache_complete(),
+           "there is no home folder: set INGOT_CACHE_DIR to keep compiled programs");
+    }
+    for (const jit_cache::Root& root : engine_.store().cache().roots()) {
+      const std::vector<jit_cache::Listing> listings = survey(root);
+      const std::string summary = fmt::format("{} ({}), {} entries", root.path.string(),
+                                              root.writable ? "writable" : "read-only", listings.size());
+      const auto damaged =
+          std::count_if(listings.begin(), listings.end(), [](const auto& l) { return !l.damage.empty(); });
+      std::error_code error;
+      if (root.writable && !can_write(root.path)) {
+        note("cache", unless_cache_complete(),
+             root.path.string() + " cannot be written: set INGOT_CACHE_DIR to a folder that can");
+      } else if (!root.writable && !fs::is_directory(root.path, error)) {
+        note("cache", "error", root.path.string() + " is given as a read-only root, but it is not a folder");
+      } else if (damaged > 0) {
+        note("cache", "note",
+             fmt::format("{}; {} damaged, which `ingot cache verify` names and `ingot prewarm` rebuilds",
+                         summary, damaged));
+      } else {
+        note("cache", "ok", summary);
+      }
+    }
+  }
+
+  Report findings_ = Report::array();
+  bool healthy_ = true;
+  int usable_gpus_ = 0;
+  int missing_ = 0;
+  Runtime runtime_;
+  Engine& engine_;
+};
+
+}  // namespace
+
+int doctor(const Arguments& arguments) {
+  const Examination examination(arguments.runtime);
+  if (arguments.json) {
+    print_json({{"version", version()}, {"ok", examination.healthy()}, {"checks", examination.findings()}});
+  } else {
+    print_table(examination.findings(), {"topic", "status", "detail"});
+  }
+  return examination.healthy() ? kSuccess : kFailure;
+}
+
+}  // namespace ingot::cli

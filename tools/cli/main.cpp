@@ -1,0 +1,166 @@
+// The command line of `ingot`.
+#include <CLI/CLI.hpp>
+
+#include "runtime/base/logger.h"
+#include "tools/cli/commands.h"
+
+namespace ingot::cli {
+namespace {
+
+using Command = int (*)(const Arguments&);
+
+class CommandLine {
+ public:
+  CommandLine() {
+    app_.set_version_flag("--version", std::string("ingot ") + version());
+    app_.require_subcommand(1);
+    add_common_options(app_);
+    add_compiling_commands();
+    add_route_commands();
+    add_cache_commands();
+    add_bench_command();
+    add(app_, "doctor", "Check the driver, the GPUs, NVRTC, the tables and the cache", doctor);
+  }
+
+  int run(int argc, char** argv) {
+    try {
+      app_.parse(argc, argv);
+    } catch (const CLI::ParseError& error) {
+      return app_.exit(error) == 0 ? kSuccess : kBadInput;
+    }
+    try {
+      return command_(arguments_);
+    } catch (const Error& error) {
+      return report_error(arguments_, error);
+    }
+  }
+
+ private:
+  // One value each time it is given, so that it cannot swallow the words that follow. It adds to what
+  // the same option gave before the subcommand.
+  static void add_list(CLI::App& app, const std::string& name, Strings& list, const std::string& value,
+                       const std::string& help) {
+    const auto append = [&list](const Strings& values) {
+      list.insert(list.end(), values.begin(), values.end());
+    };
+    app.add_option_function<Strings>(name, append, help)->allow_extra_args(false)->type_name(value);
+  }
+
+  void add_common_options(CLI::App& app) {
+    RuntimeOptions& runtime = arguments_.runtime;
+    app.add_flag_callback(
+        "--json", [this] { arguments_.json = true; }, "Print JSON instead of tables");
+    app.add_option("--cache-dir", runtime.cache_dir, "The writable cache root (INGOT_CACHE_DIR)")
+        ->type_name("DIR");
+    add_list(app, "--readonly-cache-dir", runtime.readonly_cache_dirs, "DIR",
+             "A read-only cache root (INGOT_READONLY_CACHE_DIRS)");
+    add_list(app, "--routes", runtime.route_files, "FILE",
+             "A route table that goes before the built-in ones (INGOT_ROUTES)");
+    app.add_option("--nvrtc", runtime.nvrtc, "NVRTC's library file (INGOT_NVRTC)")->type_name("FILE");
+    app.add_flag_callback(
+        "--no-compile", [&runtime] { runtime.no_compile = true; },
+        "Refuse programs that are not cached (INGOT_NO_COMPILE)");
+    app.add_flag_callback(
+        "-v,--verbose", [&runtime] { runtime.log = log_to_stderr(LogLevel::info); },
+        "Log each compile and load (INGOT_VERBOSE)");
+  }
+
+  CLI::App& add(CLI::App& parent, const std::string& name, const std::string& help, Command command) {
+    CLI::App& app = *parent.add_subcommand(name, help);
+    add_common_options(app);
+    if (command == nullptr) {
+      app.require_subcommand(1);
+    } else {
+      app.callback([this, command] { command_ = command; });
+    }
+    return app;
+  }
+
+  void add_op(CLI::App& app) { app.add_option("--op", arguments_.op, "Only this operator")->type_name("OP"); }
+
+  void add_arch_and_op(CLI::App& app, const std::string& arch_default) {
+    add_list(app, "--arch", arguments_.architectures, "ARCH",
+             "A device such as sm_90, or a target such as sm_90a; default: " + arch_default);
+    add_op(app);
+  }
+
+  void add_compiling_commands() {
+    CLI::App& fill = add(app_, "prewarm", "Compile programs into the cache; needs no GPU", prewarm);
+    CLI::App& list = add(app_, "programs", "List the programs with their resources and status", programs);
+    for (CLI::App* app : {&fill, &list}) {
+      add_arch_and_op(*app, "this host's GPUs");
+      app->add_option("-j,--jobs", arguments_.jobs,
+                      "Compiles at once; default: what the CPU and memory limits allow")
+          ->check(CLI::Range(1, 1024));
+    }
+    fill.add_option("--shapes", arguments_.shapes, "Only the programs that serve these shapes")
+        ->type_name("FILE");
+    fill.add_flag("--check", arguments_.check, "Compile nothing, and fail if anything is missing");
+  }
+
+  void add_route_commands() {
+    CLI::App& routes = add(app_, "routes", "Inspect route tables", nullptr);
+    add_arch_and_op(add(routes, "dump", "Print the effective rules with their evidence", routes_dump), "all");
+    CLI::App& explain =
+        add(routes, "explain", "Show the choice for one shape, and why the others lost", routes_explain);
+    add_arch_and_op(explain, "this host's GPU");
+    explain.add_option("shape", arguments_.words, "The keys of a shape file, and sm_count and cuda")
+        ->type_name("KEY=VALUE");
+    add(routes, "check", "Validate route tables", routes_check)
+        .add_option("tables", arguments_.words, "Route tables")
+        ->type_name("FILE");
+  }
+
+  void add_cache_commands() {
+    CLI::App& cache = add(app_, "cache", "Inspect and bound the cache", nullptr);
+    add(cache, "ls", "List the entries", cache_ls);
+    add(cache, "verify", "Check every entry, and fail if any is damaged", cache_verify);
+    CLI::App& prune =
+        add(cache, "prune", "Remove damaged entries, and the longest unused beyond the limits", cache_prune);
+    prune.add_option("--max-size", arguments_.max_size, "Keep at most this much, such as 200M")
+        ->type_name("SIZE");
+    prune
+        .add_option("--older-than", arguments_.older_than,
+                    "Remove what has lain unused this long, such as 30d")
+        ->type_name("AGE");
+    prune.add_flag("--all", arguments_.all, "Remove every entry");
+  }
+
+  void add_bench_command() {
+    CLI::App& app =
+        add(app_, "bench", "Check each result, then time it beside its floor; needs a GPU", bench);
+    add_op(app);
+    app.add_option("--shapes", arguments_.shapes, "Default: the built-in workload")->type_name("FILE");
+    add_list(app, "--name", arguments_.names, "NAME", "Only the shapes of this name");
+    add_list(app, "--program", arguments_.programs, "ID",
+             "Run this program instead of the routed one; 'all' runs each that can");
+    app.add_option("--scale-layout", arguments_.scale_layout, "K-major or MN-major scales")
+        ->check(CLI::IsMember({"k", "mn"}))
+        ->capture_default_str();
+    app.add_option("--repeats", arguments_.repeats, "Timed calls for each result")
+        ->check(CLI::Range(1, 10000))
+        ->capture_default_str();
+    app.add_option("--device", arguments_.device, "The GPU's ordinal")->check(CLI::NonNegativeNumber);
+    app.add_option("--seed", arguments_.seed, "For the operands and the choice of experts")
+        ->capture_default_str();
+    app.add_option("--dense-tflops", arguments_.dense_tflops,
+                   "The dense FP8 rate for the floor; default: an H100's")
+        ->check(CLI::PositiveNumber);
+  }
+
+  CLI::App app_{"Ingot: compiles, caches, routes and times GPU kernels for inference servers", "ingot"};
+  Arguments arguments_;
+  Command command_ = nullptr;
+};
+
+}  // namespace
+}  // namespace ingot::cli
+
+int main(int argc, char** argv) {
+  try {
+    return ingot::cli::CommandLine().run(argc, argv);
+  } catch (const std::exception& error) {
+    std::cerr << "ingot: " << error.what() << '\n';
+    return ingot::cli::kFailure;
+  }
+}

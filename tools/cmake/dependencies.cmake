@@ -1,0 +1,31 @@
+find_package(Threads REQUIRED)
+find_package(fmt 9 REQUIRED)
+find_package(nlohmann_json 3.11 REQUIRED)
+find_package(OpenSSL REQUIRED COMPONENTS Crypto)
+find_package(CLI11 2.1 REQUIRED)
+
+# Only NVIDIA's headers are needed to build; their libraries are opened at run time.
+set(INGOT_CUDA_ROOT "" CACHE PATH "A CUDA toolkit, a conda prefix, or the nvidia/cu13 folder of NVIDIA's wheels")
+find_program(INGOT_NVCC nvcc)
+cmake_path(GET INGOT_NVCC PARENT_PATH nvcc_folder)
+set(cuda_roots ${INGOT_CUDA_ROOT} $ENV{CUDA_HOME} $ENV{CUDA_PATH} $ENV{CONDA_PREFIX} ${nvcc_folder}/..
+               /usr/local/cuda /opt/cuda)
+set(cuda_suffixes include targets/x86_64-linux/include targets/sbsa-linux/include extras/CUPTI/include)
+
+add_library(ingot_cuda_headers INTERFACE)
+foreach(header cuda nvrtc)
+  find_path(INGOT_${header}_INCLUDE_DIR ${header}.h HINTS ${cuda_roots} PATH_SUFFIXES ${cuda_suffixes})
+  if(NOT INGOT_${header}_INCLUDE_DIR)
+    message(FATAL_ERROR "${header}.h was not found. Set INGOT_CUDA_ROOT, or run tools/run.sh, which installs it.")
+  endif()
+  target_include_directories(ingot_cuda_headers SYSTEM INTERFACE ${INGOT_${header}_INCLUDE_DIR})
+endforeach()
+
+add_library(ingot_cupti_headers INTERFACE)
+find_path(INGOT_cupti_INCLUDE_DIR cupti_activity.h HINTS ${cuda_roots} PATH_SUFFIXES ${cuda_suffixes})
+if(INGOT_cupti_INCLUDE_DIR)
+  target_include_directories(ingot_cupti_headers SYSTEM INTERFACE ${INGOT_cupti_INCLUDE_DIR})
+  target_compile_definitions(ingot_cupti_headers INTERFACE INGOT_HAVE_CUPTI)
+else()
+  message(STATUS "CUPTI's headers were not found, so `ingot bench` will time with events")
+endif()

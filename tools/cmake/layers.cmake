@@ -1,0 +1,33 @@
+# ingot_layer(<name> <folder> [EXECUTABLE] [USES <layer>...] [LINKS <target>...])
+#
+# Builds the folder as ingot_<name>. Its files may include their own folder, the public headers, kernels'
+# parameter structs, and the layers beneath it; anything else stops the configuration.
+function(ingot_layer name folder)
+  cmake_parse_arguments(layer "EXECUTABLE" "" "USES;LINKS" ${ARGN})
+  file(GLOB_RECURSE files CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/${folder}/*.cpp ${PROJECT_SOURCE_DIR}/${folder}/*.h)
+  if(layer_EXECUTABLE)
+    add_executable(ingot_${name} ${files})
+  else()
+    add_library(ingot_${name} STATIC ${files})
+  endif()
+  list(TRANSFORM layer_USES PREPEND ingot_)
+  target_link_libraries(ingot_${name} PUBLIC ${layer_USES} ${layer_LINKS})
+  target_include_directories(ingot_${name} PUBLIC ${PROJECT_SOURCE_DIR} ${PROJECT_SOURCE_DIR}/runtime/include)
+
+  set(visible ${folder})
+  foreach(used ${layer_USES})
+    get_target_property(visible_below ${used} INGOT_VISIBLE_FOLDERS)
+    list(APPEND visible ${visible_below})
+  endforeach()
+  list(REMOVE_DUPLICATES visible)
+  set_target_properties(ingot_${name} PROPERTIES INGOT_VISIBLE_FOLDERS "${visible}")
+
+  list(JOIN visible "|" allowed)
+  foreach(file ${files})
+    file(STRINGS ${file} includes REGEX "^#include \"")
+    list(FILTER includes EXCLUDE REGEX "^#include \"(ingot|kernels|${allowed})/")
+    if(includes)
+      message(FATAL_ERROR "${file} reaches outside the layers beneath it: ${includes}")
+    endif()
+  endforeach()
+endfunction()

@@ -1,0 +1,116 @@
+#include "tools/shapes/shape_file.h"
+
+#include <algorithm>
+
+#include "runtime/base/error.h"
+#include "runtime/base/files.h"
+
+namespace ingot {
+namespace {
+
+Strings shape_keys(const Features& features) {
+  Strings keys = {"op", "name"};
+  for (const std::string& name : features.names(Features::Scope::call)) {
+    if (features.find(name)->source != Feature::Source::derived) keys.push_back(name);
+  }
+  return keys;
+}
+
+void check(const Shape& shape) {
+  FeatureValues completed = shape.values;
+  shape.op->check_and_complete(completed);
+}
+
+Shape read_shape(const Json& object, const Registry& registry, const std::string& default_op) {
+  Shape shape{nullptr, object.string_or_empty("name")};
+  try {
+    shape.op = &registry.named(default_op.empty() ? object.at("op").string() : default_op);
+    const Features& features = shape.op->manifest.features;
+    object.allow_only(shape_keys(features));
+    for (const Json& member : object.members()) {
+      const Feature* feature = features.find(member.key());
+      if (feature != nullptr && !member.is_null())
+        shape.values[feature->domain.feature] = feature->read(member);
+    }
+    check(shape);
+  } catch (const Error& error) {
+    if (error.code() != ErrorCode::invalid_argument) throw;
+    const Json* culprit = object.find(error.argument());
+    (culprit != nullptr ? *culprit : object).reject(error.what());
+  }
+  if (shape.name.empty()) shape.name = shape.op->manifest.features.describe(shape.values);
+  return shape;
+}
+
+}  // namespace
+
+std::vector<Shape> parse_shapes(std::string_view text, const std::string& file, const Registry& registry,
+                                const std::string& only_op) {
+  if (!only_op.empty()) (void)registry.named(only_op);
+  std::vector<Shape> shapes;
+  const auto add = [&](const Json& object) {
+    const std::string op = object.string_or_empty("op");
+    if (only_op.empty() || op.empty() || op == only_op)
+      shapes.push_back(read_shape(object, registry, only_op));
+  };
+  for (const Json& value : Json::parse_sequence(text, file)) {
+    if (value.is_array()) {
+      std::for_each(value.array().begin(), value.array().end(), add);
+    } else {
+      add(value);
+    }
+  }
+  if (shapes.empty()) {
+    throw FileError(
+        Problem{file, 0, {}, only_op.empty() ? "it holds no shapes" : "it holds no shapes for " + only_op});
+  }
+  return shapes;
+}
+
+std::vector<Shape> read_shapes(const std::string& file, const Registry& registry,
+                               const std::string& only_op) {
+  std::string text;
+  try {
+    text = read_file(file);
+  } catch (const Error& error) {
+    refuse("shapes", "must be a readable file: {}", error.what());
+  }
+  return parse_shapes(text, file, registry, only_op);
+}
+
+Shape parse_shape_words(const Strings& words, const Registry& registry, std::string op_name) {
+  std::map<std::string, std::string> given;
+  for (const std::string& word : words) {
+    const std::size_t equals = word.find('=');
+    if (equals == std::string::npos)
+      fail(ErrorCode::invalid_argument, "expected key=value, not \"{}\"", word);
+    const std::string key = word.substr(0, equals);
+    if (!given.emplace(key, word.substr(equals + 1)).second) refuse(key, "is given twice");
+  }
+  if (const auto op = given.find("op"); op != given.end()) {
+    if (!op_name.empty() && op_name != op->second)
+      refuse("op", "is given as both {} and {}", op_name, op->second);
+    op_name = op->second;
+  }
+  if (op_name.empty()) refuse("op", "is missing: give --op with one of {}", join(registry.names()));
+
+  Shape shape{&registry.named(op_name), {}};
+  const Features& features = shape.op->manifest.features;
+  Strings keys = shape_keys(features);
+  keys.insert(keys.end(), {features[Features::kSmCount].name, features[Features::kCudaVersion].name});
+  for (const auto& [key, text] : given) {
+    const Feature* feature = features.find(key);
+    if (feature != nullptr && feature->source == Feature::Source::derived)
+      refuse(key, "is computed from the other keys");
+    if (std::find(keys.begin(), keys.end(), key) == keys.end()) {
+      fail(ErrorCode::invalid_argument, "{}", unknown_name("key", key, keys));
+    }
+    if (feature == nullptr) continue;
+    shape.values[feature->domain.feature] = feature->parse(text);
+    feature->check(shape.values[feature->domain.feature]);
+  }
+  check(shape);
+  return shape;
+}
+
+}  // namespace ingot

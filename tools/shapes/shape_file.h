@@ -1,0 +1,28 @@
+// Shapes of calls, from a file or from the command line.
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "runtime/engine/registry.h"
+
+namespace ingot {
+
+// A legal call, as it was given: not yet completed.
+struct Shape {
+  const Operator* op = nullptr;
+  std::string name;
+  FeatureValues values = unknown_features();
+};
+
+// A JSON array of objects, or JSON Lines. With `only_op`, other operators' shapes are left out unread,
+// and a shape need not name its operator. Throws FileError.
+std::vector<Shape> parse_shapes(std::string_view text, const std::string& file, const Registry& registry,
+                                const std::string& only_op);
+std::vector<Shape> read_shapes(const std::string& file, const Registry& registry, const std::string& only_op);
+
+// From words such as "m=128". These may also give the device's sm_count and cuda. Throws
+// Error(invalid_argument).
+Shape parse_shape_words(const Strings& words, const Registry& registry, std::string op_name);
+
+}  // namespace ingot
