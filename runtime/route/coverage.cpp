@@ -145,25 +145,30 @@ void for_each_outcome(std::span<const Rule> rules, const Features& features, Vis
   }
 }
 
+std::set<const Rule*> reachable(std::span<const Rule> rules, const Features& features) {
+  std::set<const Rule*> reached;
+  for_each_outcome(rules, features, [&](const Environment&, const Rule* rule, const FeatureValues&) {
+    if (rule != nullptr) reached.insert(rule);
+  });
+  return reached;
+}
+
 std::string cause_of_death(const Rule& dead, const Rules& rules, const Features& features) {
-  std::set<std::string> takers;
-  for_each_outcome({&dead, 1}, features,
-                   [&](const Environment& environment, const Rule* rule, const FeatureValues& call) {
-                     if (rule != nullptr)
-                       takers.insert("'" + route(rules, features, environment, call).rule->id + "'");
-                   });
-  if (takers.empty())
+  if (reachable({&dead, 1}, features).empty()) {
     return "it can never be chosen: no legal call both meets its conditions and suits one of its programs";
-  return fmt::format("it is shadowed: earlier rules, such as {}, take every call that it matches",
-                     join({takers.begin(), takers.end()}));
+  }
+  Rules earlier(rules.data(), &dead);
+  for (Rule& rule : earlier)
+    rule.conditions.insert(rule.conditions.end(), dead.conditions.begin(), dead.conditions.end());
+  const Strings takers =
+      names_of(reachable(earlier, features), [](const Rule* rule) { return "'" + rule->id + "'"; });
+  return fmt::format("it is shadowed: every call that it could take goes first to {}", join(takers, " or "));
 }
 
 }  // namespace
 
 std::vector<Problem> find_dead_rules(const Rules& rules, const Manifest& manifest) {
-  std::set<const Rule*> reached;
-  for_each_outcome(rules, manifest.features,
-                   [&](const Environment&, const Rule* rule, const FeatureValues&) { reached.insert(rule); });
+  const std::set<const Rule*> reached = reachable(rules, manifest.features);
   std::vector<Problem> problems;
   for (const Rule& rule : rules) {
     if (!reached.contains(&rule)) {

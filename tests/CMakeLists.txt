@@ -1,0 +1,51 @@
+find_package(Catch2 REQUIRED)
+include(Catch)
+
+add_library(ingot_test_catch STATIC support/catch.cpp)
+target_link_libraries(ingot_test_catch PUBLIC Catch2::Catch2)
+target_include_directories(ingot_test_catch PUBLIC ${PROJECT_SOURCE_DIR} ${PROJECT_SOURCE_DIR}/runtime/include)
+if(Catch2_VERSION VERSION_GREATER_EQUAL 3)
+  target_compile_definitions(ingot_test_catch PUBLIC INGOT_CATCH2_V3)
+endif()
+# Optimising the tests themselves would double the time of the build.
+target_compile_options(ingot_test_catch PUBLIC -O0)
+
+add_library(ingot_fake_driver SHARED support/fake_driver.cpp)
+target_link_libraries(ingot_fake_driver PUBLIC ingot_cuda_headers)
+target_include_directories(ingot_fake_driver PUBLIC ${PROJECT_SOURCE_DIR} ${PROJECT_SOURCE_DIR}/runtime/include)
+target_link_options(ingot_fake_driver PRIVATE LINKER:--build-id=0x0123456789abcdef0123)
+target_compile_definitions(ingot_fake_driver INTERFACE INGOT_FAKE_DRIVER="$<TARGET_FILE:ingot_fake_driver>")
+
+set(test_cache INGOT_TEST_CACHE_DIR="${PROJECT_BINARY_DIR}/test-cache")
+add_library(ingot_test_scratch STATIC support/scratch.cpp)
+target_link_libraries(ingot_test_scratch PUBLIC ingot_bench ingot_shapes)
+target_compile_definitions(ingot_test_scratch PRIVATE ${test_cache})
+
+# Each test case is a CTest test, in a process of its own and with a deadline.
+function(ingot_tests name label)
+  add_executable(${name} ${ARGN})
+  target_link_libraries(${name} PRIVATE ingot_test_catch)
+  catch_discover_tests(${name} PROPERTIES LABELS ${label} TIMEOUT 180 SKIP_RETURN_CODE 77)
+endfunction()
+
+file(GLOB host_tests CONFIGURE_DEPENDS base/*.cpp catalog/*.cpp compile/*.cpp engine/*.cpp jit_cache/*.cpp ops/*.cpp
+     route/*.cpp tools/*.cpp)
+if(INGOT_SANITIZE MATCHES thread)
+  set(host_tests engine/concurrency_test.cpp)
+endif()
+ingot_tests(ingot_tests host support/main.cpp support/toy.cpp support/file_faults.cpp ${host_tests})
+target_link_libraries(ingot_tests PRIVATE ingot_test_scratch ingot_fake_driver)
+target_link_options(ingot_tests PRIVATE LINKER:--wrap=write,--wrap=rename,--wrap=flock)
+
+# The sanitizers replace malloc themselves, and the driver cannot map memory beside them.
+if(NOT INGOT_SANITIZE)
+  ingot_tests(ingot_api_tests host support/main.cpp api/warm_call_test.cpp)
+  target_link_libraries(ingot_api_tests PRIVATE ingot::ingot ingot_fake_driver Threads::Threads ${CMAKE_DL_LIBS})
+  target_compile_definitions(ingot_api_tests PRIVATE ${test_cache} INGOT_COMMAND="'$<TARGET_FILE:ingot_cli>'")
+  add_dependencies(ingot_api_tests ingot_cli)
+
+  file(GLOB gpu_tests CONFIGURE_DEPENDS gpu/*.cpp)
+  ingot_tests(ingot_gpu_tests gpu ${gpu_tests})
+  target_link_libraries(ingot_gpu_tests PRIVATE ingot_test_scratch)
+  set_source_files_properties(gpu/host_problem.cpp PROPERTIES COMPILE_OPTIONS -O2)
+endif()

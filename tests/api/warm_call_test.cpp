@@ -1,0 +1,124 @@
+// Links the shared library as a server would, and watches what it asks of the C library.
+#include <dlfcn.h>
+#include <pthread.h>
+
+#include <cstdlib>
+#include <thread>
+
+#include "ingot/ingot.h"
+#include "tests/support/catch.h"
+#include "tests/support/fake_driver.h"
+
+namespace {
+
+struct Requests {
+  int allocations = 0;
+  int locks = 0;
+  int environment_reads = 0;
+  int file_reads = 0;
+};
+
+thread_local Requests requests;
+
+template <class Function>
+Function* next_definition(const char* name) {
+  return reinterpret_cast<Function*>(::dlsym(RTLD_NEXT, name));
+}
+
+}  // namespace
+
+// NOLINTBEGIN(bugprone-reserved-identifier,readability-identifier-naming,readability-inconsistent-declaration-parameter-name)
+extern "C" {
+
+void* __libc_malloc(size_t bytes);
+
+INGOT_API void* malloc(size_t bytes) noexcept {
+  ++requests.allocations;
+  return __libc_malloc(bytes);
+}
+
+INGOT_API int pthread_mutex_lock(pthread_mutex_t* mutex) noexcept {
+  static auto* const next = next_definition<int(pthread_mutex_t*)>("pthread_mutex_lock");
+  ++requests.locks;
+  return next(mutex);
+}
+
+INGOT_API char* getenv(const char* name) noexcept {
+  static auto* const next = next_definition<char*(const char*)>("getenv");
+  ++requests.environment_reads;
+  return next(name);
+}
+
+INGOT_API ssize_t read(int descriptor, void* bytes, size_t count) {
+  static auto* const next = next_definition<ssize_t(int, void*, size_t)>("read");
+  ++requests.file_reads;
+  return next(descriptor, bytes, count);
+}
+}
+// NOLINTEND(bugprone-reserved-identifier,readability-identifier-naming,readability-inconsistent-declaration-parameter-name)
+
+namespace ingot::test {
+namespace {
+
+RuntimeOptions options() { return {.cache_dir = INGOT_TEST_CACHE_DIR, .driver = INGOT_FAKE_DRIVER}; }
+
+}  // namespace
+
+TEST_CASE("G7: a warm call allocates nothing, locks nothing, and reads no file and no variable") {
+  const FakeDriver& driver = reset_fake_driver();
+  Runtime(options()).preload();
+  requests = {};
+  Runtime runtime(options());
+  runtime.preload();
+  // Starting up does all of these, which shows that they are being counted.
+  const Requests cold = requests;
+  CHECK((cold.allocations > 0 && cold.locks > 0 && cold.environment_reads > 0 && cold.file_reads > 0));
+
+  alignas(16) std::array<float, 4> memory{};
+  GroupedFp8GemmArgs args{.n = 512,
+                          .k = 4096,
+                          .groups = 64,
+                          .a = &memory,
+                          .a_scales = memory.data(),
+                          .b = &memory,
+                          .b_scales = memory.data(),
+                          .m_indices = reinterpret_cast<std::int32_t*>(&memory),
+                          .d = &memory};
+  Requests warm;
+  std::thread([&] {
+    requests = {};
+    for (args.m = 128; args.m < 1'000'000; args.m += 1000) {
+      grouped_fp8_gemm(runtime, args, {.pdl = true});
+      grouped_fp8_gemm(runtime, args, {.device = 0, .program = "many_rows"});
+    }
+    warm = requests;
+  }).join();
+  CHECK(driver.launches == 2000);
+  CHECK(warm.allocations == 0);
+  CHECK(warm.locks == 0);
+  CHECK(warm.environment_reads == 0);
+  CHECK(warm.file_reads == 0);
+}
+
+TEST_CASE("S3: a start on a complete cache does not open NVRTC") {
+  // In a child, so that this process has not opened it either.
+  REQUIRE(std::system(INGOT_COMMAND " prewarm --arch sm_90 --cache-dir '" INGOT_TEST_CACHE_DIR
+                                    "' >/dev/null 2>&1") == 0);
+  const auto nvrtc_is_open = [] {
+    return ::dlopen("libnvrtc.so.13", RTLD_LAZY | RTLD_NOLOAD) != nullptr ||
+           ::dlopen("libnvrtc.so.12", RTLD_LAZY | RTLD_NOLOAD) != nullptr;
+  };
+  if (nvrtc_is_open()) return skip("an earlier test in this process has opened NVRTC");
+  reset_fake_driver();
+  Runtime runtime(options());
+  runtime.preload();
+  CHECK(runtime.counters().hits == 4);
+  CHECK_FALSE(nvrtc_is_open());
+}
+
+TEST_CASE("errors cross the shared library's boundary with their type") {
+  Runtime runtime(options());
+  check_error(error_of([&] { grouped_fp8_gemm(runtime, {.m = 1}); }), ErrorCode::invalid_argument, {"'n'"});
+}
+
+}  // namespace ingot::test

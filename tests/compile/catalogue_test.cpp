@@ -1,0 +1,53 @@
+// The build check on every shipped program, for every target that it lists.
+#include "runtime/engine/prewarm.h"
+#include "tests/support/catch.h"
+#include "tests/support/scratch.h"
+#include "tools/bench/gpu.h"
+
+namespace ingot::test {
+namespace {
+
+void check_catalogue(Engine& engine) {
+  PrewarmPlan plan;
+  for (const Operator& op : engine.registry().operators()) {
+    for (const Program& program : op.manifest.programs) {
+      for (const Build& build : program.builds) {
+        if (engine.store().compiler().knows(build.target)) plan.add(program, Platform::of(build.target));
+      }
+    }
+  }
+  REQUIRE(plan.jobs.size() >= 4);
+  run_prewarm(engine.store(), plan.jobs, {.threads = 2});
+  for (const PrewarmJob& job : plan.jobs) {
+    INFO(job.program->name() << " for " << name_of(job.builds.front()->target));
+    REQUIRE(job.error.empty());
+    const Build& build = *job.binary->build;
+    const Resources& used = job.binary->cubin.resources;
+    CHECK(used.spill_bytes == 0);
+    CHECK(used.stack_bytes == 0);
+    CHECK(used.registers * build.threads * build.blocks_per_sm <= 65536);
+    CHECK(build.shared_bytes * build.blocks_per_sm <= kMaxSharedBytes);
+  }
+}
+
+void check_all_with(const std::string& nvrtc) {
+  RuntimeOptions options = shared_cache_options();
+  options.nvrtc = nvrtc;
+  Runtime runtime(options);
+  check_catalogue(engine_of(runtime));
+  Engine helpers(Settings(options), bench::helper_sources(), bench::kHelperDefinitions);
+  check_catalogue(helpers);
+}
+
+}  // namespace
+
+TEST_CASE("D1, D7: every shipped program compiles from its own headers, and fits") {
+  check_all_with(usual_nvrtc());
+}
+
+TEST_CASE("D7: every shipped program compiles and fits with the newer NVRTC too") {
+  if (newer_nvrtc().empty()) return skip("INGOT_TEST_NEWER_NVRTC is not set");
+  check_all_with(newer_nvrtc());
+}
+
+}  // namespace ingot::test

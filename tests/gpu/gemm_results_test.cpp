@@ -1,0 +1,280 @@
+// Every program against the float64 reference.
+#include <algorithm>
+#include <random>
+
+#include "tests/gpu/host_problem.h"
+#include "tests/gpu/session.h"
+#include "tools/bench/gemm_problem.h"
+
+namespace ingot::test {
+namespace {
+
+using bench::Buffer;
+using bench::contiguous_labels;
+
+// Either side of every box, slab and tile height, and some empty experts.
+const std::vector<std::int64_t> kAwkwardRuns = {1,  0,  8,   9,   16,  17,  32,  33,  0,   0,
+                                                64, 65, 127, 128, 129, 192, 193, 257, 450, 3};
+
+// M ends at the last live row, or `tail` rows of padding later.
+ProblemSpec spec_of(const std::vector<std::int64_t>& runs, std::int64_t alignment = 128,
+                    std::size_t tail = 0) {
+  Labels labels = contiguous_labels(runs, alignment, 1 << 18);
+  labels.erase(
+      std::find_if(labels.rbegin(), labels.rend(), [](std::int32_t label) { return label >= 0; }).base(),
+      labels.end());
+  labels.resize(labels.size() + tail, -1);
+  return {.labels = labels, .groups = std::ssize(runs), .alignment = alignment};
+}
+
+// On the whole GPU, and on so few SMs that every ring wraps many times.
+void check_all_programs(Session& session, const ProblemSpec& spec) {
+  const HostProblem problem(session.gpu, spec);
+  for (const std::string& program : session.programs()) {
+    for (const int max_sms : {0, 3}) {
+      INFO(program << " on " << max_sms << " SMs: m " << spec.labels.size() << ", n " << spec.n << ", k "
+                   << spec.k << ", alignment " << spec.alignment);
+      Launch launch = session.pinned(program);
+      launch.max_sms = max_sms;
+      const RowCounts rows = problem.judge(problem.run(session.runtime, launch));
+      CHECK(rows.wrong == 0);
+      CHECK(rows.untouched_live == 0);
+    }
+  }
+  session.vouch_for_loaded_programs();
+}
+
+// The rows, and the status word.
+std::pair<RowCounts, std::uint32_t> run_with_status(Session& session, HostProblem& problem,
+                                                    const std::string& program) {
+  const Buffer status(session.gpu, std::vector<std::uint32_t>{0});
+  problem.args.status = status.data<std::uint32_t>();
+  const RowCounts rows = problem.judge(problem.run(session.runtime, session.pinned(program)));
+  problem.args.status = nullptr;
+  return {rows, status.download<std::uint32_t>().front()};
+}
+
+}  // namespace
+
+TEST_CASE("runs of any length are right at any alignment") {
+  const auto session = Session::open();
+  if (!session) return;
+  for (const std::int64_t alignment : {32, 64, 96, 128, 160, 224, 256, 640}) {
+    check_all_programs(*session, spec_of(kAwkwardRuns, alignment, alignment == 128 ? 0 : 301));
+  }
+}
+
+TEST_CASE("M7: every count of K blocks is right, and K and N may end inside a block") {
+  const auto session = Session::open();
+  if (!session) return;
+  ProblemSpec spec = spec_of({5, 40, 200, 20});
+  spec.n = 136;
+  for (const std::int64_t k :
+       {16, 112, 128, 144, 256, 384, 512, 640, 768, 896, 1024, 1152, 2048, 2064, 3200}) {
+    spec.k = k;
+    check_all_programs(*session, spec);
+  }
+  spec.k = 272;
+  for (const std::int64_t n : {8, 56, 64, 72, 128, 248, 264, 384, 1032}) {
+    spec.n = n;
+    check_all_programs(*session, spec);
+  }
+}
+
+TEST_CASE("both scale layouts are right, dense and strided, whatever M is") {
+  const auto session = Session::open();
+  if (!session) return;
+  for (unsigned choice = 0; choice < 16; ++choice) {
+    INFO("choice " << choice);
+    ProblemSpec spec = spec_of({70, 0, 260, 13}, 128, (choice & 8) != 0 ? 3 : 0);
+    spec.n = 264;
+    spec.k = 1296;
+    spec.a_scale_layout = (choice & 1) != 0 ? ScaleLayout::mn_major : ScaleLayout::k_major;
+    spec.b_scale_layout = (choice & 2) != 0 ? ScaleLayout::mn_major : ScaleLayout::k_major;
+    spec.gaps = (choice & 4) != 0;
+    check_all_programs(*session, spec);
+  }
+}
+
+TEST_CASE("where FP32 is exact, so is every bit of the result") {
+  const auto session = Session::open();
+  if (!session) return;
+  ProblemSpec spec = spec_of(kAwkwardRuns);
+  spec.k = 1152;
+  spec.small_integers = true;
+  check_all_programs(*session, spec);
+}
+
+TEST_CASE("M1: one row, one expert with all rows, and thousands of experts are right") {
+  const auto session = Session::open();
+  if (!session) return;
+  check_all_programs(*session, spec_of({0, 0, 1}));
+  check_all_programs(*session, spec_of({0, 4500, 0}));
+  check_all_programs(*session, spec_of({2200}, 32));
+  std::vector<std::int64_t> sparse(2500);
+  for (std::size_t expert = 0; expert < sparse.size(); ++expert)
+    sparse[expert] = static_cast<std::int64_t>(expert % 5);
+  ProblemSpec spec = spec_of(sparse, 32, 9000);
+  spec.n = 72;
+  spec.k = 48;
+  check_all_programs(*session, spec);
+}
+
+TEST_CASE("runs may come in any order, repeat an expert, and lie between whole blocks of padding") {
+  const auto session = Session::open();
+  if (!session) return;
+  ProblemSpec spec{.labels = Labels(40'000, -1), .k = 128};
+  for (const auto& [start, rows, expert] : {std::tuple{384, 70, 3},
+                                            {512, 128, 3},
+                                            {640, 5, 3},
+                                            {768, 130, 0},
+                                            {33'280, 300, 2},
+                                            {39'936, 64, 3}}) {
+    std::fill_n(spec.labels.begin() + start, rows, expert);
+  }
+  check_all_programs(*session, spec);
+}
+
+TEST_CASE("a wrong hint, or none, changes no result") {
+  const auto session = Session::open();
+  if (!session) return;
+  HostProblem problem(session->gpu, spec_of({900, 3, 0, 700}));
+  for (const std::optional<std::int64_t> hint :
+       {std::optional<std::int64_t>(), {0}, {40}, {400}, {1'000'000}}) {
+    problem.args.valid_rows = hint;
+    CHECK(problem.judge(problem.run(session->runtime, session->gpu.launch())).all_right());
+  }
+  CHECK(session->runtime.counters().loads >= 3);
+}
+
+TEST_CASE("M2: padding fetches nothing but its labels, and stores nothing") {
+  const auto session = Session::open();
+  if (!session) return;
+  HostProblem problem(session->gpu, {.labels = Labels(5000, -1)});
+  // Any read of these would fault.
+  auto* const unmapped = reinterpret_cast<float*>(4096);  // NOLINT(performance-no-int-to-ptr)
+  problem.args.a = problem.args.b = problem.args.a_scales = problem.args.b_scales = unmapped;
+  for (const std::string& program : session->programs()) {
+    CHECK(problem.judge(problem.run(session->runtime, session->pinned(program))).untouched_padding == 5000);
+  }
+}
+
+TEST_CASE("M5: live rows have the same bits whether padding holds NaN or zeros") {
+  const auto session = Session::open();
+  if (!session) return;
+  ProblemSpec spec = spec_of(kAwkwardRuns, 128, 50);
+  const HostProblem with_nan(session->gpu, spec);
+  spec.nan_padding = false;
+  const HostProblem with_zeros(session->gpu, spec);
+  for (const std::string& program : session->programs()) {
+    const Launch launch = session->pinned(program);
+    CHECK((with_nan.run(session->runtime, launch) == with_zeros.run(session->runtime, launch)));
+  }
+}
+
+TEST_CASE("M6: a NaN scale spoils its own row, or its own expert's 128 columns, and nothing else") {
+  const auto session = Session::open();
+  if (!session) return;
+  const HostProblem problem(session->gpu, spec_of({20, 200, 10}));
+  std::map<std::string, Output> sound;
+  for (const std::string& program : session->programs())
+    sound[program] = problem.run(session->runtime, session->pinned(program));
+  problem.spoil_a_scale(5, 2);
+  problem.spoil_b_scale(1, 1, 0);
+  for (const auto& [program, before] : sound) {
+    const Output after = problem.run(session->runtime, session->pinned(program));
+    std::size_t surprises = 0;
+    for (std::size_t i = 0; i < after.size(); ++i) {
+      const std::size_t row = i / 256;
+      const bool spoiled = row == 5 || (row >= 128 && row < 328 && i % 256 >= 128);
+      if (spoiled ? (after[i] & 0x7FFF) <= 0x7F80 : after[i] != before[i]) ++surprises;
+    }
+    CHECK(surprises == 0);
+  }
+}
+
+TEST_CASE("M3: labels out of range are skipped and reported; sound ones report nothing") {
+  const auto session = Session::open();
+  if (!session) return;
+  ProblemSpec spec = spec_of({128, 40, 200, 10});
+  HostProblem sound(session->gpu, spec);
+  std::fill_n(spec.labels.begin(), 64, 4);
+  std::fill_n(spec.labels.begin() + 64, 64, INT32_MAX);
+  spec.labels[168] = -2;
+  spec.labels[521] = INT32_MIN;
+  HostProblem faulty(session->gpu, spec);
+  for (const std::string& program : session->programs()) {
+    CHECK(run_with_status(*session, sound, program).second == 0);
+    const auto [rows, status] = run_with_status(*session, faulty, program);
+    CHECK((rows.all_right() && rows.right == 249));
+    CHECK(status == kStatusLabelOutOfRange);
+  }
+}
+
+TEST_CASE("M3: whatever the labels, a row is right or untouched, and an untouched one is reported") {
+  const auto session = Session::open();
+  if (!session) return;
+  std::mt19937 random(3);
+  for (int round = 0; round < 24; ++round) {
+    ProblemSpec spec{.labels = {}, .n = 136, .k = 128, .alignment = 32 * (1 + round % 5)};
+    while (spec.labels.size() < 3000) {
+      spec.labels.insert(spec.labels.end(), 1 + random() % (round % 2 == 0 ? 300 : 6),
+                         static_cast<std::int32_t>(random() % 7) - 2);
+    }
+    HostProblem problem(session->gpu, spec);
+    for (const std::string& program : session->programs()) {
+      INFO(program << ", round " << round);
+      const auto [rows, status] = run_with_status(*session, problem, program);
+      CHECK(rows.wrong == 0);
+      CHECK((status & kStatusLabelMisplaced) != 0);
+    }
+  }
+}
+
+TEST_CASE("M4: the last row and the last expert are right beyond 2^32 bytes", "[large]") {
+  const auto session = Session::open();
+  if (!session) return;
+  // The activations, the weights, then the output.
+  for (const bench::GemmShape shape :
+       {bench::GemmShape{540'000, 128, 8192, 2}, {1024, 4096, 4096, 260}, {270'000, 8192, 128, 2}}) {
+    Labels labels(static_cast<std::size_t>(shape.m), -1);
+    std::fill_n(labels.begin(), 10, 0);
+    std::fill(labels.begin() + (shape.m - 200) / 128 * 128, labels.end(), shape.groups - 1);
+    const bench::GemmProblem problem(session->gpu, shape, labels, ScaleLayout::k_major, 1);
+    for (const std::string& program : session->programs()) {
+      INFO(program << ", m " << shape.m);
+      problem.poison_output();
+      grouped_fp8_gemm(session->runtime, problem.arguments(), session->pinned(program));
+      CHECK(problem.check().correct());
+    }
+  }
+}
+
+TEST_CASE("the benchmark's check and the tests' own both reject wrong results") {
+  const auto session = Session::open();
+  if (!session) return;
+  const bench::GemmShape shape{1024, 384, 512, 4, 128, 200};
+  const bench::GemmProblem on_device(session->gpu, shape, bench::random_labels(shape, 1),
+                                     ScaleLayout::k_major, 1);
+  const auto verdict_after = [&](const GroupedFp8GemmArgs& args) {
+    on_device.poison_output();
+    grouped_fp8_gemm(session->runtime, args, session->gpu.launch());
+    return on_device.check();
+  };
+  GroupedFp8GemmArgs args = on_device.arguments();
+  CHECK(verdict_after(args).correct());
+  args.m = 384;
+  CHECK(verdict_after(args).wrong_elements == 50 * 384);
+  args = on_device.arguments();
+  args.b_scale_layout = ScaleLayout::mn_major;
+  CHECK(verdict_after(args).wrong_elements > 0);
+  const Buffer all_live(session->gpu, Labels(1024, 0));
+  args.m_indices = all_live.data<std::int32_t>();
+  CHECK(verdict_after(args).written_padding == (1024 - 200) * 384);
+
+  HostProblem on_host(session->gpu, spec_of({50, 50}));
+  on_host.args.k -= 16;
+  CHECK(on_host.judge(on_host.run(session->runtime, session->gpu.launch())).wrong == 100);
+}
+
+}  // namespace ingot::test

@@ -1,0 +1,206 @@
+#include "tests/gpu/host_problem.h"
+
+#include <algorithm>
+#include <bit>
+#include <cmath>
+#include <random>
+
+#include "tools/bench/kernels/params.h"
+
+namespace ingot::test {
+namespace {
+
+using bench::Buffer;
+using namespace kernels::bench;
+
+constexpr std::uint8_t kE4m3Nan = 0x7F;
+constexpr float kNan = std::numeric_limits<float>::quiet_NaN();
+
+std::size_t size(std::int64_t value) { return static_cast<std::size_t>(value); }
+
+const std::array<double, 256> kE4m3 = [] {
+  std::array<double, 256> values{};
+  for (std::size_t code = 0; code < values.size(); ++code) {
+    const int exponent = static_cast<int>(code / 8 % 16);
+    const auto mantissa = static_cast<double>(code % 8);
+    const double magnitude =
+        exponent == 0 ? std::ldexp(mantissa, -9) : std::ldexp(8 + mantissa, exponent - 10);
+    values[code] = code >= 128 ? -magnitude : magnitude;
+  }
+  return values;
+}();
+
+double from_bf16(std::uint16_t bits) { return std::bit_cast<float>(std::uint32_t{bits} << 16); }
+
+// To nearest, ties to even.
+double round_to_bf16(double value) {
+  const auto bits = std::bit_cast<std::uint32_t>(static_cast<float>(value));
+  return from_bf16(static_cast<std::uint16_t>((bits + 0x7FFF + (bits >> 16 & 1)) >> 16));
+}
+
+void upload_with_nan_at(const Buffer& buffer, std::vector<float> scales, std::size_t index) {
+  scales.at(index) = kNan;
+  buffer.upload(scales);
+}
+
+}  // namespace
+
+HostProblem::HostProblem(const bench::Gpu& gpu, ProblemSpec spec)
+    : spec_(std::move(spec)),
+      m_(spec_.labels.size()),
+      n_(size(spec_.n)),
+      k_(size(spec_.k)),
+      k_blocks_((k_ + 127) / 128),
+      n_blocks_((n_ + 127) / 128) {
+  const std::int64_t m = std::ssize(spec_.labels);
+  const std::int64_t gap = spec_.gaps ? 16 : 0;
+  args = {.m = m,
+          .n = spec_.n,
+          .k = spec_.k,
+          .groups = spec_.groups,
+          .alignment = spec_.alignment,
+          .a_scale_layout = spec_.a_scale_layout,
+          .b_scale_layout = spec_.b_scale_layout};
+  // With gaps, MN-major scales get DeepGEMM's stride, m rounded up to 4, and K-major ones an odd gap.
+  args.a_scale_stride = spec_.a_scale_layout == ScaleLayout::k_major ? (spec_.k + 127) / 128 + gap / 5
+                        : spec_.gaps                                 ? (m + 3) / 4 * 4
+                                                                     : m;
+  args.a_row_stride = spec_.k + gap;
+  args.b_row_stride = spec_.k + 2 * gap;
+  args.b_group_stride = spec_.n * args.b_row_stride + 3 * gap;
+  args.d_row_stride = spec_.n + gap / 2;
+  make_operands();
+  compute_reference();
+
+  labels_on_device_ = std::make_unique<Buffer>(gpu, spec_.labels);
+  a_on_device_ = std::make_unique<Buffer>(gpu, a_);
+  b_on_device_ = std::make_unique<Buffer>(gpu, b_);
+  a_scales_on_device_ = std::make_unique<Buffer>(gpu, a_scales_);
+  b_scales_on_device_ = std::make_unique<Buffer>(gpu, b_scales_);
+  out_ = std::make_unique<Buffer>(gpu, m_ * size(args.d_row_stride) * sizeof(std::uint16_t));
+  args.m_indices = labels_on_device_->data<std::int32_t>();
+  args.a = a_on_device_->data();
+  args.b = b_on_device_->data();
+  args.a_scales = a_scales_on_device_->data<float>();
+  args.b_scales = b_scales_on_device_->data<float>();
+  args.d = out_->data();
+}
+
+bool HostProblem::is_live(std::size_t row) const {
+  return spec_.labels[row] >= 0 && spec_.labels[row] < spec_.groups;
+}
+
+std::size_t HostProblem::a_scale_index(std::size_t row, std::size_t block) const {
+  const std::size_t stride = size(args.a_scale_stride);
+  return spec_.a_scale_layout == ScaleLayout::k_major ? row * stride + block : block * stride + row;
+}
+
+std::size_t HostProblem::b_scale_index(std::size_t expert, std::size_t n_block, std::size_t block) const {
+  return expert * n_blocks_ * k_blocks_ + (spec_.b_scale_layout == ScaleLayout::k_major
+                                               ? n_block * k_blocks_ + block
+                                               : block * n_blocks_ + n_block);
+}
+
+void HostProblem::make_operands() {
+  std::mt19937 random(spec_.seed);
+  const auto element = [&]() -> std::uint8_t {
+    constexpr std::array<std::uint8_t, 7> kSmallIntegers = {0x00, 0x38, 0x40, 0x44, 0xB8, 0xC0, 0xC4};
+    if (spec_.small_integers) return kSmallIntegers[random() % kSmallIntegers.size()];
+    // Every finite code, subnormals included.
+    return static_cast<std::uint8_t>(random() % kE4m3Nan + random() % 2 * 128);
+  };
+  const auto scale = [&] {
+    return std::ldexp(spec_.small_integers ? 1.0F : std::uniform_real_distribution<float>(1, 2)(random),
+                      -static_cast<int>(random() % 4));
+  };
+
+  a_.assign(m_ * size(args.a_row_stride), kE4m3Nan);
+  a_scales_.assign(a_scale_index(m_ - 1, k_blocks_ - 1) + 1, kNan);
+  for (std::size_t row = 0; row < m_; ++row) {
+    std::uint8_t* const first = &a_[row * size(args.a_row_stride)];
+    if (is_live(row)) std::generate_n(first, k_, element);
+    if (!is_live(row) && !spec_.nan_padding) std::fill_n(first, k_, 0);
+    for (std::size_t block = 0; block < k_blocks_; ++block) {
+      a_scales_[a_scale_index(row, block)] = is_live(row) ? scale() : spec_.nan_padding ? kNan : 0;
+    }
+  }
+  b_.assign(size(spec_.groups * args.b_group_stride), kE4m3Nan);
+  for (std::size_t row = 0; row < size(spec_.groups) * n_; ++row) {
+    std::generate_n(&b_[row / n_ * size(args.b_group_stride) + row % n_ * size(args.b_row_stride)], k_,
+                    element);
+  }
+  b_scales_.resize(size(spec_.groups) * n_blocks_ * k_blocks_);
+  std::generate(b_scales_.begin(), b_scales_.end(), scale);
+}
+
+void HostProblem::compute_reference() {
+  expected_.assign(m_ * n_, 0);
+  tolerance_.assign(m_ * n_, 0);
+  for (std::size_t i = 0; i < m_ * n_; ++i) {
+    const std::size_t row = i / n_;
+    const std::size_t column = i % n_;
+    if (!is_live(row)) continue;
+    const std::size_t expert = size(spec_.labels[row]);
+    const std::uint8_t* a = &a_[row * size(args.a_row_stride)];
+    const std::uint8_t* b = &b_[expert * size(args.b_group_stride) + column * size(args.b_row_stride)];
+    double sum = 0;
+    double squares = 0;
+    for (std::size_t block = 0; block < k_blocks_; ++block) {
+      const double scale = double{a_scales_[a_scale_index(row, block)]} *
+                           b_scales_[b_scale_index(expert, column / 128, block)];
+      for (std::size_t x = block * 128; x < std::min(k_, block * 128 + 128); ++x) {
+        const double product = scale * kE4m3[a[x]] * kE4m3[b[x]];
+        sum += product;
+        squares += product * product;
+      }
+    }
+    expected_[i] = spec_.small_integers ? round_to_bf16(sum) : sum;
+    if (!spec_.small_integers)
+      tolerance_[i] = kValueTolerance * std::abs(sum) + kNormTolerance * std::sqrt(squares);
+  }
+}
+
+void HostProblem::poison() const { out_->fill(kPoison & 0xFF); }
+
+Output HostProblem::run(Runtime& runtime, const Launch& launch) const {
+  poison();
+  grouped_fp8_gemm(runtime, args, launch);
+  return output();
+}
+
+RowCounts HostProblem::judge(const Output& output) const {
+  RowCounts counts;
+  const std::size_t stride = size(args.d_row_stride);
+  for (std::size_t row = 0; row < m_; ++row) {
+    bool untouched = true;
+    bool right = is_live(row);
+    for (std::size_t column = 0; column < stride; ++column) {
+      const std::uint16_t bits = output.at(row * stride + column);
+      const std::size_t i = row * n_ + column;
+      untouched = untouched && bits == kPoison;
+      right = right &&
+              (column < n_ ? std::abs(from_bf16(bits) - expected_[i]) <= tolerance_[i] : bits == kPoison);
+    }
+    ++(right          ? counts.right
+       : !untouched   ? counts.wrong
+       : is_live(row) ? counts.untouched_live
+                      : counts.untouched_padding);
+  }
+  return counts;
+}
+
+void HostProblem::relabel(Labels labels) {
+  spec_.labels = std::move(labels);
+  labels_on_device_->upload(spec_.labels);
+  compute_reference();
+}
+
+void HostProblem::spoil_a_scale(std::size_t row, std::size_t block) const {
+  upload_with_nan_at(*a_scales_on_device_, a_scales_, a_scale_index(row, block));
+}
+
+void HostProblem::spoil_b_scale(std::size_t expert, std::size_t n_block, std::size_t block) const {
+  upload_with_nan_at(*b_scales_on_device_, b_scales_, b_scale_index(expert, n_block, block));
+}
+
+}  // namespace ingot::test

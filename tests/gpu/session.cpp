@@ -1,0 +1,51 @@
+#include "tests/gpu/session.h"
+
+#include <fmt/core.h>
+
+namespace ingot::test {
+namespace {
+
+std::set<std::string> proven;
+
+}  // namespace
+
+std::unique_ptr<Session> Session::open() {
+  try {
+    auto session = std::make_unique<Session>();
+    if (!session->programs().empty()) return session;
+    skip("there are no programs for " + session->gpu.environment().gpu_name);
+  } catch (const Error& error) {
+    if (error.code() != ErrorCode::driver_unavailable && error.code() != ErrorCode::unsupported_device) throw;
+    skip(error.what());
+  }
+  return nullptr;
+}
+
+Strings Session::programs() {
+  Strings ids;
+  for (const Program& program : engine_of(runtime).registry().named("grouped_fp8_gemm").manifest.programs) {
+    if (gpu.environment().fits(program)) ids.push_back(program.id);
+  }
+  return ids;
+}
+
+Launch Session::pinned(const std::string& program) const {
+  Launch launch = gpu.launch();
+  launch.program = program;
+  return launch;
+}
+
+void Session::vouch_for_loaded_programs() const {
+  for (const LoadedProgram& loaded : runtime.loaded_programs()) {
+    proven.insert(fmt::format(
+        R"(    {{"op": "{}", "program": "{}", "target": "{}", "key": "{}", "status": "ran", "gpu": "{}"}})",
+        loaded.op, loaded.program, loaded.target, loaded.key, gpu.environment().gpu_name));
+  }
+}
+
+std::string proof_record() {
+  return fmt::format("{{\n  \"schema\": 1,\n  \"records\": [\n{}\n  ]\n}}\n",
+                     join({proven.begin(), proven.end()}, ",\n"));
+}
+
+}  // namespace ingot::test

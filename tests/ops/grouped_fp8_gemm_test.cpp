@@ -1,0 +1,183 @@
+// The operator's host side, through the public API and over the fake driver.
+#include "ingot/grouped_fp8_gemm.h"
+
+#include "runtime/ops/grouped_fp8_gemm/operator.h"
+#include "tests/support/catch.h"
+#include "tests/support/fake_driver.h"
+#include "tests/support/scratch.h"
+#include "tools/bench/gemm_bench.h"
+#include "tools/shapes/shape_file.h"
+
+namespace ingot::test {
+namespace {
+
+using Args = GroupedFp8GemmArgs;
+
+// Never read: the fake driver runs nothing.
+alignas(16) std::array<float, 16> memory;
+
+template <class T>
+T* at_offset(std::size_t bytes) {
+  return reinterpret_cast<T*>(reinterpret_cast<char*>(memory.data()) + bytes);
+}
+
+Args with_pointers(Args args) {
+  args.a = args.b = args.d = memory.data();
+  args.a_scales = args.b_scales = memory.data();
+  args.m_indices = at_offset<std::int32_t>(0);
+  return args;
+}
+
+struct GemmFixture {
+  FakeDriver& driver = reset_fake_driver();
+  Runtime runtime{[] {
+    RuntimeOptions options = shared_cache_options();
+    options.driver = INGOT_FAKE_DRIVER;
+    return options;
+  }()};
+  Args args = with_pointers({.m = 4096, .n = 512, .k = 1024, .groups = 4});
+
+  std::string kernel_for(const Args& call) {
+    grouped_fp8_gemm(runtime, call);
+    return last_fake_launch().kernel;
+  }
+};
+
+}  // namespace
+
+TEST_CASE_METHOD(GemmFixture, "a bad argument is refused before any launch, with its name and its rule") {
+  struct Case {
+    const char* argument;
+    const char* rule;
+    void (*spoil)(Args&);
+  };
+  const std::vector<Case> cases = {
+      {"m", "at least 0, not -1", [](Args& a) { a.m = -1; }},
+      {"m", "at most 2147483647", [](Args& a) { a.m = std::int64_t{1} << 31; }},
+      {"m", "at most 2147483647", [](Args& a) { a.m = INT64_MAX; }},
+      {"n", "at least 8, not 0", [](Args& a) { a.n = 0; }},
+      {"n", "a multiple of 8, not 100", [](Args& a) { a.n = 100; }},
+      {"n", "at most 1048576", [](Args& a) { a.n = 1 << 21; }},
+      {"k", "at least 16", [](Args& a) { a.k = 0; }},
+      {"k", "a multiple of 16, not 1000", [](Args& a) { a.k = 1000; }},
+      {"groups", "at least 1", [](Args& a) { a.groups = 0; }},
+      {"alignment", "a multiple of 32, not 48", [](Args& a) { a.alignment = 48; }},
+      {"alignment", "at least 32", [](Args& a) { a.alignment = 0; }},
+      {"valid_rows", "at least 0", [](Args& a) { a.valid_rows = -1; }},
+      {"a", "not be null", [](Args& a) { a.a = nullptr; }},
+      {"b", "not be null", [](Args& a) { a.b = nullptr; }},
+      {"d", "not be null", [](Args& a) { a.d = nullptr; }},
+      {"a_scales", "not be null", [](Args& a) { a.a_scales = nullptr; }},
+      {"b_scales", "not be null", [](Args& a) { a.b_scales = nullptr; }},
+      {"m_indices", "not be null", [](Args& a) { a.m_indices = nullptr; }},
+      {"a", "aligned to 16 bytes", [](Args& a) { a.a = at_offset<void>(8); }},
+      {"b", "aligned to 16 bytes", [](Args& a) { a.b = at_offset<void>(1); }},
+      {"d", "aligned to 16 bytes", [](Args& a) { a.d = at_offset<void>(2); }},
+      {"a_scales", "aligned to 4 bytes", [](Args& a) { a.a_scales = at_offset<float>(2); }},
+      {"b_scales", "aligned to 4 bytes", [](Args& a) { a.b_scales = at_offset<float>(1); }},
+      {"m_indices", "aligned to 4 bytes", [](Args& a) { a.m_indices = at_offset<std::int32_t>(2); }},
+      {"status", "aligned to 4 bytes", [](Args& a) { a.status = at_offset<std::uint32_t>(2); }},
+      {"a_scale_layout", "k_major or mn_major",
+       [](Args& a) { a.a_scale_layout = static_cast<ScaleLayout>(2); }},
+      {"b_scale_layout", "k_major or mn_major",
+       [](Args& a) { a.b_scale_layout = static_cast<ScaleLayout>(-1); }},
+      {"a_scale_stride", "dense stride, 8, not 7", [](Args& a) { a.a_scale_stride = 7; }},
+      {"a_scale_stride", "dense stride, 4096, not 8",
+       [](Args& a) {
+         a.a_scale_layout = ScaleLayout::mn_major;
+         a.a_scale_stride = 8;
+       }},
+      {"a_row_stride", "dense stride, 1024, not -1024", [](Args& a) { a.a_row_stride = -1024; }},
+      {"a_row_stride", "a multiple of 16", [](Args& a) { a.a_row_stride = 1032; }},
+      {"b_row_stride", "at most 2147483648", [](Args& a) { a.b_row_stride = INT64_MAX - 15; }},
+      {"b_group_stride", "dense stride, 524288", [](Args& a) { a.b_group_stride = 1024; }},
+      {"b_group_stride", "at most", [](Args& a) { a.b_group_stride = std::int64_t{1} << 40; }},
+      {"d_row_stride", "a multiple of 8", [](Args& a) { a.d_row_stride = 516; }},
+  };
+  for (const Case& each : cases) {
+    Args spoiled = args;
+    each.spoil(spoiled);
+    const Error error = error_of([&] { grouped_fp8_gemm(runtime, spoiled); });
+    check_error(error, ErrorCode::invalid_argument, {std::string("'") + each.argument + "' must", each.rule});
+    CHECK(error.argument() == each.argument);
+  }
+  CHECK(error_of([&] { grouped_fp8_gemm(runtime, args, {.max_sms = -1}); }).argument() == "max_sms");
+  CHECK(driver.launches == 0);
+  grouped_fp8_gemm(runtime, args);
+  CHECK(driver.launches == 1);
+}
+
+TEST_CASE_METHOD(GemmFixture, "M1: a call with no rows launches nothing and needs no pointers") {
+  grouped_fp8_gemm(runtime, {.m = 0, .n = 512, .k = 1024, .groups = 4});
+  CHECK((driver.launches == 0 && runtime.counters().loads == 0));
+  CHECK(error_of([&] { grouped_fp8_gemm(runtime, {.m = 0, .n = 5, .k = 1024, .groups = 4}); }).argument() ==
+        "n");
+}
+
+TEST_CASE_METHOD(GemmFixture, "S4: a launch takes the caller's stream, ordering and share of the SMs") {
+  auto* const stream = at_offset<CUstream_st>(4);
+  grouped_fp8_gemm(runtime, args,
+                   {.stream = stream, .pdl = true, .max_sms = 41, .program = "many_rows_pair"});
+  const FakeLaunch& launch = last_fake_launch();
+  CHECK((launch.stream == stream && launch.pdl && launch.cluster == 2 && launch.blocks == 40));
+  grouped_fp8_gemm(runtime, args, {.max_sms = 1, .program = "many_rows_pair"});
+  CHECK((launch.stream == nullptr && !launch.pdl && launch.blocks == 2));
+  grouped_fp8_gemm(runtime, args, {.max_sms = 500, .program = "many_rows_pair"});
+  CHECK(launch.blocks == 132);
+  CHECK(runtime.counters().loads == 1);
+}
+
+TEST_CASE_METHOD(GemmFixture, "R5: the workload's shapes take the same program with a hint and without") {
+  const Registry& registry = engine_of(runtime).registry();
+  std::set<std::string> kernels;
+  for (const Shape& shape :
+       parse_shapes(bench::bench_sources().at("tools/bench/workloads/grouped_fp8_gemm.json"), "workload",
+                    registry, "")) {
+    INFO(shape.name);
+    Args call = with_pointers(bench::arguments_of(bench::gemm_shape_of(*shape.op, shape.values)));
+    const std::string hinted = kernel_for(call);
+    call.valid_rows.reset();
+    CHECK(kernel_for(call) == hinted);
+    kernels.insert(hinted);
+  }
+  CHECK(kernels.size() == 4);
+  CHECK(runtime.counters().fallbacks == 0);
+}
+
+TEST_CASE_METHOD(GemmFixture, "R5: no built-in rule depends on a library's version") {
+  for (const Operator& op : engine_of(runtime).registry().operators()) {
+    for (const Rule& rule : op.rules) {
+      for (const Condition& condition : rule.conditions) CHECK(condition.feature != Features::kCudaVersion);
+    }
+  }
+}
+
+TEST_CASE_METHOD(GemmFixture, "the host's feature indices are the manifest's") {
+  using namespace ops::grouped_fp8_gemm;
+  const Features& features = engine_of(runtime).registry().defined_by(kDefinition).manifest.features;
+  const auto name = [&](FeatureIndex index) { return features[index].name; };
+  CHECK(names_of(std::array{kM, kN, kK, kGroups, kAlignment, kScales, kValidRows, kRowsPerGroup}, name) ==
+        Strings{"m", "n", "k", "groups", "alignment", "scales", "valid_rows", "rows_per_group"});
+}
+
+TEST_CASE_METHOD(GemmFixture, "R3: a Hopper with less shared memory is served by a program that fits") {
+  driver.gpus[0].shared_bytes = 200'000;
+  CHECK(kernel_for(args) == "ingot_grouped_fp8_gemm_few_rows_n64");
+  CHECK(runtime.counters().fallbacks == 1);
+}
+
+TEST_CASE_METHOD(GemmFixture, "a supported GPU for which the operator has no program is told so") {
+  driver.gpus = {{10, 0, "NVIDIA B200"}};
+  check_error(error_of([&] { grouped_fp8_gemm(runtime, args); }), ErrorCode::no_route,
+              {"grouped_fp8_gemm", "device=sm_100"});
+  check_error(error_of([&] { runtime.preload(); }), ErrorCode::no_route, {"NVIDIA B200"});
+}
+
+TEST_CASE_METHOD(GemmFixture, "a runtime can be moved, and the one left behind refuses calls") {
+  Runtime moved = std::move(runtime);
+  grouped_fp8_gemm(moved, args);
+  CHECK(moved.counters().loads == 1);
+  CHECK(error_of([&] { grouped_fp8_gemm(runtime, args); }).argument() == "runtime");
+}
+
+}  // namespace ingot::test

@@ -1,0 +1,189 @@
+#pragma GCC visibility push(default)
+#include <cuda.h>
+#pragma GCC visibility pop
+#include <elf.h>
+
+#include <cstdlib>
+#include <cstring>
+#include <memory>
+
+#include "tests/support/fake_driver.h"
+
+struct CUctx_st {
+  int device;
+};
+
+struct CUfunc_st {
+  int device;
+  int compiled_for;
+  std::string name;
+  unsigned shared_limit = 48 * 1024;
+};
+
+struct CUmod_st {
+  CUfunc_st function;
+};
+
+namespace ingot::test {
+namespace {
+
+std::array<CUctx_st, 8> contexts = {{{0}, {1}, {2}, {3}, {4}, {5}, {6}, {7}}};
+
+// Plain arrays, so that a thread's first call allocates nothing.
+thread_local std::array<CUcontext, 8> context_stack{};
+thread_local std::size_t context_depth = 0;
+thread_local CUstreamCaptureMode capture_mode = CU_STREAM_CAPTURE_MODE_GLOBAL;
+thread_local FakeLaunch last_launch;
+
+std::unique_ptr<FakeDriver> fresh_state() {
+  auto state = std::make_unique<FakeDriver>();
+  if (const char* capability = std::getenv("INGOT_FAKE_GPU")) {
+    char* point = nullptr;
+    state->gpus[0].major = static_cast<int>(std::strtol(capability, &point, 10));
+    state->gpus[0].minor = point[1] - '0';
+    state->gpus[0].name = "Imagined GPU";
+  }
+  return state;
+}
+
+std::unique_ptr<FakeDriver> state = fresh_state();
+
+CUcontext current() { return context_stack[context_depth]; }
+bool in_context_of(int device) { return current() != nullptr && current()->device == device; }
+const FakeGpu& gpu(int device) { return state->gpus.at(static_cast<std::size_t>(device)); }
+
+template <class T, class Value>
+CUresult give(T* out, Value value) {
+  *out = value;
+  return CUDA_SUCCESS;
+}
+
+int architecture_of(const void* cubin) {
+  Elf64_Ehdr header{};
+  std::memcpy(&header, cubin, sizeof(header));
+  if (std::memcmp(header.e_ident, ELFMAG, SELFMAG) != 0) return 0;
+  return static_cast<int>(header.e_flags >> (header.e_ident[EI_ABIVERSION] >= 8 ? 8 : 0) & 0xFF);
+}
+
+}  // namespace
+
+FakeDriver& reset_fake_driver() { return *(state = fresh_state()); }
+const FakeLaunch& last_fake_launch() { return last_launch; }
+
+}  // namespace ingot::test
+
+using namespace ingot::test;
+
+// NOLINTBEGIN(readability-inconsistent-declaration-parameter-name)
+CUresult cuDriverGetVersion(int* version) { return give(version, state->version); }
+CUresult cuInit(unsigned /*flags*/) { return state->init_result; }
+CUresult cuGetErrorName(CUresult /*error*/, const char** text) { return give(text, "CUDA_ERROR_FAKE"); }
+CUresult cuGetErrorString(CUresult /*error*/, const char** text) {
+  return give(text, "as the test arranged");
+}
+CUresult cuDeviceGet(CUdevice* device, int ordinal) { return give(device, ordinal); }
+CUresult cuDeviceGetCount(int* count) { return give(count, static_cast<int>(state->gpus.size())); }
+
+CUresult cuDeviceGetName(char* name, int size, CUdevice device) {
+  name[gpu(device).name.copy(name, static_cast<std::size_t>(size - 1))] = '\0';
+  return CUDA_SUCCESS;
+}
+
+CUresult cuDeviceGetAttribute(int* value, CUdevice_attribute attribute, CUdevice device) {
+  switch (attribute) {
+    case CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR: return give(value, gpu(device).major);
+    case CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR: return give(value, gpu(device).minor);
+    case CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT: return give(value, gpu(device).sm_count);
+    case CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN: return give(value, gpu(device).shared_bytes);
+    default: return CUDA_ERROR_INVALID_VALUE;
+  }
+}
+
+CUresult cuDevicePrimaryCtxRetain(CUcontext* context, CUdevice device) {
+  ++state->retained_contexts;
+  return give(context, &contexts.at(static_cast<std::size_t>(device)));
+}
+
+CUresult cuDevicePrimaryCtxRelease(CUdevice /*device*/) {
+  --state->retained_contexts;
+  return CUDA_SUCCESS;
+}
+
+CUresult cuCtxGetCurrent(CUcontext* context) { return give(context, current()); }
+
+CUresult cuCtxGetDevice(CUdevice* device) {
+  return current() != nullptr ? give(device, current()->device) : CUDA_ERROR_INVALID_CONTEXT;
+}
+
+CUresult cuCtxPushCurrent(CUcontext context) { return give(&context_stack.at(++context_depth), context); }
+CUresult cuCtxPopCurrent(CUcontext* context) { return give(context, context_stack.at(context_depth--)); }
+
+CUresult cuThreadExchangeStreamCaptureMode(CUstreamCaptureMode* mode) {
+  std::swap(*mode, capture_mode);
+  return CUDA_SUCCESS;
+}
+
+CUresult cuModuleLoadData(CUmodule* module, const void* image) {
+  if (current() == nullptr) return CUDA_ERROR_INVALID_CONTEXT;
+  if (state->capturing && capture_mode != CU_STREAM_CAPTURE_MODE_RELAXED) {
+    state->capture_invalidated = true;
+    return CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED;
+  }
+  if (const CUresult result = state->on_load ? state->on_load() : CUDA_SUCCESS; result != CUDA_SUCCESS)
+    return result;
+  const int compiled_for = architecture_of(image);
+  if (compiled_for / 10 != gpu(current()->device).major) std::abort();  // it must never get this far
+  ++state->live_modules;
+  return give(module, new CUmod_st{{current()->device, compiled_for, {}}});
+}
+
+CUresult cuModuleUnload(CUmodule module) {
+  if (!in_context_of(module->function.device)) return CUDA_ERROR_INVALID_CONTEXT;
+  --state->live_modules;
+  delete module;
+  return CUDA_SUCCESS;
+}
+
+CUresult cuModuleGetFunction(CUfunction* function, CUmodule module, const char* name) {
+  module->function.name = name;
+  return give(function, &module->function);
+}
+
+CUresult cuFuncGetAttribute(int* value, CUfunction_attribute attribute, CUfunction /*function*/) {
+  return give(value, attribute == CU_FUNC_ATTRIBUTE_MAX_THREADS_PER_BLOCK ? state->max_threads
+                                                                          : 65536 / state->max_threads);
+}
+
+CUresult cuFuncSetAttribute(CUfunction function, CUfunction_attribute /*attribute*/, int bytes) {
+  if (bytes > gpu(function->device).shared_bytes) return CUDA_ERROR_INVALID_VALUE;
+  return give(&function->shared_limit, static_cast<unsigned>(bytes));
+}
+
+CUresult cuTensorMapEncodeTiled(CUtensorMap* /*map*/, CUtensorMapDataType /*type*/, cuuint32_t /*rank*/,
+                                void* /*base*/, const cuuint64_t* /*sizes*/, const cuuint64_t* /*strides*/,
+                                const cuuint32_t* /*box*/, const cuuint32_t* /*steps*/,
+                                CUtensorMapInterleave /*interleave*/, CUtensorMapSwizzle /*swizzle*/,
+                                CUtensorMapL2promotion /*promotion*/, CUtensorMapFloatOOBfill /*fill*/) {
+  return current() != nullptr ? CUDA_SUCCESS : CUDA_ERROR_INVALID_CONTEXT;
+}
+
+CUresult cuLaunchKernelEx(const CUlaunchConfig* config, CUfunction function, void** /*params*/,
+                          void** /*extra*/) {
+  if (!in_context_of(function->device)) return CUDA_ERROR_INVALID_HANDLE;
+  if (config->gridDimX == 0 || config->sharedMemBytes > function->shared_limit)
+    return CUDA_ERROR_INVALID_VALUE;
+  if (state->launch_result != CUDA_SUCCESS) return state->launch_result;
+  last_launch = {function->device, function->compiled_for, function->name.c_str(), config->gridDimX,
+                 config->blockDimX};
+  last_launch.stream = config->hStream;
+  for (unsigned i = 0; i < config->numAttrs; ++i) {
+    const CUlaunchAttribute& attribute = config->attrs[i];
+    if (attribute.id == CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION)
+      last_launch.cluster = attribute.value.clusterDim.x;
+    if (attribute.id == CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION) last_launch.pdl = true;
+  }
+  if (last_launch.blocks % last_launch.cluster != 0) return CUDA_ERROR_INVALID_CLUSTER_SIZE;
+  ++state->launches;
+  return CUDA_SUCCESS;
+}
+// NOLINTEND(readability-inconsistent-declaration-parameter-name)

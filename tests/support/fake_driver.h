@@ -1,0 +1,57 @@
+// A stand-in for libcuda.so.1 that runs nothing. It records what it is asked to do, and refuses what the
+// real driver would: handles outside their context, and loading during a capture.
+#pragma once
+
+#include <cuda.h>
+
+#include <array>
+#include <atomic>
+#include <functional>
+#include <string>
+#include <vector>
+
+#include "ingot/export.h"
+
+namespace ingot::test {
+
+struct FakeGpu {
+  int major = 9;
+  int minor = 0;
+  std::string name = "NVIDIA H100 80GB HBM3";
+  int sm_count = 132;
+  int shared_bytes = 232448;
+};
+
+struct FakeLaunch {
+  int device = -1;
+  int compiled_for = 0;  // 100 for sm_100a and sm_100f, from the cubin's own header
+  const char* kernel = "";
+  unsigned blocks = 0;
+  unsigned threads = 0;
+  unsigned cluster = 1;
+  bool pdl = false;
+  CUstream stream = nullptr;
+};
+
+struct FakeDriver {
+  // Set these before a runtime opens the driver.
+  int version = 13'000;
+  CUresult init_result = CUDA_SUCCESS;
+  std::vector<FakeGpu> gpus{FakeGpu{}};
+  int max_threads = 1024;
+  CUresult launch_result = CUDA_SUCCESS;
+  std::function<CUresult()> on_load{};
+
+  std::atomic<bool> capturing = false;
+  std::atomic<bool> capture_invalidated = false;
+  std::atomic<int> live_modules = 0;
+  std::atomic<int> retained_contexts = 0;
+  std::atomic<int> launches = 0;
+};
+
+// Back to one H100, or to the compute capability in INGOT_FAKE_GPU, such as "8.0".
+INGOT_API FakeDriver& reset_fake_driver();
+// The calling thread's.
+INGOT_API const FakeLaunch& last_fake_launch();
+
+}  // namespace ingot::test

@@ -1,0 +1,59 @@
+#include "tests/support/file_faults.h"
+
+#include <unistd.h>
+
+#include <atomic>
+#include <cerrno>
+#include <csignal>
+
+namespace ingot::test {
+namespace {
+
+std::atomic<FileFault> active = FileFault::none;
+
+int refuse_with(int reason) {
+  errno = reason;
+  return -1;
+}
+
+void die_if(FileFault fault) {
+  if (active == fault) ::kill(::getpid(), SIGKILL);
+}
+
+}  // namespace
+
+FaultScope::FaultScope(FileFault fault) { active = fault; }
+FaultScope::~FaultScope() { active = FileFault::none; }
+
+// NOLINTBEGIN(bugprone-reserved-identifier,readability-identifier-naming): the linker chooses these names.
+extern "C" {
+
+ssize_t __real_write(int descriptor, const void* bytes, size_t count);
+int __real_rename(const char* from, const char* to);
+int __real_flock(int descriptor, int operation);
+
+ssize_t __wrap_write(int descriptor, const void* bytes, size_t count) {
+  if (active != FileFault::disk_full && active != FileFault::die_while_writing)
+    return __real_write(descriptor, bytes, count);
+  const ssize_t written = __real_write(descriptor, bytes, count / 2);
+  die_if(FileFault::die_while_writing);
+  return written > 16 ? written : refuse_with(ENOSPC);
+}
+
+int __wrap_rename(const char* from, const char* to) {
+  die_if(FileFault::die_before_rename);
+  if (active == FileFault::stale_handle_on_rename) return refuse_with(ESTALE);
+  if (active == FileFault::rename_shows_late) return ::unlink(from);
+  const int result = __real_rename(from, to);
+  die_if(FileFault::die_after_rename);
+  return result;
+}
+
+int __wrap_flock(int descriptor, int operation) {
+  if (active == FileFault::locks_unsupported) return refuse_with(ENOLCK);
+  return active == FileFault::locks_node_local ? 0 : __real_flock(descriptor, operation);
+}
+}
+// NOLINTEND(bugprone-reserved-identifier,readability-identifier-naming)
+
+}  // namespace ingot::test

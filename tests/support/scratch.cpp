@@ -1,0 +1,97 @@
+#include "tests/support/scratch.h"
+
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <cstdlib>
+
+#include "runtime/compile/nvrtc_file.h"
+
+namespace ingot::test {
+
+Scratch::Scratch() {
+  std::string pattern = fs::temp_directory_path() / "ingot-test-XXXXXX";
+  if (::mkdtemp(pattern.data()) == nullptr) fail_io("create", pattern);
+  path_ = pattern;
+  fs::permissions(path_, fs::perms::others_read | fs::perms::others_exec, fs::perm_options::add);
+}
+
+Scratch::~Scratch() {
+  std::error_code ignored;
+  for (fs::recursive_directory_iterator entry(path_, ignored), end; entry != end; entry.increment(ignored)) {
+    if (!entry->is_symlink(ignored))
+      fs::permissions(*entry, fs::perms::owner_all, fs::perm_options::add, ignored);
+  }
+  fs::remove_all(path_, ignored);
+}
+
+fs::path Scratch::write(const fs::path& name, std::string_view bytes) const {
+  write_file_atomically(path_ / name, bytes);
+  return path_ / name;
+}
+
+std::vector<fs::path> files_under(const fs::path& folder) {
+  std::vector<fs::path> files;
+  if (!fs::exists(folder)) return files;
+  for (const fs::directory_entry& entry : fs::recursive_directory_iterator(folder)) {
+    if (entry.is_regular_file()) files.push_back(entry.path());
+  }
+  std::sort(files.begin(), files.end());
+  return files;
+}
+
+LogCallback LogCapture::callback() {
+  return [this](LogLevel level, std::string_view message) {
+    const std::lock_guard lock(mutex_);
+    messages_.emplace_back(level, message);
+  };
+}
+
+Strings LogCapture::messages(LogLevel level) const {
+  const std::lock_guard lock(mutex_);
+  Strings matching;
+  for (const auto& [its_level, message] : messages_) {
+    if (its_level == level) matching.push_back(message);
+  }
+  return matching;
+}
+
+pid_t spawn(const std::function<int()>& body) {
+  constexpr unsigned kDeadlineSeconds = 100;
+  const pid_t child = ::fork();
+  if (child < 0) fail_io("fork", "a child");
+  if (child > 0) return child;
+  ::alarm(kDeadlineSeconds);
+  try {
+    ::_exit(body());
+  } catch (...) {
+    ::_exit(99);
+  }
+}
+
+int wait_for(pid_t child) {
+  int status = 0;
+  ::waitpid(child, &status, 0);
+  return WIFEXITED(status) ? WEXITSTATUS(status) : -WTERMSIG(status);
+}
+
+void drop_privileges() {
+  constexpr uid_t kUserWithNoName = 54321;
+  if (::geteuid() == 0 && (::setgid(kUserWithNoName) != 0 || ::setuid(kUserWithNoName) != 0)) ::_exit(98);
+}
+
+RuntimeOptions shared_cache_options() {
+  const std::string folder = environment_variable("INGOT_TEST_CACHE_DIR");
+  return {.cache_dir = folder.empty() ? INGOT_TEST_CACHE_DIR : folder,
+          .nvrtc = usual_nvrtc(),
+          .use_environment = false};
+}
+
+std::string usual_nvrtc() {
+  return find_nvrtc(environment_variable("INGOT_NVRTC"), SearchHints::from_environment()).library;
+}
+
+std::string newer_nvrtc() { return environment_variable("INGOT_TEST_NEWER_NVRTC"); }
+
+}  // namespace ingot::test
