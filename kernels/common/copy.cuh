@@ -76,6 +76,12 @@ __forceinline__ void copy_float_async(float* shared, const float* global) {
                : "memory");
 }
 
+// Both addresses are aligned to 16 bytes.
+__forceinline__ void copy_four_floats_async(float* shared, const float* global) {
+  asm volatile("cp.async.cg.shared.global [%0], [%1], 16;" ::"r"(shared_address(shared)), "l"(global)
+               : "memory");
+}
+
 __forceinline__ void wait_async_copies() { asm volatile("cp.async.wait_all;" ::: "memory"); }
 
 }  // namespace ingot::kernels

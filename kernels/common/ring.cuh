@@ -21,12 +21,12 @@ struct Ring {
 
   // Called by a whole warp; synchronise afterwards. One lane does it all, since lanes that initialise
   // different barriers take turns and pay for a fence each.
-  __forceinline__ void init(u32 writers, u32 readers) {
+  __forceinline__ void init(u32 arrivals_to_fill, u32 arrivals_to_empty) {
     if (elect_one()) {
 #pragma unroll
       for (Slot& slot : slots) {
-        slot.full.init(writers);
-        slot.empty.init(readers);
+        slot.full.init(arrivals_to_fill);
+        slot.empty.init(arrivals_to_empty);
       }
       fence_barrier_init();
     }
@@ -60,21 +60,20 @@ struct Cursor {
     }
   }
 
-  // A whole warp, as one writer, has filled the slot with ordinary stores.
+  // Each thread arrives for itself. That is no slower than electing one, and race checkers can follow it.
   __forceinline__ void publish() {
-    __syncwarp();
-    if (lane_index() == 0) full().arrive();
+    full().arrive();
     advance();
   }
 
-  // A whole warp, as one reader, is done with the slot. Each of the cluster's kBlocks blocks hears of it.
+  // Called by a whole warp. In a cluster of two, the other block hears of it as one more arrival.
   template <u32 kBlocks = 1>
   __forceinline__ void release() {
-    __syncwarp();
-    if constexpr (kBlocks == 1) {
-      if (lane_index() == 0) slot().empty.arrive();
-    } else {
-      if (lane_index() < kBlocks) slot().empty.arrive_in_block(lane_index());
+    static_assert(kBlocks <= 2);
+    slot().empty.arrive();
+    if constexpr (kBlocks == 2) {
+      __syncwarp();
+      if (lane_index() == 0) slot().empty.arrive_in_block(1 - blockIdx.x % 2);
     }
     advance();
   }

@@ -18,6 +18,9 @@ constexpr u32 kTallBoxRows = 32;
 constexpr u32 kLabelOutOfRange = 1;
 constexpr u32 kLabelMisplaced = 2;
 
+// Along which index the activations' scales come in runs of four that are aligned to 16 bytes.
+enum class ScaleRuns : u32 { kNone, kAlongM, kAlongK };
+
 struct Params {
   TensorMap a;  // (k, m, 1) bytes; box 128 x A_BOX_ROWS
   TensorMap b;  // (k, n, groups) bytes; box 128 x TILE_N
@@ -42,7 +45,7 @@ struct Params {
   u32 k_blocks;
   u32 groups;
   u32 alignment;
-  bool a_scales_in_bulk;  // MN-major, with each K block's scales aligned to 16 bytes
+  ScaleRuns a_scale_runs;
 };
 
 }  // namespace ingot::kernels::grouped_fp8_gemm

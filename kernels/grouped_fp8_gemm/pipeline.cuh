@@ -30,9 +30,10 @@ struct Pipeline {
   // Called by all threads. Global memory may be used once it returns.
   __forceinline__ void start(const Params& p, u32 warp) {
     prefetch_labels(p);
-    if (warp == 0) stages.init(2, kMathWarps * kCluster);
-    if (warp == 1) chunks.init(32, 1);
-    if (warp == 2) queue.init(1, kMathWarps + 3);
+    // A stage is filled by the combiner's lanes and the loader's one.
+    if (warp == 0) stages.init(32 + 1, kMathWarps * (32 + kCluster - 1));
+    if (warp == 1) chunks.init(32, 32);
+    if (warp == 2) queue.init(32, 32 * (kMathWarps + 3));
     __syncwarp();
     if constexpr (kCluster > 1) {
       sync_cluster();
@@ -49,15 +50,17 @@ struct Pipeline {
   // Called by the service warps. One thread runs `load(stage, barrier, tile, k)` to start a stage's copies.
   template <class Schedule, class Load>
   __forceinline__ void serve(const Params& p, u32 warp, Schedule schedule, Load load) {
+    // Where memory is the limit, wide copies gain nothing and only lengthen the compile.
+    const ScaleRuns runs = Stage::kWideScaleCopies ? p.a_scale_runs : ScaleRuns::kNone;
     if (warp == kMathWarps) {
       schedule();
       audit_labels(p);
     } else if (warp == kMathWarps + 1) {
       load_operands(p, load);
     } else if (warp == kMathWarps + 2) {
-      fetch_scales<Stage::kBulkScales>(p, queue, chunks);
+      fetch_scales(p, runs, queue, chunks);
     } else {
-      combine_scales(p, queue, chunks, stages);
+      combine_scales(p, runs, queue, chunks, stages);
     }
   }
 

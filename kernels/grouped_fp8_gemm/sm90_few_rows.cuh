@@ -1,8 +1,8 @@
 // Grouped FP8 GEMM for few rows per expert (decode), where the time is the reading of the weights.
 //
-// The operands are swapped: 64 weight rows are the MMA's M, and the tokens its N, 32 or 128 wide as
-// each tile's live rows need. So the work is cut finely enough to fill the SMs, and a crowded expert still
-// takes only one pass over its weights for each 128 rows.
+// The operands are swapped: 64 weight rows are the MMA's M, and the tokens its N, 32 or 128 wide as the
+// tile needs. So the work is cut finely enough to fill the SMs, and a crowded expert still takes only one
+// pass over its weights for each 128 rows.
 //
 // Parameters: TILE_N (64 for each math warpgroup), A_BOX_ROWS, STAGES.
 #pragma once
@@ -26,7 +26,8 @@ struct Stage {
   u8 operands[2 * kThinBlockBytes];
   alignas(16) float scales[kTileRows];  // with two blocks, the second's start halfway
 
-  static constexpr bool kBulkScales = false;
+  static constexpr bool kWideScaleCopies = false;
+  static constexpr u32 scale_index(u32 row) { return row; }
   static constexpr u32 blocks(u32 rows) { return rows <= kThinRows ? 2 : 1; }
 };
 static_assert(kWeightBytes + kTileRows * kScaleBlock <= sizeof(Stage::operands));
@@ -134,6 +135,7 @@ struct MathWarp {
         *output_at(p, tile.first_row + row, column) = shared.columns[warp][half][row];
       }
     }
+    __syncwarp();
   }
 };
 

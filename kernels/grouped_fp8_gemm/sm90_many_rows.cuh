@@ -24,7 +24,9 @@ struct Stage {
   u8 b[TILE_N][kScaleBlock];
   alignas(16) float scales[kTileRows];
 
-  static constexpr bool kBulkScales = true;
+  static constexpr bool kWideScaleCopies = true;
+  // A thread's two rows are 8 apart; their scales lie together.
+  static constexpr u32 scale_index(u32 row) { return row / 16 * 16 + row % 8 * 2 + row / 8 % 2; }
   static constexpr u32 blocks(u32 /*rows*/) { return 1; }
 };
 
@@ -59,7 +61,7 @@ struct MathWarp {
   WgmmaTile a{stage->a[warp / 4 * kWgmmaM]};
   WgmmaTile b{stage->b};
   // Shuffled, as the tiles' addresses are, to keep it in a register.
-  u32 scale_row = from_lane(warp * 16 + lane_index() / 4, lane_index());
+  u32 scale_pair = from_lane(warp * 8 + lane_index() / 4, lane_index());
 
   __forceinline__ void multiply(Sum& sum) {
 #pragma unroll 1
@@ -73,12 +75,11 @@ struct MathWarp {
       }
       wgmma_commit();
 
-      const float* scales = stage->scales + scale_row;
-      const float scale[2] = {scales[0], scales[8]};
+      const float2 scale = reinterpret_cast<const float2*>(stage->scales)[scale_pair];
       wgmma_wait(product);
       stage.release<kCluster>();
 #pragma unroll
-      for (u32 i = 0; i < TILE_N / 2; ++i) sum[i] = fmaf(product[i], scale[i / 2 % 2], sum[i]);
+      for (u32 i = 0; i < TILE_N / 2; ++i) sum[i] = fmaf(product[i], i % 4 < 2 ? scale.x : scale.y, sum[i]);
     }
   }
 
@@ -136,12 +137,12 @@ INGOT_KERNEL(const __grid_constant__ Params p) {
   const u32 warp = warp_index();
   shared.start(p, warp);
   if (warp >= kMathWarps) {
-    shrink_registers<32>();
+    shrink_registers<56>();
     shared.serve(
         p, warp, [&] { schedule_runs<TILE_N, kCluster>(p, shared.queue); },
         [&](Stage& stage, Mbarrier& full, const Tile& tile, u32 k) { load_stage(p, stage, full, tile, k); });
   } else {
-    grow_registers<160>();
+    grow_registers<152>();
     MathWarp math{p, shared, warp};
     for_each_tile(shared.queue, [&](const Tile& tile, const u32* live) { math.run(tile, live); });
     wait_tma_store_reads();

@@ -84,11 +84,11 @@ TEST_CASE("M7: every count of K blocks is right, and K and N may end inside a bl
 TEST_CASE("both scale layouts are right, dense and strided, whatever M is") {
   const auto session = Session::open();
   if (!session) return;
-  for (unsigned choice = 0; choice < 16; ++choice) {
+  for (unsigned choice = 0; choice < 32; ++choice) {
     INFO("choice " << choice);
     ProblemSpec spec = spec_of({70, 0, 260, 13}, 128, (choice & 8) != 0 ? 3 : 0);
     spec.n = 264;
-    spec.k = 1296;
+    spec.k = (choice & 16) != 0 ? 1296 : 1536;
     spec.a_scale_layout = (choice & 1) != 0 ? ScaleLayout::mn_major : ScaleLayout::k_major;
     spec.b_scale_layout = (choice & 2) != 0 ? ScaleLayout::mn_major : ScaleLayout::k_major;
     spec.gaps = (choice & 4) != 0;
@@ -133,6 +133,26 @@ TEST_CASE("runs may come in any order, repeat an expert, and lie between whole b
     std::fill_n(spec.labels.begin() + start, rows, expert);
   }
   check_all_programs(*session, spec);
+}
+
+// Small enough for a race checker, yet every ring wraps and each kind of scale copy runs.
+TEST_CASE("a few SMs are right on thin and crowded tiles in turn", "[races]") {
+  const auto session = Session::open();
+  if (!session) return;
+  for (const auto& [k, layout] :
+       {std::pair{1536, ScaleLayout::k_major}, {1152, ScaleLayout::mn_major}, {256, ScaleLayout::k_major}}) {
+    ProblemSpec spec = spec_of({3, 200, 20, 40, 1});
+    spec.n = k > 256 ? 256 : 1024;
+    spec.k = k;
+    spec.a_scale_layout = layout;
+    spec.gaps = layout == ScaleLayout::mn_major;
+    const HostProblem problem(session->gpu, spec);
+    for (const std::string& program : session->programs()) {
+      Launch launch = session->pinned(program);
+      launch.max_sms = 2;
+      CHECK(problem.judge(problem.run(session->runtime, launch)).all_right());
+    }
+  }
 }
 
 TEST_CASE("a wrong hint, or none, changes no result") {

@@ -41,6 +41,13 @@ FeatureValues features_of(const GroupedFp8GemmArgs& args) {
   return values;
 }
 
+ScaleRuns scale_runs(const GroupedFp8GemmArgs& args, u32 k_blocks) {
+  if (args.a_scale_stride % 4 != 0 || reinterpret_cast<std::uintptr_t>(args.a_scales) % 16 != 0)
+    return ScaleRuns::kNone;
+  if (args.a_scale_layout == ScaleLayout::mn_major) return ScaleRuns::kAlongM;
+  return k_blocks % 4 == 0 ? ScaleRuns::kAlongK : ScaleRuns::kNone;
+}
+
 void fill_scalars(const GroupedFp8GemmArgs& args, Params& p) {
   p.labels = args.m_indices;
   p.status = args.status;
@@ -57,8 +64,7 @@ void fill_scalars(const GroupedFp8GemmArgs& args, Params& p) {
   const bool a_k_major = args.a_scale_layout == ScaleLayout::k_major;
   p.a_scale_row_stride = a_k_major ? static_cast<u32>(args.a_scale_stride) : 1;
   p.a_scale_k_stride = a_k_major ? 1 : static_cast<u32>(args.a_scale_stride);
-  p.a_scales_in_bulk =
-      !a_k_major && args.a_scale_stride % 4 == 0 && reinterpret_cast<std::uintptr_t>(args.a_scales) % 16 == 0;
+  p.a_scale_runs = scale_runs(args, p.k_blocks);
   const u32 n_blocks = ceil_div(p.n, kScaleBlock);
   const bool b_k_major = args.b_scale_layout == ScaleLayout::k_major;
   p.b_scale_group_stride = n_blocks * p.k_blocks;
