@@ -7,6 +7,10 @@
 namespace ingot::cli {
 namespace {
 
+// An empty value is most likely a variable that a script forgot to set.
+const CLI::Validator kNotEmpty(
+    [](const std::string& value) { return value.empty() ? "the value is empty" : ""; }, "");
+
 using Command = int (*)(const Arguments&);
 
 class CommandLine {
@@ -25,6 +29,11 @@ class CommandLine {
   int run(int argc, char** argv) {
     try {
       app_.parse(argc, argv);
+    } catch (const CLI::RequiredError& error) {
+      // A misspelt subcommand would otherwise be reported as a missing one.
+      const Strings strays = app_.remaining(true);
+      app_.exit(strays.empty() ? CLI::Error(error) : CLI::ExtrasError(strays));
+      return kBadInput;
     } catch (const CLI::ParseError& error) {
       return app_.exit(error) == 0 ? kSuccess : kBadInput;
     }
@@ -43,7 +52,10 @@ class CommandLine {
     const auto append = [&list](const Strings& values) {
       list.insert(list.end(), values.begin(), values.end());
     };
-    app.add_option_function<Strings>(name, append, help)->allow_extra_args(false)->type_name(value);
+    app.add_option_function<Strings>(name, append, help)
+        ->allow_extra_args(false)
+        ->type_name(value)
+        ->check(kNotEmpty);
   }
 
   void add_common_options(CLI::App& app) {
@@ -51,12 +63,15 @@ class CommandLine {
     app.add_flag_callback(
         "--json", [this] { arguments_.json = true; }, "Print JSON instead of tables");
     app.add_option("--cache-dir", runtime.cache_dir, "The writable cache root (INGOT_CACHE_DIR)")
-        ->type_name("DIR");
+        ->type_name("DIR")
+        ->check(kNotEmpty);
     add_list(app, "--readonly-cache-dir", runtime.readonly_cache_dirs, "DIR",
              "A read-only cache root (INGOT_READONLY_CACHE_DIRS)");
     add_list(app, "--routes", runtime.route_files, "FILE",
              "A route table that goes before the built-in ones (INGOT_ROUTES)");
-    app.add_option("--nvrtc", runtime.nvrtc, "NVRTC's library file (INGOT_NVRTC)")->type_name("FILE");
+    app.add_option("--nvrtc", runtime.nvrtc, "NVRTC's library file (INGOT_NVRTC)")
+        ->type_name("FILE")
+        ->check(kNotEmpty);
     app.add_flag_callback(
         "--no-compile", [&runtime] { runtime.no_compile = true; },
         "Refuse programs that are not cached (INGOT_NO_COMPILE)");
@@ -76,7 +91,9 @@ class CommandLine {
     return app;
   }
 
-  void add_op(CLI::App& app) { app.add_option("--op", arguments_.op, "Only this operator")->type_name("OP"); }
+  void add_op(CLI::App& app) {
+    app.add_option("--op", arguments_.op, "Only this operator")->type_name("OP")->check(kNotEmpty);
+  }
 
   void add_arch_and_op(CLI::App& app, const std::string& arch_default) {
     add_list(app, "--arch", arguments_.architectures, "ARCH",
@@ -94,7 +111,8 @@ class CommandLine {
           ->check(CLI::Range(1, 1024));
     }
     fill.add_option("--shapes", arguments_.shapes, "Only the programs that serve these shapes")
-        ->type_name("FILE");
+        ->type_name("FILE")
+        ->check(kNotEmpty);
     fill.add_flag("--check", arguments_.check, "Compile nothing, and fail if anything is missing");
   }
 
@@ -108,7 +126,8 @@ class CommandLine {
         ->type_name("KEY=VALUE");
     add(routes, "check", "Validate route tables", routes_check)
         .add_option("tables", arguments_.words, "Route tables")
-        ->type_name("FILE");
+        ->type_name("FILE")
+        ->check(kNotEmpty);
   }
 
   void add_cache_commands() {
@@ -118,11 +137,13 @@ class CommandLine {
     CLI::App& prune =
         add(cache, "prune", "Remove damaged entries, and the longest unused beyond the limits", cache_prune);
     prune.add_option("--max-size", arguments_.max_size, "Keep at most this much, such as 200M")
-        ->type_name("SIZE");
+        ->type_name("SIZE")
+        ->check(kNotEmpty);
     prune
         .add_option("--older-than", arguments_.older_than,
                     "Remove what has lain unused this long, such as 30d")
-        ->type_name("AGE");
+        ->type_name("AGE")
+        ->check(kNotEmpty);
     prune.add_flag("--all", arguments_.all, "Remove every entry");
   }
 
@@ -130,7 +151,9 @@ class CommandLine {
     CLI::App& app =
         add(app_, "bench", "Check each result, then time it beside its floor; needs a GPU", bench);
     add_op(app);
-    app.add_option("--shapes", arguments_.shapes, "Default: the built-in workload")->type_name("FILE");
+    app.add_option("--shapes", arguments_.shapes, "Default: the built-in workload")
+        ->type_name("FILE")
+        ->check(kNotEmpty);
     add_list(app, "--name", arguments_.names, "NAME", "Only the shapes of this name");
     add_list(app, "--program", arguments_.programs, "ID",
              "Run this program instead of the routed one; 'all' runs each that can");

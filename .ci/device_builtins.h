@@ -1,0 +1,41 @@
+// What NVRTC declares for itself, so that clang-tidy can read the kernels as C++ for the nvptx64 target.
+#pragma once
+
+// NOLINTBEGIN
+#define __forceinline__ inline
+#define __global__
+#define __shared__
+#define __grid_constant__
+#define __launch_bounds__(...)
+#define __align__(bytes)
+
+struct uint3 {
+  unsigned x, y, z;
+};
+struct alignas(16) uint4 {
+  unsigned x, y, z, w;
+};
+struct alignas(8) float2 {
+  float x, y;
+};
+struct alignas(16) float4 {
+  float x, y, z, w;
+};
+extern const uint3 threadIdx, blockIdx, blockDim, gridDim;
+
+template <class T>
+T __shfl_sync(unsigned, T, unsigned);
+template <class T>
+T __shfl_up_sync(unsigned, T, unsigned);
+template <class T>
+T atomicAdd(T*, T);
+unsigned atomicOr(unsigned*, unsigned);
+unsigned __ballot_sync(unsigned, int);
+unsigned min(unsigned, unsigned);
+int __ffs(unsigned), __clz(unsigned), __popc(unsigned);
+void __syncwarp(), __syncthreads();
+unsigned long __cvta_generic_to_shared(const void*);
+float fmaf(float, float, float), sqrtf(float), fabsf(float), __logf(float), __sinf(float), __cosf(float);
+float __uint_as_float(unsigned);
+unsigned __float_as_uint(float);
+// NOLINTEND

@@ -1,0 +1,82 @@
+import os
+import shutil
+import time
+
+import pytest
+
+
+def findings(report, status):
+    return " ".join(check["detail"] for check in report["checks"] if check["status"] == status)
+
+
+def test_ls_shows_each_entry_of_each_root(warm, complete_cache):
+    report = warm.json("cache", "ls", "--readonly-cache-dir", complete_cache)
+    assert [entry["writable"] for entry in report["entries"]] == [True] * 4 + [False] * 4
+    assert report["bytes"] == 2 * sum(path.stat().st_size for path in warm.entries())
+    assert "few_rows_n64" in warm("cache", "ls").stdout
+
+
+def test_verify_finds_damage_and_prewarm_repairs_it(warm):
+    assert warm.json("cache", "verify")["damaged"] == []
+    victim = warm.entries()[0]
+    sound = victim.read_bytes()
+    victim.write_bytes(sound[:-1])
+    report = warm.json("cache", "verify", status=1)
+    assert ([entry["path"] for entry in report["damaged"]], len(report["entries"])) == ([str(victim)], 3)
+    assert "1 damaged" in findings(warm.json("doctor"), "note")
+    assert warm("prewarm", "--arch", "sm_90").stderr.count("damaged") == 1
+    assert victim.read_bytes() == sound
+
+
+def test_prune_bounds_the_writable_root_alone(warm, complete_cache):
+    def prune(*args):
+        return warm.json("cache", "prune", *args, INGOT_READONLY_CACHE_DIRS=complete_cache)
+
+    assert prune()["removed"] == 0
+    oldest = warm.entries()[2]
+    os.utime(oldest, (time.time() - 3 * 86400,) * 2)
+    assert prune("--older-than", "4d")["removed"] == 0
+    assert prune("--older-than", "48h")["removed"] == 1
+    assert not oldest.exists()
+    assert 0 < prune("--max-size", "80 KiB")["bytes"] <= 80 * 1024
+    assert prune("--all")["entries"] == []
+    assert len(list(complete_cache.glob("v1/*/*.bin"))) == 4
+
+
+@pytest.mark.parametrize("args", [("--max-size", "lots"), ("--max-size", "-1"), ("--older-than", "30")])
+def test_prune_refuses_an_unclear_limit_and_removes_nothing(warm, args):
+    assert args[0] in warm("cache", "prune", *args, status=2).stderr
+    assert len(warm.entries()) == 4
+
+
+def test_the_root_comes_from_the_flag_then_the_environment_then_xdg(ingot):
+    def roots(*args, **env):
+        return ingot.json("cache", "ls", *args, **env)["roots"]
+
+    assert roots("--cache-dir", "mine") == [str(ingot.home / "mine")]
+    assert roots(XDG_CACHE_HOME="/xdg") == [str(ingot.cache)]
+    assert roots(INGOT_CACHE_DIR=None, XDG_CACHE_HOME="/xdg") == ["/xdg/ingot"]
+    assert roots(INGOT_CACHE_DIR=None, XDG_CACHE_HOME="relative") == [str(ingot.home / ".cache/ingot")]
+    assert roots(INGOT_CACHE_DIR=None, HOME=None, INGOT_READONLY_CACHE_DIRS="/a:/b") == ["/a", "/b"]
+
+
+def test_doctor_accepts_a_build_host(ingot):
+    report = ingot.json("doctor")
+    assert report["ok"]
+    assert "no NVIDIA driver" in findings(report, "note")
+    assert "libnvrtc" in findings(report, "ok")
+
+
+def test_doctor_needs_nvrtc_only_while_the_cache_is_incomplete(warm, fake_gpu):
+    server = {"INGOT_NVRTC": "/absent.so", **fake_gpu("9.0")}
+    assert "4 of 4 programs cached" in findings(warm.json("doctor", **server), "ok")
+    shutil.rmtree(warm.cache)
+    assert "/absent.so" in findings(warm.json("doctor", status=1, **server), "error")
+
+
+def test_doctor_reports_every_fault_at_once(ingot, fake_gpu):
+    table = ingot.table("table.json", {"id": "mine", "use": ["nope"]})
+    args = ("doctor", "--cache-dir", ingot.write("a-file", ""), "--readonly-cache-dir", "/absent")
+    errors = findings(ingot.json(*args, status=1, INGOT_ROUTES=table, **fake_gpu("8.9")), "error")
+    for part in ("unknown program 'nope'", "Imagined GPU is sm_89", "cannot be written", "/absent is given"):
+        assert part in errors

@@ -1,0 +1,134 @@
+import json
+
+import jsonschema
+import pytest
+from conftest import ROOT
+
+SCHEMA = jsonschema.Draft202012Validator(json.loads((ROOT / "routes/schema/route_table.schema.json").read_text()))
+EXPLAIN = ("routes", "explain", "--arch", "sm_90", "--op", "grouped_fp8_gemm")
+LAYER = ("m=300000", "n=1024", "k=2048", "groups=100")
+PIN = {"id": "pin", "when": {"k": {"in": [2048]}}, "use": ["many_rows"]}
+
+
+@pytest.mark.parametrize(
+    ("words", "rule", "program"),
+    [
+        ("n=1024 k=512 valid_rows=2400", "decode_short_k", "few_rows_n128"),
+        ("n=1024 k=528 valid_rows=200", "decode_sparse", "few_rows_n64"),
+        ("n=1024 k=528 valid_rows=201", "decode", "few_rows_n128"),
+        ("n=1024 k=528 valid_rows=2400", "decode", "few_rows_n128"),
+        ("n=1024 k=512 valid_rows=2401", "one_tile_per_expert", "many_rows_pair"),
+        ("n=1024 k=512 valid_rows=17600", "one_tile_per_expert", "many_rows_pair"),
+        ("n=1152 k=512 valid_rows=17600", "prefill", "many_rows"),
+        ("n=1024 k=512 valid_rows=17601", "prefill", "many_rows"),
+        ("n=1024 k=512 valid_rows=79999", "prefill", "many_rows"),
+        ("n=1024 k=512 valid_rows=80000", "dense", "many_rows_pair"),
+        ("n=1024 k=512", "dense", "many_rows_pair"),
+    ],
+)
+def test_both_sides_of_each_built_in_boundary(ingot, words, rule, program):
+    report = ingot.json(*EXPLAIN, "m=300000", "groups=100", *words.split())
+    assert (report["rule"], report["program"], report["target"]) == (rule, program, "sm_90a")
+
+
+def test_explain_says_why_every_other_program_lost(ingot):
+    report = ingot.json(*EXPLAIN, *LAYER, "valid_rows=1050")
+    assert report["features"]["rows_per_group"] == 10.5
+    assert "rows_per_group <= 2, but it is 10.5" in str(report["passed_over"])
+    losers = {program for row in report["passed_over"] for program in row["programs"]}
+    assert losers >= {"few_rows_n64", "many_rows", "many_rows_pair"}
+    assert "runs few_rows_n128 for sm_90a" in ingot(*EXPLAIN, *LAYER, "valid_rows=1050").stdout
+
+
+def test_explain_marks_another_gpu_untuned(ingot, fake_gpu):
+    assert ingot.json(*EXPLAIN, *LAYER, "sm_count=132")["evidence"]["kind"] == "measured"
+    assert ingot.json(*EXPLAIN, *LAYER, "sm_count=114")["evidence"]["kind"] == "untuned"
+    here = ingot.json(*EXPLAIN, *LAYER, **fake_gpu("9.0"))
+    assert (here["evidence"]["kind"], here["features"]["cuda"]) == ("untuned", "13.0")
+
+
+@pytest.mark.parametrize(
+    ("words", "message"),
+    [
+        (LAYER[1:], "'m' is missing"),
+        ((*LAYER, "m=1"), "'m' is given twice"),
+        ((*LAYER, "alignment=48"), "multiple of 32"),
+        ((*LAYER, "valid_rows=ten"), "must be a number"),
+        ((*LAYER, "valid_row=1"), "did you mean 'valid_rows'"),
+        ((*LAYER, "rows_per_group=1"), "computed from the other keys"),
+        ((*LAYER, "128"), "expected key=value"),
+        ((*LAYER, "--arch", "sm_100"), "one architecture"),
+    ],
+)
+def test_explain_refuses_a_bad_shape(ingot, words, message):
+    assert message in ingot(*EXPLAIN, *words, status=2).stderr
+
+
+def test_explain_fails_where_there_is_no_program(ingot):
+    result = ingot("routes", "explain", "--arch", "sm_100", "--op", "grouped_fp8_gemm", *LAYER, status=1)
+    assert "no program of grouped_fp8_gemm can run device=sm_100" in result.stderr
+
+
+def test_tables_from_flags_go_before_those_from_the_environment(ingot):
+    flag = ingot.table("flag.json", PIN)
+    variable = ingot.table("variable.json", {"id": "everything", "use": ["few_rows_n64"]})
+    assert ingot.json(*EXPLAIN, *LAYER, INGOT_ROUTES=variable)["rule"] == "everything"
+    assert ingot.json(*EXPLAIN, "--routes", flag, *LAYER, INGOT_ROUTES=variable)["rule"] == "pin"
+    rules = ingot.json("--routes", flag, "routes", "dump", "--routes", variable)["tables"][0]["rules"]
+    assert [rule["id"] for rule in rules[:3]] == ["pin", "everything", "decode_short_k"]
+    assert (rules[0]["file"], rules[0]["evidence"]) == (str(flag), {"kind": "untuned"})
+
+
+def test_the_dump_is_the_built_in_table(ingot):
+    source = json.loads((ROOT / "routes/grouped_fp8_gemm.json").read_text())
+    SCHEMA.validate(source)
+    rules = ingot.json("routes", "dump", "--arch", "sm_90")["tables"][0]["rules"]
+    assert [{k: v for k, v in rule.items() if k not in ("file", "line")} for rule in rules] == source["rules"]
+    assert ingot.json("routes", "dump", "--arch", "sm_103")["tables"][0]["rules"] == []
+    assert "rows_per_group <= 24" in ingot("routes", "dump").stdout
+
+
+@pytest.mark.parametrize(
+    ("change", "sound"),
+    [
+        ({}, True),
+        ({"env": {"device": ["sm_90"], "sm_count": {"max": 114}, "cuda": {"min": "12.9"}}}, True),
+        ({"when": {"scales": {"in": ["fp32"]}, "rows_per_group": {"max": 0.5}, "n": {"multiple_of": 256}}}, True),
+        ({"evidence": {"kind": "reported", "note": "n", "gpu": "g", "sm_count": 1}}, True),
+        ({"id": ""}, False),
+        ({"use": []}, False),
+        ({"use": ["many_rows", "many_rows"]}, False),
+        ({"priority": 1}, False),
+        ({"when": {"k": {}}}, False),
+        ({"when": {"k": {"max": "4"}}}, False),
+        ({"when": {"k": {"multiple_of": 0}}}, False),
+        ({"env": {"device": "sm_90"}}, False),
+        ({"env": {"device": ["sm_90a"]}}, False),
+        ({"env": {"cuda": {"min": 13}}}, False),
+        ({"evidence": {"note": "n"}}, False),
+    ],
+)
+def test_the_schema_and_the_loader_agree(ingot, change, sound):
+    table = ingot.table("table.json", {**PIN, **change})
+    assert SCHEMA.is_valid(json.loads(table.read_text())) == sound
+    assert (ingot.json("routes", "check", table, status=0 if sound else 1)["errors"] == []) == sound
+
+
+def test_check_reports_file_rule_and_cause_and_other_commands_refuse_the_table(ingot):
+    assert ingot.json("routes", "check") == {"errors": []}
+    table = ingot.table("table.json", PIN, {**PIN, "id": "again"})
+    (error,) = ingot.json("routes", "check", table, status=1)["errors"]
+    assert (error["file"], error["rule"]) == (str(table), "again")
+    assert table.read_text().splitlines()[error["line"]].strip() == '"id": "again",'
+    assert "shadowed" in error["cause"] and "'pin'" in error["cause"]
+    assert error["message"] in ingot("prewarm", "--arch", "sm_90", "--routes", table, status=2).stderr
+    assert "No such file" in ingot("routes", "check", "absent.json", status=2).stderr
+
+
+def test_the_tables_in_the_manual_are_sound(ingot):
+    blocks = (ROOT / "docs/routes.md").read_text().split("```json")[1:]
+    assert blocks
+    for block in blocks:
+        text = block.split("```")[0]
+        SCHEMA.validate(json.loads(text))
+        ingot("routes", "check", ingot.write("table.json", text))
