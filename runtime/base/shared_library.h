@@ -10,6 +10,7 @@
 // The function of that name in a SharedLibrary, with the type that its header declares.
 #define INGOT_SYMBOL(library, function) (library).symbol<decltype(::function)>(INGOT_SYMBOL_NAME(function))
 // A member that holds that function, in a class with an earlier member `library`.
+// NOLINTNEXTLINE(bugprone-macro-parentheses): it declares a name.
 #define INGOT_IMPORT(function) decltype(::function)* function = INGOT_SYMBOL(library, function)
 
 namespace ingot {

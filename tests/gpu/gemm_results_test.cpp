@@ -160,7 +160,7 @@ TEST_CASE("a wrong hint, or none, changes no result") {
   if (!session) return;
   HostProblem problem(session->gpu, spec_of({900, 3, 0, 700}));
   for (const std::optional<std::int64_t> hint :
-       {std::optional<std::int64_t>(), {0}, {40}, {400}, {1'000'000}}) {
+       {std::optional<std::int64_t>(), {0}, {200}, {400}, {1'000'000}}) {
     problem.args.valid_rows = hint;
     CHECK(problem.judge(problem.run(session->runtime, session->gpu.launch())).all_right());
   }

@@ -13,31 +13,33 @@ PIN = {"id": "pin", "when": {"k": {"in": [2048]}}, "use": ["many_rows"]}
 @pytest.mark.parametrize(
     ("words", "rule", "program"),
     [
-        ("n=1024 k=512 valid_rows=2400", "decode_short_k", "few_rows_n128"),
-        ("n=1024 k=528 valid_rows=200", "decode_sparse", "few_rows_n64"),
-        ("n=1024 k=528 valid_rows=201", "decode", "few_rows_n128"),
-        ("n=1024 k=528 valid_rows=2400", "decode", "few_rows_n128"),
-        ("n=1024 k=512 valid_rows=2401", "one_tile_per_expert", "many_rows_pair"),
-        ("n=1024 k=512 valid_rows=17600", "one_tile_per_expert", "many_rows_pair"),
-        ("n=1152 k=512 valid_rows=17600", "prefill", "many_rows"),
-        ("n=1024 k=512 valid_rows=17601", "prefill", "many_rows"),
-        ("n=1024 k=512 valid_rows=79999", "prefill", "many_rows"),
-        ("n=1024 k=512 valid_rows=80000", "dense", "many_rows_pair"),
-        ("n=1024 k=512", "dense", "many_rows_pair"),
+        ("groups=100 n=1024 k=384 valid_rows=2400", "decode_short_k", "few_rows_n128"),
+        ("groups=100 n=1024 k=400 valid_rows=2400", "decode", "few_rows_n64"),
+        ("groups=100 n=1024 k=384 valid_rows=2401", "one_tile_per_expert", "many_rows_pair"),
+        ("groups=2 n=1024 k=384 valid_rows=256", "few_experts", "few_rows_n64"),
+        ("groups=3 n=1024 k=384 valid_rows=257", "one_tile_per_expert", "many_rows_pair"),
+        ("groups=1 n=1024 k=384 valid_rows=129", "one_tile_per_expert", "many_rows_pair"),
+        ("groups=100 n=1024 k=512 valid_rows=17600", "one_tile_per_expert", "many_rows_pair"),
+        ("groups=100 n=1152 k=512 valid_rows=17600", "prefill", "many_rows"),
+        ("groups=100 n=1024 k=512 valid_rows=17601", "prefill", "many_rows"),
+        ("groups=100 n=1024 k=1024 valid_rows=59999", "prefill", "many_rows"),
+        ("groups=100 n=1024 k=1024 valid_rows=60000", "dense", "many_rows_pair"),
+        ("groups=100 n=1024 k=1008 valid_rows=60000", "prefill", "many_rows"),
+        ("groups=100 n=1024 k=1024", "dense", "many_rows_pair"),
     ],
 )
 def test_both_sides_of_each_built_in_boundary(ingot, words, rule, program):
-    report = ingot.json(*EXPLAIN, "m=300000", "groups=100", *words.split())
+    report = ingot.json(*EXPLAIN, "m=300000", *words.split())
     assert (report["rule"], report["program"], report["target"]) == (rule, program, "sm_90a")
 
 
 def test_explain_says_why_every_other_program_lost(ingot):
     report = ingot.json(*EXPLAIN, *LAYER, "valid_rows=1050")
     assert report["features"]["rows_per_group"] == 10.5
-    assert "rows_per_group <= 2, but it is 10.5" in str(report["passed_over"])
+    assert "needs k <= 384, but it is 2048" in str(report["passed_over"])
     losers = {program for row in report["passed_over"] for program in row["programs"]}
-    assert losers >= {"few_rows_n64", "many_rows", "many_rows_pair"}
-    assert "runs few_rows_n128 for sm_90a" in ingot(*EXPLAIN, *LAYER, "valid_rows=1050").stdout
+    assert losers >= {"few_rows_n128", "many_rows", "many_rows_pair"}
+    assert "runs few_rows_n64 for sm_90a" in ingot(*EXPLAIN, *LAYER, "valid_rows=1050").stdout
 
 
 def test_explain_marks_another_gpu_untuned(ingot, fake_gpu):
