@@ -6,9 +6,9 @@ import sys
 from pathlib import Path
 from typing import Any
 
-# An entry point is defined in a header by design, and lanes are counted by intrinsics that return int.
+# An entry point is defined in a header by design, and offsets into shared memory fit 32 bits.
 CHECKS = "-misc-definitions-in-headers,-bugprone-implicit-widening-of-multiplication-result"
-FLAGS = ["-xc++", "-std=c++20", "--target=nvptx64", "-I.", "-include", ".ci/device_builtins.h", "-w"]
+FLAGS = ["-xc++", "-std=c++20", "--target=nvptx64", "-I.", "-include", ".ci/device_builtins.h", "-Wno-everything"]
 
 
 def tidy(folder: Path, program: dict[str, Any]) -> bool:

@@ -17,11 +17,15 @@ Decoded inspect(const Location& location) {
   if (!fs::exists(status)) return {};
   // Opening a pipe would block.
   if (!fs::is_regular_file(status)) return {std::nullopt, "it is not a regular file"};
-  try {
-    return decode(read_file(location.path), location.id);
-  } catch (const Error& failure) {
-    if (!fs::exists(location.path, error)) return {};
-    return {std::nullopt, failure.what()};
+  if (fs::file_size(location.path, error) > kMaxFileBytes && !error) return {std::nullopt, "it is too large"};
+  // A stale handle on a network file system is gone by the second try.
+  for (int attempt = 1;; ++attempt) {
+    try {
+      return decode(read_file(location.path), location.id);
+    } catch (const Error& failure) {
+      if (!fs::exists(location.path, error)) return {};
+      if (attempt == 2) return {std::nullopt, failure.what(), true};
+    }
   }
 }
 
@@ -47,7 +51,9 @@ std::vector<Location> Cache::locate(const std::string& target, const std::string
 
 std::optional<Entry> Cache::read(const Location& location) {
   Decoded decoded = inspect(location);
-  if (!decoded.damage.empty()) {
+  if (decoded.unreadable) {
+    logger_.warn_once(location.path, "ignoring a cache entry: " + decoded.damage);
+  } else if (decoded.damaged()) {
     const std::string message =
         fmt::format("ignoring damaged cache entry {}: {}", location.path.string(), decoded.damage);
     if (logger_.warn_once(location.path, message)) ++damaged_count_;
@@ -55,7 +61,7 @@ std::optional<Entry> Cache::read(const Location& location) {
     if (location.writable) {
       const BuildLock guard(location.path.string() + std::string(kLockSuffix), {});
       std::error_code ignored;
-      if (!guard.timed_out() && !inspect(location).damage.empty()) fs::remove(location.path, ignored);
+      if (!guard.timed_out() && inspect(location).damaged()) fs::remove(location.path, ignored);
     }
   }
   return std::move(decoded.entry);

@@ -37,12 +37,14 @@ std::string encode(const Entry& entry) {
 }
 
 Decoded decode(std::string_view bytes, const EntryId& expected) {
-  if (bytes.size() < kMagic.size() + kDigestBytes)
+  if (bytes.size() < kMagic.size() + kDigestBytes) {
     return damaged(bytes.empty() ? "it is empty" : "it is cut short");
+  }
   if (!bytes.starts_with(kMagic)) return damaged("it is not a cache entry");
   std::string_view body = bytes.substr(0, bytes.size() - kDigestBytes);
-  if (sha256(body) != bytes.substr(body.size()))
+  if (sha256(body) != bytes.substr(body.size())) {
     return damaged("its checksum is wrong: it is cut short or altered");
+  }
 
   body.remove_prefix(kMagic.size());
   const std::size_t header_end = body.find("\n\n");

@@ -32,6 +32,10 @@ std::string encode(const Entry& entry);
 struct Decoded {
   std::optional<Entry> entry;
   std::string damage;
+  // The bytes could not be had, which may pass: the entry must not be removed for it.
+  bool unreadable = false;
+
+  [[nodiscard]] bool damaged() const { return !damage.empty() && !unreadable; }
 };
 
 // `expected` comes from the file's name, so a misnamed entry counts as damaged.

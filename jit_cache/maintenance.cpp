@@ -59,6 +59,7 @@ std::vector<Listing> survey(const Root& root) {
     }
     if (decoded.entry) listing.notes = std::move(decoded.entry->notes);
     listing.damage = std::move(decoded.damage);
+    listing.unreadable = decoded.unreadable;
     listings.push_back(std::move(listing));
   });
   return listings;
@@ -72,8 +73,9 @@ PruneResult prune(const Root& root, const PruneLimits& limits) {
   PruneResult result;
   std::uint64_t sound_bytes = 0;
   for (Listing& listing : listings) {
-    if (listing.damage.empty()) sound_bytes += listing.bytes;
-    const bool keep = listing.damage.empty() && sound_bytes <= limits.max_bytes.value_or(sound_bytes) &&
+    const bool may_be_sound = listing.damage.empty() || listing.unreadable;
+    if (may_be_sound) sound_bytes += listing.bytes;
+    const bool keep = may_be_sound && sound_bytes <= limits.max_bytes.value_or(sound_bytes) &&
                       listing.idle <= limits.max_idle.value_or(listing.idle);
     if (!keep && std::remove(listing.location.path.c_str()) != 0 && errno != ENOENT) {
       fail_io("remove", listing.location.path);

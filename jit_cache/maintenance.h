@@ -15,7 +15,8 @@ struct Listing {
   // Since it was written or read, as far as the file system records reads.
   std::chrono::seconds idle{};
   std::map<std::string, std::string> notes;
-  std::string damage;  // empty if it is sound
+  std::string damage;       // empty if it is sound
+  bool unreadable = false;  // `damage` says why; it may be sound all the same
 };
 
 // Reads and checks every entry, leaving its time of last use as it was.

@@ -35,7 +35,7 @@ if(INGOT_SANITIZE MATCHES thread)
 endif()
 ingot_tests(ingot_tests host support/main.cpp support/toy.cpp support/file_faults.cpp ${host_tests})
 target_link_libraries(ingot_tests PRIVATE ingot_test_scratch ingot_fake_driver)
-target_link_options(ingot_tests PRIVATE LINKER:--wrap=write,--wrap=rename,--wrap=flock)
+target_link_options(ingot_tests PRIVATE LINKER:--wrap=read,--wrap=write,--wrap=rename,--wrap=flock)
 
 # The sanitizers replace malloc themselves, and the driver cannot map memory beside them.
 if(NOT INGOT_SANITIZE)

@@ -10,7 +10,8 @@ namespace ingot::kernels {
 
 template <class Layout>
 __forceinline__ Layout& shared_memory() {
-  static_assert(sizeof(Layout) <= INGOT_SHARED_BYTES, "raise shared_bytes in the manifest");
+  constexpr u64 kNeeded = sizeof(Layout);
+  static_assert(kNeeded <= INGOT_SHARED_BYTES, "raise shared_bytes in the manifest");
   extern __shared__ __align__(1024) u8 dynamic_shared[];
   return *reinterpret_cast<Layout*>(dynamic_shared);
 }

@@ -28,11 +28,11 @@ __forceinline__ void wgmma_begin() { asm volatile("wgmma.fence.sync.aligned;" ::
 __forceinline__ void wgmma_commit() { asm volatile("wgmma.commit_group.sync.aligned;" ::: "memory"); }
 
 // clang-format off
-#define INGOT_D4(i) "+f"(d[i]), "+f"(d[i + 1]), "+f"(d[i + 2]), "+f"(d[i + 3])
-#define INGOT_D8(i) INGOT_D4(i), INGOT_D4(i + 4)
-#define INGOT_D16(i) INGOT_D8(i), INGOT_D8(i + 8)
-#define INGOT_D32(i) INGOT_D16(i), INGOT_D16(i + 16)
-#define INGOT_D64(i) INGOT_D32(i), INGOT_D32(i + 32)
+#define INGOT_D4(i) "+f"(d[i]), "+f"(d[(i) + 1]), "+f"(d[(i) + 2]), "+f"(d[(i) + 3])
+#define INGOT_D8(i) INGOT_D4(i), INGOT_D4((i) + 4)
+#define INGOT_D16(i) INGOT_D8(i), INGOT_D8((i) + 8)
+#define INGOT_D32(i) INGOT_D16(i), INGOT_D16((i) + 16)
+#define INGOT_D64(i) INGOT_D32(i), INGOT_D32((i) + 32)
 #define INGOT_R4 "%0, %1, %2, %3"
 #define INGOT_R8 INGOT_R4 ", %4, %5, %6, %7"
 #define INGOT_R16 INGOT_R8 ", %8, %9, %10, %11, %12, %13, %14, %15"

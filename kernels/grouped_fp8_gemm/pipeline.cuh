@@ -18,8 +18,9 @@ __forceinline__ uint4* output_at(const Params& p, u32 row, u32 column) {
   return reinterpret_cast<uint4*>(p.out + (u64{row} * p.out_row_stride + column));
 }
 
-template <class Stage, u32 kStages, u32 kTileRows, u32 kChunks>
+template <class Stage, u32 kStages, u32 kTileRows>
 struct Pipeline {
+  static constexpr u32 kChunks = 2;
   using Stages = Ring<Stage, kStages, 1024>;
 
   Stages stages;

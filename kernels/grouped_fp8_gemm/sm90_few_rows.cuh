@@ -32,7 +32,7 @@ struct Stage {
 };
 static_assert(kWeightBytes + kTileRows * kScaleBlock <= sizeof(Stage::operands));
 
-struct Shared : Pipeline<Stage, STAGES, kTileRows, 2> {
+struct Shared : Pipeline<Stage, STAGES, kTileRows> {
   // Each warp's 16 columns of the output, as [half of the columns][token].
   uint4 columns[kMathWarps][2][kTileRows];
 };

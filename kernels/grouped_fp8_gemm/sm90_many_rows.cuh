@@ -37,7 +37,7 @@ struct alignas(1024) StoreBuffer {
   __forceinline__ uint4& piece(u32 row, u32 index) { return pieces[row][index ^ row % 8]; }
 };
 
-struct Shared : Pipeline<Stage, STAGES, kTileRows, 2> {
+struct Shared : Pipeline<Stage, STAGES, kTileRows> {
   StoreBuffer store_buffers[kMathWarps][STORE_BUFFERS];
 };
 
@@ -110,8 +110,9 @@ struct MathWarp {
     } else if (const u32 column = tile.first_column + lane % 16 * 8; column < p.n) {
 #pragma unroll 1
       for (u32 row = lane / 16; live >> row != 0; row += 2) {
-        if (live >> row & 1)
+        if (live >> row & 1) {
           *output_at(p, first_row + row, column) = buffers[lane / 8 % 2].piece(row, lane % 8);
+        }
       }
     }
   }

@@ -34,8 +34,9 @@ class TileWriter {
   __forceinline__ u32 select_rows(const Params& p, u32 first_row, u32 end) {
     u32 labels[kWords];
 #pragma unroll
-    for (u32 word = 0; word < kWords; ++word)
+    for (u32 word = 0; word < kWords; ++word) {
       labels[word] = label_at(p, first_row + word * 32 + lane_index(), end);
+    }
     tile_.first_row = first_row;
     tile_.expert = from_lane(labels[0], 0);
     tile_.rows = 0;

@@ -92,8 +92,9 @@ Platform Platform::of(Target target) {
   Platform platform{name_of(target), {}, {&kTargets[static_cast<std::size_t>(target)], 1}, true};
   for (const Architecture architecture : kArchitectures) {
     const auto targets = targets_of(architecture);
-    if (std::find(targets.begin(), targets.end(), target) != targets.end())
+    if (std::find(targets.begin(), targets.end(), target) != targets.end()) {
       platform.devices.push_back(architecture);
+    }
   }
   return platform;
 }

@@ -43,8 +43,9 @@ class Json::Builder {
 
   std::vector<Json> parse() && {
     // The parser would take a NUL for the end of the text.
-    if (std::find(begin_, end_, '\0') != end_)
+    if (std::find(begin_, end_, '\0') != end_) {
       reject(0, "this is not UTF-8 text; if it is UTF-16, save it as UTF-8");
+    }
     while (nlohmann::json::sax_parse(SharedCursor{&position_}, SharedCursor{&end_}, this,
                                      nlohmann::json::input_format_t::json, /*strict=*/false,
                                      /*ignore_comments=*/true)) {

@@ -14,8 +14,9 @@ class Lazy {
   // `make` returns a std::unique_ptr<T>.
   template <class Make>
   T& get(Make make) {
-    if (T* ready = peek()) [[likely]]
+    if (T* ready = peek()) [[likely]] {
       return *ready;
+    }
     const std::lock_guard lock(mutex_);
     if (!owned_) {
       owned_ = make();

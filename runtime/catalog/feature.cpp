@@ -14,8 +14,9 @@ constexpr std::int64_t kLargestInteger = std::int64_t{1} << 48;
 std::vector<double> read_list(const Feature& feature, const Json& list) {
   std::vector<double> values;
   for (const Json& item : list.array()) values.push_back(feature.read(item));
-  if (values.empty())
+  if (values.empty()) {
     list.reject(fmt::format("the list for '{}' is empty, so nothing can match", feature.name));
+  }
   return values;
 }
 
@@ -25,8 +26,9 @@ void read_bounds(const Feature& feature, const Json& object, Condition& conditio
   if (const Json* step = object.find("multiple_of")) {
     condition.multiple_of = static_cast<double>(step->integer(1, std::int64_t{1} << 31));
   }
-  if (condition.min > condition.max)
+  if (condition.min > condition.max) {
     object.reject(fmt::format("'{}' has its min above its max", feature.name));
+  }
 }
 
 Condition read_condition(const Feature& feature, const Json& object) {
@@ -115,8 +117,9 @@ double Feature::parse(std::string_view text) const {
   }
   const std::optional<double> number = parse_number(text);
   if (!number) refuse(name, "must be a number, not \"{}\"", text);
-  if (type == Type::integer && *number != std::floor(*number))
+  if (type == Type::integer && *number != std::floor(*number)) {
     refuse(name, "must be a whole number, not {}", text);
+  }
   return *number;
 }
 
@@ -145,8 +148,9 @@ Features::Features(const Json& declarations) {
       {"cuda", Feature::Type::version, {kCudaVersion, 12'000, 999'999}},
   };
   for (const Json& declaration : declarations.members()) {
-    if (find(declaration.key()) != nullptr)
+    if (find(declaration.key()) != nullptr) {
       declaration.reject(fmt::format("'{}' is reserved", declaration.key()));
+    }
     if (size() == kMaxFeatures) {
       declaration.reject(fmt::format("an operator has at most {} features", kMaxFeatures - kFirstOfCall));
     }
@@ -172,8 +176,9 @@ Strings Features::names(Scope scope) const {
 Conditions Features::read_conditions(const Json& object, Scope scope) const {
   object.allow_only(names(scope));
   Conditions conditions;
-  for (const Json& member : object.members())
+  for (const Json& member : object.members()) {
     conditions.push_back(read_condition(*find(member.key()), member));
+  }
   return conditions;
 }
 
@@ -186,8 +191,9 @@ std::string Features::explain_unmet(const Condition& condition, const FeatureVal
 std::string Features::describe(const FeatureValues& values) const {
   Strings pairs;
   for (std::size_t index = 0; index < size(); ++index) {
-    if (!std::isnan(values[index]))
+    if (!std::isnan(values[index])) {
       pairs.push_back(features_[index].name + "=" + features_[index].format(values[index]));
+    }
   }
   return join(pairs, " ");
 }

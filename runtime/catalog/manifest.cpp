@@ -22,9 +22,10 @@ int read_int(const Json& object, std::string_view key, int min, int max) {
 
 Build read_build(const Json& object) {
   const std::optional<Target> target = target_named(object.key());
-  if (!target)
+  if (!target) {
     object.reject(
         unknown_name("target", object.key(), names_of(kTargets, [](Target t) { return name_of(t); })));
+  }
   object.allow_only({"threads", "blocks_per_sm", "cluster", "shared_bytes"});
   return {*target, static_cast<int>(object.at("threads").integer(32, 1024)),
           read_int(object, "blocks_per_sm", 1, 32), read_int(object, "cluster", 1, 8),
@@ -37,8 +38,9 @@ Program read_program(const Json& object, const Manifest& manifest, const SourceT
   Program program;
   program.op = manifest.op;
   program.id = checked_identifier(object.at("id").string(), object.at("id"));
-  if (manifest.find(program.id) != nullptr)
+  if (manifest.find(program.id) != nullptr) {
     object.reject(fmt::format("program '{}' appears twice", program.id));
+  }
   program.index = manifest.programs.size();
   program.description = object.string_or_empty("description");
   program.source = folder + object.at("source").string();

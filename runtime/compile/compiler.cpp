@@ -24,8 +24,9 @@ struct Compiler::Api {
   INGOT_IMPORT(nvrtcGetCUBIN);
 
   void check(nvrtcResult result) const {
-    if (result != NVRTC_SUCCESS)
+    if (result != NVRTC_SUCCESS) {
       fail(ErrorCode::compile_failed, "NVRTC failed: {}", nvrtcGetErrorString(result));
+    }
   }
 
   template <class GetSize, class Get>
@@ -105,8 +106,9 @@ Cubin Compiler::compile(const CompileUnit& unit) const {
     fail(ErrorCode::compile_failed, "compiling {} failed: {}\n{}", unit.name(), cause, log);
   };
   if (result != NVRTC_SUCCESS) reject(api_->nvrtcGetErrorString(result));
-  if (log.find("'" + unit.program.entry_point() + "'") == std::string::npos)
+  if (log.find("'" + unit.program.entry_point() + "'") == std::string::npos) {
     reject("it defines no INGOT_KERNEL");
+  }
   // The assembler only remarks on this, and the kernel would then run short of registers.
   if (log.find("'setmaxnreg' ignored") != std::string::npos) reject("the assembler dropped setmaxnreg");
 

@@ -60,11 +60,13 @@ SearchHints SearchHints::from_environment() {
   SearchHints hints{
       list("LD_LIBRARY_PATH"), {}, list("PYTHONPATH"), list("PATH"), {"/usr/local/cuda", "/opt/cuda"}};
   for (const char* name : {"CUDA_HOME", "CUDA_PATH", "VIRTUAL_ENV", "CONDA_PREFIX"}) {
-    if (std::string prefix = environment_variable(name); !prefix.empty())
+    if (std::string prefix = environment_variable(name); !prefix.empty()) {
       hints.prefixes.push_back(std::move(prefix));
+    }
   }
-  if (const std::string home = environment_variable("HOME"); !home.empty())
+  if (const std::string home = environment_variable("HOME"); !home.empty()) {
     hints.system_prefixes.push_back(home + "/.local");
+  }
   hints.system_prefixes.insert(hints.system_prefixes.end(), {"/usr/local", "/usr"});
   return hints;
 }

@@ -25,8 +25,9 @@ void collect_includes(std::string_view text, const SourceTree& sources, CompileU
     if (!consume(line, "#") || !consume(line, "include") || !consume(line, "\"")) continue;
     const std::string_view path = line.substr(0, line.find('"'));
     const auto file = sources.find(path);
-    if (file == sources.end())
+    if (file == sources.end()) {
       fail(ErrorCode::compile_failed, "{} includes \"{}\", which does not exist", unit.name(), path);
+    }
     if (unit.headers.insert(*file).second) collect_includes(file->second, sources, unit);
   }
 }

@@ -28,8 +28,9 @@ struct Driver {
 
   // Throws Error(driver_failed), naming the action and the driver's error.
   void check(CUresult result, std::string_view action) const {
-    if (result != CUDA_SUCCESS) [[unlikely]]
+    if (result != CUDA_SUCCESS) [[unlikely]] {
       fail_call(result, action);
+    }
   }
   [[noreturn]] void fail_call(CUresult result, std::string_view action) const;
   [[nodiscard]] std::string describe(CUresult result) const;

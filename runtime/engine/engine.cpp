@@ -55,13 +55,19 @@ void Engine::preload(int ordinal, std::string_view op_name) {
   const std::vector<const Operator*> operators = registry_.matching(op_name);
   Device& gpu = device(ordinal);
   bool any = false;
+  std::exception_ptr first_failure;
   for (const Operator* op : operators) {
     for (const Program& program : op->manifest.programs) {
       if (!gpu.environment().fits(program)) continue;
-      gpu.kernel(*op, program);
       any = true;
+      try {
+        gpu.kernel(*op, program);
+      } catch (const Error&) {
+        if (!first_failure) first_failure = std::current_exception();
+      }
     }
   }
+  if (first_failure) std::rethrow_exception(first_failure);
   if (!any) {
     fail(ErrorCode::no_route, "{} has no program for {} ({})", op_name.empty() ? "Ingot" : op_name,
          gpu.environment().gpu_name, name_of(gpu.environment().architecture));

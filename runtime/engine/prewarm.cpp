@@ -44,12 +44,15 @@ std::vector<Span> spans_of(const Operator& op, const std::vector<FeatureValues>&
   return spans;
 }
 
-void run_job(ProgramStore& store, PrewarmJob& job, bool check_only) {
+void run_job(ProgramStore& store, PrewarmJob& job, const PrewarmOptions& options) {
   const Stopwatch stopwatch;
   try {
-    job.binary =
-        check_only ? store.find_cached(*job.program, job.builds) : store.prepare(*job.program, job.builds);
-    job.error = job.binary ? job.binary->unsaved_reason : "it is not in the cache";
+    job.binary = options.check_only ? store.find_cached(*job.program, job.builds, options.driver)
+                                    : store.prepare(*job.program, job.builds);
+    job.error = job.binary ? job.binary->unsaved_reason : "the cache has no usable entry for it";
+    if (job.error.empty() && options.driver) {
+      job.error = too_new_for(*options.driver, job.binary->cubin.compiler).value_or("");
+    }
   } catch (const std::exception& error) {
     job.error = error.what();
   }
@@ -87,14 +90,15 @@ void run_prewarm(ProgramStore& store, std::vector<PrewarmJob>& jobs, const Prewa
   std::mutex progress_mutex;
   const auto work = [&] {
     for (std::size_t index = next++; index < jobs.size(); index = next++) {
-      run_job(store, jobs[index], options.check_only);
+      run_job(store, jobs[index], options);
       const std::lock_guard lock(progress_mutex);
       if (options.progress) options.progress(jobs[index]);
     }
   };
   std::vector<std::jthread> helpers;
-  while (helpers.size() + 1 < std::min(static_cast<std::size_t>(options.threads), jobs.size()))
+  while (helpers.size() + 1 < std::min(static_cast<std::size_t>(options.threads), jobs.size())) {
     helpers.emplace_back(work);
+  }
   work();
 }
 

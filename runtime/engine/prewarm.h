@@ -23,7 +23,7 @@ struct PrewarmJob {
 struct PrewarmPlan {
   std::vector<PrewarmJob> jobs;
   Strings skipped;   // programs that have no code for a platform
-  Strings unserved;  // operators whose shapes have no program on a platform
+  Strings unserved;  // what was asked for, but has no program at all
 
   // Adds a job unless an equal one is there.
   void add(const Program& program, const Platform& platform);
@@ -40,6 +40,8 @@ struct PrewarmOptions {
   bool check_only = false;  // compile nothing; what is missing is an error
   // Called after each job, one call at a time.
   std::function<void(const PrewarmJob&)> progress{};
+  // The driver that is to run the code, if it is known.
+  std::optional<Version> driver{};
 };
 
 void run_prewarm(ProgramStore& store, std::vector<PrewarmJob>& jobs, const PrewarmOptions& options);

@@ -55,7 +55,9 @@ const Compiler& ProgramStore::compiler() {
 std::optional<std::string> ProgramStore::compiler_id() {
   try {
     return nvrtc_file().build_id;
-  } catch (const Error&) {
+  } catch (const Error& error) {
+    // Having no NVRTC is normal for a server, but a name that leads nowhere may be a slip.
+    if (!settings_.nvrtc.empty()) logger_.warn_once("nvrtc", error.what());
     return std::nullopt;
   }
 }
@@ -81,8 +83,11 @@ std::optional<Binary> ProgramStore::first_cached(const Program& program, const B
   return std::nullopt;
 }
 
-std::optional<Binary> ProgramStore::find_cached(const Program& program, const Builds& builds) {
-  return first_cached(program, builds, [](const Binary&) { return true; });
+std::optional<Binary> ProgramStore::find_cached(const Program& program, const Builds& builds,
+                                                std::optional<Version> driver) {
+  return first_cached(program, builds, [&](const Binary& binary) {
+    return !driver || !too_new_for(*driver, binary.cubin.compiler);
+  });
 }
 
 void ProgramStore::serve(const Program& program, const Builds& builds, Version driver, const Load& load) {
@@ -153,8 +158,9 @@ Binary ProgramStore::fetch_or_compile(const CompileUnit& unit) {
     std::optional<jit_cache::Entry> entry = cache_.find(id);
     if (!entry) {
       const jit_cache::BuildLock lock = cache_.lock(id);
-      if (lock.timed_out())
+      if (lock.timed_out()) {
         logger_.warn_once("stalled " + unit.key, "another process has stalled compiling " + unit.name());
+      }
       entry = cache_.find(id);
       if (!entry) return std::make_unique<Outcome>(compile(unit, id));
     }
@@ -190,8 +196,8 @@ void ProgramStore::fail_not_cached(const CompileUnit& unit, const std::string& d
   const Strings roots =
       names_of(cache_.roots(), [](const jit_cache::Root& root) { return root.path.string(); });
   fail(ErrorCode::not_cached,
-       "{} (key {}) is not in the cache ({}), and compiling is forbidden{}; add it with: ingot prewarm "
-       "--arch {} --op {}",
+       "{} (key {}) is not in the cache ({}), and compiling is forbidden{}; add it with "
+       "`INGOT_NO_COMPILE=0 ingot prewarm --arch {} --op {}`",
        unit.name(), unit.key, join(roots), detail, name_of(unit.build.target), unit.program.op);
 }
 

@@ -44,8 +44,9 @@ class ProgramStore {
   // a compiler, whatever is cached.
   Binary prepare(const Program& program, const Builds& builds);
 
-  // What serving would find first, if anything. Compiles nothing.
-  std::optional<Binary> find_cached(const Program& program, const Builds& builds);
+  // What serving would find first, if anything; on that driver, if it is known. Compiles nothing.
+  std::optional<Binary> find_cached(const Program& program, const Builds& builds,
+                                    std::optional<Version> driver = {});
 
   // These throw Error(compiler_unavailable). All but the first open NVRTC.
   const NvrtcFile& nvrtc_file();

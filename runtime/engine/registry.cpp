@@ -41,8 +41,9 @@ const Program& Operator::program(std::string_view id) const {
 
 Registry::Registry(SourceTree sources, Definitions definitions, const Strings& route_files)
     : sources_(std::move(sources)) {
-  for (const OperatorDefinition* definition : definitions)
+  for (const OperatorDefinition* definition : definitions) {
     operators_.emplace_back(*definition, operators_.size(), sources_);
+  }
 
   std::vector<Problem> problems;
   const auto collect = [&](const std::string& file, auto read) {

@@ -31,8 +31,9 @@ class Variables {
 
 std::string default_cache_dir() {
   // The XDG specification says to ignore a relative path.
-  if (const std::string xdg = environment_variable("XDG_CACHE_HOME"); xdg.starts_with('/'))
+  if (const std::string xdg = environment_variable("XDG_CACHE_HOME"); xdg.starts_with('/')) {
     return xdg + "/ingot";
+  }
   const std::string home = environment_variable("HOME");
   return home.empty() ? "" : home + "/.cache/ingot";
 }

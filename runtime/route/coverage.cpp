@@ -31,8 +31,9 @@ std::vector<Clause> clauses_of(std::span<const Rule> rules, const Environment& e
       if (!environment.fits(*program)) continue;
       Clause clause{&rule, program, rule.conditions};
       clause.conditions.insert(clause.conditions.end(), program->limits.begin(), program->limits.end());
-      for (const Condition& c : clause.conditions)
+      for (const Condition& c : clause.conditions) {
         clause.features_tested = std::max(clause.features_tested, c.feature + 1);
+      }
       clauses.push_back(std::move(clause));
     }
   }
@@ -158,8 +159,9 @@ std::string cause_of_death(const Rule& dead, const Rules& rules, const Features&
     return "it can never be chosen: no legal call both meets its conditions and suits one of its programs";
   }
   Rules earlier(rules.data(), &dead);
-  for (Rule& rule : earlier)
+  for (Rule& rule : earlier) {
     rule.conditions.insert(rule.conditions.end(), dead.conditions.begin(), dead.conditions.end());
+  }
   const Strings takers =
       names_of(reachable(earlier, features), [](const Rule* rule) { return "'" + rule->id + "'"; });
   return fmt::format("it is shadowed: every call that it could take goes first to {}", join(takers, " or "));
@@ -180,13 +182,14 @@ std::vector<Problem> find_dead_rules(const Rules& rules, const Manifest& manifes
 
 std::optional<FeatureValues> find_gap(const Rules& rules, const Manifest& manifest) {
   std::optional<FeatureValues> gap;
-  for_each_outcome(
-      rules, manifest.features,
-      [&](const Environment& environment, const Rule* rule, const FeatureValues& call) {
-        const auto fits = [&](const Program& program) { return environment.fits(program); };
-        if (rule == nullptr && !gap && std::any_of(manifest.programs.begin(), manifest.programs.end(), fits))
-          gap = call;
-      });
+  for_each_outcome(rules, manifest.features,
+                   [&](const Environment& environment, const Rule* rule, const FeatureValues& call) {
+                     const auto fits = [&](const Program& program) { return environment.fits(program); };
+                     if (rule == nullptr && !gap &&
+                         std::any_of(manifest.programs.begin(), manifest.programs.end(), fits)) {
+                       gap = call;
+                     }
+                   });
   return gap;
 }
 

@@ -22,8 +22,9 @@ Route route(const Rules& rules, const Features& features, const Environment& env
     for (const Program* program : rule.use) {
       if (can_run(*program, environment, values)) return {program, &rule, fell_through};
       fell_through = true;
-      if (trace != nullptr)
+      if (trace != nullptr) {
         trace->push_back({&rule, program, obstacle(*program, features, environment, values)});
+      }
     }
   }
   return {};
@@ -36,8 +37,9 @@ std::string obstacle(const Program& program, const Features& features, const Env
     return "has no code for " +
            join(names_of(environment.targets, [](Target t) { return name_of(t); }), " or ");
   }
-  if (const Condition* unmet = first_unmet(program.limits, values))
+  if (const Condition* unmet = first_unmet(program.limits, values)) {
     return features.explain_unmet(*unmet, values);
+  }
   return fmt::format("needs {} bytes of shared memory, but the device has {}", builds.front()->shared_bytes,
                      environment.shared_bytes);
 }

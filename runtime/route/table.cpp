@@ -20,8 +20,9 @@ Evidence read_evidence(const Json& object) {
   if (std::find(kinds.begin(), kinds.end(), evidence.kind) == kinds.end()) {
     object.at("kind").reject(unknown_name("kind of evidence", evidence.kind, kinds));
   }
-  if (const Json* count = object.find("sm_count"))
+  if (const Json* count = object.find("sm_count")) {
     evidence.sm_count = static_cast<int>(count->integer(1, 4096));
+  }
   return evidence;
 }
 

@@ -27,7 +27,7 @@ Function* next_definition(const char* name) {
 
 }  // namespace
 
-// NOLINTBEGIN(bugprone-reserved-identifier,readability-identifier-naming,readability-inconsistent-declaration-parameter-name)
+// NOLINTBEGIN(readability-inconsistent-declaration-parameter-name)
 extern "C" {
 
 void* __libc_malloc(size_t bytes);
@@ -55,7 +55,7 @@ INGOT_API ssize_t read(int descriptor, void* bytes, size_t count) {
   return next(descriptor, bytes, count);
 }
 }
-// NOLINTEND(bugprone-reserved-identifier,readability-identifier-naming,readability-inconsistent-declaration-parameter-name)
+// NOLINTEND(readability-inconsistent-declaration-parameter-name)
 
 namespace ingot::test {
 namespace {

@@ -58,8 +58,9 @@ int compiles_of_eight_ranks(const ToyFixture& fixture) {
 
 void check_cache_is_whole(const ToyFixture& fixture) {
   CHECK(files_under(fixture.options.cache_dir).size() == kPrograms.size());
-  for (const jit_cache::Listing& listing : jit_cache::survey({fixture.options.cache_dir, true}))
+  for (const jit_cache::Listing& listing : jit_cache::survey({fixture.options.cache_dir, true})) {
     CHECK(listing.damage.empty());
+  }
 }
 
 }  // namespace
@@ -157,8 +158,9 @@ TEST_CASE_METHOD(ToyFixture, "S1: prewarm runs in parallel, with no driver, and 
   const auto engine = start();
   PrewarmPlan plan;
   for (const Platform& platform : Platform::parse_list("sm_90 sm_100 sm_103 sm_90a")) {
-    for (const Program& program : engine->registry().named("toy").manifest.programs)
+    for (const Program& program : engine->registry().named("toy").manifest.programs) {
       plan.add(program, platform);
+    }
   }
   CHECK(contains(join(plan.skipped), "toy/rubin has no code for sm_100"));
   std::set<std::thread::id> workers;

@@ -19,12 +19,14 @@ Strings ids_serving(const Engine& engine, const std::vector<FeatureValues>& call
 std::string outcomes(const ToyFixture& fixture, bool check_only) {
   const auto engine = fixture.start();
   PrewarmPlan plan;
-  for (const Program& program : engine->registry().named("toy").manifest.programs)
+  for (const Program& program : engine->registry().named("toy").manifest.programs) {
     plan.add(program, Platform::parse("sm_90"));
+  }
   run_prewarm(engine->store(), plan.jobs, {1, check_only});
   std::string letters;
-  for (const PrewarmJob& job : plan.jobs)
+  for (const PrewarmJob& job : plan.jobs) {
     letters += !job.error.empty() ? 'e' : job.binary->compiled ? 'c' : 'f';
+  }
   return letters;
 }
 

@@ -72,6 +72,14 @@ TEST_CASE_METHOD(ToyFixture, "preload leaves nothing for any call to load, and l
               {"did you mean 'toy'"});
 }
 
+TEST_CASE_METHOD(ToyFixture, "S5: preload on a partial cache loads what is there before it refuses") {
+  prepare_toy(*start(), "greedy");
+  options.no_compile = true;
+  const auto engine = start();
+  check_error(error_of([&] { engine->preload(0, {}); }), ErrorCode::not_cached, {"toy/anywhere"});
+  CHECK(engine->loaded_programs().at(0).program == "greedy");
+}
+
 TEST_CASE_METHOD(ToyFixture,
                  "C4: a damaged entry never reaches the driver, is rebuilt, and is reported once") {
   prepare_toy(*start(), "anywhere");

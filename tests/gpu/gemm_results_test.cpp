@@ -112,8 +112,9 @@ TEST_CASE("M1: one row, one expert with all rows, and thousands of experts are r
   check_all_programs(*session, spec_of({0, 4500, 0}));
   check_all_programs(*session, spec_of({2200}, 32));
   std::vector<std::int64_t> sparse(2500);
-  for (std::size_t expert = 0; expert < sparse.size(); ++expert)
+  for (std::size_t expert = 0; expert < sparse.size(); ++expert) {
     sparse[expert] = static_cast<std::int64_t>(expert % 5);
+  }
   ProblemSpec spec = spec_of(sparse, 32, 9000);
   spec.n = 72;
   spec.k = 48;
@@ -197,8 +198,9 @@ TEST_CASE("M6: a NaN scale spoils its own row, or its own expert's 128 columns, 
   if (!session) return;
   const HostProblem problem(session->gpu, spec_of({20, 200, 10}));
   std::map<std::string, Output> sound;
-  for (const std::string& program : session->programs())
+  for (const std::string& program : session->programs()) {
     sound[program] = problem.run(session->runtime, session->pinned(program));
+  }
   problem.spoil_a_scale(5, 2);
   problem.spoil_b_scale(1, 1, 0);
   for (const auto& [program, before] : sound) {
@@ -236,7 +238,7 @@ TEST_CASE("M3: whatever the labels, a row is right or untouched, and an untouche
   if (!session) return;
   std::mt19937 random(3);
   for (int round = 0; round < 24; ++round) {
-    ProblemSpec spec{.labels = {}, .n = 136, .k = 128, .alignment = 32 * (1 + round % 5)};
+    ProblemSpec spec{.labels = {}, .n = 136, .k = 128, .alignment = 32L * (1 + round % 5)};
     while (spec.labels.size() < 3000) {
       spec.labels.insert(spec.labels.end(), 1 + random() % (round % 2 == 0 ? 300 : 6),
                          static_cast<std::int32_t>(random() % 7) - 2);
@@ -284,13 +286,13 @@ TEST_CASE("the benchmark's check and the tests' own both reject wrong results") 
   GroupedFp8GemmArgs args = on_device.arguments();
   CHECK(verdict_after(args).correct());
   args.m = 384;
-  CHECK(verdict_after(args).wrong_elements == 50 * 384);
+  CHECK(verdict_after(args).wrong_elements == 50UL * 384);
   args = on_device.arguments();
   args.b_scale_layout = ScaleLayout::mn_major;
   CHECK(verdict_after(args).wrong_elements > 0);
   const Buffer all_live(session->gpu, Labels(1024, 0));
   args.m_indices = all_live.data<std::int32_t>();
-  CHECK(verdict_after(args).written_padding == (1024 - 200) * 384);
+  CHECK(verdict_after(args).written_padding == (1024UL - 200) * 384);
 
   HostProblem on_host(session->gpu, spec_of({50, 50}));
   on_host.args.k -= 16;

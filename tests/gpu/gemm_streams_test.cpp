@@ -101,8 +101,9 @@ TEST_CASE("G6, D6: threads with their own streams share one runtime") {
     return right;
   };
   std::array<std::future<bool>, 4> results;
-  for (std::uint32_t thread = 0; thread < results.size(); ++thread)
+  for (std::uint32_t thread = 0; thread < results.size(); ++thread) {
     results[thread] = std::async(std::launch::async, work, thread);
+  }
   for (std::future<bool>& result : results) CHECK(result.get());
   CHECK(session->runtime.counters().loads == programs.size());
 }

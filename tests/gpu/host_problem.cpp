@@ -155,8 +155,9 @@ void HostProblem::compute_reference() {
       }
     }
     expected_[i] = spec_.small_integers ? round_to_bf16(sum) : sum;
-    if (!spec_.small_integers)
+    if (!spec_.small_integers) {
       tolerance_[i] = kValueTolerance * std::abs(sum) + kNormTolerance * std::sqrt(squares);
+    }
   }
 }
 

@@ -92,6 +92,23 @@ TEST_CASE_METHOD(CacheFixture, "C4: a pipe or a folder in an entry's place is da
   CHECK(cache.damaged_count() == 1);
 }
 
+TEST_CASE_METHOD(CacheFixture, "C3: an entry that cannot be read just now is a miss, and is never removed") {
+  const Entry entry = entry_with("aa");
+  cache.publish(entry);
+  {
+    const FaultScope scope(FileFault::stale_handle_once);
+    CHECK(cache.find(entry.id));
+  }
+  {
+    const FaultScope scope(FileFault::reads_fail);
+    CHECK_FALSE(cache.find(entry.id));
+    CHECK(prune(root, {}).removed.empty());
+  }
+  CHECK(contains(join(log.messages(LogLevel::warning)), "Input/output error"));
+  CHECK(cache.damaged_count() == 0);
+  CHECK(cache.find(entry.id));
+}
+
 TEST_CASE_METHOD(CacheFixture, "C7: a damaged entry in a read-only root stays, and the next root serves") {
   const Entry entry = entry_with("aa");
   cache.publish(entry);

@@ -144,6 +144,15 @@ TEST_CASE_METHOD(GemmFixture, "R5: the workload's shapes take the same program w
   CHECK(runtime.counters().fallbacks == 0);
 }
 
+TEST_CASE_METHOD(GemmFixture,
+                 "R2: a shape with no hint is benchmarked with all rows live, and still with no hint") {
+  const Shape shape = parse_shape_words({"m=1024", "n=4096", "k=7168", "groups=8"},
+                                        engine_of(runtime).registry(), "grouped_fp8_gemm");
+  const bench::GemmShape gemm = bench::gemm_shape_of(*shape.op, shape.values);
+  CHECK(gemm.valid_rows == 1024);
+  CHECK_FALSE(bench::arguments_of(gemm).valid_rows.has_value());
+}
+
 TEST_CASE_METHOD(GemmFixture, "R5: no built-in rule depends on a library's version") {
   for (const Operator& op : engine_of(runtime).registry().operators()) {
     for (const Rule& rule : op.rules) {

@@ -43,6 +43,9 @@ std::unique_ptr<FakeDriver> fresh_state() {
     state->gpus[0].minor = point[1] - '0';
     state->gpus[0].name = "Imagined GPU";
   }
+  if (const char* version = std::getenv("INGOT_FAKE_CUDA")) {
+    state->version = static_cast<int>(std::strtol(version, nullptr, 10));
+  }
   return state;
 }
 
@@ -129,8 +132,9 @@ CUresult cuModuleLoadData(CUmodule* module, const void* image) {
     state->capture_invalidated = true;
     return CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED;
   }
-  if (const CUresult result = state->on_load ? state->on_load() : CUDA_SUCCESS; result != CUDA_SUCCESS)
+  if (const CUresult result = state->on_load ? state->on_load() : CUDA_SUCCESS; result != CUDA_SUCCESS) {
     return result;
+  }
   const int compiled_for = architecture_of(image);
   if (compiled_for / 10 != gpu(current()->device).major) std::abort();  // it must never get this far
   ++state->live_modules;
@@ -170,16 +174,18 @@ CUresult cuTensorMapEncodeTiled(CUtensorMap* /*map*/, CUtensorMapDataType /*type
 CUresult cuLaunchKernelEx(const CUlaunchConfig* config, CUfunction function, void** /*params*/,
                           void** /*extra*/) {
   if (!in_context_of(function->device)) return CUDA_ERROR_INVALID_HANDLE;
-  if (config->gridDimX == 0 || config->sharedMemBytes > function->shared_limit)
+  if (config->gridDimX == 0 || config->sharedMemBytes > function->shared_limit) {
     return CUDA_ERROR_INVALID_VALUE;
+  }
   if (state->launch_result != CUDA_SUCCESS) return state->launch_result;
   last_launch = {function->device, function->compiled_for, function->name.c_str(), config->gridDimX,
                  config->blockDimX};
   last_launch.stream = config->hStream;
   for (unsigned i = 0; i < config->numAttrs; ++i) {
     const CUlaunchAttribute& attribute = config->attrs[i];
-    if (attribute.id == CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION)
+    if (attribute.id == CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION) {
       last_launch.cluster = attribute.value.clusterDim.x;
+    }
     if (attribute.id == CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION) last_launch.pdl = true;
   }
   if (last_launch.blocks % last_launch.cluster != 0) return CUDA_ERROR_INVALID_CLUSTER_SIZE;

@@ -49,7 +49,7 @@ struct FakeDriver {
   std::atomic<int> launches = 0;
 };
 
-// Back to one H100, or to the compute capability in INGOT_FAKE_GPU, such as "8.0".
+// Back to one H100, or to what INGOT_FAKE_GPU ("8.0") and INGOT_FAKE_CUDA ("12080") say.
 INGOT_API FakeDriver& reset_fake_driver();
 // The calling thread's.
 INGOT_API const FakeLaunch& last_fake_launch();

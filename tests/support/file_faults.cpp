@@ -25,16 +25,23 @@ void die_if(FileFault fault) {
 FaultScope::FaultScope(FileFault fault) { active = fault; }
 FaultScope::~FaultScope() { active = FileFault::none; }
 
-// NOLINTBEGIN(bugprone-reserved-identifier,readability-identifier-naming): the linker chooses these names.
 extern "C" {
 
 ssize_t __real_write(int descriptor, const void* bytes, size_t count);
+ssize_t __real_read(int descriptor, void* bytes, size_t count);
 int __real_rename(const char* from, const char* to);
 int __real_flock(int descriptor, int operation);
 
+ssize_t __wrap_read(int descriptor, void* bytes, size_t count) {
+  FileFault once = FileFault::stale_handle_once;
+  if (active.compare_exchange_strong(once, FileFault::none)) return refuse_with(ESTALE);
+  return active == FileFault::reads_fail ? refuse_with(EIO) : __real_read(descriptor, bytes, count);
+}
+
 ssize_t __wrap_write(int descriptor, const void* bytes, size_t count) {
-  if (active != FileFault::disk_full && active != FileFault::die_while_writing)
+  if (active != FileFault::disk_full && active != FileFault::die_while_writing) {
     return __real_write(descriptor, bytes, count);
+  }
   const ssize_t written = __real_write(descriptor, bytes, count / 2);
   die_if(FileFault::die_while_writing);
   return written > 16 ? written : refuse_with(ENOSPC);
@@ -54,6 +61,5 @@ int __wrap_flock(int descriptor, int operation) {
   return active == FileFault::locks_node_local ? 0 : __real_flock(descriptor, operation);
 }
 }
-// NOLINTEND(bugprone-reserved-identifier,readability-identifier-naming)
 
 }  // namespace ingot::test

@@ -6,6 +6,8 @@ namespace ingot::test {
 enum class FileFault {
   none,
   disk_full,
+  stale_handle_once,  // on the next read
+  reads_fail,
   die_while_writing,
   die_before_rename,
   die_after_rename,

@@ -20,8 +20,9 @@ Scratch::Scratch() {
 Scratch::~Scratch() {
   std::error_code ignored;
   for (fs::recursive_directory_iterator entry(path_, ignored), end; entry != end; entry.increment(ignored)) {
-    if (!entry->is_symlink(ignored))
+    if (!entry->is_symlink(ignored)) {
       fs::permissions(*entry, fs::perms::owner_all, fs::perm_options::add, ignored);
+    }
   }
   fs::remove_all(path_, ignored);
 }

@@ -23,7 +23,7 @@ class Scratch {
   [[nodiscard]] const fs::path& path() const { return path_; }
   fs::path operator/(const fs::path& name) const { return path_ / name; }
   // Returns the file's whole path.
-  fs::path write(const fs::path& name, std::string_view bytes) const;  // NOLINT(modernize-use-nodiscard)
+  fs::path write(const fs::path& name, std::string_view bytes) const;
 
  private:
   fs::path path_;

@@ -74,6 +74,21 @@ def test_doctor_needs_nvrtc_only_while_the_cache_is_incomplete(warm, fake_gpu):
     assert "/absent.so" in findings(warm.json("doctor", status=1, **server), "error")
 
 
+def test_code_that_is_too_new_for_the_driver_does_not_count_as_cached(warm, fake_gpu):
+    if not warm.json("cache", "ls")["entries"][0]["compiler"].startswith("13."):
+        pytest.skip("no supported driver is too old for the usual NVRTC")
+    old_driver = {"INGOT_FAKE_CUDA": 12080, **fake_gpu("9.0")}
+    assert "needs a driver for CUDA 13.0" in findings(warm.json("doctor", status=1, **old_driver), "error")
+    assert warm.json("prewarm", "--check", status=1, **old_driver)["failed"] == 4
+    assert "this one supports 12.8" in warm("prewarm", status=1, **old_driver).stderr
+
+
+def test_a_root_that_is_missing_or_no_folder_is_pointed_out(ingot):
+    assert "does not exist" in ingot("cache", "verify").stderr
+    for command in ("ls", "verify", "prune"):
+        assert "not a folder" in ingot("cache", command, "--cache-dir", ingot.write("a-file", ""), status=2).stderr
+
+
 def test_doctor_reports_every_fault_at_once(ingot, fake_gpu):
     table = ingot.table("table.json", {"id": "mine", "use": ["nope"]})
     args = ("doctor", "--cache-dir", ingot.write("a-file", ""), "--readonly-cache-dir", "/absent")

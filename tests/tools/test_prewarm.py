@@ -1,8 +1,11 @@
 import json
 import os
 import signal
+import subprocess
+from subprocess import PIPE
 
 import pytest
+from conftest import BUILD
 
 DECODE = {"op": "grouped_fp8_gemm", "m": 65152, "n": 512, "k": 4096, "groups": 512, "valid_rows": 10}
 PROGRAMS = 4
@@ -113,6 +116,7 @@ def test_programs_that_lack_a_target_are_named_and_skipped(ingot, workload):
     result = ingot("prewarm", "--arch", "sm_100a", "--json")
     assert counts(json.loads(result.stdout)) == (0, 0, 0)
     assert "grouped_fp8_gemm/many_rows has no code for sm_100a" in result.stderr
+    assert counts(ingot.json("prewarm", "--arch", "sm_100", "--check", status=1)) == (0, 0, 1)
     assert counts(ingot.json("prewarm", "--arch", "sm_100", "--shapes", workload, status=1)) == (0, 0, 1)
 
 
@@ -132,6 +136,16 @@ def test_a_missing_compiler_or_an_unwritable_cache_fails(ingot):
     assert "compiling is forbidden" in ingot(*args, status=1, INGOT_NO_COMPILE=1).stderr
     assert "INGOT_NO_COMPILE" in ingot(*args, status=2, INGOT_NO_COMPILE="maybe").stderr
     assert "cannot create" in ingot(*args, "--cache-dir", ingot.write("a-file", ""), status=1).stderr
+
+
+def test_a_complete_cache_needs_no_nvrtc_but_a_wrong_name_is_pointed_out(warm):
+    assert warm("prewarm", "--arch", "sm_90", "--nvrtc", "/typo.so").stderr.count("/typo.so") == 1
+
+
+def test_output_that_cannot_be_written_fails(ingot):
+    with open("/dev/full", "w") as full:
+        result = subprocess.run([BUILD / "bin/ingot", "routes", "check"], env=ingot.env, stdout=full, stderr=PIPE)
+    assert (result.returncode, b"No space left" in result.stderr) == (1, True)
 
 
 def test_programs_lists_resources_and_status(warm):

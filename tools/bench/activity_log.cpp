@@ -47,17 +47,18 @@ void read_buffer(CUcontext /*context*/, std::uint32_t /*stream*/, std::uint8_t* 
 }
 
 std::string find_cupti(const SearchHints& hints) {
-  const std::string name = fmt::format("libcupti.so.{}", CUDA_VERSION / 1000);
+  std::string name = fmt::format("libcupti.so.{}", CUDA_VERSION / 1000);
   for (const fs::path& folder : cuda_library_folders(hints, "cuda_cupti")) {
     std::error_code error;
     if (fs::exists(folder / name, error)) return folder / name;
   }
-  return {name};
+  return name;
 }
 
 void check(CUptiResult result) {
-  if (result != CUPTI_SUCCESS)
+  if (result != CUPTI_SUCCESS) {
     fail(ErrorCode::driver_failed, "CUPTI failed with error {}", static_cast<int>(result));
+  }
 }
 
 }  // namespace

@@ -68,8 +68,9 @@ std::vector<std::int32_t> contiguous_labels(const std::vector<std::int64_t>& row
 }
 
 std::vector<std::int32_t> random_labels(const GemmShape& shape, std::uint64_t seed) {
-  if (shape.valid_rows > shape.m)
+  if (shape.valid_rows > shape.m) {
     refuse("valid_rows", "must be at most m, {}, not {}", shape.m, shape.valid_rows);
+  }
   const std::vector<std::int64_t> rows = draw_rows_per_expert(shape, seed);
   return rows_spanned(rows, shape.alignment) <= shape.m ? contiguous_labels(rows, shape.alignment, shape.m)
                                                         : spread_labels(shape);

@@ -13,6 +13,7 @@ struct GemmShape {
   std::int64_t groups = 0;
   std::int64_t alignment = 128;
   std::int64_t valid_rows = 0;
+  bool hinted = true;  // whether the call is told valid_rows
 };
 
 // Runs of these lengths, one for each expert in order, each padded to the alignment, then padding up to m.

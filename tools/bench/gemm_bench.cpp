@@ -10,12 +10,13 @@ namespace ingot::bench {
 namespace gemm = ops::grouped_fp8_gemm;
 
 GemmShape gemm_shape_of(const Operator& op, FeatureValues call) {
-  if (std::isnan(call[gemm::kValidRows])) call[gemm::kValidRows] = call[gemm::kM];
+  const bool hinted = !std::isnan(call[gemm::kValidRows]);
+  if (!hinted) call[gemm::kValidRows] = call[gemm::kM];
   if (call[gemm::kValidRows] > call[gemm::kM]) refuse("valid_rows", "must be at most m to be benchmarked");
   op.check_and_complete(call);
   const auto size = [&](gemm::FeatureIndex feature) { return static_cast<std::int64_t>(call[feature]); };
-  return {size(gemm::kM),      size(gemm::kN),         size(gemm::kK),
-          size(gemm::kGroups), size(gemm::kAlignment), size(gemm::kValidRows)};
+  return {size(gemm::kM),         size(gemm::kN),         size(gemm::kK), size(gemm::kGroups),
+          size(gemm::kAlignment), size(gemm::kValidRows), hinted};
 }
 
 Measurement check_and_time(ColdTimer& timer, Runtime& runtime, const GemmProblem& problem,

@@ -6,7 +6,7 @@
 
 namespace ingot::bench {
 
-// `call` as a shape file gives it. Without valid_rows, every row is live.
+// `call` as a shape file gives it. Without valid_rows, every row is live and the call gets no hint.
 GemmShape gemm_shape_of(const Operator& op, FeatureValues call);
 
 struct Measurement {

@@ -43,7 +43,7 @@ GroupedFp8GemmArgs arguments_of(const GemmShape& shape) {
           .k = shape.k,
           .groups = shape.groups,
           .alignment = shape.alignment,
-          .valid_rows = shape.valid_rows};
+          .valid_rows = shape.hinted ? std::optional(shape.valid_rows) : std::nullopt};
 }
 
 GemmProblem::GemmProblem(Gpu& gpu, const GemmShape& shape, const std::vector<std::int32_t>& labels,

@@ -45,8 +45,9 @@ std::vector<Case> cases_of(const Arguments& arguments, const Registry& registry)
 
 // An empty ID stands for the routed program.
 Strings programs_to_run(const Arguments& arguments, const Shape& shape, const Environment& environment) {
-  if (!contains(arguments.programs, "all"))
+  if (!contains(arguments.programs, "all")) {
     return arguments.programs.empty() ? Strings{""} : arguments.programs;
+  }
   FeatureValues values = shape.values;
   shape.op->check_and_complete(values);
   Strings ids;
@@ -117,8 +118,9 @@ int bench(const Arguments& arguments) {
 
   ColdTimer timer(gpu, arguments.repeats);
   const bool from_events = !timer.fallback_reason().empty();
-  if (from_events)
+  if (from_events) {
     fmt::print(stderr, "timing with events, which add a few microseconds: {}\n", timer.fallback_reason());
+  }
   Report results = Report::array();
   std::size_t started = 0;
   for (const Case& each : cases) {

@@ -71,11 +71,22 @@ Report inventory(const std::vector<Listing>& listings) {
   return report;
 }
 
+// A root that is not there yet is an empty one, but it may also be a slip.
+void check_root(const jit_cache::Root& root) {
+  std::error_code error;
+  if (!fs::exists(root.path, error)) {
+    fmt::print(stderr, "ingot: warning: {} does not exist\n", root.path.string());
+  } else if (!fs::is_directory(root.path, error)) {
+    fail(ErrorCode::invalid_argument, "the cache root {} is not a folder", root.path.string());
+  }
+}
+
 int show_cache(const Arguments& arguments, bool verify) {
   const Settings settings(arguments.runtime);
   std::vector<Listing> listings;
   Strings roots;
   for (const jit_cache::Root& root : settings.cache.roots) {
+    check_root(root);
     for (Listing& listing : survey(root)) listings.push_back(std::move(listing));
     roots.push_back(root.path);
   }
@@ -84,8 +95,9 @@ int show_cache(const Arguments& arguments, bool verify) {
   if (arguments.json) {
     print_json(report);
   } else {
-    if (!verify)
+    if (!verify) {
       print_table(report["entries"], {"op", "program", "target", "compiler", "bytes", "writable", "key"});
+    }
     print_table(report["damaged"], {"path", "damage"});
     fmt::print("{} sound, {} damaged, {} bytes in {}\n", report["entries"].size(), report["damaged"].size(),
                report["bytes"].get<std::uint64_t>(), roots.empty() ? "no cache folder" : join(roots));
@@ -102,8 +114,10 @@ int cache_verify(const Arguments& arguments) { return show_cache(arguments, true
 int cache_prune(const Arguments& arguments) {
   const jit_cache::PruneLimits limits = limits_of(arguments);
   const std::vector<jit_cache::Root> roots = Settings(arguments.runtime).cache.roots;
-  if (roots.empty() || !roots.front().writable)
+  if (roots.empty() || !roots.front().writable) {
     refuse("--cache-dir", "is needed, since there is no home folder");
+  }
+  check_root(roots.front());
   const jit_cache::PruneResult result = prune(roots.front(), limits);
 
   Report report = inventory(result.kept);

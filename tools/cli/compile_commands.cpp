@@ -1,6 +1,8 @@
 // `ingot prewarm` and `ingot programs`.
 #include <fmt/core.h>
 
+#include <algorithm>
+
 #include "runtime/base/stopwatch.h"
 #include "runtime/catalog/proof.h"
 #include "runtime/engine/job_limit.h"
@@ -20,8 +22,9 @@ void plan_shapes(const Operator& op, const Platform& platform, const std::vector
   }
   if (calls.empty()) return;
   const std::set<const Program*> needed = programs_serving(op, platform, calls);
-  if (needed.empty())
+  if (needed.empty()) {
     plan.unserved.push_back(fmt::format("{} has no program for {}", op.manifest.op, platform.name));
+  }
   for (const Program* program : needed) plan.add(*program, platform);
 }
 
@@ -43,6 +46,15 @@ PrewarmPlan make_plan(const Arguments& arguments, Engine& engine) {
       } else {
         for (const Program& program : op->manifest.programs) plan.add(program, platform);
       }
+    }
+    // An empty cache must not pass for a complete one.
+    const auto listed = [&](const Operator* op) {
+      return std::any_of(
+          op->manifest.programs.begin(), op->manifest.programs.end(),
+          [&](const Program& program) { return !program.builds_for(platform.targets).empty(); });
+    };
+    if (arguments.check && shapes.empty() && std::none_of(operators.begin(), operators.end(), listed)) {
+      plan.unserved.push_back(fmt::format("there is no program for {}", platform.name));
     }
   }
   for (const std::string& reason : plan.skipped) fmt::print(stderr, "skipped: {}\n", reason);
@@ -71,9 +83,11 @@ void run_plan(const Arguments& arguments, Engine& engine, PrewarmPlan& plan, boo
     fmt::print(stderr, "[{}/{}] {} for {}: {}{}\n", done, plan.jobs.size(), job.program->name(),
                target_of(job), outcome, detail);
   };
-  run_prewarm(
-      engine.store(), plan.jobs,
-      {arguments.jobs > 0 ? arguments.jobs : compile_job_limit(usable_cpus()), arguments.check, progress});
+  std::optional<Version> driver;
+  if (arguments.architectures.empty()) driver = engine.driver().version;
+  run_prewarm(engine.store(), plan.jobs,
+              {arguments.jobs > 0 ? arguments.jobs : compile_job_limit(usable_cpus()), arguments.check,
+               progress, driver});
 }
 
 Report identify(const PrewarmJob& job) {

@@ -83,7 +83,9 @@ class Examination {
       for (const Program& program : op.manifest.programs) {
         if (!gpu.fits(program)) continue;
         ++programs;
-        if (engine_.store().find_cached(program, program.builds_for(gpu.targets))) ++cached;
+        if (engine_.store().find_cached(program, program.builds_for(gpu.targets), engine_.driver().version)) {
+          ++cached;
+        }
       }
     }
     usable_gpus_ += programs > 0 ? 1 : 0;

@@ -1,6 +1,7 @@
 // The command line of `ingot`.
 #include <CLI/CLI.hpp>
 
+#include "runtime/base/files.h"
 #include "runtime/base/logger.h"
 #include "tools/cli/commands.h"
 
@@ -38,7 +39,9 @@ class CommandLine {
       return app_.exit(error) == 0 ? kSuccess : kBadInput;
     }
     try {
-      return command_(arguments_);
+      const int status = command_(arguments_);
+      if (std::fflush(stdout) != 0) fail_io("write", "the output");
+      return status;
     } catch (const Error& error) {
       return report_error(arguments_, error);
     }

@@ -26,8 +26,9 @@ std::vector<Environment> local_gpus(Engine& engine) {
 std::vector<Platform> platforms_of(const Arguments& arguments, Engine& engine) {
   Strings names = arguments.architectures;
   try {
-    if (names.empty())
+    if (names.empty()) {
       names = names_of(local_gpus(engine), [](const Environment& gpu) { return name_of(gpu.architecture); });
+    }
   } catch (const Error& error) {
     refuse("--arch", "is needed, such as --arch sm_90, since {}", error.what());
   }

@@ -10,8 +10,9 @@ namespace ingot::cli {
 namespace {
 
 Report value_report(const Feature& feature, double value) {
-  if (feature.type == Feature::Type::choice || feature.type == Feature::Type::version)
+  if (feature.type == Feature::Type::choice || feature.type == Feature::Type::version) {
     return feature.format(value);
+  }
   const bool whole = value == std::floor(value) && std::abs(value) < 1e18;
   return whole ? Report(static_cast<std::int64_t>(value)) : Report(value);
 }
@@ -80,8 +81,9 @@ Environment environment_for(const Platform& platform, const Shape& shape, Engine
   Environment environment =
       local_gpu(platform, engine).value_or(Environment{platform.devices.front(), platform.targets});
   if (!std::isnan(shape.values[Features::kSmCount])) environment.sm_count = shape.values[Features::kSmCount];
-  if (!std::isnan(shape.values[Features::kCudaVersion]))
+  if (!std::isnan(shape.values[Features::kCudaVersion])) {
     environment.cuda_version = shape.values[Features::kCudaVersion];
+  }
   return environment;
 }
 
@@ -130,8 +132,9 @@ int routes_dump(const Arguments& arguments) {
       rules.push_back(rule_report(rule, op->manifest.features));
       if (!arguments.json) print_rule(rule, op->manifest.features);
     }
-    if (rules.empty() && !arguments.json)
+    if (rules.empty() && !arguments.json) {
       fmt::print("  no rule has a program for {}\n", join(arguments.architectures));
+    }
     tables.push_back({{"op", op->manifest.op}, {"rules", rules}});
   }
   if (arguments.json) print_json({{"tables", tables}});

@@ -29,8 +29,9 @@ Shape read_shape(const Json& object, const Registry& registry, const std::string
     object.allow_only(shape_keys(features));
     for (const Json& member : object.members()) {
       const Feature* feature = features.find(member.key());
-      if (feature != nullptr && !member.is_null())
+      if (feature != nullptr && !member.is_null()) {
         shape.values[feature->domain.feature] = feature->read(member);
+      }
     }
     check(shape);
   } catch (const Error& error) {
@@ -50,8 +51,9 @@ std::vector<Shape> parse_shapes(std::string_view text, const std::string& file, 
   std::vector<Shape> shapes;
   const auto add = [&](const Json& object) {
     const std::string op = object.string_or_empty("op");
-    if (only_op.empty() || op.empty() || op == only_op)
+    if (only_op.empty() || op.empty() || op == only_op) {
       shapes.push_back(read_shape(object, registry, only_op));
+    }
   };
   for (const Json& value : Json::parse_sequence(text, file)) {
     if (value.is_array()) {
@@ -82,14 +84,16 @@ Shape parse_shape_words(const Strings& words, const Registry& registry, std::str
   std::map<std::string, std::string> given;
   for (const std::string& word : words) {
     const std::size_t equals = word.find('=');
-    if (equals == std::string::npos)
+    if (equals == std::string::npos) {
       fail(ErrorCode::invalid_argument, "expected key=value, not \"{}\"", word);
+    }
     const std::string key = word.substr(0, equals);
     if (!given.emplace(key, word.substr(equals + 1)).second) refuse(key, "is given twice");
   }
   if (const auto op = given.find("op"); op != given.end()) {
-    if (!op_name.empty() && op_name != op->second)
+    if (!op_name.empty() && op_name != op->second) {
       refuse("op", "is given as both {} and {}", op_name, op->second);
+    }
     op_name = op->second;
   }
   if (op_name.empty()) refuse("op", "is missing: give --op with one of {}", join(registry.names()));
@@ -100,8 +104,9 @@ Shape parse_shape_words(const Strings& words, const Registry& registry, std::str
   keys.insert(keys.end(), {features[Features::kSmCount].name, features[Features::kCudaVersion].name});
   for (const auto& [key, text] : given) {
     const Feature* feature = features.find(key);
-    if (feature != nullptr && feature->source == Feature::Source::derived)
+    if (feature != nullptr && feature->source == Feature::Source::derived) {
       refuse(key, "is computed from the other keys");
+    }
     if (std::find(keys.begin(), keys.end(), key) == keys.end()) {
       fail(ErrorCode::invalid_argument, "{}", unknown_name("key", key, keys));
     }

@@ -89,7 +89,7 @@ class INGOT_API Runtime {
   Runtime& operator=(Runtime&&) noexcept;
 
   // Loads every program of the operator, or of all, that the device can run, compiling those that are
-  // not cached. After it, every call is only a launch.
+  // not cached. After it, every call is only a launch. If one fails, the rest are loaded before it throws.
   void preload(int device = kCurrentDevice, std::string_view op = {});
 
   [[nodiscard]] Counters counters() const;

@@ -29,8 +29,9 @@ void settle_stride(const char* name, std::int64_t& stride, std::int64_t dense, s
   if (stride == 0) stride = dense;
   if (stride < dense) refuse(name, "must be 0 or at least the dense stride, {}, not {}", dense, stride);
   if (stride > max) refuse(name, "must be at most {}, not {}", max, stride);
-  if (stride % multiple != 0)
+  if (stride % multiple != 0) {
     refuse(name, "must be a multiple of {} elements (16 bytes), not {}", multiple, stride);
+  }
 }
 
 }  // namespace

@@ -42,8 +42,9 @@ FeatureValues features_of(const GroupedFp8GemmArgs& args) {
 }
 
 ScaleRuns scale_runs(const GroupedFp8GemmArgs& args, u32 k_blocks) {
-  if (args.a_scale_stride % 4 != 0 || reinterpret_cast<std::uintptr_t>(args.a_scales) % 16 != 0)
+  if (args.a_scale_stride % 4 != 0 || reinterpret_cast<std::uintptr_t>(args.a_scales) % 16 != 0) {
     return ScaleRuns::kNone;
+  }
   if (args.a_scale_layout == ScaleLayout::mn_major) return ScaleRuns::kAlongM;
   return k_blocks % 4 == 0 ? ScaleRuns::kAlongK : ScaleRuns::kNone;
 }

@@ -14,7 +14,7 @@ __forceinline__ u64 scramble(u64 x) {
 }
 
 // In (0, 1), from 16 bits.
-__forceinline__ float uniform(u64 bits) { return (static_cast<u16>(bits) + 0.5F) / 65536; }
+__forceinline__ float uniform(u64 bits) { return (static_cast<float>(bits & 0xFFFF) + 0.5F) / 65536; }
 
 __forceinline__ u32 normal_e4m3_pair(u64 bits, float deviation) {
   const float radius = deviation * sqrtf(-2 * __logf(uniform(bits)));
