@@ -7,8 +7,8 @@ from pathlib import Path
 from typing import Any
 
 # An entry point is defined in a header by design, and offsets into shared memory fit 32 bits.
-CHECKS = "-misc-definitions-in-headers,-bugprone-implicit-widening-of-multiplication-result"
-FLAGS = ["-xc++", "-std=c++20", "--target=nvptx64", "-I.", "-include", ".ci/device_builtins.h", "-Wno-everything"]
+CHECKS = "-misc-definitions-in-headers,-bugprone-implicit-widening-of-multiplication-result,-clang-diagnostic-*"
+FLAGS = ["-xc++", "-std=c++20", "--target=nvptx64", "-I.", "-include", ".ci/device_builtins.h", "-w"]
 
 
 def tidy(folder: Path, program: dict[str, Any]) -> bool:

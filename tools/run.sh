@@ -6,7 +6,7 @@ cd "$(dirname "$0")/.."
 source tools/setup.sh
 
 setup_build
-build build -DINGOT_BUILD_TESTS=OFF
+if [[ -f build/CMakeCache.txt ]]; then build build; else build build -DINGOT_BUILD_TESTS=OFF; fi
 
 cache=$(mktemp -d)
 trap 'rm -rf "$cache"' EXIT

@@ -39,7 +39,8 @@ class Json::Builder {
         begin_(text.data()),
         position_(begin_),
         end_(begin_ + text.size()),
-        counted_(begin_) {}
+        counted_(begin_),
+        after_last_value_(begin_) {}
 
   std::vector<Json> parse() && {
     // The parser would take a NUL for the end of the text.
@@ -49,6 +50,7 @@ class Json::Builder {
     while (nlohmann::json::sax_parse(SharedCursor{&position_}, SharedCursor{&end_}, this,
                                      nlohmann::json::input_format_t::json, /*strict=*/false,
                                      /*ignore_comments=*/true)) {
+      after_last_value_ = position_;
     }
     return std::move(values_);
   }
@@ -74,7 +76,7 @@ class Json::Builder {
   bool parse_error(std::size_t /*offset*/, const std::string& /*token*/,
                    const nlohmann::json::exception& error) {
     const std::string_view message = error.what();
-    if (open_.empty() && message.find("unexpected end of input") != std::string_view::npos) return false;
+    if (open_.empty() && only_blanks_remain()) return false;
     if (after_trailing_comma()) reject(line(), fmt::format("remove the comma before '{}'", position_[-1]));
     // The library's own position restarts with each value of a sequence.
     const std::size_t cause = message.find(" - ");
@@ -115,6 +117,11 @@ class Json::Builder {
     return line_;
   }
 
+  // White space and comments, and nothing else, can stand before a value.
+  [[nodiscard]] bool only_blanks_remain() const {
+    return nlohmann::json::accept(std::string(after_last_value_, end_) + "\n0", /*ignore_comments=*/true);
+  }
+
   [[nodiscard]] bool after_trailing_comma() const {
     std::string_view read(begin_, static_cast<std::size_t>(position_ - begin_));
     if (!read.ends_with('}') && !read.ends_with(']')) return false;
@@ -131,6 +138,7 @@ class Json::Builder {
   const char* position_;
   const char* end_;
   const char* counted_;
+  const char* after_last_value_;
   int line_ = 1;
   std::vector<Json> values_;
   std::vector<Container> open_;

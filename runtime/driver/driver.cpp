@@ -52,6 +52,14 @@ std::string Driver::describe(CUresult result) const {
   return fmt::format("{} ({})", name, meaning);
 }
 
+int Driver::current_device() const {
+  CUcontext context = nullptr;
+  CUdevice device = 0;
+  check(cuCtxGetCurrent(&context), "reading the current context");
+  if (context != nullptr) check(cuCtxGetDevice(&device), "reading the current device");
+  return device;
+}
+
 CUdevice Driver::handle(int ordinal) const {
   CUdevice device = 0;
   check(cuDeviceGet(&device, ordinal), "finding the GPU");

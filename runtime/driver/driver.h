@@ -35,6 +35,8 @@ struct Driver {
   [[noreturn]] void fail_call(CUresult result, std::string_view action) const;
   [[nodiscard]] std::string describe(CUresult result) const;
 
+  // That of the calling thread's context, or 0 if it has none.
+  [[nodiscard]] int current_device() const;
   [[nodiscard]] CUdevice handle(int ordinal) const;
   [[nodiscard]] GpuInfo info(int ordinal) const;
 

@@ -24,7 +24,7 @@ Engine::Engine(Settings settings, SourceTree sources, Definitions definitions)
 
 Device& Engine::device(int ordinal) {
   Gpus& all = gpus();
-  if (ordinal == kCurrentDevice && all.driver.cuCtxGetDevice(&ordinal) != CUDA_SUCCESS) ordinal = 0;
+  if (ordinal == kCurrentDevice) ordinal = all.driver.current_device();
   if (ordinal < 0 || ordinal >= all.driver.device_count) {
     refuse("device", "must be below the number of visible GPUs, {}, and not negative; it is {}",
            all.driver.device_count, ordinal);

@@ -1,10 +1,11 @@
-"""What the built files link and export."""
+"""What the built files link and export, and that a user's program builds against them."""
 
 import os
 import subprocess
 from pathlib import Path
 
-BUILD = Path(os.environ.get("INGOT_TEST_BUILD_DIR", Path(__file__).resolve().parents[2] / "build"))
+ROOT = Path(__file__).resolve().parents[2]
+BUILD = ROOT / "build"
 
 
 def output_of(*command):
@@ -22,3 +23,20 @@ def test_only_the_public_api_is_exported():
     listing = output_of("nm", "-DC", "--defined-only", "--format=just-symbols", BUILD / "lib/libingot.so")
     names = {line.split("(")[0].split(" for ")[-1].split("::")[1] for line in listing.splitlines()}
     assert names == {"Error", "Runtime", "grouped_fp8_gemm", "to_string", "version"}
+
+
+def test_the_example_in_the_readme_builds_and_launches(tmp_path):
+    example = (ROOT / "README.md").read_text().split("```cpp")[1].split("```")[0]
+    driver = """
+    int main() {
+      alignas(16) static float memory[4];
+      ingot::Runtime runtime;
+      runtime.preload();
+      gate_up(runtime, nullptr, 1, memory, memory, memory, memory, reinterpret_cast<int*>(memory), memory);
+      return runtime.counters().loads == 4 ? 0 : 1;
+    }"""
+    (tmp_path / "main.cpp").write_text(example + driver)
+    flags = ["-std=c++20", "-Wall", "-Wextra", "-Werror", f"-I{ROOT}/runtime/include", f"-Wl,-rpath,{BUILD}/lib"]
+    output_of("g++", *flags, tmp_path / "main.cpp", BUILD / "lib/libingot.so", "-o", tmp_path / "main")
+    env = {"INGOT_DRIVER": f"{BUILD}/lib/libingot_fake_driver.so", "INGOT_CACHE_DIR": f"{BUILD}/test-cache"}
+    assert subprocess.run([tmp_path / "main"], env={**os.environ, **env}, timeout=120).returncode == 0

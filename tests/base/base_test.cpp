@@ -71,6 +71,8 @@ TEST_CASE("faults in JSON are named with their line") {
   CHECK(json_fault("{\"a\": 1,\n\"a\": 2}") == "f.json:2: key 'a' appears twice");
   CHECK(json_fault("[1,\n]") == "f.json:2: remove the comma before ']'");
   CHECK(json_fault(" \n") == "f.json: the file is empty");
+  CHECK(json_fault("") == "f.json: the file is empty");
+  CHECK(contains(json_fault("{} /* open"), "not valid JSON"));
   CHECK(contains(json_fault("{}\n{}"), "f.json:2: a second value"));
   CHECK(contains(json_fault("{\"a\":\n[1"), "f.json:2: not valid JSON"));
   CHECK(contains(json_fault("{} x"), "not valid JSON"));
