@@ -23,6 +23,7 @@ class Device {
 
   [[nodiscard]] const Driver& driver() const { return driver_; }
   [[nodiscard]] const Environment& environment() const { return environment_; }
+  [[nodiscard]] CUcontext context() const { return context_; }
   [[nodiscard]] ContextScope enter() const { return {driver_, context_}; }
 
   // The program must fit the device. Loads it on first use; other programs are not held up meanwhile.

@@ -23,7 +23,7 @@ Measurement check_and_time(ColdTimer& timer, Runtime& runtime, const GemmProblem
                            const Launch& launch, bool hinted) {
   GroupedFp8GemmArgs args = problem.arguments();
   if (!hinted) args.valid_rows.reset();
-  const Kernel* kernel = gemm::plan(engine_of(runtime), args, launch).kernel;
+  const Kernel* kernel = gemm::Call(engine_of(runtime), args, launch).kernel;
   const auto call = [&] { grouped_fp8_gemm(runtime, args, launch); };
   problem.poison_output();
   call();

@@ -39,7 +39,7 @@ std::optional<HostCost> measure_host_cost(Gpu& gpu, Runtime& runtime, const Gemm
   gpu.synchronize();
   if (runtime.counters().loads == loads_before) return std::nullopt;
 
-  ops::grouped_fp8_gemm::Plan plan = ops::grouped_fp8_gemm::plan(engine_of(runtime), args, launch);
+  ops::grouped_fp8_gemm::Call plan(engine_of(runtime), args, launch);
   const LaunchConfig config(plan.kernel->build(), plan.blocks, launch);
   void* argument = &plan.params;
   const Driver& driver = gpu.driver();

@@ -107,36 +107,27 @@ void fill_tensor_maps(const Driver& driver, const GroupedFp8GemmArgs& args, cons
 const OperatorDefinition kDefinition = {"kernels/grouped_fp8_gemm/manifest.json",
                                         "routes/grouped_fp8_gemm.json", complete_features, kLaunchParams};
 
-Plan plan(Engine& engine, const GroupedFp8GemmArgs& args, const Launch& launch) {
+Call::Call(Engine& engine, const GroupedFp8GemmArgs& args, const Launch& launch) {
   const Operator& op = engine.registry().defined_by(kDefinition);
   FeatureValues values = features_of(args);
   op.check_and_complete(values);
   if (launch.max_sms < 0) refuse("max_sms", "must not be negative, but it is {}", launch.max_sms);
-  Plan call;
-  if (args.m == 0) return call;
+  if (args.m == 0) return;
   const GroupedFp8GemmArgs operands = checked_operands(args);
 
-  call.device = &engine.device(launch.device);
-  call.kernel = &engine.select(*call.device, op, values, launch.program);
-  const Build& build = call.kernel->build();
-  const std::vector<int>& shape = op.launch_params[call.kernel->program().index];
-  fill_scalars(operands, call.params);
-  const ContextScope scope = call.device->enter();
-  fill_tensor_maps(call.device->driver(), operands, shape, call.params);
+  Device& device = engine.device(launch.device);
+  kernel = &engine.select(device, op, values, launch.program);
+  const Build& build = kernel->build();
+  const std::vector<int>& shape = op.launch_params[kernel->program().index];
+  fill_scalars(operands, params);
+  scope.emplace(device.driver(), device.context());
+  fill_tensor_maps(device.driver(), operands, shape, params);
 
   // No program cuts M finer than this, whatever the labels are.
   constexpr std::int64_t kFewestTileRows = 32;
   const std::int64_t most_tiles =
       ceil_div(args.m, kFewestTileRows) * ceil_div(args.n, std::int64_t{shape[kTileN]});
-  call.blocks = call.device->persistent_blocks(build, most_tiles, launch);
-  return call;
-}
-
-void run(Engine& engine, const GroupedFp8GemmArgs& args, const Launch& launch) {
-  const Plan call = plan(engine, args, launch);
-  if (call.kernel == nullptr) return;
-  const ContextScope scope = call.device->enter();
-  call.kernel->launch(call.blocks, &call.params, launch);
+  blocks = device.persistent_blocks(build, most_tiles, launch);
 }
 
 }  // namespace ingot::ops::grouped_fp8_gemm

@@ -21,16 +21,18 @@ enum FeatureIndex : std::size_t {
   kRowsPerGroup,
 };
 
-// A call that has been checked and routed.
-struct Plan {
+// A call that has been checked and routed. The device's context is current while it lives.
+struct Call {
+  Call(Engine& engine, const GroupedFp8GemmArgs& args, const Launch& launch);
+
+  void enqueue(const Launch& launch) const {
+    if (kernel != nullptr) kernel->launch(blocks, &params, launch);
+  }
+
   kernels::grouped_fp8_gemm::Params params{};
-  Device* device = nullptr;
   const Kernel* kernel = nullptr;  // null if there is nothing to do
   unsigned blocks = 0;
+  std::optional<ContextScope> scope;
 };
-
-Plan plan(Engine& engine, const GroupedFp8GemmArgs& args, const Launch& launch);
-
-void run(Engine& engine, const GroupedFp8GemmArgs& args, const Launch& launch);
 
 }  // namespace ingot::ops::grouped_fp8_gemm
