@@ -67,8 +67,11 @@ std::optional<Binary> ProgramStore::first_cached(const Program& program, const B
   for (const Build* build : builds) {
     const CompileUnit unit(sources_, program, *build);
     std::vector<jit_cache::Location> locations = cache_.locate(std::string(name_of(build->target)), unit.key);
-    // With one entry there is nothing to prefer, and no need even to look for NVRTC.
-    if (locations.size() > 1) {
+    // With one compiler's entries there is nothing to prefer, and no need even to look for NVRTC.
+    const auto differs = [&](const jit_cache::Location& location) {
+      return location.id != locations.front().id;
+    };
+    if (std::any_of(locations.begin(), locations.end(), differs)) {
       const std::optional<std::string> own = compiler_id();
       std::stable_partition(locations.begin(), locations.end(),
                             [&](const jit_cache::Location& location) { return location.id.producer == own; });
