@@ -3,7 +3,7 @@
 #include <random>
 
 #include "tests/gpu/host_problem.h"
-#include "tests/gpu/session.h"
+#include "tests/gpu/testbed.h"
 #include "tools/bench/gemm_problem.h"
 
 namespace ingot::test {
@@ -28,28 +28,28 @@ ProblemSpec spec_of(const std::vector<std::int64_t>& runs, std::int64_t alignmen
 }
 
 // On the whole GPU, and on so few SMs that every ring wraps many times.
-void check_all_programs(Session& session, const ProblemSpec& spec) {
-  const HostProblem problem(session.gpu, spec);
-  for (const std::string& program : session.programs()) {
+void check_all_programs(Testbed& testbed, const ProblemSpec& spec) {
+  const HostProblem problem(testbed.gpu, spec);
+  for (const std::string& program : testbed.programs()) {
     for (const int max_sms : {0, 3}) {
       INFO(program << " on " << max_sms << " SMs: m " << spec.labels.size() << ", n " << spec.n << ", k "
                    << spec.k << ", alignment " << spec.alignment);
-      Launch launch = session.pinned(program);
+      Launch launch = testbed.pinned(program);
       launch.max_sms = max_sms;
-      const RowCounts rows = problem.judge(problem.run(session.runtime, launch));
+      const RowCounts rows = problem.judge(problem.run(testbed.runtime, launch));
       CHECK(rows.wrong == 0);
       CHECK(rows.untouched_live == 0);
     }
   }
-  session.vouch_for_loaded_programs();
+  testbed.vouch_for_loaded_programs();
 }
 
 // The rows, and the status word.
-std::pair<RowCounts, std::uint32_t> run_with_status(Session& session, HostProblem& problem,
+std::pair<RowCounts, std::uint32_t> run_with_status(Testbed& testbed, HostProblem& problem,
                                                     const std::string& program) {
-  const Buffer status(session.gpu, std::vector<std::uint32_t>{0});
+  const Buffer status(testbed.gpu, std::vector<std::uint32_t>{0});
   problem.args.status = status.data<std::uint32_t>();
-  const RowCounts rows = problem.judge(problem.run(session.runtime, session.pinned(program)));
+  const RowCounts rows = problem.judge(problem.run(testbed.runtime, testbed.pinned(program)));
   problem.args.status = nullptr;
   return {rows, status.download<std::uint32_t>().front()};
 }
@@ -57,33 +57,33 @@ std::pair<RowCounts, std::uint32_t> run_with_status(Session& session, HostProble
 }  // namespace
 
 TEST_CASE("runs of any length are right at any alignment") {
-  const auto session = Session::open();
-  if (!session) return;
+  const auto testbed = Testbed::open();
+  if (!testbed) return;
   for (const std::int64_t alignment : {32, 64, 96, 128, 160, 224, 256, 640}) {
-    check_all_programs(*session, spec_of(kAwkwardRuns, alignment, alignment == 128 ? 0 : 301));
+    check_all_programs(*testbed, spec_of(kAwkwardRuns, alignment, alignment == 128 ? 0 : 301));
   }
 }
 
 TEST_CASE("M7: every count of K blocks is right, and K and N may end inside a block") {
-  const auto session = Session::open();
-  if (!session) return;
+  const auto testbed = Testbed::open();
+  if (!testbed) return;
   ProblemSpec spec = spec_of({5, 40, 200, 20});
   spec.n = 136;
   for (const std::int64_t k :
        {16, 112, 128, 144, 256, 384, 512, 640, 768, 896, 1024, 1152, 2048, 2064, 3200}) {
     spec.k = k;
-    check_all_programs(*session, spec);
+    check_all_programs(*testbed, spec);
   }
   spec.k = 272;
   for (const std::int64_t n : {8, 56, 64, 72, 128, 248, 264, 384, 1032}) {
     spec.n = n;
-    check_all_programs(*session, spec);
+    check_all_programs(*testbed, spec);
   }
 }
 
 TEST_CASE("both scale layouts are right, dense and strided, whatever M is") {
-  const auto session = Session::open();
-  if (!session) return;
+  const auto testbed = Testbed::open();
+  if (!testbed) return;
   for (unsigned choice = 0; choice < 32; ++choice) {
     INFO("choice " << choice);
     ProblemSpec spec = spec_of({70, 0, 260, 13}, 128, (choice & 8) != 0 ? 3 : 0);
@@ -92,25 +92,25 @@ TEST_CASE("both scale layouts are right, dense and strided, whatever M is") {
     spec.a_scale_layout = (choice & 1) != 0 ? ScaleLayout::mn_major : ScaleLayout::k_major;
     spec.b_scale_layout = (choice & 2) != 0 ? ScaleLayout::mn_major : ScaleLayout::k_major;
     spec.gaps = (choice & 4) != 0;
-    check_all_programs(*session, spec);
+    check_all_programs(*testbed, spec);
   }
 }
 
 TEST_CASE("where FP32 is exact, so is every bit of the result") {
-  const auto session = Session::open();
-  if (!session) return;
+  const auto testbed = Testbed::open();
+  if (!testbed) return;
   ProblemSpec spec = spec_of(kAwkwardRuns);
   spec.k = 1152;
   spec.small_integers = true;
-  check_all_programs(*session, spec);
+  check_all_programs(*testbed, spec);
 }
 
 TEST_CASE("M1: one row, one expert with all rows, and thousands of experts are right") {
-  const auto session = Session::open();
-  if (!session) return;
-  check_all_programs(*session, spec_of({0, 0, 1}));
-  check_all_programs(*session, spec_of({0, 4500, 0}));
-  check_all_programs(*session, spec_of({2200}, 32));
+  const auto testbed = Testbed::open();
+  if (!testbed) return;
+  check_all_programs(*testbed, spec_of({0, 0, 1}));
+  check_all_programs(*testbed, spec_of({0, 4500, 0}));
+  check_all_programs(*testbed, spec_of({2200}, 32));
   std::vector<std::int64_t> sparse(2500);
   for (std::size_t expert = 0; expert < sparse.size(); ++expert) {
     sparse[expert] = static_cast<std::int64_t>(expert % 5);
@@ -118,12 +118,12 @@ TEST_CASE("M1: one row, one expert with all rows, and thousands of experts are r
   ProblemSpec spec = spec_of(sparse, 32, 9000);
   spec.n = 72;
   spec.k = 48;
-  check_all_programs(*session, spec);
+  check_all_programs(*testbed, spec);
 }
 
 TEST_CASE("runs may come in any order, repeat an expert, and lie between whole blocks of padding") {
-  const auto session = Session::open();
-  if (!session) return;
+  const auto testbed = Testbed::open();
+  if (!testbed) return;
   ProblemSpec spec{.labels = Labels(40'000, -1), .k = 128};
   for (const auto& [start, rows, expert] : {std::tuple{384, 70, 3},
                                             {512, 128, 3},
@@ -133,13 +133,13 @@ TEST_CASE("runs may come in any order, repeat an expert, and lie between whole b
                                             {39'936, 64, 3}}) {
     std::fill_n(spec.labels.begin() + start, rows, expert);
   }
-  check_all_programs(*session, spec);
+  check_all_programs(*testbed, spec);
 }
 
 // Small enough for a race checker, yet every ring wraps and each kind of scale copy runs.
 TEST_CASE("a few SMs are right on thin and crowded tiles in turn", "[races]") {
-  const auto session = Session::open();
-  if (!session) return;
+  const auto testbed = Testbed::open();
+  if (!testbed) return;
   for (const auto& [k, layout] :
        {std::pair{1536, ScaleLayout::k_major}, {1152, ScaleLayout::mn_major}, {256, ScaleLayout::k_major}}) {
     ProblemSpec spec = spec_of({3, 200, 20, 40, 1});
@@ -147,64 +147,64 @@ TEST_CASE("a few SMs are right on thin and crowded tiles in turn", "[races]") {
     spec.k = k;
     spec.a_scale_layout = layout;
     spec.gaps = layout == ScaleLayout::mn_major;
-    const HostProblem problem(session->gpu, spec);
-    for (const std::string& program : session->programs()) {
-      Launch launch = session->pinned(program);
+    const HostProblem problem(testbed->gpu, spec);
+    for (const std::string& program : testbed->programs()) {
+      Launch launch = testbed->pinned(program);
       launch.max_sms = 2;
-      CHECK(problem.judge(problem.run(session->runtime, launch)).all_right());
+      CHECK(problem.judge(problem.run(testbed->runtime, launch)).all_right());
     }
   }
 }
 
 TEST_CASE("a wrong hint, or none, changes no result") {
-  const auto session = Session::open();
-  if (!session) return;
-  HostProblem problem(session->gpu, spec_of({900, 3, 0, 700}));
+  const auto testbed = Testbed::open();
+  if (!testbed) return;
+  HostProblem problem(testbed->gpu, spec_of({900, 3, 0, 700}));
   for (const std::optional<std::int64_t> hint :
        {std::optional<std::int64_t>(), {0}, {200}, {400}, {1'000'000}}) {
     problem.args.valid_rows = hint;
-    CHECK(problem.judge(problem.run(session->runtime, session->gpu.launch())).all_right());
+    CHECK(problem.judge(problem.run(testbed->runtime, testbed->gpu.launch())).all_right());
   }
-  CHECK(session->runtime.counters().loads >= 3);
+  CHECK(testbed->runtime.counters().loads >= 3);
 }
 
 TEST_CASE("M2: padding fetches nothing but its labels, and stores nothing") {
-  const auto session = Session::open();
-  if (!session) return;
-  HostProblem problem(session->gpu, {.labels = Labels(5000, -1)});
+  const auto testbed = Testbed::open();
+  if (!testbed) return;
+  HostProblem problem(testbed->gpu, {.labels = Labels(5000, -1)});
   // Any read of these would fault.
   auto* const unmapped = reinterpret_cast<float*>(4096);  // NOLINT(performance-no-int-to-ptr)
   problem.args.a = problem.args.b = problem.args.a_scales = problem.args.b_scales = unmapped;
-  for (const std::string& program : session->programs()) {
-    CHECK(problem.judge(problem.run(session->runtime, session->pinned(program))).untouched_padding == 5000);
+  for (const std::string& program : testbed->programs()) {
+    CHECK(problem.judge(problem.run(testbed->runtime, testbed->pinned(program))).untouched_padding == 5000);
   }
 }
 
 TEST_CASE("M5: live rows have the same bits whether padding holds NaN or zeros") {
-  const auto session = Session::open();
-  if (!session) return;
+  const auto testbed = Testbed::open();
+  if (!testbed) return;
   ProblemSpec spec = spec_of(kAwkwardRuns, 128, 50);
-  const HostProblem with_nan(session->gpu, spec);
+  const HostProblem with_nan(testbed->gpu, spec);
   spec.nan_padding = false;
-  const HostProblem with_zeros(session->gpu, spec);
-  for (const std::string& program : session->programs()) {
-    const Launch launch = session->pinned(program);
-    CHECK((with_nan.run(session->runtime, launch) == with_zeros.run(session->runtime, launch)));
+  const HostProblem with_zeros(testbed->gpu, spec);
+  for (const std::string& program : testbed->programs()) {
+    const Launch launch = testbed->pinned(program);
+    CHECK((with_nan.run(testbed->runtime, launch) == with_zeros.run(testbed->runtime, launch)));
   }
 }
 
 TEST_CASE("M6: a NaN scale spoils its own row, or its own expert's 128 columns, and nothing else") {
-  const auto session = Session::open();
-  if (!session) return;
-  const HostProblem problem(session->gpu, spec_of({20, 200, 10}));
+  const auto testbed = Testbed::open();
+  if (!testbed) return;
+  const HostProblem problem(testbed->gpu, spec_of({20, 200, 10}));
   std::map<std::string, Output> sound;
-  for (const std::string& program : session->programs()) {
-    sound[program] = problem.run(session->runtime, session->pinned(program));
+  for (const std::string& program : testbed->programs()) {
+    sound[program] = problem.run(testbed->runtime, testbed->pinned(program));
   }
   problem.spoil_a_scale(5, 2);
   problem.spoil_b_scale(1, 1, 0);
   for (const auto& [program, before] : sound) {
-    const Output after = problem.run(session->runtime, session->pinned(program));
+    const Output after = problem.run(testbed->runtime, testbed->pinned(program));
     std::size_t surprises = 0;
     for (std::size_t i = 0; i < after.size(); ++i) {
       const std::size_t row = i / 256;
@@ -216,26 +216,26 @@ TEST_CASE("M6: a NaN scale spoils its own row, or its own expert's 128 columns, 
 }
 
 TEST_CASE("M3: labels out of range are skipped and reported; sound ones report nothing") {
-  const auto session = Session::open();
-  if (!session) return;
+  const auto testbed = Testbed::open();
+  if (!testbed) return;
   ProblemSpec spec = spec_of({128, 40, 200, 10});
-  HostProblem sound(session->gpu, spec);
+  HostProblem sound(testbed->gpu, spec);
   std::fill_n(spec.labels.begin(), 64, 4);
   std::fill_n(spec.labels.begin() + 64, 64, INT32_MAX);
   spec.labels[168] = -2;
   spec.labels[521] = INT32_MIN;
-  HostProblem faulty(session->gpu, spec);
-  for (const std::string& program : session->programs()) {
-    CHECK(run_with_status(*session, sound, program).second == 0);
-    const auto [rows, status] = run_with_status(*session, faulty, program);
+  HostProblem faulty(testbed->gpu, spec);
+  for (const std::string& program : testbed->programs()) {
+    CHECK(run_with_status(*testbed, sound, program).second == 0);
+    const auto [rows, status] = run_with_status(*testbed, faulty, program);
     CHECK((rows.all_right() && rows.right == 249));
     CHECK(status == kStatusLabelOutOfRange);
   }
 }
 
 TEST_CASE("M3: whatever the labels, a row is right or untouched, and an untouched one is reported") {
-  const auto session = Session::open();
-  if (!session) return;
+  const auto testbed = Testbed::open();
+  if (!testbed) return;
   std::mt19937 random(3);
   for (int round = 0; round < 24; ++round) {
     ProblemSpec spec{.labels = {}, .n = 136, .k = 128, .alignment = 32L * (1 + round % 5)};
@@ -243,10 +243,10 @@ TEST_CASE("M3: whatever the labels, a row is right or untouched, and an untouche
       spec.labels.insert(spec.labels.end(), 1 + random() % (round % 2 == 0 ? 300 : 6),
                          static_cast<std::int32_t>(random() % 7) - 2);
     }
-    HostProblem problem(session->gpu, spec);
-    for (const std::string& program : session->programs()) {
+    HostProblem problem(testbed->gpu, spec);
+    for (const std::string& program : testbed->programs()) {
       INFO(program << ", round " << round);
-      const auto [rows, status] = run_with_status(*session, problem, program);
+      const auto [rows, status] = run_with_status(*testbed, problem, program);
       CHECK(rows.wrong == 0);
       CHECK((status & kStatusLabelMisplaced) != 0);
     }
@@ -254,33 +254,33 @@ TEST_CASE("M3: whatever the labels, a row is right or untouched, and an untouche
 }
 
 TEST_CASE("M4: the last row and the last expert are right beyond 2^32 bytes", "[large]") {
-  const auto session = Session::open();
-  if (!session) return;
+  const auto testbed = Testbed::open();
+  if (!testbed) return;
   // The activations, the weights, then the output.
   for (const bench::GemmShape shape :
        {bench::GemmShape{540'000, 128, 8192, 2}, {1024, 4096, 4096, 260}, {270'000, 8192, 128, 2}}) {
     Labels labels(static_cast<std::size_t>(shape.m), -1);
     std::fill_n(labels.begin(), 10, 0);
     std::fill(labels.begin() + (shape.m - 200) / 128 * 128, labels.end(), shape.groups - 1);
-    const bench::GemmProblem problem(session->gpu, shape, labels, ScaleLayout::k_major, 1);
-    for (const std::string& program : session->programs()) {
+    const bench::GemmProblem problem(testbed->gpu, shape, labels, ScaleLayout::k_major, 1);
+    for (const std::string& program : testbed->programs()) {
       INFO(program << ", m " << shape.m);
       problem.poison_output();
-      grouped_fp8_gemm(session->runtime, problem.arguments(), session->pinned(program));
+      grouped_fp8_gemm(testbed->runtime, problem.arguments(), testbed->pinned(program));
       CHECK(problem.check().correct());
     }
   }
 }
 
 TEST_CASE("the benchmark's check and the tests' own both reject wrong results") {
-  const auto session = Session::open();
-  if (!session) return;
+  const auto testbed = Testbed::open();
+  if (!testbed) return;
   const bench::GemmShape shape{1024, 384, 512, 4, 128, 200};
-  const bench::GemmProblem on_device(session->gpu, shape, bench::random_labels(shape, 1),
+  const bench::GemmProblem on_device(testbed->gpu, shape, bench::random_labels(shape, 1),
                                      ScaleLayout::k_major, 1);
   const auto verdict_after = [&](const GroupedFp8GemmArgs& args) {
     on_device.poison_output();
-    grouped_fp8_gemm(session->runtime, args, session->gpu.launch());
+    grouped_fp8_gemm(testbed->runtime, args, testbed->gpu.launch());
     return on_device.check();
   };
   GroupedFp8GemmArgs args = on_device.arguments();
@@ -290,13 +290,13 @@ TEST_CASE("the benchmark's check and the tests' own both reject wrong results") 
   args = on_device.arguments();
   args.b_scale_layout = ScaleLayout::mn_major;
   CHECK(verdict_after(args).wrong_elements > 0);
-  const Buffer all_live(session->gpu, Labels(1024, 0));
+  const Buffer all_live(testbed->gpu, Labels(1024, 0));
   args.m_indices = all_live.data<std::int32_t>();
   CHECK(verdict_after(args).written_padding == (1024UL - 200) * 384);
 
-  HostProblem on_host(session->gpu, spec_of({50, 50}));
+  HostProblem on_host(testbed->gpu, spec_of({50, 50}));
   on_host.args.k -= 16;
-  CHECK(on_host.judge(on_host.run(session->runtime, session->gpu.launch())).wrong == 100);
+  CHECK(on_host.judge(on_host.run(testbed->runtime, testbed->gpu.launch())).wrong == 100);
 }
 
 }  // namespace ingot::test

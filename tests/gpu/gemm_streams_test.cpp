@@ -3,7 +3,7 @@
 #include <future>
 
 #include "tests/gpu/host_problem.h"
-#include "tests/gpu/session.h"
+#include "tests/gpu/testbed.h"
 #include "tools/bench/expert_routing.h"
 
 namespace ingot::test {
@@ -44,34 +44,34 @@ class Graph {
 TEST_CASE(
     "G1, G4: a first call, on this thread or another, leaves a capture valid, and later loads leave the "
     "graph so") {
-  const auto session = Session::open();
-  if (!session) return;
+  const auto testbed = Testbed::open();
+  if (!testbed) return;
   const Scratch empty_cache;
   RuntimeOptions options = shared_cache_options();
   options.cache_dir = empty_cache.path();
   Runtime cold(options);
-  const HostProblem problem(session->gpu, mixed_runs());
-  const Strings programs = session->programs();
+  const HostProblem problem(testbed->gpu, mixed_runs());
+  const Strings programs = testbed->programs();
 
-  const Graph graph(session->gpu, [&] {
-    grouped_fp8_gemm(cold, problem.args, session->pinned(programs.back()));
+  const Graph graph(testbed->gpu, [&] {
+    grouped_fp8_gemm(cold, problem.args, testbed->pinned(programs.back()));
     std::async(std::launch::async, [&] { cold.preload(0); }).get();
   });
   CHECK(cold.counters().compiles == programs.size());
   fs::remove_all(empty_cache / "v1");
-  session->runtime.preload(0);
+  testbed->runtime.preload(0);
   problem.poison();
   graph.replay();
   CHECK(problem.judge(problem.output()).all_right());
 }
 
 TEST_CASE("G5: a replay follows the labels that are in memory then") {
-  const auto session = Session::open();
-  if (!session) return;
-  HostProblem problem(session->gpu, {.labels = Labels(1024, 0)});
-  for (const std::string& program : session->programs()) {
-    const Graph graph(session->gpu,
-                      [&] { grouped_fp8_gemm(session->runtime, problem.args, session->pinned(program)); });
+  const auto testbed = Testbed::open();
+  if (!testbed) return;
+  HostProblem problem(testbed->gpu, {.labels = Labels(1024, 0)});
+  for (const std::string& program : testbed->programs()) {
+    const Graph graph(testbed->gpu,
+                      [&] { grouped_fp8_gemm(testbed->runtime, problem.args, testbed->pinned(program)); });
     for (const std::vector<std::int64_t>& runs :
          {std::vector<std::int64_t>{1, 2, 3, 4}, {0, 0, 0, 1024}, {0, 0, 0, 0}, {200, 0, 500, 9}}) {
       problem.relabel(contiguous_labels(runs, 128, 1024));
@@ -83,9 +83,9 @@ TEST_CASE("G5: a replay follows the labels that are in memory then") {
 }
 
 TEST_CASE("G6, D6: threads with their own streams share one runtime") {
-  const auto session = Session::open();
-  if (!session) return;
-  const Strings programs = session->programs();
+  const auto testbed = Testbed::open();
+  if (!testbed) return;
+  const Strings programs = testbed->programs();
   const auto work = [&](std::uint32_t thread) {
     const Gpu own(Settings(shared_cache_options()), 0);
     const HostProblem problem(own, mixed_runs(thread));
@@ -93,7 +93,7 @@ TEST_CASE("G6, D6: threads with their own streams share one runtime") {
     for (const std::string& program : programs) {
       problem.poison();
       for (int call = 0; call < 20; ++call) {
-        grouped_fp8_gemm(session->runtime, problem.args,
+        grouped_fp8_gemm(testbed->runtime, problem.args,
                          {.stream = own.stream(), .max_sms = 8, .program = program});
       }
       right = right && problem.judge(problem.output()).all_right();
@@ -105,18 +105,18 @@ TEST_CASE("G6, D6: threads with their own streams share one runtime") {
     results[thread] = std::async(std::launch::async, work, thread);
   }
   for (std::future<bool>& result : results) CHECK(result.get());
-  CHECK(session->runtime.counters().loads == programs.size());
+  CHECK(testbed->runtime.counters().loads == programs.size());
 }
 
 TEST_CASE("D6: a thread with no context can call, and is left with none") {
-  const auto session = Session::open();
-  if (!session) return;
-  const HostProblem problem(session->gpu, mixed_runs());
+  const auto testbed = Testbed::open();
+  if (!testbed) return;
+  const HostProblem problem(testbed->gpu, mixed_runs());
   problem.poison();
   const auto call_and_get_context = [&] {
-    grouped_fp8_gemm(session->runtime, problem.args, {.stream = session->gpu.stream()});
+    grouped_fp8_gemm(testbed->runtime, problem.args, {.stream = testbed->gpu.stream()});
     CUcontext context = nullptr;
-    INGOT_CUDA(session->gpu, cuCtxGetCurrent, &context);
+    INGOT_CUDA(testbed->gpu, cuCtxGetCurrent, &context);
     return context;
   };
   CHECK(std::async(std::launch::async, call_and_get_context).get() == nullptr);
@@ -124,21 +124,21 @@ TEST_CASE("D6: a thread with no context can call, and is left with none") {
 }
 
 TEST_CASE("a dependent launch reads nothing before its slow predecessor has written it") {
-  const auto session = Session::open();
-  if (!session) return;
+  const auto testbed = Testbed::open();
+  if (!testbed) return;
   // The producer's output, as floats, is the consumer's scales; until it is written they are NaN.
-  const HostProblem producer(session->gpu, {.labels = Labels(2048, 0), .n = 64, .k = 4096, .groups = 1});
-  HostProblem consumer(session->gpu, {.labels = Labels(2048, 0), .k = 128, .groups = 1});
+  const HostProblem producer(testbed->gpu, {.labels = Labels(2048, 0), .n = 64, .k = 4096, .groups = 1});
+  HostProblem consumer(testbed->gpu, {.labels = Labels(2048, 0), .k = 128, .groups = 1});
   consumer.args.a_scales = static_cast<const float*>(producer.args.d);
   consumer.args.a_scale_stride = 32;
-  for (const std::string& program : session->programs()) {
+  for (const std::string& program : testbed->programs()) {
     const auto chain = [&](bool pdl) {
       consumer.poison();
       producer.poison();
-      grouped_fp8_gemm(session->runtime, producer.args,
-                       {.stream = session->gpu.stream(), .pdl = pdl, .max_sms = 2, .program = program});
-      grouped_fp8_gemm(session->runtime, consumer.args,
-                       {.stream = session->gpu.stream(), .pdl = pdl, .program = program});
+      grouped_fp8_gemm(testbed->runtime, producer.args,
+                       {.stream = testbed->gpu.stream(), .pdl = pdl, .max_sms = 2, .program = program});
+      grouped_fp8_gemm(testbed->runtime, consumer.args,
+                       {.stream = testbed->gpu.stream(), .pdl = pdl, .program = program});
     };
     chain(false);
     const Output in_order = consumer.output();
@@ -146,20 +146,20 @@ TEST_CASE("a dependent launch reads nothing before its slow predecessor has writ
                        [](std::uint16_t bits) { return (bits & 0x7FFF) > 0x7F80; }));
     chain(true);
     CHECK((consumer.output() == in_order));
-    const Graph graph(session->gpu, [&] { chain(true); });
+    const Graph graph(testbed->gpu, [&] { chain(true); });
     graph.replay();
     CHECK((consumer.output() == in_order));
   }
 }
 
 TEST_CASE("a refused call leaves the context usable") {
-  const auto session = Session::open();
-  if (!session) return;
-  const HostProblem problem(session->gpu, mixed_runs());
+  const auto testbed = Testbed::open();
+  if (!testbed) return;
+  const HostProblem problem(testbed->gpu, mixed_runs());
   GroupedFp8GemmArgs spoiled = problem.args;
   spoiled.b = nullptr;
-  CHECK(error_of([&] { grouped_fp8_gemm(session->runtime, spoiled); }).argument() == "b");
-  CHECK(problem.judge(problem.run(session->runtime, session->gpu.launch())).all_right());
+  CHECK(error_of([&] { grouped_fp8_gemm(testbed->runtime, spoiled); }).argument() == "b");
+  CHECK(problem.judge(problem.run(testbed->runtime, testbed->gpu.launch())).all_right());
 }
 
 }  // namespace ingot::test

@@ -1,5 +1,5 @@
 // The GPU suite. `--record FILE`, alone, runs all of it and writes the proof record if all of it passes.
-#include "tests/gpu/session.h"
+#include "tests/gpu/testbed.h"
 
 int main(int argc, char** argv) {  // NOLINT(bugprone-exception-escape)
   const bool record = argc == 3 && std::string_view(argv[1]) == "--record";

@@ -1,4 +1,4 @@
-#include "tests/gpu/session.h"
+#include "tests/gpu/testbed.h"
 
 #include <fmt/core.h>
 
@@ -9,11 +9,11 @@ std::set<std::string> proven;
 
 }  // namespace
 
-std::unique_ptr<Session> Session::open() {
+std::unique_ptr<Testbed> Testbed::open() {
   try {
-    auto session = std::make_unique<Session>();
-    if (!session->programs().empty()) return session;
-    skip("there are no programs for " + session->gpu.environment().gpu_name);
+    auto testbed = std::make_unique<Testbed>();
+    if (!testbed->programs().empty()) return testbed;
+    skip("there are no programs for " + testbed->gpu.environment().gpu_name);
   } catch (const Error& error) {
     if (error.code() != ErrorCode::driver_unavailable && error.code() != ErrorCode::unsupported_device) throw;
     skip(error.what());
@@ -21,7 +21,7 @@ std::unique_ptr<Session> Session::open() {
   return nullptr;
 }
 
-Strings Session::programs() {
+Strings Testbed::programs() {
   Strings ids;
   for (const Program& program : engine_of(runtime).registry().named("grouped_fp8_gemm").manifest.programs) {
     if (gpu.environment().fits(program)) ids.push_back(program.id);
@@ -29,13 +29,13 @@ Strings Session::programs() {
   return ids;
 }
 
-Launch Session::pinned(const std::string& program) const {
+Launch Testbed::pinned(const std::string& program) const {
   Launch launch = gpu.launch();
   launch.program = program;
   return launch;
 }
 
-void Session::vouch_for_loaded_programs() const {
+void Testbed::vouch_for_loaded_programs() const {
   for (const LoadedProgram& loaded : runtime.loaded_programs()) {
     proven.insert(fmt::format(
         R"(    {{"op": "{}", "program": "{}", "target": "{}", "key": "{}", "status": "ran", "gpu": "{}"}})",

@@ -9,12 +9,12 @@
 
 namespace ingot::test {
 
-struct Session {
+struct Testbed {
   Runtime runtime{shared_cache_options()};
   bench::Gpu gpu{Settings(shared_cache_options()), 0};
 
   // Null, with the test marked as skipped, if there is no GPU that the operator has programs for.
-  static std::unique_ptr<Session> open();
+  static std::unique_ptr<Testbed> open();
 
   // The grouped GEMM's programs for this GPU.
   Strings programs();
