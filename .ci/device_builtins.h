@@ -28,6 +28,8 @@ T __shfl_sync(unsigned, T, unsigned);
 template <class T>
 T __shfl_up_sync(unsigned, T, unsigned);
 template <class T>
+T __shfl_xor_sync(unsigned, T, int);
+template <class T>
 T atomicAdd(T*, T);
 unsigned atomicOr(unsigned*, unsigned);
 unsigned __ballot_sync(unsigned, int);
@@ -35,7 +37,8 @@ unsigned min(unsigned, unsigned);
 int __ffs(unsigned), __clz(unsigned), __popc(unsigned);
 void __syncwarp(), __syncthreads();
 unsigned long __cvta_generic_to_shared(const void*);
-float fmaf(float, float, float), sqrtf(float), fabsf(float), __logf(float), __sinf(float), __cosf(float);
+float fmaf(float, float, float), sqrtf(float), rsqrtf(float), fabsf(float), __logf(float), __sinf(float),
+    __cosf(float);
 float __uint_as_float(unsigned);
 unsigned __float_as_uint(float);
 // NOLINTEND

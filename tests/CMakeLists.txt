@@ -1,5 +1,6 @@
 find_package(Catch2 REQUIRED)
 include(Catch)
+add_compile_options(${ingot_warnings})
 
 add_library(ingot_test_catch STATIC support/catch.cpp)
 target_link_libraries(ingot_test_catch PUBLIC Catch2::Catch2)
@@ -16,9 +17,11 @@ target_include_directories(ingot_fake_driver PUBLIC ${PROJECT_SOURCE_DIR} ${PROJ
 target_link_options(ingot_fake_driver PRIVATE LINKER:--build-id=0x0123456789abcdef0123)
 target_compile_definitions(ingot_fake_driver INTERFACE INGOT_FAKE_DRIVER="$<TARGET_FILE:ingot_fake_driver>")
 
+target_compile_definitions(ingot_test_catch PUBLIC INGOT_EXAMPLE_OPERATOR="${PROJECT_SOURCE_DIR}/tools/examples/rms_norm")
+
 set(test_cache INGOT_TEST_CACHE_DIR="${PROJECT_BINARY_DIR}/test-cache")
 add_library(ingot_test_scratch STATIC support/scratch.cpp)
-target_link_libraries(ingot_test_scratch PUBLIC ingot_bench ingot_shapes)
+target_link_libraries(ingot_test_scratch PUBLIC ingot_bench)
 target_compile_definitions(ingot_test_scratch PRIVATE ${test_cache})
 
 # Each test case is a CTest test, in a process of its own and with a deadline.
@@ -37,12 +40,27 @@ ingot_tests(ingot_tests host support/main.cpp support/toy.cpp support/file_fault
 target_link_libraries(ingot_tests PRIVATE ingot_test_scratch ingot_fake_driver)
 target_link_options(ingot_tests PRIVATE LINKER:--wrap=read,--wrap=write,--wrap=rename,--wrap=flock)
 
+# A plain C program, over the fake driver and then over the real one.
+enable_language(C)
+add_executable(ingot_c_test api/c_api_test.c)
+set_target_properties(ingot_c_test PROPERTIES C_STANDARD 99 C_EXTENSIONS OFF)
+target_link_libraries(ingot_c_test PRIVATE ingot::c ${CMAKE_DL_LIBS})
+set(c_test ingot_c_test ${PROJECT_BINARY_DIR}/test-cache ${PROJECT_SOURCE_DIR}/tools/examples/rms_norm)
+add_test(NAME "the C API" COMMAND ${c_test} $<TARGET_FILE:ingot_fake_driver>)
+set_tests_properties("the C API" PROPERTIES LABELS host TIMEOUT 180)
+
 # The sanitizers replace malloc themselves, and the driver cannot map memory beside them.
 if(NOT INGOT_SANITIZE)
   ingot_tests(ingot_api_tests host support/main.cpp api/warm_call_test.cpp)
   target_link_libraries(ingot_api_tests PRIVATE ingot::ingot ingot_fake_driver Threads::Threads ${CMAKE_DL_LIBS})
   target_compile_definitions(ingot_api_tests PRIVATE ${test_cache} INGOT_COMMAND="'$<TARGET_FILE:ingot_cli>'")
   add_dependencies(ingot_api_tests ingot_cli)
+
+  add_test(NAME "the C API on a GPU" COMMAND ${c_test})
+  set_tests_properties("the C API on a GPU" PROPERTIES LABELS gpu TIMEOUT 180 SKIP_RETURN_CODE 77)
+
+  add_library(ingot_fake_profiler MODULE support/fake_profiler.cpp)
+  target_link_libraries(ingot_fake_profiler PRIVATE ingot_cuda_headers)
 
   file(GLOB gpu_tests CONFIGURE_DEPENDS gpu/*.cpp)
   ingot_tests(ingot_gpu_tests gpu ${gpu_tests})

@@ -5,7 +5,7 @@
 deps=$PWD/.deps
 # NVIDIA's wheels for a machine with no toolkit.
 cuda13_wheels=(nvidia-cuda-nvrtc==13.0.88 nvidia-cuda-runtime==13.0.96 nvidia-cuda-crt==13.0.88
-  nvidia-cuda-cupti==13.0.85)
+  nvidia-cuda-cupti==13.0.85 nvidia-nvtx==13.0.85)
 # CUDA 13's code needs driver 580.
 cuda12_nvrtc_wheel=nvidia-cuda-nvrtc-cu12==12.9.86
 # The first NVRTC that knows sm_107a.
@@ -52,7 +52,7 @@ find_toolkit() {
   local root nvcc
   nvcc=$(command -v nvcc || true)
   for root in "${CUDA_HOME:-}" "${CUDA_PATH:-}" "${nvcc%/bin/nvcc}" /usr/local/cuda /opt/cuda; do
-    if [[ -f $root/include/cuda.h && -f $root/include/nvrtc.h ]] &&
+    if [[ -f $root/include/cuda.h && -f $root/include/nvrtc.h && -d $root/include/nvtx3 ]] &&
       compgen -G "$root/lib*/libnvrtc-builtins.so.1[23].*" | grep -E '\.so\.(12\.9|13\.)' >/dev/null; then
       echo "$root"
       return
@@ -92,10 +92,18 @@ build() {
 
 # Sets python, and names the newer NVRTC for the tests.
 setup_tests() {
-  install_packages catch2 binutils:nm
+  install_packages catch2 binutils:nm git:git
+  python3 -c 'import os, sysconfig; os.stat(sysconfig.get_path("include") + "/Python.h")' 2>/dev/null ||
+    install_packages python3-dev
   install_wheels nvrtc-newer "$newer_nvrtc_wheel"
   export INGOT_TEST_NEWER_NVRTC=$deps/nvrtc-newer/nvidia/cu13/lib/libnvrtc.so.13
   make_venv
   python=$deps/venv/bin/python
-  "$python" -m pip install --quiet --disable-pip-version-check -r tests/requirements.txt
+  install_requirements tests/requirements.txt
+}
+
+# uv takes a fraction of pip's time over PyTorch.
+install_requirements() {
+  [[ -x $deps/venv/bin/uv ]] || "$python" -m pip install --quiet --disable-pip-version-check uv
+  "$deps/venv/bin/uv" pip install --quiet --no-cache --python "$python" -r "$1"
 }

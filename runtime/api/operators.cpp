@@ -1,9 +1,46 @@
 #include "runtime/ops/grouped_fp8_gemm/operator.h"
+#include "runtime/ops/user/operator.h"
 
 namespace ingot {
+namespace {
+
+template <class Call, class... Args>
+Prepared<typename Call::Pointers> prepare(Runtime& runtime, const Launch& launch, const Args&... args) {
+  Engine& engine = engine_of(runtime);
+  const Call call(engine, args..., launch, Nulls::allowed);
+  return Prepared<typename Call::Pointers>(std::make_shared<PlanOf<Call>>(engine, call, launch));
+}
+
+}  // namespace
+
+PreparedCall::PreparedCall(std::shared_ptr<const CallPlan> plan) : plan_(std::move(plan)) {}
+
+std::string_view PreparedCall::program() const {
+  if (!plan_ || plan_->kernel() == nullptr) return "";
+  return plan_->kernel()->program().id;
+}
+
+void PreparedCall::enqueue(CUstream_st* stream, const void* pointers) const {
+  if (!plan_) refuse("prepared", "has been moved from");
+  plan_->launch(stream, pointers);
+}
 
 void grouped_fp8_gemm(Runtime& runtime, const GroupedFp8GemmArgs& args, const Launch& launch) {
-  ops::grouped_fp8_gemm::Call(engine_of(runtime), args, launch).enqueue(launch);
+  launch_once(ops::grouped_fp8_gemm::Call(engine_of(runtime), args, launch), launch);
+}
+
+PreparedGroupedFp8Gemm prepare_grouped_fp8_gemm(Runtime& runtime, const GroupedFp8GemmArgs& args,
+                                                const Launch& launch) {
+  return prepare<ops::grouped_fp8_gemm::Call>(runtime, launch, args);
+}
+
+void call_operator(Runtime& runtime, std::string_view op, ArgumentList arguments, const Launch& launch) {
+  launch_once(ops::user::Call(engine_of(runtime), op, arguments, launch), launch);
+}
+
+PreparedOperator prepare_operator(Runtime& runtime, std::string_view op, ArgumentList arguments,
+                                  const Launch& launch) {
+  return prepare<ops::user::Call>(runtime, launch, op, arguments);
 }
 
 }  // namespace ingot

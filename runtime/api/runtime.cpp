@@ -1,5 +1,9 @@
 #include "ingot/runtime.h"
 
+#include "runtime/api/engines.h"
+#include "runtime/base/stopwatch.h"
+#include "runtime/inspect/prewarm_report.h"
+#include "runtime/inspect/route_report.h"
 #include "runtime/ops/grouped_fp8_gemm/operator.h"
 
 namespace ingot {
@@ -9,14 +13,35 @@ constexpr std::array kBuiltinOperators = {&ops::grouped_fp8_gemm::kDefinition};
 
 }  // namespace
 
-Runtime::Runtime(const RuntimeOptions& options)
-    : engine_(std::make_unique<Engine>(Settings(options), builtin_sources(), kBuiltinOperators)) {}
+std::shared_ptr<Engine> make_engine(Settings settings) {
+  return std::make_shared<Engine>(std::move(settings), builtin_sources(), kBuiltinOperators);
+}
+
+Runtime::Runtime(const RuntimeOptions& options) : engine_(make_engine(Settings(options))) {}
 
 Runtime::~Runtime() = default;
 Runtime::Runtime(Runtime&&) noexcept = default;
 Runtime& Runtime::operator=(Runtime&&) noexcept = default;
 
 void Runtime::preload(int device, std::string_view op) { engine_of(*this).preload(device, op); }
+
+std::string Runtime::prewarm(const PrewarmRequest& request) {
+  const Stopwatch stopwatch;
+  Engine& engine = engine_of(*this);
+  PrewarmPlan plan = plan_prewarm(engine, request);
+  run_plan(engine, request, plan);
+  require_success(plan);
+  return text_of(prewarm_report(plan, stopwatch.seconds()));
+}
+
+std::string Runtime::dump_routes(std::string_view op, std::string_view arch) {
+  return text_of(dump_report(engine_of(*this).registry(), std::string(op), std::string(arch)));
+}
+
+std::string Runtime::explain_route(std::string_view op, std::string_view shape, std::string_view arch) {
+  return text_of(
+      Explanation(engine_of(*this), std::string(op), split(shape, " \t\n"), std::string(arch)).report());
+}
 
 Counters Runtime::counters() const { return engine_ ? engine_->counters() : Counters{}; }
 

@@ -19,6 +19,7 @@ const char* to_string(ErrorCode code) noexcept {
     case ErrorCode::driver_unavailable: return "driver_unavailable";
     case ErrorCode::driver_failed: return "driver_failed";
     case ErrorCode::io_failed: return "io_failed";
+    case ErrorCode::internal: return "internal";
   }
   return "unknown";
 }

@@ -7,14 +7,6 @@ namespace {
 
 constexpr int kSchema = 1;
 
-// These names become C identifiers.
-const std::string& checked_identifier(const std::string& name, const Json& where) {
-  const bool sound = !name.empty() && lower_case(name).find_first_not_of(
-                                          "abcdefghijklmnopqrstuvwxyz0123456789_") == std::string::npos;
-  if (!sound) where.reject(fmt::format("'{}' must be made of letters, digits and underscores", name));
-  return name;
-}
-
 int read_int(const Json& object, std::string_view key, int min, int max) {
   const Json* value = object.find(key);
   return value != nullptr ? static_cast<int>(value->integer(min, max)) : min;
@@ -32,9 +24,22 @@ Build read_build(const Json& object) {
           read_int(object, "shared_bytes", 0, kMaxSharedBytes)};
 }
 
+std::vector<GridAxis> read_grid(const Json& list, const Features& features) {
+  if (list.array().empty() || list.array().size() > 3)
+    list.reject("'grid' must have one to three dimensions");
+  std::vector<GridAxis> grid;
+  for (const Json& axis : list.array()) {
+    axis.allow_only({"over", "per_block"});
+    grid.push_back({read_size_feature(axis.at("over"), features), read_int(axis, "per_block", 1, INT32_MAX)});
+  }
+  return grid;
+}
+
 Program read_program(const Json& object, const Manifest& manifest, const SourceTree& sources,
                      const std::string& folder) {
-  object.allow_only({"id", "description", "source", "params", "limits", "targets"});
+  Strings keys = {"id", "description", "source", "params", "limits", "targets"};
+  if (manifest.signature) keys.emplace_back("grid");
+  object.allow_only(keys);
   Program program;
   program.op = manifest.op;
   program.id = checked_identifier(object.at("id").string(), object.at("id"));
@@ -43,8 +48,17 @@ Program read_program(const Json& object, const Manifest& manifest, const SourceT
   }
   program.index = manifest.programs.size();
   program.description = object.string_or_empty("description");
-  program.source = folder + object.at("source").string();
-  if (!sources.contains(program.source)) object.at("source").reject("there is no file " + program.source);
+  program.source = object.at("source").string();
+  if (manifest.signature) {
+    program.include_root = folder;
+    program.declarations = manifest.signature->declaration();
+  } else {
+    program.source.insert(0, folder);
+  }
+  if (!sources.contains(program.include_root + program.source)) {
+    object.at("source").reject("there is no file " + program.source);
+  }
+  if (const Json* grid = object.find("grid")) program.grid = read_grid(*grid, manifest.features);
   if (const Json* params = object.find("params")) {
     for (const Json& param : params->members()) {
       program.params[checked_identifier(param.key(), param)] =
@@ -78,11 +92,23 @@ std::vector<const Build*> Program::builds_for(std::span<const Target> targets) c
 
 Manifest Manifest::load(const SourceTree& sources, const std::string& path) {
   const Json root = Json::parse(sources.at(path), path);
+  check_envelope(root, Origin::built_in);
+  return read(root, sources, path.substr(0, path.rfind('/') + 1), Origin::built_in);
+}
+
+void Manifest::check_envelope(const Json& root, Origin origin) {
   root.require_schema(kSchema);
-  root.allow_only({"schema", "op", "features", "programs"});
+  Strings keys = {"schema", "op", "description", "features", "programs"};
+  if (origin == Origin::folder) keys.insert(keys.end(), {"arguments", "pdl"});
+  root.allow_only(keys);
+  if (root.at("programs").array().empty()) root.at("programs").reject("'programs' is empty");
+}
+
+Manifest Manifest::read(const Json& root, const SourceTree& sources, const std::string& folder,
+                        Origin origin) {
   Manifest manifest{
       checked_identifier(root.at("op").string(), root.at("op")), Features(root.at("features")), {}};
-  const std::string folder = path.substr(0, path.rfind('/') + 1);
+  if (origin == Origin::folder) manifest.signature.emplace(root, manifest.features);
   for (const Json& program : root.at("programs").array()) {
     manifest.programs.push_back(read_program(program, manifest, sources, folder));
   }

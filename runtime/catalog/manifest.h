@@ -7,7 +7,7 @@
 #include <vector>
 
 #include "runtime/base/architecture.h"
-#include "runtime/catalog/feature.h"
+#include "runtime/catalog/signature.h"
 #include "runtime/catalog/source_tree.h"
 
 namespace ingot {
@@ -21,16 +21,27 @@ struct Build {
   int shared_bytes = 0;
 };
 
+// One dimension of a grid: a block for every `per_block` of a feature.
+struct GridAxis {
+  std::size_t feature = 0;
+  std::int64_t per_block = 1;
+};
+
 // A template, its parameter values and an ID.
 struct Program {
   std::string op;
   std::string id;
   std::size_t index = 0;  // in its manifest
   std::string description;
-  std::string source;  // path in the source tree
+  std::string source;  // path in the source tree, below include_root
   std::map<std::string, int, std::less<>> params;
   Conditions limits;  // what it can run, not what it is good at
   std::vector<Build> builds;
+
+  // Only the programs of a user's operator have these.
+  std::string include_root;    // where its folder is in the source tree; searched before the tree's top
+  std::string declarations;    // compiled before the template
+  std::vector<GridAxis> grid;  // empty for a persistent kernel
 
   // Null if the program does not list the target.
   [[nodiscard]] const Build* build_for(Target target) const;
@@ -44,12 +55,17 @@ struct Program {
 };
 
 struct Manifest {
+  enum class Origin { built_in, folder };
+
   std::string op;
   Features features;
   std::vector<Program> programs;
+  std::optional<Signature> signature{};  // of a user's operator
 
-  // Throws FileError.
+  // These throw FileError. `folder` is where the templates are in the tree, with its last slash.
   static Manifest load(const SourceTree& sources, const std::string& path);
+  static void check_envelope(const Json& root, Origin origin);
+  static Manifest read(const Json& root, const SourceTree& sources, const std::string& folder, Origin origin);
 
   // Null if there is none.
   [[nodiscard]] const Program* find(std::string_view id) const;

@@ -30,6 +30,10 @@ class FolderList {
          {"lib64", "lib", "extras/CUPTI/lib64", "lib/x86_64-linux-gnu", "lib/aarch64-linux-gnu"}) {
       add(prefix / folder);
     }
+    add_python(prefix);
+  }
+
+  void add_python(const fs::path& prefix) {
     for (const std::string& name : list_folder(prefix / "lib")) {
       if (!name.starts_with("python3")) continue;
       add_wheels(prefix / "lib" / name / "site-packages");
@@ -76,7 +80,10 @@ std::vector<fs::path> cuda_library_folders(const SearchHints& hints, std::string
   for (const std::string& folder : hints.library_path) folders.add(folder);
   for (const std::string& prefix : hints.prefixes) folders.add_prefix(prefix);
   for (const std::string& folder : hints.python_path) folders.add_wheels(folder);
-  folders.add_wheels(own_file().parent_path().parent_path());
+  // The Python extension lies in site-packages/<package>, and the command in <prefix>/bin.
+  const fs::path above_own_folder = own_file().parent_path().parent_path();
+  folders.add_wheels(above_own_folder);
+  folders.add_python(above_own_folder);
   for (const char* tool : {"nvcc", "python3"}) {
     for (const fs::path folder : hints.path) {
       std::error_code error;

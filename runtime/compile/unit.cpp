@@ -8,34 +8,40 @@ namespace {
 
 constexpr std::size_t kKeyBytes = 16;
 
-// Consumes `token`, and the blanks before it, from the front of `line`.
-bool consume(std::string_view& line, std::string_view token) {
-  line.remove_prefix(std::min(line.find_first_not_of(" \t"), line.size()));
-  if (!line.starts_with(token)) return false;
-  line.remove_prefix(token.size());
-  return true;
+// This may take too much. It cannot take too little unnoticed: the compiler is given no other headers.
+void collect_includes(std::string_view text, const SourceTree& sources, CompileUnit& unit) {
+  const std::string& root = unit.program.include_root;
+  for (const std::string_view path : quoted_includes(text)) {
+    auto file = sources.find(root + std::string(path));
+    const bool own = file != sources.end();
+    if (!own) file = sources.find(path);
+    if (file == sources.end()) {
+      fail(ErrorCode::compile_failed, "{} includes \"{}\", which does not exist{}", unit.name(), path,
+           root.empty() ? "" : "; paths start at the operator's folder, and stay inside it");
+    }
+    if (unit.headers.emplace(file->first.substr(own ? root.size() : 0), file->second).second) {
+      collect_includes(file->second, sources, unit);
+    }
+  }
 }
 
-// Conditionals are ignored, so this may take too much. It cannot take too little unnoticed: the
-// compiler is given no other headers.
-void collect_includes(std::string_view text, const SourceTree& sources, CompileUnit& unit) {
-  while (!text.empty()) {
-    std::string_view line = text.substr(0, text.find('\n'));
-    text.remove_prefix(std::min(line.size() + 1, text.size()));
-    if (!consume(line, "#") || !consume(line, "include") || !consume(line, "\"")) continue;
-    const std::string_view path = line.substr(0, line.find('"'));
-    const auto file = sources.find(path);
-    if (file == sources.end()) {
-      fail(ErrorCode::compile_failed, "{} includes \"{}\", which does not exist", unit.name(), path);
-    }
-    if (unit.headers.insert(*file).second) collect_includes(file->second, sources, unit);
-  }
+// A kernel that took anything but the declared struct would read rubbish.
+constexpr std::string_view kSignatureCheck =
+    R"cuda(template <class> constexpr bool ingot_takes_arguments = false;
+template <> constexpr bool ingot_takes_arguments<void(Arguments)> = true;
+static_assert(ingot_takes_arguments<decltype(INGOT_ENTRY)>, "declare the kernel as INGOT_KERNEL(Arguments args)");
+)cuda";
+
+std::string main_source_of(const Program& program) {
+  const std::string include = fmt::format("#include \"{}\"\n", program.source);
+  return program.declarations.empty() ? include
+                                      : program.declarations + include + std::string(kSignatureCheck);
 }
 
 }  // namespace
 
 CompileUnit::CompileUnit(const SourceTree& sources, const Program& of_program, const Build& of_build)
-    : program(of_program), build(of_build), main_source(fmt::format("#include \"{}\"\n", program.source)) {
+    : program(of_program), build(of_build), main_source(main_source_of(program)) {
   collect_includes(main_source, sources, *this);
   options = {
       fmt::format("--gpu-architecture={}", name_of(build.target)),

@@ -4,6 +4,7 @@
 
 #include "runtime/base/error.h"
 #include "runtime/base/stopwatch.h"
+#include "runtime/engine/trace.h"
 
 namespace ingot {
 namespace {
@@ -53,6 +54,7 @@ Device::~Device() {
 }
 
 std::unique_ptr<Kernel> Device::load(const Program& program) {
+  const TraceRange range(("load " + program.name()).c_str());
   const Stopwatch stopwatch;
   Builds builds = program.builds_for(environment_.targets);
   std::erase_if(builds, [&](const Build* build) { return !environment_.fits(build); });

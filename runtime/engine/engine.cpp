@@ -1,6 +1,7 @@
 #include "runtime/engine/engine.h"
 
 #include "runtime/base/error.h"
+#include "runtime/engine/trace.h"
 
 namespace ingot {
 
@@ -19,8 +20,10 @@ void fail_no_route(const Operator& op, const Environment& environment, const Fea
 Engine::Engine(Settings settings, SourceTree sources, Definitions definitions)
     : settings_(std::move(settings)),
       logger_(settings_.log),
-      registry_(std::move(sources), definitions, settings_.route_files),
-      store_(settings_, registry_.sources(), logger_, tally_) {}
+      registry_(std::move(sources), definitions, settings_.route_files, settings_.operator_dirs),
+      store_(settings_, registry_.sources(), logger_, tally_) {
+  if (!settings_.record_shapes.empty()) recorder_.emplace(settings_.record_shapes, logger_);
+}
 
 Device& Engine::device(int ordinal) {
   Gpus& all = gpus();
@@ -53,15 +56,15 @@ const Kernel& Engine::select(Device& device, const Operator& op, FeatureValues& 
 
 void Engine::preload(int ordinal, std::string_view op_name) {
   const std::vector<const Operator*> operators = registry_.matching(op_name);
+  const TraceRange range("preload");
   Device& gpu = device(ordinal);
   bool any = false;
   std::exception_ptr first_failure;
   for (const Operator* op : operators) {
-    for (const Program& program : op->manifest.programs) {
-      if (!gpu.environment().fits(program)) continue;
+    for (const Program* program : gpu.environment().programs_of(op->manifest)) {
       any = true;
       try {
-        gpu.kernel(*op, program);
+        gpu.kernel(*op, *program);
       } catch (const Error&) {
         if (!first_failure) first_failure = std::current_exception();
       }

@@ -4,6 +4,7 @@
 #include <vector>
 
 #include "runtime/engine/device.h"
+#include "runtime/engine/shape_recorder.h"
 
 namespace ingot {
 
@@ -11,7 +12,8 @@ namespace ingot {
 [[noreturn]] void fail_no_route(const Operator& op, const Environment& environment,
                                 const FeatureValues& values);
 
-class Engine {
+// Prepared calls share in owning it.
+class Engine : public std::enable_shared_from_this<Engine> {
  public:
   Engine(Settings settings, SourceTree sources, Definitions definitions);
 
@@ -25,6 +27,11 @@ class Engine {
 
   // The loaded kernel for a call whose features are complete: the pinned program, or the table's choice.
   const Kernel& select(Device& device, const Operator& op, FeatureValues& values, std::string_view pinned);
+
+  // If shapes are being recorded.
+  void record(const Operator& op, const FeatureValues& given, const FeatureValues& completed) {
+    if (recorder_) recorder_->note(op, given, completed);
+  }
 
   void preload(int ordinal, std::string_view op_name);
   [[nodiscard]] Counters counters() const;
@@ -48,6 +55,7 @@ class Engine {
   Tally tally_;
   Registry registry_;
   ProgramStore store_;
+  std::optional<ShapeRecorder> recorder_;
   Lazy<Gpus> gpus_;
 };
 

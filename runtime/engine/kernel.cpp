@@ -1,13 +1,16 @@
 #include "runtime/engine/kernel.h"
 
 #include "runtime/base/error.h"
+#include "runtime/engine/trace.h"
 
 namespace ingot {
 
-LaunchConfig::LaunchConfig(const Build& build, unsigned blocks, const Launch& launch) {
-  config_.gridDimX = blocks;
+LaunchConfig::LaunchConfig(const Build& build, Grid grid, const Launch& launch) {
+  config_.gridDimX = grid.x;
+  config_.gridDimY = grid.y;
+  config_.gridDimZ = grid.z;
   config_.blockDimX = static_cast<unsigned>(build.threads);
-  config_.gridDimY = config_.gridDimZ = config_.blockDimY = config_.blockDimZ = 1;
+  config_.blockDimY = config_.blockDimZ = 1;
   config_.sharedMemBytes = static_cast<unsigned>(build.shared_bytes);
   config_.hStream = launch.stream;
   config_.attrs = attributes_.data();
@@ -24,7 +27,11 @@ LaunchConfig::LaunchConfig(const Build& build, unsigned blocks, const Launch& la
 }
 
 Kernel::Kernel(const Driver& driver, CUmodule module, const Program& program, const Build& build)
-    : driver_(driver), program_(program), build_(build), module_(module, driver.cuModuleUnload) {
+    : driver_(driver),
+      program_(program),
+      build_(build),
+      name_(program.name()),
+      module_(module, driver.cuModuleUnload) {
   // Taking the handle also ends the driver's lazy loading, so the first launch has nothing left to load.
   driver.check(driver.cuModuleGetFunction(&function_, module, program.entry_point().c_str()),
                "finding the kernel");
@@ -43,12 +50,13 @@ Kernel::Kernel(const Driver& driver, CUmodule module, const Program& program, co
                "reserving shared memory");
 }
 
-void Kernel::launch(unsigned blocks, const void* params, const Launch& launch) const {
-  const LaunchConfig config(build_, blocks, launch);
+void Kernel::launch(Grid grid, const void* params, const Launch& launch) const {
+  const TraceRange range(name_.c_str());
+  const LaunchConfig config(build_, grid, launch);
   void* argument = const_cast<void*>(params);
   if (const CUresult result = driver_.cuLaunchKernelEx(config.get(), function_, &argument, nullptr);
       result != CUDA_SUCCESS) [[unlikely]] {
-    driver_.fail_call(result, fmt::format("launching {} on device {}", program_.name(), record.device));
+    driver_.fail_call(result, fmt::format("launching {} on device {}", name_, record.device));
   }
 }
 

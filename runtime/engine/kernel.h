@@ -8,10 +8,17 @@
 
 namespace ingot {
 
+// Blocks along each axis.
+struct Grid {
+  unsigned x = 0;
+  unsigned y = 1;
+  unsigned z = 1;
+};
+
 // A launch's configuration, as the driver takes it.
 class LaunchConfig {
  public:
-  LaunchConfig(const Build& build, unsigned blocks, const Launch& launch);
+  LaunchConfig(const Build& build, Grid grid, const Launch& launch);
   LaunchConfig(const LaunchConfig&) = delete;  // it points into itself
   LaunchConfig& operator=(const LaunchConfig&) = delete;
 
@@ -33,7 +40,7 @@ class Kernel {
   [[nodiscard]] CUfunction function() const { return function_; }
 
   // `params` is the kernel's one argument.
-  void launch(unsigned blocks, const void* params, const Launch& launch) const;
+  void launch(Grid grid, const void* params, const Launch& launch) const;
 
   LoadedProgram record;
 
@@ -41,6 +48,7 @@ class Kernel {
   const Driver& driver_;
   const Program& program_;
   const Build& build_;
+  std::string name_;
   std::unique_ptr<CUmod_st, decltype(Driver::cuModuleUnload)> module_;
   CUfunction function_ = nullptr;
 };

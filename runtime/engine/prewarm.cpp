@@ -1,10 +1,9 @@
 #include "runtime/engine/prewarm.h"
 
-#include <fmt/core.h>
-
 #include <algorithm>
 #include <thread>
 
+#include "runtime/base/error.h"
 #include "runtime/base/stopwatch.h"
 #include "runtime/route/coverage.h"
 
@@ -49,12 +48,16 @@ void run_job(ProgramStore& store, PrewarmJob& job, const PrewarmOptions& options
   try {
     job.binary = options.check_only ? store.find_cached(*job.program, job.builds, options.driver)
                                     : store.prepare(*job.program, job.builds);
-    job.error = job.binary ? job.binary->unsaved_reason : "the cache has no usable entry for it";
-    if (job.error.empty() && options.driver) {
-      job.error = too_new_for(*options.driver, job.binary->cubin.compiler).value_or("");
+    if (!job.binary) fail(ErrorCode::not_cached, "the cache has no usable entry for it");
+    if (!job.binary->unsaved_reason.empty()) fail(ErrorCode::io_failed, "{}", job.binary->unsaved_reason);
+    if (const auto reason =
+            options.driver ? too_new_for(*options.driver, job.binary->cubin.compiler) : std::nullopt) {
+      fail(ErrorCode::driver_unavailable, "{}", *reason);
     }
+  } catch (const Error& error) {
+    job.error = error;
   } catch (const std::exception& error) {
-    job.error = error.what();
+    job.error = Error(ErrorCode::internal, error.what());
   }
   job.seconds = stopwatch.seconds();
 }

@@ -16,7 +16,7 @@ struct PrewarmJob {
 
   // The result: an error, or else a binary. One that could not be saved has both.
   std::optional<Binary> binary{};
-  std::string error{};
+  std::optional<Error> error{};
   double seconds = 0;
 };
 

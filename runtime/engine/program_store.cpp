@@ -4,6 +4,7 @@
 
 #include "runtime/base/error.h"
 #include "runtime/base/stopwatch.h"
+#include "runtime/engine/trace.h"
 
 namespace ingot {
 namespace {
@@ -174,6 +175,7 @@ Binary ProgramStore::fetch_or_compile(const CompileUnit& unit) {
 }
 
 ProgramStore::Outcome ProgramStore::compile(const CompileUnit& unit, const jit_cache::EntryId& id) {
+  const TraceRange range(("compile " + unit.name()).c_str());
   const Stopwatch stopwatch;
   Outcome outcome{{&unit.build, unit.key, {}, true}, std::nullopt};
   try {

@@ -5,11 +5,15 @@
 #include "runtime/route/coverage.h"
 
 namespace ingot {
+namespace {
 
-Operator::Operator(const OperatorDefinition& of_definition, std::size_t position, const SourceTree& sources)
-    : definition(of_definition),
-      index(position),
-      manifest(Manifest::load(sources, std::string(definition.manifest))) {
+// A user's operator has no C++.
+const OperatorDefinition kFolderDefinition{};
+
+}  // namespace
+
+Operator::Operator(const OperatorDefinition& of_definition, std::size_t position, Manifest of_manifest)
+    : definition(of_definition), index(position), manifest(std::move(of_manifest)) {
   for (const Program& program : manifest.programs) {
     std::vector<int>& values = launch_params.emplace_back();
     for (const std::string_view name : definition.launch_params) {
@@ -39,28 +43,38 @@ const Program& Operator::program(std::string_view id) const {
   return *found;
 }
 
-Registry::Registry(SourceTree sources, Definitions definitions, const Strings& route_files)
+Registry::Registry(SourceTree sources, Definitions definitions, const Strings& route_files,
+                   const Strings& operator_dirs)
     : sources_(std::move(sources)) {
   for (const OperatorDefinition* definition : definitions) {
-    operators_.emplace_back(*definition, operators_.size(), sources_);
+    operators_.emplace_back(*definition, operators_.size(),
+                            Manifest::load(sources_, std::string(definition->manifest)));
   }
 
   std::vector<Problem> problems;
-  const auto collect = [&](const std::string& file, auto read) {
+  const auto collect = [&](const std::string& file, auto action) {
     try {
-      add_table(read(), file);
+      action();
     } catch (const FileError& error) {
       problems.insert(problems.end(), error.problems().begin(), error.problems().end());
     } catch (const Error& error) {
       problems.push_back({file, 0, {}, error.what()});
     }
   };
-  for (const std::string& file : route_files) collect(file, [&] { return read_file(file); });
+  for (const fs::path folder : operator_dirs) collect(folder / kFolderManifest, [&] { add_folder(folder); });
+  if (!problems.empty()) throw FileError(std::move(problems));
 
+  for (const std::string& file : route_files)
+    collect(file, [&] { add_table(read_file(file), file, nullptr); });
   for (const Operator& op : operators_) {
-    if (op.definition.table.empty()) continue;
-    const std::string file = fmt::format("built-in {}", op.definition.table);
-    collect(file, [&] { return sources_.at(op.definition.table); });
+    const bool built_in = op.index < definitions.size();
+    if (built_in && op.definition.table.empty()) continue;
+    const std::string file =
+        built_in ? fmt::format("built-in {}", op.definition.table)
+                 : (fs::path(operator_dirs[op.index - definitions.size()]) / kFolderTable).string();
+    collect(file, [&] {
+      add_table(built_in ? std::string(sources_.at(op.definition.table)) : read_file(file), file, &op);
+    });
     if (!problems.empty()) continue;
     if (const std::optional<FeatureValues> gap = find_gap(op.rules, op.manifest)) {
       problems.push_back(
@@ -70,9 +84,19 @@ Registry::Registry(SourceTree sources, Definitions definitions, const Strings& r
   if (!problems.empty()) throw FileError(std::move(problems));
 }
 
-void Registry::add_table(std::string_view text, const std::string& file) {
+void Registry::add_folder(const fs::path& folder) {
+  Manifest manifest = folders_.read(folder, sources_);
+  if (find(manifest.op) != nullptr)
+    fail(ErrorCode::invalid_file, "there is already an operator '{}'", manifest.op);
+  operators_.emplace_back(kFolderDefinition, operators_.size(), std::move(manifest));
+}
+
+void Registry::add_table(std::string_view text, const std::string& file, const Operator* owner) {
   const Json table = Json::parse(text, file);
   const Json& name = table_operator(table);
+  if (owner != nullptr && name.string() != owner->manifest.op) {
+    name.reject(fmt::format("'op' must be '{}', as in the manifest", owner->manifest.op));
+  }
   for (Operator& op : operators_) {
     if (op.manifest.op != name.string()) continue;
     for (Rule& rule : read_rules(table, file, op.manifest)) op.rules.push_back(std::move(rule));

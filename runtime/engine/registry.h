@@ -6,6 +6,7 @@
 #include <string_view>
 #include <vector>
 
+#include "runtime/catalog/operator_folder.h"
 #include "runtime/route/router.h"
 
 namespace ingot {
@@ -21,7 +22,7 @@ struct OperatorDefinition {
 };
 
 struct Operator {
-  Operator(const OperatorDefinition& of_definition, std::size_t position, const SourceTree& sources);
+  Operator(const OperatorDefinition& of_definition, std::size_t position, Manifest of_manifest);
   Operator(const Operator&) = delete;  // the rules point into the manifest
   Operator& operator=(const Operator&) = delete;
 
@@ -42,8 +43,11 @@ using Definitions = std::span<const OperatorDefinition* const>;
 
 class Registry {
  public:
-  // Throws FileError with the problems of all tables.
-  Registry(SourceTree sources, Definitions definitions, const Strings& route_files);
+  // Throws FileError with the problems of all manifests, or else of all tables.
+  Registry(SourceTree sources, Definitions definitions, const Strings& route_files,
+           const Strings& operator_dirs = {});
+  Registry(const Registry&) = delete;  // the tree points into the folders
+  Registry& operator=(const Registry&) = delete;
 
   [[nodiscard]] const SourceTree& sources() const { return sources_; }
   [[nodiscard]] const std::deque<Operator>& operators() const { return operators_; }
@@ -58,8 +62,11 @@ class Registry {
   [[nodiscard]] std::vector<const Operator*> matching(std::string_view name) const;
 
  private:
-  void add_table(std::string_view text, const std::string& file);
+  void add_folder(const fs::path& folder);
+  // With an `owner`, the table must be that operator's.
+  void add_table(std::string_view text, const std::string& file, const Operator* owner);
 
+  OperatorFolders folders_;
   SourceTree sources_;
   std::deque<Operator> operators_;
 };

@@ -1,5 +1,7 @@
 #include "runtime/engine/settings.h"
 
+#include <algorithm>
+
 #include "runtime/base/error.h"
 
 namespace ingot {
@@ -57,6 +59,15 @@ Settings::Settings(const RuntimeOptions& options)
   for (const std::string& folder : readonly) cache.roots.push_back({anchored(folder), false});
 
   route_files = variables.list(options.route_files, "INGOT_ROUTES");
+  // A folder that both an option and the variable name is one operator.
+  for (const std::string& folder : variables.list(options.operator_dirs, "INGOT_OPERATORS")) {
+    const auto same = [&](const std::string& earlier) {
+      std::error_code error;
+      return fs::equivalent(earlier, folder, error);
+    };
+    if (std::none_of(operator_dirs.begin(), operator_dirs.end(), same)) operator_dirs.push_back(folder);
+  }
+  record_shapes = anchored(variables.text(options.record_shapes, "INGOT_RECORD_SHAPES"));
   nvrtc = anchored(variables.text(options.nvrtc, "INGOT_NVRTC"));
   no_compile = options.no_compile || variables.flag("INGOT_NO_COMPILE");
   if (!log) log = log_to_stderr(variables.flag("INGOT_VERBOSE") ? LogLevel::info : LogLevel::warning);

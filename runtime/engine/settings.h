@@ -12,6 +12,8 @@ struct Settings {
 
   jit_cache::CacheOptions cache;
   Strings route_files;
+  Strings operator_dirs;
+  std::string record_shapes;
   std::string nvrtc;
   SearchHints search;
   bool no_compile = false;

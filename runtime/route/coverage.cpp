@@ -184,11 +184,7 @@ std::optional<FeatureValues> find_gap(const Rules& rules, const Manifest& manife
   std::optional<FeatureValues> gap;
   for_each_outcome(rules, manifest.features,
                    [&](const Environment& environment, const Rule* rule, const FeatureValues& call) {
-                     const auto fits = [&](const Program& program) { return environment.fits(program); };
-                     if (rule == nullptr && !gap &&
-                         std::any_of(manifest.programs.begin(), manifest.programs.end(), fits)) {
-                       gap = call;
-                     }
+                     if (rule == nullptr && !gap && !environment.programs_of(manifest).empty()) gap = call;
                    });
   return gap;
 }

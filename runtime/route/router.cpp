@@ -11,6 +11,14 @@ bool Environment::fits(const Program& program) const {
                      [&](Target target) { return fits(program.build_for(target)); });
 }
 
+std::vector<const Program*> Environment::programs_of(const Manifest& manifest) const {
+  std::vector<const Program*> programs;
+  for (const Program& program : manifest.programs) {
+    if (fits(program)) programs.push_back(&program);
+  }
+  return programs;
+}
+
 Route route(const Rules& rules, const Features& features, const Environment& environment,
             const FeatureValues& values, std::vector<PassedOver>* trace) {
   bool fell_through = false;

@@ -29,6 +29,8 @@ struct Environment {
     return build != nullptr && build->shared_bytes <= shared_bytes;
   }
   [[nodiscard]] bool fits(const Program& program) const;
+  // Those that fit.
+  [[nodiscard]] std::vector<const Program*> programs_of(const Manifest& manifest) const;
 };
 
 struct Route {

@@ -1,6 +1,7 @@
 """What the built files link and export, and that a user's program builds against them."""
 
 import os
+import re
 import subprocess
 from pathlib import Path
 
@@ -21,8 +22,23 @@ def test_nothing_of_nvidias_is_needed_to_load():
 
 def test_only_the_public_api_is_exported():
     listing = output_of("nm", "-DC", "--defined-only", "--format=just-symbols", BUILD / "lib/libingot.so")
-    names = {line.split("(")[0].split(" for ")[-1].split("::")[1] for line in listing.splitlines()}
-    assert names == {"Error", "Runtime", "grouped_fp8_gemm", "to_string", "version"}
+    symbols = {line.split("@")[0] for line in listing.splitlines() if not line.startswith("INGOT_")}
+    c_header = (ROOT / "runtime/include/ingot/c_api.h").read_text()
+    assert {name for name in symbols if "::" not in name} == set(re.findall(r"INGOT_API [^(]*?(ingot_\w+)\(", c_header))
+    cxx = {
+        name.split("(")[0].split(" for ")[-1].removeprefix("ingot::").split("::")[0] for name in symbols if "::" in name
+    }
+    assert cxx == {
+        "Error",
+        "PreparedCall",
+        "Runtime",
+        "call_operator",
+        "grouped_fp8_gemm",
+        "prepare_grouped_fp8_gemm",
+        "prepare_operator",
+        "to_string",
+        "version",
+    }
 
 
 def test_the_example_in_the_readme_builds_and_launches(tmp_path):

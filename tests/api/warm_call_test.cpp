@@ -68,32 +68,39 @@ TEST_CASE("G7: a warm call allocates nothing, locks nothing, and reads no file a
   const FakeDriver& driver = reset_fake_driver();
   Runtime(options()).preload();
   requests = {};
-  Runtime runtime(options());
+  RuntimeOptions with_example = options();
+  with_example.operator_dirs = {INGOT_EXAMPLE_OPERATOR};
+  Runtime runtime(with_example);
   runtime.preload();
   // Starting up does all of these, which shows that they are being counted.
   const Requests cold = requests;
   CHECK((cold.allocations > 0 && cold.locks > 0 && cold.environment_reads > 0 && cold.file_reads > 0));
 
   alignas(16) std::array<float, 4> memory{};
-  GroupedFp8GemmArgs args{.n = 512,
-                          .k = 4096,
-                          .groups = 64,
-                          .a = &memory,
-                          .a_scales = memory.data(),
-                          .b = &memory,
-                          .b_scales = memory.data(),
-                          .m_indices = reinterpret_cast<std::int32_t*>(&memory),
-                          .d = &memory};
+  alignas(16) GroupedFp8GemmArgs args{.n = 512,
+                                      .k = 4096,
+                                      .groups = 64,
+                                      .a = &memory,
+                                      .a_scales = memory.data(),
+                                      .b = &memory,
+                                      .b_scales = memory.data(),
+                                      .m_indices = reinterpret_cast<std::int32_t*>(&memory),
+                                      .d = &memory};
+  args.m = 128;
+  const PreparedGroupedFp8Gemm prepared = prepare_grouped_fp8_gemm(runtime, args);
   Requests warm;
   std::thread([&] {
     requests = {};
     for (args.m = 128; args.m < 1'000'000; args.m += 1000) {
       grouped_fp8_gemm(runtime, args, {.pdl = true});
       grouped_fp8_gemm(runtime, args, {.device = 0, .program = "many_rows"});
+      prepared.launch(nullptr, {.a = &args});
+      call_operator(runtime, "rms_norm",
+                    {{"x", &memory}, {"weight", &memory}, {"out", &memory}, {"rows", args.m}, {"width", 64}});
     }
     warm = requests;
   }).join();
-  CHECK(driver.launches == 2000);
+  CHECK(driver.launches == 4000);
   CHECK(warm.allocations == 0);
   CHECK(warm.locks == 0);
   CHECK(warm.environment_reads == 0);

@@ -20,7 +20,7 @@ void check_catalogue(Engine& engine) {
   run_prewarm(engine.store(), plan.jobs, {.threads = 2});
   for (const PrewarmJob& job : plan.jobs) {
     INFO(job.program->name() << " for " << name_of(job.builds.front()->target));
-    REQUIRE(job.error.empty());
+    REQUIRE_FALSE(job.error.has_value());
     const Build& build = *job.binary->build;
     const Resources& used = job.binary->cubin.resources;
     CHECK(used.spill_bytes == 0);

@@ -167,7 +167,7 @@ TEST_CASE_METHOD(ToyFixture, "S1: prewarm runs in parallel, with no driver, and 
   std::size_t reported = 0;
   run_prewarm(engine->store(), plan.jobs, {3, false, [&](const PrewarmJob& job) {
                                              workers.insert(std::this_thread::get_id());
-                                             reported += job.error.empty() ? 1U : 0U;
+                                             reported += job.error ? 0U : 1U;
                                            }});
   // Four for sm_90a, one each for sm_100a and sm_103a, and `family` once for both of those.
   CHECK((plan.jobs.size() == 7 && reported == 7 && files_under(options.cache_dir).size() == 7));

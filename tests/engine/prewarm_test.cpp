@@ -25,7 +25,7 @@ std::string outcomes(const ToyFixture& fixture, bool check_only) {
   run_prewarm(engine->store(), plan.jobs, {1, check_only});
   std::string letters;
   for (const PrewarmJob& job : plan.jobs) {
-    letters += !job.error.empty() ? 'e' : job.binary->compiled ? 'c' : 'f';
+    letters += job.error ? 'e' : job.binary->compiled ? 'c' : 'f';
   }
   return letters;
 }

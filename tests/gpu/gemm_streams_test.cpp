@@ -41,6 +41,33 @@ class Graph {
 
 }  // namespace
 
+TEST_CASE("a prepared call runs on each launch's own buffers, eagerly and in a graph") {
+  const auto testbed = Testbed::open();
+  if (!testbed) return;
+  const HostProblem first(testbed->gpu, mixed_runs(1));
+  const HostProblem second(testbed->gpu,
+                           {.labels = contiguous_labels({200, 1, 90, 0}, 128, 1024), .seed = 2});
+  const GroupedFp8GemmArgs& other = second.args;
+  for (const std::string& program : testbed->programs()) {
+    INFO(program);
+    const PreparedGroupedFp8Gemm prepared =
+        prepare_grouped_fp8_gemm(testbed->runtime, first.args, testbed->pinned(program));
+    const auto launch_both = [&] {
+      prepared.launch(testbed->gpu.stream(),
+                      {other.a, other.a_scales, other.b, other.b_scales, other.m_indices, other.d});
+      prepared.launch(testbed->gpu.stream());
+    };
+    const Graph graph(testbed->gpu, launch_both);
+    for (const bool replay : {false, true}) {
+      first.poison();
+      second.poison();
+      replay ? graph.replay() : launch_both();
+      CHECK(first.judge(first.output()).all_right());
+      CHECK(second.judge(second.output()).all_right());
+    }
+  }
+}
+
 TEST_CASE(
     "G1, G4: a first call, on this thread or another, leaves a capture valid, and later loads leave the "
     "graph so") {

@@ -22,11 +22,9 @@ std::unique_ptr<Testbed> Testbed::open() {
 }
 
 Strings Testbed::programs() {
-  Strings ids;
-  for (const Program& program : engine_of(runtime).registry().named("grouped_fp8_gemm").manifest.programs) {
-    if (gpu.environment().fits(program)) ids.push_back(program.id);
-  }
-  return ids;
+  const Manifest& manifest = engine_of(runtime).registry().named("grouped_fp8_gemm").manifest;
+  return names_of(gpu.environment().programs_of(manifest),
+                  [](const Program* program) { return program->id; });
 }
 
 Launch Testbed::pinned(const std::string& program) const {

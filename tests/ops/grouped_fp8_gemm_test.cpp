@@ -1,12 +1,12 @@
 // The operator's host side, through the public API and over the fake driver.
 #include "ingot/grouped_fp8_gemm.h"
 
+#include "runtime/inspect/shape_file.h"
 #include "runtime/ops/grouped_fp8_gemm/operator.h"
 #include "tests/support/catch.h"
 #include "tests/support/fake_driver.h"
 #include "tests/support/scratch.h"
 #include "tools/bench/gemm_bench.h"
-#include "tools/shapes/shape_file.h"
 
 namespace ingot::test {
 namespace {
@@ -125,6 +125,70 @@ TEST_CASE_METHOD(GemmFixture, "S4: a launch takes the caller's stream, ordering 
   grouped_fp8_gemm(runtime, args, {.max_sms = 500, .program = "many_rows_pair"});
   CHECK(launch.blocks == 132);
   CHECK(runtime.counters().loads == 1);
+}
+
+TEST_CASE_METHOD(GemmFixture,
+                 "a prepared launch gives the kernel what a plain call with its pointers would") {
+  using kernels::grouped_fp8_gemm::Params;
+  // Up to the last member; the rest is padding.
+  driver.params_bytes = offsetof(Params, a_scale_runs) + sizeof(Params::a_scale_runs);
+  const auto same = [](const FakeLaunch& x, const FakeLaunch& y) {
+    return x.params == y.params && x.kernel == y.kernel && x.blocks == y.blocks && x.pdl == y.pdl &&
+           x.stream == y.stream;
+  };
+  const Launch launch{.stream = at_offset<CUstream_st>(4),
+                      .pdl = true,
+                      .max_sms = 50,
+                      .program = GENERATE("few_rows_n64", "many_rows_pair")};
+  const PreparedGroupedFp8Gemm prepared = prepare_grouped_fp8_gemm(runtime, args, launch);
+  CHECK((prepared.program() == launch.program && driver.launches == 0 && runtime.counters().loads == 1));
+
+  // The new scales are off the alignment that lets them be fetched four at a time.
+  const GroupedFp8GemmPointers other{
+      at_offset<void>(16),         at_offset<float>(4), at_offset<void>(32),         at_offset<float>(8),
+      at_offset<std::int32_t>(12), at_offset<void>(48), at_offset<std::uint32_t>(20)};
+  Args moved = args;
+  std::tie(moved.a, moved.a_scales, moved.b, moved.b_scales, moved.m_indices, moved.d, moved.status) =
+      std::tie(other.a, other.a_scales, other.b, other.b_scales, other.m_indices, other.d, other.status);
+  grouped_fp8_gemm(runtime, moved, launch);
+  const FakeLaunch with_other = last_fake_launch();
+  grouped_fp8_gemm(runtime, args, launch);
+  const FakeLaunch with_own = last_fake_launch();
+  CHECK_FALSE(same(with_own, with_other));
+
+  prepared.launch(launch.stream, other);
+  CHECK(same(last_fake_launch(), with_other));
+  const int encoded = driver.encoded_maps;
+  prepared.launch(launch.stream);
+  CHECK(same(last_fake_launch(), with_own));
+  CHECK(driver.encoded_maps == encoded);
+}
+
+TEST_CASE_METHOD(GemmFixture, "a prepared call may leave pointers for later, and checks them then") {
+  args.a = nullptr;
+  const PreparedGroupedFp8Gemm prepared = prepare_grouped_fp8_gemm(runtime, args);
+  check_error(error_of([&] { prepared.launch(nullptr); }), ErrorCode::invalid_argument,
+              {"'a' must not be null"});
+  check_error(error_of([&] { prepared.launch(nullptr, {.a = at_offset<void>(8)}); }),
+              ErrorCode::invalid_argument, {"'a' must be aligned"});
+  CHECK(driver.launches == 0);
+  prepared.launch(nullptr, {.a = memory.data()});
+  CHECK(driver.launches == 1);
+
+  args.m = 0;
+  const PreparedGroupedFp8Gemm empty = prepare_grouped_fp8_gemm(runtime, args);
+  empty.launch(nullptr);
+  CHECK((empty.program().empty() && driver.launches == 1));
+}
+
+TEST_CASE_METHOD(GemmFixture, "G4: a prepared call keeps its code loaded after the runtime has gone") {
+  {
+    const PreparedGroupedFp8Gemm prepared = prepare_grouped_fp8_gemm(runtime, args);
+    { const Runtime last_owner = std::move(runtime); }
+    prepared.launch(nullptr);
+    CHECK((driver.launches == 1 && driver.live_modules == 1));
+  }
+  CHECK(driver.live_modules == 0);
 }
 
 TEST_CASE_METHOD(GemmFixture, "R5: the workload's shapes take the same program with a hint and without") {

@@ -77,6 +77,11 @@ const FakeLaunch& last_fake_launch() { return last_launch; }
 
 using namespace ingot::test;
 
+const FakeLaunch* fake_last_launch() { return &last_launch; }
+int fake_launch_count() { return state->launches; }
+void fake_keep_params(std::size_t bytes) { state->params_bytes = bytes; }
+void fake_add_gpu() { state->gpus.emplace_back(); }
+
 // NOLINTBEGIN(readability-inconsistent-declaration-parameter-name)
 CUresult cuDriverGetVersion(int* version) { return give(version, state->version); }
 CUresult cuInit(unsigned /*flags*/) { return state->init_result; }
@@ -163,15 +168,20 @@ CUresult cuFuncSetAttribute(CUfunction function, CUfunction_attribute /*attribut
   return give(&function->shared_limit, static_cast<unsigned>(bytes));
 }
 
-CUresult cuTensorMapEncodeTiled(CUtensorMap* /*map*/, CUtensorMapDataType /*type*/, cuuint32_t /*rank*/,
-                                void* /*base*/, const cuuint64_t* /*sizes*/, const cuuint64_t* /*strides*/,
-                                const cuuint32_t* /*box*/, const cuuint32_t* /*steps*/,
+// Leaves the base, the sizes, the strides and the box in the map's words, in that order.
+CUresult cuTensorMapEncodeTiled(CUtensorMap* map, CUtensorMapDataType /*type*/, cuuint32_t /*rank*/,
+                                void* base, const cuuint64_t* sizes, const cuuint64_t* strides,
+                                const cuuint32_t* box, const cuuint32_t* /*steps*/,
                                 CUtensorMapInterleave /*interleave*/, CUtensorMapSwizzle /*swizzle*/,
                                 CUtensorMapL2promotion /*promotion*/, CUtensorMapFloatOOBfill /*fill*/) {
-  return current() != nullptr ? CUDA_SUCCESS : CUDA_ERROR_INVALID_CONTEXT;
+  if (current() == nullptr) return CUDA_ERROR_INVALID_CONTEXT;
+  ++state->encoded_maps;
+  *map = {{reinterpret_cast<cuuint64_t>(base), sizes[0], sizes[1], sizes[2], strides[0], strides[1], box[0],
+           box[1], box[2]}};
+  return CUDA_SUCCESS;
 }
 
-CUresult cuLaunchKernelEx(const CUlaunchConfig* config, CUfunction function, void** /*params*/,
+CUresult cuLaunchKernelEx(const CUlaunchConfig* config, CUfunction function, void** params,
                           void** /*extra*/) {
   if (!in_context_of(function->device)) return CUDA_ERROR_INVALID_HANDLE;
   if (config->gridDimX == 0 || config->sharedMemBytes > function->shared_limit) {
@@ -181,6 +191,9 @@ CUresult cuLaunchKernelEx(const CUlaunchConfig* config, CUfunction function, voi
   last_launch = {function->device, function->compiled_for, function->name.c_str(), config->gridDimX,
                  config->blockDimX};
   last_launch.stream = config->hStream;
+  last_launch.blocks_y = config->gridDimY;
+  last_launch.blocks_z = config->gridDimZ;
+  std::memcpy(last_launch.params.data(), params[0], state->params_bytes);
   for (unsigned i = 0; i < config->numAttrs; ++i) {
     const CUlaunchAttribute& attribute = config->attrs[i];
     if (attribute.id == CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION) {

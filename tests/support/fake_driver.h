@@ -6,6 +6,7 @@
 
 #include <array>
 #include <atomic>
+#include <cstring>
 #include <functional>
 #include <string>
 #include <vector>
@@ -31,6 +32,16 @@ struct FakeLaunch {
   unsigned cluster = 1;
   bool pdl = false;
   CUstream stream = nullptr;
+  unsigned blocks_y = 0;
+  unsigned blocks_z = 0;
+  alignas(8) std::array<std::byte, 512> params{};  // the first FakeDriver::params_bytes
+
+  template <class Params>
+  [[nodiscard]] Params params_as() const {
+    Params copy;
+    std::memcpy(&copy, params.data(), sizeof(copy));
+    return copy;
+  }
 };
 
 struct FakeDriver {
@@ -41,12 +52,14 @@ struct FakeDriver {
   int max_threads = 1024;
   CUresult launch_result = CUDA_SUCCESS;
   std::function<CUresult()> on_load{};
+  std::size_t params_bytes = 0;
 
   std::atomic<bool> capturing = false;
   std::atomic<bool> capture_invalidated = false;
   std::atomic<int> live_modules = 0;
   std::atomic<int> retained_contexts = 0;
   std::atomic<int> launches = 0;
+  std::atomic<int> encoded_maps = 0;
 };
 
 // Back to one H100, or to what INGOT_FAKE_GPU ("8.0") and INGOT_FAKE_CUDA ("12080") say.
@@ -55,3 +68,11 @@ INGOT_API FakeDriver& reset_fake_driver();
 INGOT_API const FakeLaunch& last_fake_launch();
 
 }  // namespace ingot::test
+
+// The same, for tests in C and Python.
+extern "C" {
+INGOT_API const ingot::test::FakeLaunch* fake_last_launch();
+INGOT_API int fake_launch_count();
+INGOT_API void fake_keep_params(std::size_t bytes);
+INGOT_API void fake_add_gpu();
+}

@@ -79,7 +79,7 @@ const Kernel& call_toy(Engine& engine, std::string_view program, int device, Fea
   const Kernel& kernel = engine.select(gpu, op, values, program);
   const ContextScope scope = gpu.enter();
   const int* out = nullptr;
-  kernel.launch(1, &out, {});
+  kernel.launch({1}, &out, {});
   return kernel;
 }
 

@@ -9,9 +9,11 @@ namespace {
 
 const OperatorDefinition kHelpers = {"tools/bench/kernels/manifest.json", {}};
 
-// The caller's tables and its ban on compiling concern the operators under test.
+// The caller's tables, operators, recording and ban on compiling concern the operators under test.
 Settings for_helpers(Settings settings) {
   settings.route_files.clear();
+  settings.operator_dirs.clear();
+  settings.record_shapes.clear();
   settings.no_compile = false;
   return settings;
 }
@@ -42,7 +44,7 @@ void Gpu::run_helper(std::string_view program, const void* params, unsigned bloc
   constexpr unsigned kBlocksPerSm = 8;
   const Operator& op = helpers_.registry().defined_by(kHelpers);
   device_.kernel(op, op.program(program))
-      .launch(blocks != 0 ? blocks : static_cast<unsigned>(environment().sm_count) * kBlocksPerSm, params,
+      .launch({blocks != 0 ? blocks : static_cast<unsigned>(environment().sm_count) * kBlocksPerSm}, params,
               launch());
 }
 

@@ -39,22 +39,32 @@ std::optional<HostCost> measure_host_cost(Gpu& gpu, Runtime& runtime, const Gemm
   gpu.synchronize();
   if (runtime.counters().loads == loads_before) return std::nullopt;
 
-  ops::grouped_fp8_gemm::Call plan(engine_of(runtime), args, launch);
-  const LaunchConfig config(plan.kernel->build(), plan.blocks, launch);
-  void* argument = &plan.params;
+  const ops::grouped_fp8_gemm::Call plan(engine_of(runtime), args, launch);
+  const LaunchConfig config(plan.kernel->build(), plan.grid, launch);
+  ops::grouped_fp8_gemm::Binding binding = plan.bound();
+  void* argument = &binding.params;
+  // As a server would: with the weights, and given the rest at each launch.
+  const PreparedGroupedFp8Gemm prepared = [&] {
+    GroupedFp8GemmArgs weights_only = args;
+    weights_only.a = weights_only.d = nullptr;
+    return prepare_grouped_fp8_gemm(runtime, weights_only, launch);
+  }();
   const Driver& driver = gpu.driver();
   std::vector<double> calls;
+  std::vector<double> prepared_launches;
   std::vector<double> bare_launches;
   for (int batch = 0; batch < batches; ++batch) {
     calls.push_back(microseconds_per_call(gpu, [&] { grouped_fp8_gemm(runtime, args, launch); }));
+    prepared_launches.push_back(
+        microseconds_per_call(gpu, [&] { prepared.launch(launch.stream, {.a = args.a, .d = args.d}); }));
     bare_launches.push_back(microseconds_per_call(gpu, [&] {
       driver.check(driver.cuLaunchKernelEx(config.get(), plan.kernel->function(), &argument, nullptr),
                    "a bare launch");
     }));
   }
   gpu.synchronize();
-  return HostCost{plan.kernel->program().id, plan.kernel->record.compiled, first_call_ms, Spread::of(calls),
-                  Spread::of(bare_launches)};
+  return HostCost{plan.kernel->program().id, plan.kernel->record.compiled,  first_call_ms,
+                  Spread::of(calls),         Spread::of(prepared_launches), Spread::of(bare_launches)};
 }
 
 }  // namespace ingot::bench

@@ -11,6 +11,7 @@ struct HostCost {
   bool compiled = false;  // by the first call
   double first_call_ms = 0;
   Spread call_us;
+  Spread prepared_us;     // with new activations and a new output
   Spread bare_launch_us;  // cuLaunchKernelEx of the same kernel, parameters and attributes
 };
 

@@ -1,11 +1,12 @@
 // `ingot bench`.
 #include <algorithm>
+#include <set>
 
 #include "runtime/base/error.h"
+#include "runtime/inspect/shape_file.h"
 #include "tools/bench/gemm_bench.h"
 #include "tools/bench/host_cost.h"
 #include "tools/cli/output.h"
-#include "tools/shapes/shape_file.h"
 
 namespace ingot::cli {
 namespace {
@@ -33,13 +34,22 @@ std::vector<Case> cases_of(const Arguments& arguments, const Registry& registry)
     if (!contains(known, name)) refuse("--name", "names an {}", unknown_name("shape", name, known));
   }
   std::vector<Case> cases;
+  std::set<std::string> unchecked;
   for (const Shape& shape : shapes) {
     if (!arguments.names.empty() && !contains(arguments.names, shape.name)) continue;
+    if (shape.op->manifest.signature) {
+      unchecked.insert(shape.op->manifest.op);
+      continue;
+    }
     for (const std::string& id : arguments.programs) {
       if (id != "all") (void)shape.op->program(id);
     }
     cases.push_back({shape, gemm_shape_of(*shape.op, shape.values)});
   }
+  const std::string reason =
+      "there is no reference to check the results of " + join({unchecked.begin(), unchecked.end()});
+  if (cases.empty()) refuse("shapes", "holds nothing to time: {}", reason);
+  if (!unchecked.empty()) fmt::print(stderr, "skipped: {}\n", reason);
   return cases;
 }
 
@@ -69,6 +79,7 @@ Report host_costs(const Arguments& arguments, const std::vector<Case>& cases, Gp
                       {"from", cost->compiled ? "compiler" : "cache"},
                       {"first_call_ms", rounded(cost->first_call_ms, 2)},
                       {"call_us", rounded(cost->call_us.median, 2)},
+                      {"prepared_us", rounded(cost->prepared_us.median, 2)},
                       {"bare_launch_us", rounded(cost->bare_launch_us.median, 2)},
                       {"x_bare", rounded(cost->call_us.median / cost->bare_launch_us.median, 2)}});
     }
@@ -143,7 +154,8 @@ int bench(const Arguments& arguments) {
     print_table(results, {"name", "program", "correct", "us", "min_us", "max_us", "floor_us", "x_floor",
                           "no_hint_us"});
     fmt::print("\nOn the host:\n");
-    print_table(programs, {"program", "from", "first_call_ms", "call_us", "bare_launch_us", "x_bare"});
+    print_table(programs,
+                {"program", "from", "first_call_ms", "call_us", "prepared_us", "bare_launch_us", "x_bare"});
   }
   const auto correct = [](const Report& row) { return row["correct"].get<bool>(); };
   return std::all_of(results.begin(), results.end(), correct) ? kSuccess : kFailure;

@@ -3,7 +3,7 @@
 #include <unistd.h>
 
 #include "jit_cache/maintenance.h"
-#include "runtime/engine/engine.h"
+#include "runtime/api/engines.h"
 #include "tools/cli/output.h"
 
 namespace ingot::cli {
@@ -18,8 +18,8 @@ bool can_write(fs::path folder) {
 
 class Examination {
  public:
-  explicit Examination(RuntimeOptions options)
-      : runtime_(open_runtime(std::move(options))), engine_(engine_of(runtime_)) {
+  explicit Examination(const RuntimeOptions& options)
+      : owned_(open_engine(Settings(options))), engine_(*owned_) {
     examine_gpus();
     examine_compiler();
     examine_cache();
@@ -39,24 +39,21 @@ class Examination {
     return usable_gpus_ > 0 && missing_ == 0 ? "note" : "error";
   }
 
-  Runtime open_runtime(RuntimeOptions options) {
+  std::shared_ptr<Engine> open_engine(Settings settings) {
     try {
-      Runtime runtime(options);
-      const Strings& files = engine_of(runtime).settings().route_files;
+      std::shared_ptr<Engine> engine = make_engine(settings);
+      const Strings& files = settings.route_files;
       note("routes", "ok",
            files.empty() ? "the built-in tables" : join(files) + ", then the built-in tables");
-      return runtime;
+      note("operators", "ok", join(engine->registry().names()));
+      return engine;
     } catch (const FileError& error) {
       for (const Problem& problem : error.problems()) note("routes", "error", problem.text());
     }
-    // The rest can still be examined, with the same settings but for the tables.
-    const Settings settings(options);
-    options = {
-        .nvrtc = settings.nvrtc, .log = settings.log, .driver = settings.driver, .use_environment = false};
-    for (const jit_cache::Root& root : settings.cache.roots) {
-      (root.writable ? options.cache_dir : options.readonly_cache_dirs.emplace_back()) = root.path;
-    }
-    return Runtime(options);
+    // The rest can still be examined.
+    settings.route_files.clear();
+    settings.operator_dirs.clear();
+    return make_engine(settings);
   }
 
   void examine_gpus() {
@@ -80,10 +77,10 @@ class Examination {
     int programs = 0;
     int cached = 0;
     for (const Operator& op : engine_.registry().operators()) {
-      for (const Program& program : op.manifest.programs) {
-        if (!gpu.fits(program)) continue;
+      for (const Program* program : gpu.programs_of(op.manifest)) {
         ++programs;
-        if (engine_.store().find_cached(program, program.builds_for(gpu.targets), engine_.driver().version)) {
+        if (engine_.store().find_cached(*program, program->builds_for(gpu.targets),
+                                        engine_.driver().version)) {
           ++cached;
         }
       }
@@ -161,7 +158,7 @@ class Examination {
   bool healthy_ = true;
   int usable_gpus_ = 0;
   int missing_ = 0;
-  Runtime runtime_;
+  std::shared_ptr<Engine> owned_;
   Engine& engine_;
 };
 

@@ -72,6 +72,8 @@ class CommandLine {
              "A read-only cache root (INGOT_READONLY_CACHE_DIRS)");
     add_list(app, "--routes", runtime.route_files, "FILE",
              "A route table that goes before the built-in ones (INGOT_ROUTES)");
+    add_list(app, "--operators", runtime.operator_dirs, "DIR",
+             "A folder with an operator of your own (INGOT_OPERATORS)");
     app.add_option("--nvrtc", runtime.nvrtc, "NVRTC's library file (INGOT_NVRTC)")
         ->type_name("FILE")
         ->check(kNotEmpty);
@@ -183,6 +185,8 @@ class CommandLine {
 }  // namespace ingot::cli
 
 int main(int argc, char** argv) {
+  // Run beside a server, the command reads its recording and must not add to it.
+  ::unsetenv("INGOT_RECORD_SHAPES");
   try {
     return ingot::cli::CommandLine().run(argc, argv);
   } catch (const std::exception& error) {

@@ -3,7 +3,6 @@
 #include <fmt/core.h>
 
 #include <algorithm>
-#include <cmath>
 
 namespace ingot::cli {
 namespace {
@@ -19,10 +18,7 @@ std::string cell_text(const Report& row, const std::string& column) {
 
 }  // namespace
 
-void print_json(const Report& report) {
-  // Paths need not be UTF-8.
-  fmt::print("{}\n", report.dump(2, ' ', false, Report::error_handler_t::replace));
-}
+void print_json(const Report& report) { fmt::print("{}\n", text_of(report)); }
 
 void print_table(const Report& rows, const Strings& columns) {
   if (rows.empty()) return;
@@ -39,11 +35,6 @@ void print_table(const Report& rows, const Strings& columns) {
     }
   }
   for (const std::string& line : lines) fmt::print("{}\n", line.substr(0, line.find_last_not_of(' ') + 1));
-}
-
-double rounded(double value, int decimals) {
-  const double scale = std::pow(10, decimals);
-  return std::round(value * scale) / scale;
 }
 
 Report report_of(const std::vector<Problem>& problems) {

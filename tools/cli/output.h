@@ -1,21 +1,16 @@
 // Each command builds one JSON report. With --json that is its output; otherwise tables are drawn from it.
 #pragma once
 
-#include <nlohmann/json.hpp>
-
 #include "runtime/base/json.h"
+#include "runtime/inspect/report.h"
 #include "tools/cli/commands.h"
 
 namespace ingot::cli {
-
-using Report = nlohmann::ordered_json;
 
 void print_json(const Report& report);
 
 // One line for each object in `rows`, under the given keys. Prints nothing for no rows.
 void print_table(const Report& rows, const Strings& columns);
-
-double rounded(double value, int decimals);
 
 Report report_of(const std::vector<Problem>& problems);
 

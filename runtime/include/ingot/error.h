@@ -20,6 +20,7 @@ enum class ErrorCode {
   driver_unavailable = 8,    // the driver is missing or too old, or finds no GPU
   driver_failed = 9,         // a Driver API call failed
   io_failed = 10,
+  internal = 11,  // the host ran out of memory or threads, or Ingot is at fault
 };
 
 class INGOT_API Error : public std::runtime_error {

@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <optional>
 
+#include "ingot/prepared.h"
 #include "ingot/runtime.h"
 
 namespace ingot {
@@ -57,5 +58,23 @@ struct GroupedFp8GemmArgs {
 
 // Enqueues one kernel, or none if m is 0. Throws Error before launching anything.
 INGOT_API void grouped_fp8_gemm(Runtime& runtime, const GroupedFp8GemmArgs& args, const Launch& launch = {});
+
+// What a prepared call takes anew at a launch. A null pointer keeps the one that it was prepared with.
+struct GroupedFp8GemmPointers {
+  const void* a = nullptr;
+  const float* a_scales = nullptr;
+  const void* b = nullptr;
+  const float* b_scales = nullptr;
+  const std::int32_t* m_indices = nullptr;
+  void* d = nullptr;
+  std::uint32_t* status = nullptr;
+};
+
+using PreparedGroupedFp8Gemm = Prepared<GroupedFp8GemmPointers>;
+
+// Checks and routes the call, and loads its program. Pointers may be left null until a launch.
+[[nodiscard]] INGOT_API PreparedGroupedFp8Gemm prepare_grouped_fp8_gemm(Runtime& runtime,
+                                                                        const GroupedFp8GemmArgs& args,
+                                                                        const Launch& launch = {});
 
 }  // namespace ingot

@@ -1,7 +1,9 @@
-// The whole C++ API.
+// The whole C++ API. The C API is in ingot/c_api.h.
 #pragma once
 
 #include "ingot/error.h"
 #include "ingot/grouped_fp8_gemm.h"
 #include "ingot/log.h"
+#include "ingot/prepared.h"
 #include "ingot/runtime.h"
+#include "ingot/user_operator.h"

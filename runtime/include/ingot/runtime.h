@@ -35,6 +35,10 @@ struct RuntimeOptions {
   std::string driver{};
   // False ignores the INGOT_* variables.
   bool use_environment = true;
+  // Folders that each hold an operator of the user's own. INGOT_OPERATORS, separated by colons.
+  std::vector<std::string> operator_dirs{};
+  // Each distinct shape that is served is appended to this shape file. INGOT_RECORD_SHAPES.
+  std::string record_shapes{};
 };
 
 // The device of the calling thread's current CUDA context, or device 0 if it has none.
@@ -75,12 +79,21 @@ struct LoadedProgram {
   double seconds = 0;     // from first asking for it until it could be launched
 };
 
+// As the options of `ingot prewarm`.
+struct PrewarmRequest {
+  std::string arch{};    // such as "sm_90,sm_100"; empty for this host's GPUs
+  std::string op{};      // empty for all
+  std::string shapes{};  // a shape file; empty for every program
+  int jobs = 0;          // compiles at once; 0 for what the CPU and memory limits allow
+  bool check = false;    // compile nothing, and fail if anything is missing
+};
+
 // Any thread may use a runtime, on any device, at any time. It works in each device's primary context,
 // and leaves the thread's current context as it found it. Destroy it only after its kernels have
 // finished and the graphs that captured them are gone.
 class INGOT_API Runtime {
  public:
-  // Reads and checks the route tables. Opens neither the driver nor NVRTC.
+  // Reads and checks the route tables and the user's operators. Opens neither the driver nor NVRTC.
   explicit Runtime(const RuntimeOptions& options = {});
   ~Runtime();
   Runtime(const Runtime&) = delete;
@@ -92,12 +105,20 @@ class INGOT_API Runtime {
   // not cached. After it, every call is only a launch. If one fails, the rest are loaded before it throws.
   void preload(int device = kCurrentDevice, std::string_view op = {});
 
+  // These three need no GPU if they are given an architecture. Each returns the JSON that the command of
+  // its name prints. prewarm() does all that it can before it throws.
+  std::string prewarm(const PrewarmRequest& request = {});
+  [[nodiscard]] std::string dump_routes(std::string_view op = {}, std::string_view arch = {});
+  // `shape` is such as "m=4096 n=512 k=7168 groups=8".
+  [[nodiscard]] std::string explain_route(std::string_view op, std::string_view shape,
+                                          std::string_view arch = {});
+
   [[nodiscard]] Counters counters() const;
   [[nodiscard]] std::vector<LoadedProgram> loaded_programs() const;
 
  private:
   friend Engine& engine_of(Runtime& runtime);
-  std::unique_ptr<Engine> engine_;
+  std::shared_ptr<Engine> engine_;
 };
 
 // "major.minor.patch"

@@ -11,13 +11,6 @@ constexpr std::int64_t kTmaAlignment = 16;
 constexpr std::int64_t kMaxGroupStride = (std::int64_t{1} << 40) - kTmaAlignment;
 constexpr std::int64_t kMaxRowStride = std::int64_t{1} << 31;
 
-void check_pointer(const char* name, const void* pointer, std::uintptr_t alignment) {
-  if (pointer == nullptr) refuse(name, "must not be null");
-  if (reinterpret_cast<std::uintptr_t>(pointer) % alignment != 0) {
-    refuse(name, "must be aligned to {} bytes, but it is {}", alignment, pointer);
-  }
-}
-
 void check_layout(const char* name, ScaleLayout layout) {
   if (layout != ScaleLayout::k_major && layout != ScaleLayout::mn_major) {
     refuse(name, "must be k_major or mn_major, not {}", static_cast<int>(layout));
@@ -36,14 +29,17 @@ void settle_stride(const char* name, std::int64_t& stride, std::int64_t dense, s
 
 }  // namespace
 
-GroupedFp8GemmArgs checked_operands(GroupedFp8GemmArgs args) {
-  check_pointer("a", args.a, kTmaAlignment);
-  check_pointer("b", args.b, kTmaAlignment);
-  check_pointer("d", args.d, kTmaAlignment);
-  check_pointer("a_scales", args.a_scales, alignof(float));
-  check_pointer("b_scales", args.b_scales, alignof(float));
-  check_pointer("m_indices", args.m_indices, alignof(std::int32_t));
-  if (args.status != nullptr) check_pointer("status", args.status, alignof(std::uint32_t));
+void check_pointers(const GroupedFp8GemmPointers& pointers, Nulls nulls) {
+  check_pointer("a", pointers.a, kTmaAlignment, nulls);
+  check_pointer("b", pointers.b, kTmaAlignment, nulls);
+  check_pointer("d", pointers.d, kTmaAlignment, nulls);
+  check_pointer("a_scales", pointers.a_scales, alignof(float), nulls);
+  check_pointer("b_scales", pointers.b_scales, alignof(float), nulls);
+  check_pointer("m_indices", pointers.m_indices, alignof(std::int32_t), nulls);
+  check_pointer("status", pointers.status, alignof(std::uint32_t), Nulls::allowed);
+}
+
+GroupedFp8GemmArgs checked_layout(GroupedFp8GemmArgs args) {
   check_layout("a_scale_layout", args.a_scale_layout);
   check_layout("b_scale_layout", args.b_scale_layout);
 

@@ -3,7 +3,7 @@
 
 #include "ingot/grouped_fp8_gemm.h"
 #include "kernels/grouped_fp8_gemm/params.h"
-#include "runtime/engine/engine.h"
+#include "runtime/ops/grouped_fp8_gemm/arguments.h"
 
 namespace ingot::ops::grouped_fp8_gemm {
 
@@ -21,18 +21,31 @@ enum FeatureIndex : std::size_t {
   kRowsPerGroup,
 };
 
-// A call that has been checked and routed. The device's context is current while it lives.
-struct Call {
-  Call(Engine& engine, const GroupedFp8GemmArgs& args, const Launch& launch);
+// The kernel's argument, and the pointers that it holds.
+struct Binding {
+  kernels::grouped_fp8_gemm::Params params{};
+  GroupedFp8GemmPointers pointers{};
+};
 
-  void enqueue(const Launch& launch) const {
-    if (kernel != nullptr) kernel->launch(blocks, &params, launch);
+class Call : public RoutedCall {
+ public:
+  using Pointers = GroupedFp8GemmPointers;
+
+  Call(Engine& engine, const GroupedFp8GemmArgs& args, const Launch& launch, Nulls nulls = Nulls::refused);
+
+  [[nodiscard]] Binding bound() const;
+  void rebind(const Pointers& pointers, Binding& binding) const {
+    check_pointers(pointers, Nulls::allowed);
+    bind(pointers, binding);
+    check_pointers(binding.pointers, Nulls::refused);
   }
 
-  kernels::grouped_fp8_gemm::Params params{};
-  const Kernel* kernel = nullptr;  // null if there is nothing to do
-  unsigned blocks = 0;
-  std::optional<ContextScope> scope;
+ private:
+  // Encodes only the tensor maps whose pointer changes.
+  void bind(const Pointers& pointers, Binding& binding) const;
+
+  GroupedFp8GemmArgs args_;
+  const int* launch_params_ = nullptr;
 };
 
 }  // namespace ingot::ops::grouped_fp8_gemm

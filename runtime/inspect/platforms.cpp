@@ -1,10 +1,10 @@
-#include "tools/cli/platforms.h"
+#include "runtime/inspect/platforms.h"
 
 #include <algorithm>
 
 #include "runtime/base/error.h"
 
-namespace ingot::cli {
+namespace ingot {
 namespace {
 
 // The supported GPUs; throws if there is none.
@@ -23,16 +23,16 @@ std::vector<Environment> local_gpus(Engine& engine) {
 
 }  // namespace
 
-std::vector<Platform> platforms_of(const Arguments& arguments, Engine& engine) {
-  Strings names = arguments.architectures;
+std::vector<Platform> platforms_of(std::string arch, Engine& engine) {
   try {
-    if (names.empty()) {
-      names = names_of(local_gpus(engine), [](const Environment& gpu) { return name_of(gpu.architecture); });
+    if (arch.empty()) {
+      arch = join(
+          names_of(local_gpus(engine), [](const Environment& gpu) { return name_of(gpu.architecture); }));
     }
   } catch (const Error& error) {
-    refuse("--arch", "is needed, such as --arch sm_90, since {}", error.what());
+    refuse("arch", "is needed, as in --arch sm_90, since {}", error.what());
   }
-  return Platform::parse_list(join(names));
+  return Platform::parse_list(arch);
 }
 
 std::optional<Environment> local_gpu(const Platform& platform, Engine& engine) {
@@ -48,4 +48,4 @@ std::optional<Environment> local_gpu(const Platform& platform, Engine& engine) {
   return std::nullopt;
 }
 
-}  // namespace ingot::cli
+}  // namespace ingot

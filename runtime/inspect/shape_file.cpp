@@ -1,6 +1,7 @@
-#include "tools/shapes/shape_file.h"
+#include "runtime/inspect/shape_file.h"
 
 #include <algorithm>
+#include <set>
 
 #include "runtime/base/error.h"
 #include "runtime/base/files.h"
@@ -49,11 +50,14 @@ std::vector<Shape> parse_shapes(std::string_view text, const std::string& file, 
                                 const std::string& only_op) {
   if (!only_op.empty()) (void)registry.named(only_op);
   std::vector<Shape> shapes;
+  std::set<std::pair<const Operator*, std::string>> unnamed;
   const auto add = [&](const Json& object) {
     const std::string op = object.string_or_empty("op");
-    if (only_op.empty() || op.empty() || op == only_op) {
-      shapes.push_back(read_shape(object, registry, only_op));
-    }
+    if (!only_op.empty() && !op.empty() && op != only_op) return;
+    Shape shape = read_shape(object, registry, only_op);
+    // Each process that shares a recording adds its own line for a shape.
+    if (object.find("name") != nullptr || unnamed.emplace(shape.op, shape.name).second)
+      shapes.push_back(std::move(shape));
   };
   for (const Json& value : Json::parse_sequence(text, file)) {
     if (value.is_array()) {

@@ -1,0 +1,83 @@
+// What every function of the C API does at the boundary: reading structs, and turning exceptions into
+// statuses.
+#pragma once
+
+#include <algorithm>
+#include <cstring>
+#include <variant>
+
+#include "ingot/c_api.h"
+#include "ingot/ingot.h"
+#include "runtime/base/error.h"
+
+// NOLINTBEGIN(readability-identifier-naming)
+struct ingot_runtime {
+  ingot::Runtime runtime;
+};
+
+struct ingot_prepared {
+  std::variant<ingot::PreparedGroupedFp8Gemm, ingot::PreparedOperator> call;
+};
+// NOLINTEND(readability-identifier-naming)
+
+namespace ingot::c_api {
+
+// The size of each struct in the first version that had it. These never change.
+inline constexpr std::size_t kFirstOptionsSize = 88;
+inline constexpr std::size_t kFirstCountersSize = 80;
+inline constexpr std::size_t kFirstRequestSize = 40;
+inline constexpr std::size_t kFirstLaunchSize = 40;
+inline constexpr std::size_t kFirstGemmArgsSize = 160;
+inline constexpr std::size_t kFirstGemmPointersSize = 64;
+
+// Keeps the exception in flight as the thread's latest failure.
+ingot_status note_failure() noexcept;
+
+template <class Action>
+ingot_status guarded(Action action) noexcept {
+  try {
+    action();
+    return INGOT_OK;
+  } catch (...) {
+    return note_failure();
+  }
+}
+
+template <class T>
+T& required(const char* name, T* pointer) {
+  if (pointer == nullptr) refuse(name, "must not be null");
+  return *pointer;
+}
+
+inline Runtime& runtime_of(ingot_runtime* handle) { return required("runtime", handle).runtime; }
+
+// Cleared first, so that it is null after any failure.
+template <class T>
+T*& result_slot(const char* name, T** slot) {
+  return required(name, slot) = nullptr;
+}
+
+inline std::string_view text_or_empty(const char* text) { return text != nullptr ? text : ""; }
+
+// Throws for a size that no version of the struct has had or will have.
+void check_struct_size(const char* name, std::size_t size, std::size_t oldest_size);
+// Throws unless the fields that this version lacks are at their defaults.
+void check_unknown_fields(const char* name, const void* given, std::size_t size, std::size_t known_size);
+
+// Takes the struct of an older or a newer header.
+template <class Struct>
+Struct read_struct(const char* name, const Struct* given, std::size_t oldest_size) {
+  // A later field would lie in the padding, which older callers leave unset.
+  static_assert(std::has_unique_object_representations_v<Struct>);
+  const std::size_t size = required(name, given).struct_size;
+  if (size == sizeof(Struct)) [[likely]] {
+    return *given;
+  }
+  check_struct_size(name, size, oldest_size);
+  check_unknown_fields(name, given, size, sizeof(Struct));
+  Struct known{};
+  std::memcpy(&known, given, std::min(size, sizeof(Struct)));
+  return known;
+}
+
+}  // namespace ingot::c_api

@@ -1,0 +1,81 @@
+// What the host sides of all operators share. Each has a `Call`, derived from RoutedCall, with:
+//   a constructor that checks and routes;
+//   bound(), which gives a binding: the kernel's argument, as its member `params`;
+//   rebind(pointers, binding), which replaces some of its pointers, and checks that none is left missing.
+// Those two are used only if there is a kernel, and with the device's context current.
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <optional>
+
+#include "runtime/base/error.h"
+#include "runtime/engine/engine.h"
+
+namespace ingot {
+
+// A call that is being prepared may leave pointers for later.
+enum class Nulls { refused, allowed };
+
+inline void check_pointer(std::string_view name, const void* pointer, std::uintptr_t alignment, Nulls nulls) {
+  if (pointer == nullptr && nulls == Nulls::refused) refuse(name, "must not be null");
+  if ((reinterpret_cast<std::uintptr_t>(pointer) & (alignment - 1)) != 0) {
+    refuse(name, "must be aligned to {} bytes, but it is {}", alignment, pointer);
+  }
+}
+
+inline void check_launch(const Launch& launch) {
+  if (launch.max_sms < 0) refuse("max_sms", "must not be negative, but it is {}", launch.max_sms);
+}
+
+struct RoutedCall {
+  Device* device = nullptr;
+  const Kernel* kernel = nullptr;  // null if there is nothing to do
+  Grid grid;
+};
+
+template <class Call>
+void launch_once(const Call& call, const Launch& launch) {
+  if (call.kernel == nullptr) return;
+  const ContextScope scope = call.device->enter();
+  const auto binding = call.bound();
+  call.kernel->launch(call.grid, &binding.params, launch);
+}
+
+// What a PreparedCall points to.
+class CallPlan {
+ public:
+  virtual ~CallPlan() = default;
+  [[nodiscard]] virtual const Kernel* kernel() const = 0;
+  // `pointers` is the Call::Pointers of the operator.
+  virtual void launch(CUstream stream, const void* pointers) const = 0;
+};
+
+template <class Call>
+class PlanOf final : public CallPlan {
+ public:
+  PlanOf(Engine& engine, const Call& call, const Launch& launch)
+      : engine_(engine.shared_from_this()), call_(call), pdl_(launch.pdl) {
+    if (call_.kernel == nullptr) return;
+    const ContextScope scope = call_.device->enter();
+    binding_ = call_.bound();
+  }
+
+  [[nodiscard]] const Kernel* kernel() const override { return call_.kernel; }
+
+  void launch(CUstream stream, const void* pointers) const override {
+    if (call_.kernel == nullptr) return;
+    const ContextScope scope = call_.device->enter();
+    auto binding = binding_;
+    call_.rebind(*static_cast<const typename Call::Pointers*>(pointers), binding);
+    call_.kernel->launch(call_.grid, &binding.params, {.stream = stream, .pdl = pdl_});
+  }
+
+ private:
+  decltype(std::declval<Call>().bound()) binding_{};
+  std::shared_ptr<Engine> engine_;
+  Call call_;
+  bool pdl_;
+};
+
+}  // namespace ingot

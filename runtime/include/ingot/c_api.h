@@ -1,0 +1,227 @@
+/* The C API (C99 or later). A program built against it runs with every later libingot.so.0.
+ *
+ * - Each struct starts with `struct_size`, which is to be its sizeof. Zero the rest first: 0 is always the
+ *   default. Later versions only add fields at the end.
+ * - A function that can fail returns a status, and then has launched nothing and set its results to null.
+ * - Text is read during the call and not kept. A null string is an empty one.
+ *
+ * ingot/runtime.h and the operators' C++ headers describe the fields of the same names. */
+#ifndef INGOT_C_API_H_
+#define INGOT_C_API_H_
+
+#include <stddef.h>
+#include <stdint.h>
+
+#include "ingot/export.h"
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+/* NOLINTBEGIN(readability-identifier-naming) */
+
+struct CUstream_st; /* what both cudaStream_t and CUstream point to */
+
+/* "major.minor.patch" */
+INGOT_API const char* ingot_version(void);
+
+/* ---- Errors ---- */
+
+typedef int32_t ingot_status;
+
+/* Later versions may add more. */
+enum {
+  INGOT_OK = 0,
+  INGOT_INVALID_ARGUMENT = 1,
+  INGOT_INVALID_FILE = 2,
+  INGOT_UNSUPPORTED_DEVICE = 3,
+  INGOT_NO_ROUTE = 4,
+  INGOT_NOT_CACHED = 5,
+  INGOT_COMPILER_UNAVAILABLE = 6,
+  INGOT_COMPILE_FAILED = 7,
+  INGOT_DRIVER_UNAVAILABLE = 8,
+  INGOT_DRIVER_FAILED = 9,
+  INGOT_IO_FAILED = 10,
+  INGOT_INTERNAL = 11
+};
+
+/* Such as "invalid_argument". */
+INGOT_API const char* ingot_status_name(ingot_status status);
+/* Of the calling thread's latest failure, and valid until its next. Never null. */
+INGOT_API const char* ingot_error_message(void);
+/* The argument that was at fault in that failure, or "". */
+INGOT_API const char* ingot_error_argument(void);
+
+/* ---- The runtime ---- */
+
+typedef struct ingot_runtime ingot_runtime;
+
+enum { INGOT_LOG_INFO = 1, INGOT_LOG_WARNING = 2 };
+typedef void (*ingot_log_callback)(void* context, int32_t level, const char* message);
+
+/* The lists end with a null pointer. */
+typedef struct ingot_runtime_options {
+  size_t struct_size;
+  const char* cache_dir;
+  const char* const* readonly_cache_dirs;
+  const char* const* route_files;
+  const char* const* operator_dirs;
+  const char* record_shapes;
+  const char* nvrtc;
+  const char* driver;
+  ingot_log_callback log;
+  void* log_context;
+  int32_t no_compile;
+  int32_t ignore_environment;
+} ingot_runtime_options;
+
+/* `options` may be null. */
+INGOT_API ingot_status ingot_runtime_create(const ingot_runtime_options* options, ingot_runtime** runtime);
+/* Only after its kernels have finished and its graphs are gone. Takes null too. */
+INGOT_API void ingot_runtime_destroy(ingot_runtime* runtime);
+
+/* The device of the calling thread's current CUDA context, or device 0 if it has none. */
+enum { INGOT_CURRENT_DEVICE = -1 };
+
+/* Loads every program of the operator, or of all if it is null. */
+INGOT_API ingot_status ingot_preload(ingot_runtime* runtime, int32_t device, const char* op);
+
+typedef struct ingot_counters {
+  size_t struct_size;
+  uint64_t hits;
+  uint64_t misses;
+  uint64_t compiles;
+  uint64_t compile_failures;
+  uint64_t loads;
+  uint64_t fallbacks;
+  uint64_t damaged_entries;
+  double compile_seconds;
+  double load_seconds;
+} ingot_counters;
+
+INGOT_API ingot_status ingot_get_counters(ingot_runtime* runtime, ingot_counters* counters);
+
+typedef struct ingot_prewarm_request {
+  size_t struct_size;
+  const char* arch;
+  const char* op;
+  const char* shapes;
+  int32_t jobs;
+  int32_t check;
+} ingot_prewarm_request;
+
+/* These give JSON text, which the caller hands to ingot_free_text(). For prewarm `json` may be null. */
+INGOT_API ingot_status ingot_prewarm(ingot_runtime* runtime, const ingot_prewarm_request* request,
+                                     char** json);
+INGOT_API ingot_status ingot_dump_routes(ingot_runtime* runtime, const char* op, const char* arch,
+                                         char** json);
+INGOT_API ingot_status ingot_explain_route(ingot_runtime* runtime, const char* op, const char* shape,
+                                           const char* arch, char** json);
+INGOT_API ingot_status ingot_loaded_programs(ingot_runtime* runtime, char** json);
+INGOT_API void ingot_free_text(char* text);
+
+/* ---- Calls ---- */
+
+/* Every call needs one. */
+typedef struct ingot_launch {
+  size_t struct_size;
+  struct CUstream_st* stream; /* not used by preparing */
+  const char* program;
+  int32_t device; /* an ordinal, or INGOT_CURRENT_DEVICE */
+  int32_t pdl;
+  int64_t max_sms;
+} ingot_launch;
+
+/* A call that has been checked and routed. Any number of threads may launch it at once, through the
+ * function of the operator that prepared it. It keeps its runtime's code loaded. */
+typedef struct ingot_prepared ingot_prepared;
+
+/* The ID of its program; "" if it has nothing to launch. */
+INGOT_API const char* ingot_prepared_program(const ingot_prepared* prepared);
+/* Takes null too. */
+INGOT_API void ingot_prepared_destroy(ingot_prepared* prepared);
+
+/* ---- grouped_fp8_gemm ---- */
+
+enum { INGOT_K_MAJOR = 0, INGOT_MN_MAJOR = 1 };
+/* Bits of the status word. */
+enum { INGOT_LABEL_OUT_OF_RANGE = 1, INGOT_LABEL_MISPLACED = 2 };
+
+typedef struct ingot_grouped_fp8_gemm_args {
+  size_t struct_size;
+  int64_t m;
+  int64_t n;
+  int64_t k;
+  int64_t groups;
+  const void* a;
+  const float* a_scales;
+  const void* b;
+  const float* b_scales;
+  const int32_t* m_indices;
+  void* d;
+  int64_t alignment;  /* 0 is 128 */
+  int64_t valid_rows; /* 0 gives no hint */
+  int32_t a_scale_layout;
+  int32_t b_scale_layout;
+  int64_t a_scale_stride;
+  int64_t a_row_stride;
+  int64_t b_row_stride;
+  int64_t b_group_stride;
+  int64_t d_row_stride;
+  uint32_t* status;
+} ingot_grouped_fp8_gemm_args;
+
+/* A null pointer keeps the one that the call was prepared with. */
+typedef struct ingot_grouped_fp8_gemm_pointers {
+  size_t struct_size;
+  const void* a;
+  const float* a_scales;
+  const void* b;
+  const float* b_scales;
+  const int32_t* m_indices;
+  void* d;
+  uint32_t* status;
+} ingot_grouped_fp8_gemm_pointers;
+
+INGOT_API ingot_status ingot_grouped_fp8_gemm(ingot_runtime* runtime, const ingot_grouped_fp8_gemm_args* args,
+                                              const ingot_launch* launch);
+INGOT_API ingot_status ingot_prepare_grouped_fp8_gemm(ingot_runtime* runtime,
+                                                      const ingot_grouped_fp8_gemm_args* args,
+                                                      const ingot_launch* launch, ingot_prepared** prepared);
+/* `pointers` may be null. */
+INGOT_API ingot_status ingot_launch_grouped_fp8_gemm(const ingot_prepared* prepared,
+                                                     struct CUstream_st* stream,
+                                                     const ingot_grouped_fp8_gemm_pointers* pointers);
+
+/* ---- Users' own operators ---- */
+
+enum { INGOT_POINTER = 1, INGOT_INTEGER = 2, INGOT_REAL = 3, INGOT_CHOICE = 4 };
+
+/* These come in arrays, so this struct has no size and never grows. */
+typedef struct ingot_argument {
+  const char* name;
+  int64_t kind;
+  union {
+    const void* pointer;
+    int64_t integer;
+    double real;
+    const char* choice;
+  } value;
+} ingot_argument;
+
+INGOT_API ingot_status ingot_call_operator(ingot_runtime* runtime, const char* op,
+                                           const ingot_argument* arguments, size_t count,
+                                           const ingot_launch* launch);
+INGOT_API ingot_status ingot_prepare_operator(ingot_runtime* runtime, const char* op,
+                                              const ingot_argument* arguments, size_t count,
+                                              const ingot_launch* launch, ingot_prepared** prepared);
+INGOT_API ingot_status ingot_launch_operator(const ingot_prepared* prepared, struct CUstream_st* stream,
+                                             const ingot_argument* arguments, size_t count);
+
+/* NOLINTEND(readability-identifier-naming) */
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif

@@ -1,0 +1,165 @@
+#include "runtime/inspect/route_report.h"
+
+#include <algorithm>
+
+#include "runtime/base/error.h"
+#include "runtime/inspect/platforms.h"
+#include "runtime/inspect/shape_file.h"
+
+namespace ingot {
+namespace {
+
+Report value_report(const Feature& feature, double value) {
+  if (feature.type == Feature::Type::choice || feature.type == Feature::Type::version) {
+    return feature.format(value);
+  }
+  const bool whole = value == std::floor(value) && std::abs(value) < 1e18;
+  return whole ? Report(static_cast<std::int64_t>(value)) : Report(value);
+}
+
+// As a table spells it.
+Report condition_report(const Feature& feature, const Condition& condition) {
+  Report tests = Report::object();
+  if (std::isfinite(condition.min)) tests["min"] = value_report(feature, condition.min);
+  if (std::isfinite(condition.max)) tests["max"] = value_report(feature, condition.max);
+  if (condition.multiple_of != 0) tests["multiple_of"] = value_report(feature, condition.multiple_of);
+  for (const double value : condition.in) tests["in"].push_back(value_report(feature, value));
+  return condition.feature == Features::kDevice ? tests["in"] : tests;
+}
+
+Report evidence_report(const Evidence& evidence) {
+  Report report = {{"kind", evidence.kind}};
+  if (!evidence.gpu.empty()) report["gpu"] = evidence.gpu;
+  if (evidence.sm_count) report["sm_count"] = *evidence.sm_count;
+  if (!evidence.note.empty()) report["note"] = evidence.note;
+  return report;
+}
+
+Report rule_report(const Rule& rule, const Features& features) {
+  Report report = {{"id", rule.id}};
+  for (const Condition& condition : rule.conditions) {
+    const Feature& feature = features[condition.feature];
+    report[condition.feature < Features::kFirstOfCall ? "env" : "when"][feature.name] =
+        condition_report(feature, condition);
+  }
+  report.update({{"use", program_ids(rule)},
+                 {"evidence", evidence_report(rule.evidence)},
+                 {"file", rule.file},
+                 {"line", rule.line}});
+  return report;
+}
+
+bool applies_to(const Rule& rule, const Platform& platform) {
+  return std::any_of(platform.devices.begin(), platform.devices.end(), [&](Architecture device) {
+    const auto excludes = [&](const Condition& c) {
+      return c.feature == Features::kDevice && !c.holds(static_cast<double>(device));
+    };
+    const auto fits = [&](const Program* program) {
+      return Environment{device, platform.targets}.fits(*program);
+    };
+    return std::none_of(rule.conditions.begin(), rule.conditions.end(), excludes) &&
+           std::any_of(rule.use.begin(), rule.use.end(), fits);
+  });
+}
+
+// This host's GPU if it is of that kind, with whatever the shape's words say instead.
+Environment environment_for(const Platform& platform, const Shape& shape, Engine& engine) {
+  Environment environment =
+      local_gpu(platform, engine).value_or(Environment{platform.devices.front(), platform.targets});
+  if (!std::isnan(shape.values[Features::kSmCount])) environment.sm_count = shape.values[Features::kSmCount];
+  if (!std::isnan(shape.values[Features::kCudaVersion])) {
+    environment.cuda_version = shape.values[Features::kCudaVersion];
+  }
+  return environment;
+}
+
+// What serving would load: a cached build, or else the first that the compiler knows.
+Target serving_target(const Program& program, const Environment& environment, ProgramStore& store) {
+  const Builds builds = program.builds_for(environment.targets);
+  if (builds.size() == 1) return builds.front()->target;
+  if (const std::optional<Binary> cached = store.find_cached(program, builds)) return cached->build->target;
+  return store.first_known(builds).target;
+}
+
+// Why each earlier rule lost, then why each program that they did not name did.
+Report losers(const Operator& op, const Environment& environment, const FeatureValues& values,
+              const Route& chosen, const std::vector<PassedOver>& trace) {
+  Report rows = Report::array();
+  std::set<const Program*> explained = {chosen.program};
+  for (const PassedOver& step : trace) {
+    const Strings programs = step.program != nullptr ? Strings{step.program->id} : program_ids(*step.rule);
+    rows.push_back({{"rule", step.rule->id}, {"programs", programs}, {"reason", step.reason}});
+    if (step.program != nullptr) explained.insert(step.program);
+    if (step.program == nullptr) explained.insert(step.rule->use.begin(), step.rule->use.end());
+  }
+  for (const Program& program : op.manifest.programs) {
+    if (explained.contains(&program)) continue;
+    const std::string reason = can_run(program, environment, values)
+                                   ? fmt::format("could run it, but rule '{}' chose first", chosen.rule->id)
+                                   : obstacle(program, op.manifest.features, environment, values);
+    rows.push_back({{"rule", nullptr}, {"programs", Strings{program.id}}, {"reason", reason}});
+  }
+  return rows;
+}
+
+}  // namespace
+
+Strings program_ids(const Rule& rule) {
+  return names_of(rule.use, [](const Program* program) { return program->id; });
+}
+
+std::vector<const Rule*> rules_for(const Operator& op, const std::string& arch) {
+  const std::vector<Platform> platforms = arch.empty() ? std::vector<Platform>{} : Platform::parse_list(arch);
+  std::vector<const Rule*> rules;
+  for (const Rule& rule : op.rules) {
+    const auto applies = [&](const Platform& platform) { return applies_to(rule, platform); };
+    if (arch.empty() || std::any_of(platforms.begin(), platforms.end(), applies)) rules.push_back(&rule);
+  }
+  return rules;
+}
+
+Report dump_report(const Registry& registry, const std::string& op_name, const std::string& arch) {
+  Report tables = Report::array();
+  for (const Operator* op : registry.matching(op_name)) {
+    Report rules = Report::array();
+    for (const Rule* rule : rules_for(*op, arch)) rules.push_back(rule_report(*rule, op->manifest.features));
+    tables.push_back({{"op", op->manifest.op}, {"rules", rules}});
+  }
+  return {{"tables", tables}};
+}
+
+Explanation::Explanation(Engine& engine, const std::string& op_name, const Strings& words,
+                         const std::string& arch) {
+  const Shape shape = parse_shape_words(words, engine.registry(), op_name);
+  const std::vector<Platform> platforms = platforms_of(arch, engine);
+  if (platforms.size() != 1) refuse("arch", "must name one architecture here, not {}", platforms.size());
+  const Environment environment = environment_for(platforms.front(), shape, engine);
+  op = shape.op;
+  values = shape.values;
+  op->check_and_complete(values);
+  environment.describe_in(values);
+
+  std::vector<PassedOver> trace;
+  chosen = route(op->rules, op->manifest.features, environment, values, &trace);
+  if (chosen.program == nullptr) fail_no_route(*op, environment, values);
+  target = name_of(serving_target(*chosen.program, environment, engine.store()));
+  evidence = evidence_kind(*chosen.rule, environment);
+  passed_over = losers(*op, environment, values, chosen, trace);
+}
+
+Report Explanation::report() const {
+  const Features& features = op->manifest.features;
+  Report known = Report::object();
+  for (std::size_t i = 0; i < features.size(); ++i) {
+    if (!std::isnan(values[i])) known[features[i].name] = value_report(features[i], values[i]);
+  }
+  Report evidence_here = evidence_report(chosen.rule->evidence);
+  evidence_here["kind"] = evidence;
+  return {{"op", op->manifest.op},     {"program", chosen.program->id},
+          {"target", target},          {"rule", chosen.rule->id},
+          {"file", chosen.rule->file}, {"line", chosen.rule->line},
+          {"evidence", evidence_here}, {"features", known},
+          {"passed_over", passed_over}};
+}
+
+}  // namespace ingot

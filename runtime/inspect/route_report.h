@@ -1,0 +1,31 @@
+// The effective rules, and the choice that they make for one shape.
+#pragma once
+
+#include "runtime/engine/engine.h"
+#include "runtime/inspect/report.h"
+
+namespace ingot {
+
+Strings program_ids(const Rule& rule);
+
+// The operator's rules that can apply on any of the listed architectures; all of them for none.
+std::vector<const Rule*> rules_for(const Operator& op, const std::string& arch);
+
+// An empty name stands for all operators.
+Report dump_report(const Registry& registry, const std::string& op_name, const std::string& arch);
+
+struct Explanation {
+  // `words` are such as "m=128". An empty `arch` is this host's GPU.
+  Explanation(Engine& engine, const std::string& op_name, const Strings& words, const std::string& arch);
+
+  [[nodiscard]] Report report() const;
+
+  const Operator* op = nullptr;
+  FeatureValues values{};
+  Route chosen;
+  std::string_view target;
+  std::string evidence;  // its kind on this device
+  Report passed_over;
+};
+
+}  // namespace ingot

@@ -1,0 +1,69 @@
+"""All that the package asks of PyTorch, which need not be installed."""
+
+from __future__ import annotations
+
+import importlib.util
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING
+
+from . import _core
+from ._errors import refusal
+
+_HAVE_TORCH = importlib.util.find_spec("torch") is not None
+
+if TYPE_CHECKING or _HAVE_TORCH:
+    import torch
+    from torch.compiler import is_compiling as is_compiling
+
+    from . import _older_torch
+
+    _core.serve_older_torch(_older_torch)
+    _library = torch.library.Library("ingot", "FRAGMENT")  # type: ignore[no-untyped-call]
+else:
+
+    def is_compiling() -> bool:
+        return False
+
+
+def custom_op(name: str, parameters: str, run: Callable[..., None]) -> Callable[..., None]:
+    """What stands for `run` in a compiled graph. It writes into its arguments, and returns nothing."""
+    if not _HAVE_TORCH:
+        return run
+    # The compiler must not lay out an argument anew: a kernel's strides are part of its contract.
+    keep_strides = getattr(torch.Tag, "needs_exact_strides", None) or torch.Tag.needs_fixed_stride_order
+    _library.define(f"{name}({parameters}) -> ()", tags=(keep_strides,))  # type: ignore[no-untyped-call]
+    # For every device, so that a tensor on the wrong one is refused by name.
+    _library.impl(name, run, "CompositeExplicitAutograd")  # type: ignore[no-untyped-call]
+    torch.library.register_fake(f"ingot::{name}", lambda *_: None, lib=_library)
+    op: Callable[..., None] = getattr(torch.ops.ingot, name).default
+    return op
+
+
+def require_tensor(name: str, value: object, *dimensions: int) -> None:
+    """For what Python itself looks at, before the extension checks the rest."""
+    if not _HAVE_TORCH or not isinstance(value, torch.Tensor):
+        raise refusal(name, f"must be a PyTorch tensor here, not {type(value).__name__}")
+    if value.dim() not in dimensions:
+        wanted = " or ".join(map(str, dimensions))
+        raise refusal(name, f"must have {wanted} dimensions, but its shape is {list(value.shape)}")
+
+
+def new_bfloat16(like: torch.Tensor, shape: Sequence[int]) -> torch.Tensor:
+    return like.new_empty(shape, dtype=torch.bfloat16)
+
+
+def sm_count() -> int:
+    return int(torch.cuda.get_device_properties(torch.cuda.current_device()).multi_processor_count)
+
+
+def current_device(device: int | str | torch.device | None) -> int:
+    """The ordinal of `device`, or else of PyTorch's current one; -1 leaves the choice to the runtime."""
+    if isinstance(device, int):
+        return device
+    if device is not None:
+        kind, _, ordinal = str(device).partition(":")
+        if kind != "cuda" or not (ordinal or "0").isdigit():
+            raise refusal("device", f"must be a CUDA device, not {device}")
+        if ordinal:
+            return int(ordinal)
+    return torch.cuda.current_device() if _HAVE_TORCH and torch.cuda.is_available() else -1

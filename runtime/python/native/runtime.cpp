@@ -1,0 +1,89 @@
+#include <nanobind/stl/string.h>
+#include <nanobind/stl/vector.h>
+
+#include "runtime/inspect/report.h"
+#include "runtime/python/native/gil.h"
+#include "runtime/python/native/values.h"
+
+namespace ingot::python {
+namespace {
+
+// Paths come as bytes.
+std::string path_of(const nb::bytes& path) { return {path.c_str(), path.size()}; }
+
+std::vector<std::string> paths_of(const std::vector<nb::bytes>& paths) {
+  std::vector<std::string> converted;
+  converted.reserve(paths.size());
+  for (const nb::bytes& path : paths) converted.push_back(path_of(path));
+  return converted;
+}
+
+LogCallback log_to(nb::handle logger) {
+  if (logger.is_none()) return {};
+  return [logger = logger.inc_ref()](LogLevel level, std::string_view message) {
+    const nb::gil_scoped_acquire gil;
+    try {
+      logger.attr(level == LogLevel::info ? "info" : "warning")("%s", python_text(message));
+    } catch (nb::python_error& error) {
+      error.discard_as_unraisable(logger);
+    }
+  };
+}
+
+// Never destroyed: graphs and queued kernels may point at its code until the process ends.
+Runtime* start_runtime(const nb::bytes& cache_dir, const std::vector<nb::bytes>& readonly_cache_dirs,
+                       const std::vector<nb::bytes>& route_files, const std::vector<nb::bytes>& operator_dirs,
+                       const nb::bytes& record_shapes, const nb::bytes& nvrtc, bool no_compile,
+                       nb::handle logger) {
+  return new Runtime({.cache_dir = path_of(cache_dir),
+                      .readonly_cache_dirs = paths_of(readonly_cache_dirs),
+                      .route_files = paths_of(route_files),
+                      .nvrtc = path_of(nvrtc),
+                      .no_compile = no_compile,
+                      .log = log_to(logger),
+                      .operator_dirs = paths_of(operator_dirs),
+                      .record_shapes = path_of(record_shapes)});
+}
+
+nb::dict counters_of(const Runtime& runtime) {
+  const Counters now = runtime.counters();
+  nb::dict counters;
+  counters["hits"] = now.hits;
+  counters["misses"] = now.misses;
+  counters["compiles"] = now.compiles;
+  counters["compile_failures"] = now.compile_failures;
+  counters["loads"] = now.loads;
+  counters["fallbacks"] = now.fallbacks;
+  counters["damaged_entries"] = now.damaged_entries;
+  counters["compile_seconds"] = now.compile_seconds;
+  counters["load_seconds"] = now.load_seconds;
+  return counters;
+}
+
+}  // namespace
+
+nb::class_<Runtime> bind_runtime(nb::module_& module) {
+  using Text = const std::string&;
+  const nb::call_guard<GilRelease> without_gil;
+  nb::class_<Runtime> type(module, "Runtime");
+  module.def("start_runtime", start_runtime, nb::rv_policy::reference, nb::arg(), nb::arg(), nb::arg(),
+             nb::arg(), nb::arg(), nb::arg(), nb::arg(), nb::arg().none());
+  type.def("counters", counters_of)
+      .def("loaded_programs", [](const Runtime& self) { return text_of(report_of(self.loaded_programs())); })
+      .def(
+          "preload", [](Runtime& self, int device, Text op) { self.preload(device, op); }, without_gil)
+      .def("prewarm",
+           [](Runtime& self, Text arch, Text op, const nb::bytes& shapes, int jobs, bool check) {
+             const PrewarmRequest request{arch, op, path_of(shapes), jobs, check};
+             const GilRelease release;
+             return self.prewarm(request);
+           })
+      .def("dump_routes", [](Runtime& self, Text op, Text arch) { return self.dump_routes(op, arch); })
+      .def(
+          "explain_route",
+          [](Runtime& self, Text op, Text shape, Text arch) { return self.explain_route(op, shape, arch); },
+          without_gil);
+  return type;
+}
+
+}  // namespace ingot::python

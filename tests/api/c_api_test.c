@@ -1,0 +1,302 @@
+/* The C API from plain C99.
+ *   ingot_c_test CACHE OPERATOR_FOLDER FAKE_DRIVER   checks the interface
+ *   ingot_c_test CACHE OPERATOR_FOLDER               checks results on a GPU, or exits with 77 */
+#include "ingot/c_api.h"
+
+#include <dlfcn.h>
+#include <stdio.h>
+#include <string.h>
+
+static int failures = 0;
+
+static void check(int holds, int line, const char* claim) {
+  if (!holds) {
+    fprintf(stderr, "line %d: %s (latest error: %s)\n", line, claim, ingot_error_message());
+    ++failures;
+  }
+}
+
+#define CHECK(claim) check((claim) != 0, __LINE__, #claim)
+#define OK(call) CHECK((call) == INGOT_OK)
+#define REFUSED(call, argument)                                                              \
+  CHECK((call) == INGOT_INVALID_ARGUMENT && strcmp(ingot_error_argument(), argument) == 0 && \
+        strstr(ingot_error_message(), argument))
+
+enum { kRows = 256, kColumns = 64, kDepth = 256, kGroups = 2, kWidth = 4 };
+
+static const ingot_launch kLaunch = {.struct_size = sizeof(ingot_launch), .device = 0};
+static const ingot_grouped_fp8_gemm_args kSizes = {.struct_size = sizeof(ingot_grouped_fp8_gemm_args),
+                                                   .m = kRows,
+                                                   .n = kColumns,
+                                                   .k = kDepth,
+                                                   .groups = kGroups};
+
+static void* driver = NULL;
+
+/* ISO C has no cast from dlsym's result to a function. */
+#define IMPORT(function, name)                    \
+  do {                                            \
+    void* address = dlsym(driver, name);          \
+    memcpy(&(function), &address, sizeof(void*)); \
+  } while (0)
+
+static int launches(void) {
+  int (*count)(void) = NULL;
+  IMPORT(count, "fake_launch_count");
+  return count();
+}
+
+static void count_message(void* context, int32_t level, const char* message) {
+  if (level == INGOT_LOG_INFO && strstr(message, "loaded ")) ++*(int*)context;
+}
+
+static int holds_and_free(char* json, const char* part) {
+  const int holds = json != NULL && strstr(json, part) != NULL;
+  ingot_free_text(json);
+  return holds;
+}
+
+/* Programs that were built against the first version depend on these for ever. */
+static void test_layouts(void) {
+  CHECK(offsetof(ingot_runtime_options, log) == 64 &&
+        offsetof(ingot_runtime_options, ignore_environment) == 84);
+  CHECK(offsetof(ingot_counters, loads) == 40 && offsetof(ingot_counters, load_seconds) == 72);
+  CHECK(offsetof(ingot_prewarm_request, shapes) == 24 && offsetof(ingot_prewarm_request, check) == 36);
+  CHECK(offsetof(ingot_launch, device) == 24 && offsetof(ingot_launch, max_sms) == 32);
+  CHECK(offsetof(ingot_grouped_fp8_gemm_args, d) == 80 &&
+        offsetof(ingot_grouped_fp8_gemm_args, status) == 152);
+  CHECK(offsetof(ingot_grouped_fp8_gemm_pointers, status) == 56);
+  CHECK(sizeof(ingot_argument) == 24 && offsetof(ingot_argument, value) == 16);
+  CHECK(strcmp(ingot_status_name(INGOT_OK), "ok") == 0 && strcmp(ingot_status_name(99), "unknown") == 0);
+  CHECK(strcmp(ingot_status_name(INGOT_COMPILE_FAILED), "compile_failed") == 0);
+}
+
+/* The fake driver reads no memory. */
+static ingot_grouped_fp8_gemm_args args_at(size_t address) {
+  ingot_grouped_fp8_gemm_args args = kSizes;
+  void* pointer = (void*)address; /* NOLINT(performance-no-int-to-ptr) */
+  args.a = args.b = args.d = pointer;
+  args.a_scales = args.b_scales = pointer;
+  args.m_indices = pointer;
+  return args;
+}
+
+static void test_struct_sizes(ingot_runtime* runtime) {
+  struct {
+    ingot_grouped_fp8_gemm_args known;
+    int64_t later;
+  } newer = {args_at(4096), 0};
+  struct {
+    ingot_counters known;
+    uint64_t later;
+  } counters = {{.struct_size = sizeof(counters)}, 7};
+  const int before = launches();
+  newer.known.struct_size = sizeof(newer);
+  OK(ingot_grouped_fp8_gemm(runtime, &newer.known, &kLaunch));
+  newer.later = 1;
+  REFUSED(ingot_grouped_fp8_gemm(runtime, &newer.known, &kLaunch), "args");
+  newer.known.struct_size = 0;
+  REFUSED(ingot_grouped_fp8_gemm(runtime, &newer.known, &kLaunch), "args");
+  newer.known.struct_size = (size_t)-8;
+  REFUSED(ingot_grouped_fp8_gemm(runtime, &newer.known, &kLaunch), "args");
+  CHECK(launches() == before + 1);
+
+  OK(ingot_get_counters(runtime, &counters.known));
+  CHECK(counters.known.loads == 1 && counters.known.struct_size == sizeof(counters) && counters.later == 0);
+  counters.known.struct_size = 16;
+  REFUSED(ingot_get_counters(runtime, &counters.known), "counters");
+}
+
+static void test_gemm_calls(ingot_runtime* runtime) {
+  ingot_grouped_fp8_gemm_args args = args_at(4096);
+  ingot_grouped_fp8_gemm_pointers pointers = {.struct_size = sizeof(pointers), .a = args.a};
+  ingot_launch launch = kLaunch;
+  ingot_prepared* prepared = NULL;
+  const int before = launches();
+
+  REFUSED(ingot_grouped_fp8_gemm(NULL, &args, &launch), "runtime");
+  REFUSED(ingot_grouped_fp8_gemm(runtime, NULL, &launch), "args");
+  REFUSED(ingot_grouped_fp8_gemm(runtime, &args, NULL), "launch");
+  launch.device = 5;
+  REFUSED(ingot_grouped_fp8_gemm(runtime, &args, &launch), "device");
+  launch.device = INGOT_CURRENT_DEVICE;
+  launch.program = "many_rows";
+  args.a = NULL;
+  REFUSED(ingot_grouped_fp8_gemm(runtime, &args, &launch), "a");
+
+  OK(ingot_prepare_grouped_fp8_gemm(runtime, &args, &launch, &prepared));
+  CHECK(strcmp(ingot_prepared_program(prepared), "many_rows") == 0);
+  REFUSED(ingot_launch_grouped_fp8_gemm(prepared, NULL, NULL), "a");
+  REFUSED(ingot_launch_operator(prepared, NULL, NULL, 0), "prepared");
+  REFUSED(ingot_launch_grouped_fp8_gemm(NULL, NULL, &pointers), "prepared");
+  CHECK(launches() == before);
+  OK(ingot_launch_grouped_fp8_gemm(prepared, NULL, &pointers));
+  CHECK(launches() == before + 1);
+  ingot_prepared_destroy(prepared);
+
+  args.k = 100;
+  REFUSED(ingot_prepare_grouped_fp8_gemm(runtime, &args, &launch, &prepared), "k");
+  CHECK(prepared == NULL);
+  ingot_prepared_destroy(prepared);
+}
+
+static void test_inspection(ingot_runtime* runtime) {
+  ingot_prewarm_request request = {.struct_size = sizeof(request), .arch = "sm_100", .op = "rms_norm"};
+  char* json = NULL;
+  OK(ingot_prewarm(runtime, &request, NULL));
+  request.check = 1;
+  OK(ingot_prewarm(runtime, &request, &json));
+  CHECK(holds_and_free(json, "\"cached\": 2"));
+  OK(ingot_dump_routes(runtime, NULL, NULL, &json));
+  CHECK(holds_and_free(json, "\"id\": \"narrow\""));
+  OK(ingot_explain_route(runtime, "rms_norm", "rows=4 width=2048", "sm_90", &json));
+  CHECK(holds_and_free(json, "\"program\": \"block_per_row\""));
+  REFUSED(ingot_explain_route(runtime, "rms_norm", "rows=4", "sm_90", &json), "width");
+  CHECK(json == NULL);
+  OK(ingot_loaded_programs(runtime, &json));
+  CHECK(holds_and_free(json, "\"program\": \"many_rows\""));
+  REFUSED(ingot_preload(runtime, 0, "nothing"), "op");
+}
+
+static void test_bad_options(void) {
+  const char* const tables[] = {"no-such-table.json", NULL};
+  const ingot_runtime_options options = {.struct_size = sizeof(options), .route_files = tables};
+  ingot_runtime* runtime = (ingot_runtime*)&failures;
+  CHECK(ingot_runtime_create(&options, &runtime) == INGOT_INVALID_FILE);
+  CHECK(runtime == NULL && strstr(ingot_error_message(), tables[0]) && *ingot_error_argument() == '\0');
+  REFUSED(ingot_runtime_create(NULL, NULL), "runtime");
+  ingot_runtime_destroy(NULL);
+}
+
+/* Launches the example operator twice: with the default eps into `out`, and prepared with eps 5 into
+ * `second`. */
+static void run_rms_norm(ingot_runtime* runtime, const void* x, const void* weight, void* out, void* second) {
+  ingot_argument arguments[] = {{"out", INGOT_POINTER, {.pointer = out}},
+                                {"x", INGOT_POINTER, {.pointer = x}},
+                                {"weight", INGOT_POINTER, {.pointer = weight}},
+                                {"rows", INGOT_INTEGER, {.integer = 1}},
+                                {"width", INGOT_INTEGER, {.integer = kWidth}}};
+  const ingot_argument replaced[] = {{"out", INGOT_POINTER, {.pointer = second}},
+                                     {"eps", INGOT_REAL, {.real = 5}}};
+  ingot_prepared* prepared = NULL;
+  OK(ingot_call_operator(runtime, "rms_norm", arguments, 5, &kLaunch));
+  OK(ingot_prepare_operator(runtime, "rms_norm", arguments, 5, &kLaunch, &prepared));
+  OK(ingot_launch_operator(prepared, NULL, replaced, 2));
+  ingot_prepared_destroy(prepared);
+  REFUSED(ingot_call_operator(runtime, "rms_norm", NULL, 5, &kLaunch), "arguments");
+  REFUSED(ingot_call_operator(runtime, "rms_norm", arguments, 1000, &kLaunch), "count");
+  arguments[0].kind = 0;
+  REFUSED(ingot_call_operator(runtime, "rms_norm", arguments, 5, &kLaunch), "out");
+}
+
+static void* on_gpu(const void* host, size_t bytes) {
+  int (*allocate)(void**, size_t) = NULL;
+  int (*upload)(void*, const void*, size_t) = NULL;
+  void* memory = NULL;
+  IMPORT(allocate, "cuMemAlloc_v2");
+  IMPORT(upload, "cuMemcpyHtoD_v2");
+  CHECK(allocate(&memory, bytes) == 0 && upload(memory, host, bytes) == 0);
+  return memory;
+}
+
+static void from_gpu(void* host, const void* memory, size_t bytes) {
+  int (*download)(void*, const void*, size_t) = NULL;
+  IMPORT(download, "cuMemcpyDtoH_v2");
+  CHECK(download(host, memory, bytes) == 0);
+}
+
+static void enter_primary_context(void) {
+  int (*retain)(void**, int) = NULL;
+  int (*set_current)(void*) = NULL;
+  void* context = NULL;
+  IMPORT(retain, "cuDevicePrimaryCtxRetain");
+  IMPORT(set_current, "cuCtxSetCurrent");
+  CHECK(retain(&context, 0) == 0 && set_current(context) == 0);
+}
+
+static void test_gemm_results(ingot_runtime* runtime) {
+  enum { kOneInE4M3 = 0x38, kUntouched = 0xFFFF, k384InBf16 = 0x43C0, k1536InBf16 = 0x44C0, kLiveRows = 100 };
+  static unsigned char ones[kRows * kDepth];
+  static uint16_t out[kRows * kColumns];
+  const float b_scales[kGroups * 2] = {1, 2, 4, 8};
+  float a_scales[kRows * 2];
+  int32_t labels[kRows];
+  ingot_grouped_fp8_gemm_args args = kSizes;
+  ingot_grouped_fp8_gemm_pointers second = {.struct_size = sizeof(second)};
+  ingot_prepared* prepared = NULL;
+  memset(ones, kOneInE4M3, sizeof(ones));
+  memset(out, 0xFF, sizeof(out));
+  for (int i = 0; i < kRows * 2; ++i) a_scales[i] = 1;
+  for (int row = 0; row < kRows; ++row) labels[row] = row % 128 < kLiveRows ? row / 128 : -1;
+  args.a = args.b = on_gpu(ones, sizeof(ones));
+  args.a_scales = on_gpu(a_scales, sizeof(a_scales));
+  args.b_scales = on_gpu(b_scales, sizeof(b_scales));
+  args.m_indices = on_gpu(labels, sizeof(labels));
+  args.d = on_gpu(out, sizeof(out));
+  second.d = on_gpu(out, sizeof(out));
+
+  OK(ingot_grouped_fp8_gemm(runtime, &args, &kLaunch));
+  OK(ingot_prepare_grouped_fp8_gemm(runtime, &args, &kLaunch, &prepared));
+  OK(ingot_launch_grouped_fp8_gemm(prepared, NULL, &second));
+  ingot_prepared_destroy(prepared);
+  for (int pass = 0; pass < 2; ++pass) {
+    int wrong = 0;
+    from_gpu(out, pass == 0 ? args.d : second.d, sizeof(out));
+    for (int i = 0; i < kRows * kColumns; ++i) {
+      const int32_t label = labels[i / kColumns];
+      wrong += out[i] != (label < 0 ? kUntouched : label == 0 ? k384InBf16 : k1536InBf16);
+    }
+    CHECK(wrong == 0);
+  }
+}
+
+static void test_rms_norm_results(ingot_runtime* runtime) {
+  const float x[kWidth] = {2, -2, 2, -2};
+  const float weight[kWidth] = {3, 6, 9, 12};
+  float out[kWidth] = {0};
+  void* outputs[] = {on_gpu(out, sizeof(out)), on_gpu(out, sizeof(out))};
+  run_rms_norm(runtime, on_gpu(x, sizeof(x)), on_gpu(weight, sizeof(weight)), outputs[0], outputs[1]);
+  for (int pass = 0; pass < 2; ++pass) {
+    from_gpu(out, outputs[pass], sizeof(out));
+    for (int i = 0; i < kWidth; ++i) {
+      const float error = out[i] - x[i] * weight[i] / (pass == 0 ? 2.0F : 3.0F);
+      CHECK(error > -1e-4F && error < 1e-4F);
+    }
+  }
+}
+
+int main(int argc, char** argv) {
+  const char* const folders[] = {argv[2], NULL};
+  int loads_logged = 0;
+  const ingot_runtime_options options = {.struct_size = sizeof(options),
+                                         .cache_dir = argv[1],
+                                         .operator_dirs = folders,
+                                         .driver = argc > 3 ? argv[3] : "libcuda.so.1",
+                                         .log = count_message,
+                                         .log_context = &loads_logged};
+  ingot_runtime* runtime = NULL;
+  OK(ingot_runtime_create(&options, &runtime));
+  driver = dlopen(options.driver, RTLD_NOW);
+  if (argc > 3) {
+    test_layouts();
+    test_bad_options();
+    test_struct_sizes(runtime);
+    test_gemm_calls(runtime);
+    run_rms_norm(runtime, &failures, &failures, &failures, &failures);
+    test_inspection(runtime);
+    CHECK(loads_logged == 3);
+  } else {
+    const ingot_status status = ingot_preload(runtime, 0, "grouped_fp8_gemm");
+    if (status == INGOT_DRIVER_UNAVAILABLE || status == INGOT_UNSUPPORTED_DEVICE ||
+        status == INGOT_NO_ROUTE) {
+      printf("skipped: %s\n", ingot_error_message());
+      return 77;
+    }
+    enter_primary_context();
+    test_gemm_results(runtime);
+    test_rms_norm_results(runtime);
+  }
+  ingot_runtime_destroy(runtime);
+  printf("Ingot %s: %d failures\n", ingot_version(), failures);
+  return failures != 0;
+}

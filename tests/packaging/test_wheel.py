@@ -1,0 +1,39 @@
+import json
+import shutil
+import sys
+import zipfile
+
+SYSTEM_LIBRARIES = {"c", "m", "dl", "pthread", "gcc_s", "stdc++", "ld-linux-x86-64", "ld-linux-aarch64"}
+
+USE = """
+import importlib.metadata, importlib.util, json, ingot_kernels
+ingot_kernels.preload(device=0)
+print(json.dumps({
+    "versions": [ingot_kernels.__version__, importlib.metadata.version("ingot-kernels")],
+    "torch": importlib.util.find_spec("torch") is not None,
+    "counters": ingot_kernels.counters(),
+}))
+"""
+
+
+def test_pip_builds_a_small_wheel_from_a_git_url_which_serves_with_nothing_else_installed(shop):
+    repository = shop.repository()
+    pip = [sys.executable, "-m", "pip", "--disable-pip-version-check"]
+    shop.run(*pip, "wheel", "--wheel-dir", "wheels", f"git+{repository.as_uri()}")
+    shutil.rmtree(repository)
+    (wheel,) = (shop.folder / "wheels").iterdir()
+    assert wheel.stat().st_size < 10_000_000
+    assert {"ingot_kernels/py.typed", "ingot_kernels/_core.pyi"} <= set(zipfile.ZipFile(wheel).namelist())
+
+    venv = shop.folder / "venv"
+    shop.run(sys.executable, "-m", "venv", "--without-pip", venv)
+    shop.run(*pip, "--python", venv / "bin/python", "install", "--no-index", wheel)
+    (extension,) = venv.glob("lib/*/site-packages/ingot_kernels/_core*.so")
+    for file in (extension, venv / "bin/ingot"):
+        assert shop.libraries_needed_by(file) <= SYSTEM_LIBRARIES
+    assert shop.run("nm", "-D", "--defined-only", "--format=just-symbols", extension).split() == ["PyInit__core"]
+
+    compiled = json.loads(shop.run(venv / "bin/ingot", "prewarm", "--arch", "sm_90", "--json"))["compiled"]
+    used = json.loads(shop.run(venv / "bin/python", "-c", USE, INGOT_NO_COMPILE=1))
+    assert used["versions"] == [shop.version] * 2 and not used["torch"]
+    assert used["counters"]["hits"] == compiled > 0

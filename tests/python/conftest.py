@@ -1,0 +1,66 @@
+"""The package from the build folder, or the installed one if there is none."""
+
+import os
+import subprocess
+import sys
+import textwrap
+from pathlib import Path
+
+import pytest
+from places import BUILD, CACHE, EXAMPLE, FAKE_DRIVER
+
+sys.path.insert(0, str(BUILD / "python"))
+
+
+@pytest.fixture
+def example():
+    return EXAMPLE
+
+
+@pytest.fixture
+def fake(monkeypatch):
+    """A new runtime over the fake driver, which has two GPUs."""
+    import ingot_kernels
+    from fake_gpu import FakeDriver
+
+    driver = FakeDriver.open(FAKE_DRIVER)
+    monkeypatch.setenv("INGOT_DRIVER", str(FAKE_DRIVER))
+    monkeypatch.setenv("INGOT_CACHE_DIR", str(CACHE))
+    ingot_kernels.configure(operator_dirs=EXAMPLE)
+    return driver
+
+
+@pytest.fixture
+def gpu():
+    """A new runtime over the real driver."""
+    import ingot_kernels
+    import torch
+
+    if not torch.cuda.is_available():
+        pytest.skip("there is no GPU")
+    ingot_kernels.configure(cache_dir=CACHE, operator_dirs=EXAMPLE)
+    if not ingot_kernels.dump_routes("grouped_fp8_gemm", arch="sm_{}{}".format(*torch.cuda.get_device_capability()))[
+        "tables"
+    ][0]["rules"]:
+        pytest.skip("there are no programs for this GPU")
+    torch.manual_seed(0)
+    torch.compiler.reset()
+
+
+@pytest.fixture
+def run_python(tmp_path):
+    """Runs a script in a new process, on an empty cache, and returns what it prints."""
+
+    def run(script, fake_driver=True, **env):
+        env = {**os.environ, "INGOT_CACHE_DIR": tmp_path / "cache", "INGOT_OPERATORS": EXAMPLE, **env}
+        env["PYTHONPATH"] = os.pathsep.join([str(BUILD / "python"), str(Path(__file__).parent), *sys.path])
+        if fake_driver:
+            env["INGOT_DRIVER"] = FAKE_DRIVER
+        command = [sys.executable, "-c", textwrap.dedent(script)]
+        result = subprocess.run(
+            command, env={k: str(v) for k, v in env.items()}, capture_output=True, text=True, timeout=120
+        )
+        assert result.returncode == 0, result.stderr
+        return result.stdout
+
+    return run
