@@ -49,7 +49,7 @@ def device_times(calls: Calls, repeats: int) -> dict[str, list[float]]:
             calls[name]()
             torch.cuda._sleep(1)  # type: ignore[no-untyped-call]
         torch.cuda.synchronize()
-    on_gpu = (event for event in profiler.events() if event.device_type == torch.autograd.DeviceType.CUDA)  # type: ignore[no-untyped-call,attr-defined]
+    on_gpu = (event for event in profiler.events() if event.device_type == torch.autograd.DeviceType.CUDA)  # type: ignore[attr-defined]
     events = sorted(on_gpu, key=lambda event: event.time_range.start)
     marks = [index for index, event in enumerate(events) if MARKER in event.name]
     if len(marks) != 2 * len(order):
