@@ -13,6 +13,14 @@ def output_of(*command):
     return subprocess.run(command, check=True, capture_output=True, text=True).stdout
 
 
+def build_and_run(source, text, *compiler):
+    source.write_text(text)
+    flags = ["-Wall", "-Wextra", "-Werror", f"-I{ROOT}/runtime/include", f"-Wl,-rpath,{BUILD}/lib"]
+    output_of(*compiler, *flags, source, BUILD / "lib/libingot.so", "-o", source.with_suffix(""))
+    env = {"INGOT_DRIVER": f"{BUILD}/lib/libingot_fake_driver.so", "INGOT_CACHE_DIR": f"{BUILD}/test-cache"}
+    assert subprocess.run([source.with_suffix("")], env={**os.environ, **env}, timeout=120).returncode == 0
+
+
 def test_nothing_of_nvidias_is_needed_to_load():
     for file in ("lib/libingot.so", "bin/ingot"):
         needed = [line for line in output_of("readelf", "-d", BUILD / file).splitlines() if "NEEDED" in line]
@@ -51,8 +59,16 @@ def test_the_example_in_the_readme_builds_and_launches(tmp_path):
       gate_up(runtime, nullptr, 1, memory, memory, memory, memory, reinterpret_cast<int*>(memory), memory);
       return runtime.counters().loads == 4 ? 0 : 1;
     }"""
-    (tmp_path / "main.cpp").write_text(example + driver)
-    flags = ["-std=c++20", "-Wall", "-Wextra", "-Werror", f"-I{ROOT}/runtime/include", f"-Wl,-rpath,{BUILD}/lib"]
-    output_of("g++", *flags, tmp_path / "main.cpp", BUILD / "lib/libingot.so", "-o", tmp_path / "main")
-    env = {"INGOT_DRIVER": f"{BUILD}/lib/libingot_fake_driver.so", "INGOT_CACHE_DIR": f"{BUILD}/test-cache"}
-    assert subprocess.run([tmp_path / "main"], env={**os.environ, **env}, timeout=120).returncode == 0
+    build_and_run(tmp_path / "main.cpp", example + driver, "g++", "-std=c++20")
+
+
+def test_the_example_of_the_c_api_builds_and_launches(tmp_path):
+    example = (ROOT / "docs/c-api.md").read_text().split("```c")[1].split("```")[0]
+    driver = """
+    int main(void) {
+      void* memory = (void*)4096;
+      ingot_runtime* runtime = NULL;
+      ingot_runtime_create(NULL, &runtime);
+      return run_layer(prepare_layer(runtime, 0, memory, memory), NULL, memory, memory, memory, memory);
+    }"""
+    build_and_run(tmp_path / "main.c", example + driver, "gcc", "-std=c99", "-pedantic")

@@ -215,7 +215,7 @@ TEST_CASE("M6: a NaN scale spoils its own row, or its own expert's 128 columns, 
   }
 }
 
-TEST_CASE("M3: labels out of range are skipped and reported; sound ones report nothing") {
+TEST_CASE("M3: labels out of range are skipped and reported, and sound ones report nothing") {
   const auto testbed = Testbed::open();
   if (!testbed) return;
   ProblemSpec spec = spec_of({128, 40, 200, 10});

@@ -202,3 +202,10 @@ def m_grouped_fp8_gemm_nt_contiguous(a, b, d, labels):
     assert row["libraries"]["deep_gemm"]["agrees"] == (error == 1)
     assert row["libraries"]["deep_gemm"]["us"] > row["libraries"]["ingot"]["us"] > 0
     assert "q35b_gate_up_t8" in (tmp_path / "r.svg").read_text()
+
+
+def test_the_example_in_the_manual_multiplies():
+    names = {}
+    exec((ROOT / "docs/python.md").read_text().split("```python")[1].split("```")[0], names)
+    (a, a_scale), (b, b_scale) = names["a"], names["b"]
+    check({"a": a, "b": b, "a_scale": a_scale, "b_scale": b_scale, "m_indices": names["m_indices"]}, names["d"])

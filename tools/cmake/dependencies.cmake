@@ -43,16 +43,16 @@ endif()
 set(INGOT_CUDA_ROOT "" CACHE PATH "A CUDA toolkit, a conda prefix, or the nvidia/cu13 folder of NVIDIA's wheels")
 find_program(INGOT_NVCC nvcc)
 cmake_path(GET INGOT_NVCC PARENT_PATH nvcc_folder)
-# pip puts the wheels that it fetched for the build on the prefix path.
-set(cuda_roots ${INGOT_CUDA_ROOT} ${CMAKE_PREFIX_PATH} $ENV{CUDA_HOME} $ENV{CUDA_PATH} $ENV{CONDA_PREFIX} ${nvcc_folder}/..
-               /usr/local/cuda /opt/cuda)
+# pip puts the wheels that it fetched for the build on CMAKE_PREFIX_PATH. A toolkit goes first.
+set(cuda_roots ${INGOT_CUDA_ROOT} $ENV{CUDA_HOME} $ENV{CUDA_PATH} $ENV{CONDA_PREFIX} ${nvcc_folder}/..
+               /usr/local/cuda /opt/cuda ${CMAKE_PREFIX_PATH})
 set(cuda_suffixes include targets/x86_64-linux/include targets/sbsa-linux/include extras/CUPTI/include
                   nvidia/cu13/include)
 
 add_library(ingot_cuda_headers INTERFACE)
 foreach(header cuda nvrtc nvtx3/nvToolsExt)
   cmake_path(GET header FILENAME name)
-  find_path(INGOT_${name}_INCLUDE_DIR ${header}.h HINTS ${cuda_roots} PATH_SUFFIXES ${cuda_suffixes})
+  find_path(INGOT_${name}_INCLUDE_DIR ${header}.h HINTS ${cuda_roots} PATH_SUFFIXES ${cuda_suffixes} NO_CMAKE_PATH)
   if(NOT INGOT_${name}_INCLUDE_DIR)
     message(FATAL_ERROR "${header}.h was not found. Set INGOT_CUDA_ROOT, or run tools/run.sh, which installs it.")
   endif()
@@ -60,8 +60,15 @@ foreach(header cuda nvrtc nvtx3/nvToolsExt)
 endforeach()
 
 add_library(ingot_cupti_headers INTERFACE)
-find_path(INGOT_cupti_INCLUDE_DIR cupti_activity.h HINTS ${cuda_roots} PATH_SUFFIXES ${cuda_suffixes})
+find_path(INGOT_cupti_INCLUDE_DIR cupti_activity.h HINTS ${cuda_roots} PATH_SUFFIXES ${cuda_suffixes} NO_CMAKE_PATH)
 if(INGOT_cupti_INCLUDE_DIR)
+  # PyTorch brings CUPTI's wheel, but not all that its headers include.
+  include(CheckIncludeFileCXX)
+  set(CMAKE_REQUIRED_INCLUDES ${INGOT_cupti_INCLUDE_DIR} ${INGOT_cuda_INCLUDE_DIR})
+  check_include_file_cxx(cupti_activity.h INGOT_CUPTI_COMPILES)
+  unset(CMAKE_REQUIRED_INCLUDES)
+endif()
+if(INGOT_CUPTI_COMPILES)
   target_include_directories(ingot_cupti_headers SYSTEM INTERFACE ${INGOT_cupti_INCLUDE_DIR})
   target_compile_definitions(ingot_cupti_headers INTERFACE INGOT_HAVE_CUPTI)
 else()
