@@ -26,7 +26,7 @@ namespace ingot::c_api {
 inline constexpr std::size_t kFirstOptionsSize = 88;
 inline constexpr std::size_t kFirstCountersSize = 80;
 inline constexpr std::size_t kFirstRequestSize = 40;
-inline constexpr std::size_t kFirstLaunchSize = 40;
+inline constexpr std::size_t kFirstLaunchSize = 24;
 inline constexpr std::size_t kFirstGemmArgsSize = 160;
 inline constexpr std::size_t kFirstGemmPointersSize = 64;
 

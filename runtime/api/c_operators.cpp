@@ -12,11 +12,10 @@ static_assert(INGOT_CURRENT_DEVICE == kCurrentDevice &&
               INGOT_LABEL_OUT_OF_RANGE == kStatusLabelOutOfRange &&
               INGOT_LABEL_MISPLACED == kStatusLabelMisplaced);
 
-Launch launch_of(const ingot_launch* given) {
-  const auto c = read_struct("launch", given, kFirstLaunchSize);
-  return {c.device, c.stream, c.pdl != 0,
-          static_cast<int>(std::clamp<std::int64_t>(c.max_sms, INT32_MIN, INT32_MAX)),
-          text_or_empty(c.program)};
+Launch launch_of(int device, CUstream_st* stream, const ingot_launch_options* given) {
+  if (given == nullptr) return {device, stream};
+  const auto c = read_struct("options", given, kFirstLaunchSize);
+  return {device, stream, c.pdl != 0, c.max_sms, text_or_empty(c.program)};
 }
 
 GroupedFp8GemmArgs gemm_args_of(const ingot_grouped_fp8_gemm_args* given) {
@@ -105,15 +104,19 @@ const char* ingot_prepared_program(const ingot_prepared* prepared) {
 
 void ingot_prepared_destroy(ingot_prepared* prepared) { delete prepared; }
 
-ingot_status ingot_grouped_fp8_gemm(ingot_runtime* runtime, const ingot_grouped_fp8_gemm_args* args,
-                                    const ingot_launch* launch) {
-  return guarded([&] { grouped_fp8_gemm(runtime_of(runtime), gemm_args_of(args), launch_of(launch)); });
+ingot_status ingot_grouped_fp8_gemm(ingot_runtime* runtime, int32_t device, CUstream_st* stream,
+                                    const ingot_grouped_fp8_gemm_args* args,
+                                    const ingot_launch_options* options) {
+  return guarded(
+      [&] { grouped_fp8_gemm(runtime_of(runtime), gemm_args_of(args), launch_of(device, stream, options)); });
 }
 
-ingot_status ingot_prepare_grouped_fp8_gemm(ingot_runtime* runtime, const ingot_grouped_fp8_gemm_args* args,
-                                            const ingot_launch* launch, ingot_prepared** prepared) {
+ingot_status ingot_prepare_grouped_fp8_gemm(ingot_runtime* runtime, int32_t device,
+                                            const ingot_grouped_fp8_gemm_args* args,
+                                            const ingot_launch_options* options, ingot_prepared** prepared) {
   return give_prepared(prepared, [&] {
-    return prepare_grouped_fp8_gemm(runtime_of(runtime), gemm_args_of(args), launch_of(launch));
+    return prepare_grouped_fp8_gemm(runtime_of(runtime), gemm_args_of(args),
+                                    launch_of(device, nullptr, options));
   });
 }
 
@@ -124,19 +127,21 @@ ingot_status ingot_launch_grouped_fp8_gemm(const ingot_prepared* prepared, CUstr
   });
 }
 
-ingot_status ingot_call_operator(ingot_runtime* runtime, const char* op, const ingot_argument* arguments,
-                                 size_t count, const ingot_launch* launch) {
+ingot_status ingot_call_operator(ingot_runtime* runtime, int32_t device, CUstream_st* stream, const char* op,
+                                 const ingot_argument* arguments, size_t count,
+                                 const ingot_launch_options* options) {
   return guarded([&] {
     call_operator(runtime_of(runtime), text_or_empty(op), ConvertedArguments(arguments, count).list(),
-                  launch_of(launch));
+                  launch_of(device, stream, options));
   });
 }
 
-ingot_status ingot_prepare_operator(ingot_runtime* runtime, const char* op, const ingot_argument* arguments,
-                                    size_t count, const ingot_launch* launch, ingot_prepared** prepared) {
+ingot_status ingot_prepare_operator(ingot_runtime* runtime, int32_t device, const char* op,
+                                    const ingot_argument* arguments, size_t count,
+                                    const ingot_launch_options* options, ingot_prepared** prepared) {
   return give_prepared(prepared, [&] {
     return prepare_operator(runtime_of(runtime), text_or_empty(op),
-                            ConvertedArguments(arguments, count).list(), launch_of(launch));
+                            ConvertedArguments(arguments, count).list(), launch_of(device, nullptr, options));
   });
 }
 

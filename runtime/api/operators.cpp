@@ -5,10 +5,10 @@ namespace ingot {
 namespace {
 
 template <class Call, class... Args>
-Prepared<typename Call::Pointers> prepare(Runtime& runtime, const Launch& launch, const Args&... args) {
+std::shared_ptr<const CallPlan> plan(Runtime& runtime, const Launch& launch, const Args&... args) {
   Engine& engine = engine_of(runtime);
   const Call call(engine, args..., launch, Nulls::allowed);
-  return Prepared<typename Call::Pointers>(std::make_shared<PlanOf<Call>>(engine, call, launch));
+  return std::make_shared<PlanOf<Call>>(engine, call, launch);
 }
 
 }  // namespace
@@ -31,7 +31,7 @@ void grouped_fp8_gemm(Runtime& runtime, const GroupedFp8GemmArgs& args, const La
 
 PreparedGroupedFp8Gemm prepare_grouped_fp8_gemm(Runtime& runtime, const GroupedFp8GemmArgs& args,
                                                 const Launch& launch) {
-  return prepare<ops::grouped_fp8_gemm::Call>(runtime, launch, args);
+  return PreparedGroupedFp8Gemm(plan<ops::grouped_fp8_gemm::Call>(runtime, launch, args));
 }
 
 void call_operator(Runtime& runtime, std::string_view op, ArgumentList arguments, const Launch& launch) {
@@ -40,7 +40,7 @@ void call_operator(Runtime& runtime, std::string_view op, ArgumentList arguments
 
 PreparedOperator prepare_operator(Runtime& runtime, std::string_view op, ArgumentList arguments,
                                   const Launch& launch) {
-  return prepare<ops::user::Call>(runtime, launch, op, arguments);
+  return PreparedOperator(plan<ops::user::Call>(runtime, launch, op, arguments));
 }
 
 }  // namespace ingot

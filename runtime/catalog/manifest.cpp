@@ -25,8 +25,10 @@ Build read_build(const Json& object) {
 }
 
 std::vector<GridAxis> read_grid(const Json& list, const Features& features) {
-  if (list.array().empty() || list.array().size() > 3)
-    list.reject("'grid' must have one to three dimensions");
+  if (list.is_string() && list.string() == "persistent") return {};
+  if (!list.is_array() || list.array().empty() || list.array().size() > 3) {
+    list.reject("'grid' must be \"persistent\", or a list of one to three axes");
+  }
   std::vector<GridAxis> grid;
   for (const Json& axis : list.array()) {
     axis.allow_only({"over", "per_block"});
@@ -52,13 +54,14 @@ Program read_program(const Json& object, const Manifest& manifest, const SourceT
   if (manifest.signature) {
     program.include_root = folder;
     program.declarations = manifest.signature->declaration();
+    program.grid = read_grid(object.at("grid"), manifest.features);
   } else {
     program.source.insert(0, folder);
   }
   if (!sources.contains(program.include_root + program.source)) {
     object.at("source").reject("there is no file " + program.source);
   }
-  if (const Json* grid = object.find("grid")) program.grid = read_grid(*grid, manifest.features);
+
   if (const Json* params = object.find("params")) {
     for (const Json& param : params->members()) {
       program.params[checked_identifier(param.key(), param)] =

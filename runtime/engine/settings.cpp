@@ -15,7 +15,9 @@ class Variables {
     return given.empty() && enabled_ ? environment_variable(name) : given;
   }
 
-  [[nodiscard]] Strings list(Strings given, const char* name) const {
+  [[nodiscard]] Strings list(const char* option, Strings given, const char* name) const {
+    // It would mean the working directory.
+    if (std::count(given.begin(), given.end(), "") != 0) refuse(option, "holds an empty path");
     for (std::string& item : split(text({}, name), ":")) given.push_back(std::move(item));
     return given;
   }
@@ -54,13 +56,15 @@ Settings::Settings(const RuntimeOptions& options)
   const Variables variables(options.use_environment);
   std::string writable = variables.text(options.cache_dir, "INGOT_CACHE_DIR");
   if (writable.empty()) writable = default_cache_dir();
-  const Strings readonly = variables.list(options.readonly_cache_dirs, "INGOT_READONLY_CACHE_DIRS");
+  const Strings readonly =
+      variables.list("readonly_cache_dirs", options.readonly_cache_dirs, "INGOT_READONLY_CACHE_DIRS");
   if (!writable.empty()) cache.roots.push_back({anchored(writable), true});
   for (const std::string& folder : readonly) cache.roots.push_back({anchored(folder), false});
 
-  route_files = variables.list(options.route_files, "INGOT_ROUTES");
+  route_files = variables.list("route_files", options.route_files, "INGOT_ROUTES");
   // A folder that both an option and the variable name is one operator.
-  for (const std::string& folder : variables.list(options.operator_dirs, "INGOT_OPERATORS")) {
+  for (const std::string& folder :
+       variables.list("operator_dirs", options.operator_dirs, "INGOT_OPERATORS")) {
     const auto same = [&](const std::string& earlier) {
       std::error_code error;
       return fs::equivalent(earlier, folder, error);

@@ -24,7 +24,6 @@ static void check(int holds, int line, const char* claim) {
 
 enum { kRows = 256, kColumns = 64, kDepth = 256, kGroups = 2, kWidth = 4 };
 
-static const ingot_launch kLaunch = {.struct_size = sizeof(ingot_launch), .device = 0};
 static const ingot_grouped_fp8_gemm_args kSizes = {.struct_size = sizeof(ingot_grouped_fp8_gemm_args),
                                                    .m = kRows,
                                                    .n = kColumns,
@@ -62,7 +61,7 @@ static void test_layouts(void) {
         offsetof(ingot_runtime_options, ignore_environment) == 84);
   CHECK(offsetof(ingot_counters, loads) == 40 && offsetof(ingot_counters, load_seconds) == 72);
   CHECK(offsetof(ingot_prewarm_request, shapes) == 24 && offsetof(ingot_prewarm_request, check) == 36);
-  CHECK(offsetof(ingot_launch, device) == 24 && offsetof(ingot_launch, max_sms) == 32);
+  CHECK(offsetof(ingot_launch_options, pdl) == 16 && offsetof(ingot_launch_options, max_sms) == 20);
   CHECK(offsetof(ingot_grouped_fp8_gemm_args, d) == 80 &&
         offsetof(ingot_grouped_fp8_gemm_args, status) == 152);
   CHECK(offsetof(ingot_grouped_fp8_gemm_pointers, status) == 56);
@@ -92,13 +91,13 @@ static void test_struct_sizes(ingot_runtime* runtime) {
   } counters = {{.struct_size = sizeof(counters)}, 7};
   const int before = launches();
   newer.known.struct_size = sizeof(newer);
-  OK(ingot_grouped_fp8_gemm(runtime, &newer.known, &kLaunch));
+  OK(ingot_grouped_fp8_gemm(runtime, 0, NULL, &newer.known, NULL));
   newer.later = 1;
-  REFUSED(ingot_grouped_fp8_gemm(runtime, &newer.known, &kLaunch), "args");
+  REFUSED(ingot_grouped_fp8_gemm(runtime, 0, NULL, &newer.known, NULL), "args");
   newer.known.struct_size = 0;
-  REFUSED(ingot_grouped_fp8_gemm(runtime, &newer.known, &kLaunch), "args");
+  REFUSED(ingot_grouped_fp8_gemm(runtime, 0, NULL, &newer.known, NULL), "args");
   newer.known.struct_size = (size_t)-8;
-  REFUSED(ingot_grouped_fp8_gemm(runtime, &newer.known, &kLaunch), "args");
+  REFUSED(ingot_grouped_fp8_gemm(runtime, 0, NULL, &newer.known, NULL), "args");
   CHECK(launches() == before + 1);
 
   OK(ingot_get_counters(runtime, &counters.known));
@@ -110,21 +109,20 @@ static void test_struct_sizes(ingot_runtime* runtime) {
 static void test_gemm_calls(ingot_runtime* runtime) {
   ingot_grouped_fp8_gemm_args args = args_at(4096);
   ingot_grouped_fp8_gemm_pointers pointers = {.struct_size = sizeof(pointers), .a = args.a};
-  ingot_launch launch = kLaunch;
+  ingot_launch_options launch = {.struct_size = 8};
   ingot_prepared* prepared = NULL;
   const int before = launches();
 
-  REFUSED(ingot_grouped_fp8_gemm(NULL, &args, &launch), "runtime");
-  REFUSED(ingot_grouped_fp8_gemm(runtime, NULL, &launch), "args");
-  REFUSED(ingot_grouped_fp8_gemm(runtime, &args, NULL), "launch");
-  launch.device = 5;
-  REFUSED(ingot_grouped_fp8_gemm(runtime, &args, &launch), "device");
-  launch.device = INGOT_CURRENT_DEVICE;
+  REFUSED(ingot_grouped_fp8_gemm(NULL, 0, NULL, &args, NULL), "runtime");
+  REFUSED(ingot_grouped_fp8_gemm(runtime, 0, NULL, NULL, NULL), "args");
+  REFUSED(ingot_grouped_fp8_gemm(runtime, 0, NULL, &args, &launch), "options");
+  launch.struct_size = sizeof(launch);
+  REFUSED(ingot_grouped_fp8_gemm(runtime, 5, NULL, &args, NULL), "device");
   launch.program = "many_rows";
   args.a = NULL;
-  REFUSED(ingot_grouped_fp8_gemm(runtime, &args, &launch), "a");
+  REFUSED(ingot_grouped_fp8_gemm(runtime, 0, NULL, &args, &launch), "a");
 
-  OK(ingot_prepare_grouped_fp8_gemm(runtime, &args, &launch, &prepared));
+  OK(ingot_prepare_grouped_fp8_gemm(runtime, INGOT_CURRENT_DEVICE, &args, &launch, &prepared));
   CHECK(strcmp(ingot_prepared_program(prepared), "many_rows") == 0);
   REFUSED(ingot_launch_grouped_fp8_gemm(prepared, NULL, NULL), "a");
   REFUSED(ingot_launch_operator(prepared, NULL, NULL, 0), "prepared");
@@ -135,7 +133,7 @@ static void test_gemm_calls(ingot_runtime* runtime) {
   ingot_prepared_destroy(prepared);
 
   args.k = 100;
-  REFUSED(ingot_prepare_grouped_fp8_gemm(runtime, &args, &launch, &prepared), "k");
+  REFUSED(ingot_prepare_grouped_fp8_gemm(runtime, INGOT_CURRENT_DEVICE, &args, &launch, &prepared), "k");
   CHECK(prepared == NULL);
   ingot_prepared_destroy(prepared);
 }
@@ -179,14 +177,14 @@ static void run_rms_norm(ingot_runtime* runtime, const void* x, const void* weig
   const ingot_argument replaced[] = {{"out", INGOT_POINTER, {.pointer = second}},
                                      {"eps", INGOT_REAL, {.real = 5}}};
   ingot_prepared* prepared = NULL;
-  OK(ingot_call_operator(runtime, "rms_norm", arguments, 5, &kLaunch));
-  OK(ingot_prepare_operator(runtime, "rms_norm", arguments, 5, &kLaunch, &prepared));
+  OK(ingot_call_operator(runtime, 0, NULL, "rms_norm", arguments, 5, NULL));
+  OK(ingot_prepare_operator(runtime, INGOT_CURRENT_DEVICE, "rms_norm", arguments, 5, NULL, &prepared));
   OK(ingot_launch_operator(prepared, NULL, replaced, 2));
   ingot_prepared_destroy(prepared);
-  REFUSED(ingot_call_operator(runtime, "rms_norm", NULL, 5, &kLaunch), "arguments");
-  REFUSED(ingot_call_operator(runtime, "rms_norm", arguments, 1000, &kLaunch), "count");
+  REFUSED(ingot_call_operator(runtime, 0, NULL, "rms_norm", NULL, 5, NULL), "arguments");
+  REFUSED(ingot_call_operator(runtime, 0, NULL, "rms_norm", arguments, 1000, NULL), "count");
   arguments[0].kind = 0;
-  REFUSED(ingot_call_operator(runtime, "rms_norm", arguments, 5, &kLaunch), "out");
+  REFUSED(ingot_call_operator(runtime, 0, NULL, "rms_norm", arguments, 5, NULL), "out");
 }
 
 static void* on_gpu(const void* host, size_t bytes) {
@@ -235,8 +233,8 @@ static void test_gemm_results(ingot_runtime* runtime) {
   args.d = on_gpu(out, sizeof(out));
   second.d = on_gpu(out, sizeof(out));
 
-  OK(ingot_grouped_fp8_gemm(runtime, &args, &kLaunch));
-  OK(ingot_prepare_grouped_fp8_gemm(runtime, &args, &kLaunch, &prepared));
+  OK(ingot_grouped_fp8_gemm(runtime, 0, NULL, &args, NULL));
+  OK(ingot_prepare_grouped_fp8_gemm(runtime, INGOT_CURRENT_DEVICE, &args, NULL, &prepared));
   OK(ingot_launch_grouped_fp8_gemm(prepared, NULL, &second));
   ingot_prepared_destroy(prepared);
   for (int pass = 0; pass < 2; ++pass) {

@@ -29,7 +29,7 @@ constexpr std::string_view kProbeManifest = R"({
   "programs": [
     {"id": "tiled", "source": "probe.cuh", "grid": [{"over": "rows", "per_block": 10}, {"over": "depth"}],
      "targets": {"sm_90a": {"threads": 32, "cluster": 2}}},
-    {"id": "resident", "source": "probe.cuh", "targets": {"sm_90a": {"threads": 64, "blocks_per_sm": 2}}}
+    {"id": "resident", "source": "probe.cuh", "grid": "persistent", "targets": {"sm_90a": {"threads": 64, "blocks_per_sm": 2}}}
   ]
 })";
 
@@ -209,6 +209,7 @@ TEST_CASE_METHOD(FolderFixture, "R1: a fault in a user's folder is reported with
       {"manifest.json", "\"count\"", "\"program\"", "reserved"},
       {"manifest.json", "\"count\"", "\"2nd\"", "digit"},
       {"manifest.json", "\"default\": 1}", "\"source\": \"hint\"}", "give it a default"},
+      {"manifest.json", "\"grid\": \"persistent\",", "", "'grid' is missing"},
       {"manifest.json", "\"per_block\": 10", "\"per_block\": 0", "per_block"},
       {"manifest.json", "\"probe.cuh\"", "\"porbe.cuh\"", "there is no file porbe.cuh"},
       {"manifest.json", "\"probe.cuh\"", "\"../probe/probe.cuh\"", "must stay inside"},

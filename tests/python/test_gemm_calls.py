@@ -92,7 +92,13 @@ def test_the_kernel_steps_through_views_as_pytorch_does(fake, m, k, n, transpose
             assert size == 1 or given == wanted, name
 
 
+def offloaded(tensor):
+    tensor.untyped_storage().resize_(0)
+    return tensor
+
+
 BAD_TENSORS = [
+    ("b_scale", lambda: offloaded(empty(3, 2, 3)), "has no storage"),
     ("a", lambda: empty(256, 384, dtype=torch.bfloat16), "must be float8_e4m3fn, not bfloat16"),
     ("b", lambda: empty(3, 256, 384, dtype=torch.float8_e5m2), "not float8_e5m2"),
     ("a_scale", lambda: empty(256, 3, dtype=torch.float64), "must be float32, not float64"),

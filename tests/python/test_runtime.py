@@ -1,7 +1,6 @@
 """Settings, observability, users' operators, and how the package lives in a process."""
 
 import json
-import logging
 import shutil
 import subprocess
 
@@ -17,10 +16,10 @@ def norm_operands(rows=20, width=64, **where):
     return {"x": empty(rows, width, **where), "weight": empty(width, **where), "out": empty(rows, width, **where)}
 
 
-def test_counters_loaded_programs_and_the_log_tell_what_happened(fake, tmp_path, example, caplog):
-    ingot_kernels.configure(cache_dir=tmp_path, operator_dirs=[example], logger=logging.getLogger("server"))
-    with caplog.at_level(logging.INFO):
-        ingot_kernels.preload("rms_norm", device="cuda:1")
+def test_counters_loaded_programs_and_the_log_tell_what_happened(fake, tmp_path, example, capfd, monkeypatch):
+    monkeypatch.setenv("INGOT_VERBOSE", "1")
+    ingot_kernels.configure(cache_dir=tmp_path, operator_dirs=[example])
+    ingot_kernels.preload("rms_norm", device="cuda:1")
     counters = ingot_kernels.counters()
     assert set(counters) == set(ingot_kernels.Counters.__annotations__)
     assert (counters["compiles"], counters["loads"], counters["hits"]) == (2, 2, 0)
@@ -30,7 +29,7 @@ def test_counters_loaded_programs_and_the_log_tell_what_happened(fake, tmp_path,
         (1, "block_per_row", True),
     ]
     assert set(loaded[0]) == set(ingot_kernels.LoadedProgram.__annotations__)
-    assert sum("compiled rms_norm/" in record.message for record in caplog.records) == 2
+    assert capfd.readouterr().err.count("compiled rms_norm/") == 2
 
 
 def test_prewarm_fills_a_cache_that_serves_with_compiling_forbidden(fake, tmp_path, example):
@@ -38,7 +37,7 @@ def test_prewarm_fills_a_cache_that_serves_with_compiling_forbidden(fake, tmp_pa
     with pytest.raises(Error, match="compiling is forbidden") as caught:
         Operator("rms_norm")(**norm_operands())
     assert caught.value.code == "not_cached"
-    ingot_kernels.configure(cache_dir=tmp_path, operator_dirs=example, logger=logging.getLogger("server"))
+    ingot_kernels.configure(cache_dir=tmp_path, operator_dirs=example)
     assert ingot_kernels.prewarm("rms_norm", arch=["sm_90", "sm_100"], jobs=2)["compiled"] == 4
     ingot_kernels.configure(cache_dir=tmp_path, operator_dirs=example, no_compile=True)
     Operator("rms_norm")(**norm_operands())
@@ -50,6 +49,8 @@ def test_bad_settings_are_refused_and_leave_the_runtime_as_it_was(fake, tmp_path
         ingot_kernels.configure(route_files=tmp_path / "missing.json")
     with pytest.raises(ArgumentError, match="'cache_dir'"):
         ingot_kernels.configure(cache_dir=5)
+    with pytest.raises(ArgumentError, match="'readonly_cache_dirs' holds an empty path"):
+        ingot_kernels.configure(readonly_cache_dirs=[None])
     with pytest.raises(ArgumentError, match="'device'"):
         ingot_kernels.preload(device=torch.device("cpu"))
     assert [table["op"] for table in ingot_kernels.dump_routes()["tables"]] == ["grouped_fp8_gemm", "rms_norm"]
@@ -111,6 +112,24 @@ def test_a_users_operator_takes_its_features_from_the_tensors(fake):
 def test_a_bad_call_of_a_users_operator_is_refused_by_name(fake, change, said):
     with pytest.raises(ArgumentError, match=said):
         Operator("rms_norm")(**{**norm_operands(), **change})
+
+
+def test_an_operator_follows_the_runtime(fake, example):
+    rms_norm = Operator("rms_norm")
+    ingot_kernels.configure(operator_dirs=example, route_files=None)
+    rms_norm(**norm_operands())
+    assert ingot_kernels.counters()["loads"] == 1
+
+
+def test_a_prepared_operator_never_falls_back_on_a_tensor_that_was_replaced(fake, tmp_path, example):
+    folder = shutil.copytree(example, tmp_path / "loose")
+    manifest = folder / "manifest.json"
+    manifest.write_text(manifest.read_text().replace('"shape": ["width"]', '"optional": true'))
+    ingot_kernels.configure(operator_dirs=folder)
+    prepared = Operator("rms_norm").prepare(**norm_operands())
+    for weight, said in ((empty(0), "prepared shape"), (empty(63), "prepared shape"), (None, "taken away")):
+        with pytest.raises(ArgumentError, match=said):
+            prepared.launch(weight=weight)
 
 
 def test_a_compile_error_comes_with_the_program_and_the_log(fake, tmp_path, example):

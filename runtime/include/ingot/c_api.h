@@ -122,15 +122,13 @@ INGOT_API void ingot_free_text(char* text);
 
 /* ---- Calls ---- */
 
-/* Every call needs one. */
-typedef struct ingot_launch {
+/* Every call names its device, by ordinal or as INGOT_CURRENT_DEVICE, and its stream. These may be null. */
+typedef struct ingot_launch_options {
   size_t struct_size;
-  struct CUstream_st* stream; /* not used by preparing */
   const char* program;
-  int32_t device; /* an ordinal, or INGOT_CURRENT_DEVICE */
   int32_t pdl;
-  int64_t max_sms;
-} ingot_launch;
+  int32_t max_sms;
+} ingot_launch_options;
 
 /* A call that has been checked and routed. Any number of threads may launch it at once, through the
  * function of the operator that prepared it. It keeps its runtime's code loaded. */
@@ -183,11 +181,14 @@ typedef struct ingot_grouped_fp8_gemm_pointers {
   uint32_t* status;
 } ingot_grouped_fp8_gemm_pointers;
 
-INGOT_API ingot_status ingot_grouped_fp8_gemm(ingot_runtime* runtime, const ingot_grouped_fp8_gemm_args* args,
-                                              const ingot_launch* launch);
-INGOT_API ingot_status ingot_prepare_grouped_fp8_gemm(ingot_runtime* runtime,
+INGOT_API ingot_status ingot_grouped_fp8_gemm(ingot_runtime* runtime, int32_t device,
+                                              struct CUstream_st* stream,
+                                              const ingot_grouped_fp8_gemm_args* args,
+                                              const ingot_launch_options* options);
+INGOT_API ingot_status ingot_prepare_grouped_fp8_gemm(ingot_runtime* runtime, int32_t device,
                                                       const ingot_grouped_fp8_gemm_args* args,
-                                                      const ingot_launch* launch, ingot_prepared** prepared);
+                                                      const ingot_launch_options* options,
+                                                      ingot_prepared** prepared);
 /* `pointers` may be null. */
 INGOT_API ingot_status ingot_launch_grouped_fp8_gemm(const ingot_prepared* prepared,
                                                      struct CUstream_st* stream,
@@ -209,12 +210,12 @@ typedef struct ingot_argument {
   } value;
 } ingot_argument;
 
-INGOT_API ingot_status ingot_call_operator(ingot_runtime* runtime, const char* op,
-                                           const ingot_argument* arguments, size_t count,
-                                           const ingot_launch* launch);
-INGOT_API ingot_status ingot_prepare_operator(ingot_runtime* runtime, const char* op,
+INGOT_API ingot_status ingot_call_operator(ingot_runtime* runtime, int32_t device, struct CUstream_st* stream,
+                                           const char* op, const ingot_argument* arguments, size_t count,
+                                           const ingot_launch_options* options);
+INGOT_API ingot_status ingot_prepare_operator(ingot_runtime* runtime, int32_t device, const char* op,
                                               const ingot_argument* arguments, size_t count,
-                                              const ingot_launch* launch, ingot_prepared** prepared);
+                                              const ingot_launch_options* options, ingot_prepared** prepared);
 INGOT_API ingot_status ingot_launch_operator(const ingot_prepared* prepared, struct CUstream_st* stream,
                                              const ingot_argument* arguments, size_t count);
 

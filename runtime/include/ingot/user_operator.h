@@ -34,22 +34,36 @@ struct Argument {
   std::variant<const void*, std::int64_t, double, std::string_view> value{};
 };
 
-// A view of arguments in any order, such as {{"x", x}, {"rows", 128}}.
-class ArgumentList : public std::span<const Argument> {
- public:
-  using span::span;
-  ArgumentList(std::initializer_list<Argument> list) : span(list.begin(), list.size()) {}
-};
+// In any order. Each function also takes them in braces, such as {{"x", x}, {"rows", 128}}.
+using ArgumentList = std::span<const Argument>;
 
 // Enqueues one kernel, or none if its grid is empty. Throws Error before launching anything.
 INGOT_API void call_operator(Runtime& runtime, std::string_view op, ArgumentList arguments,
                              const Launch& launch = {});
 
+inline void call_operator(Runtime& runtime, std::string_view op, std::initializer_list<Argument> arguments,
+                          const Launch& launch = {}) {
+  call_operator(runtime, op, ArgumentList(arguments), launch);
+}
+
 // A launch may replace tensors and scalars, but not features.
-using PreparedOperator = Prepared<ArgumentList>;
+class PreparedOperator : public Prepared<ArgumentList> {
+ public:
+  using Prepared::launch;
+  using Prepared::Prepared;
+  void launch(CUstream_st* stream, std::initializer_list<Argument> arguments) const {
+    launch(stream, ArgumentList(arguments));
+  }
+};
 
 // Checks and routes the call, and loads its program. Tensors may be left out until a launch.
 [[nodiscard]] INGOT_API PreparedOperator prepare_operator(Runtime& runtime, std::string_view op,
                                                           ArgumentList arguments, const Launch& launch = {});
+
+[[nodiscard]] inline PreparedOperator prepare_operator(Runtime& runtime, std::string_view op,
+                                                       std::initializer_list<Argument> arguments,
+                                                       const Launch& launch = {}) {
+  return prepare_operator(runtime, op, ArgumentList(arguments), launch);
+}
 
 }  // namespace ingot

@@ -1,4 +1,3 @@
-from logging import Logger
 from typing import Literal, final
 
 from ._runtime import Counters
@@ -14,7 +13,6 @@ def start_runtime(
     record_shapes: bytes,
     nvrtc: bytes,
     no_compile: bool,
-    logger: Logger | None,
     /,
 ) -> Runtime: ...
 

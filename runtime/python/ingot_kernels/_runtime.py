@@ -6,7 +6,6 @@ import json
 import os
 import threading
 from collections.abc import Iterable, Mapping
-from logging import Logger
 from typing import TYPE_CHECKING, Any, TypedDict, cast
 
 from . import _core
@@ -62,7 +61,9 @@ def _encoded(name: str, path: Path | None) -> bytes:
     return os.fsencode(path)
 
 
-def _encoded_list(name: str, paths: Path | Iterable[Path]) -> list[bytes]:
+def _encoded_list(name: str, paths: Path | Iterable[Path] | None) -> list[bytes]:
+    if paths is None:
+        return []
     if isinstance(paths, str | bytes) or not isinstance(paths, Iterable):
         return [_encoded(name, paths)]
     return [_encoded(name, path) for path in paths]
@@ -75,13 +76,12 @@ def _listed(arch: str | Iterable[str] | None) -> str:
 def configure(
     *,
     cache_dir: Path | None = None,
-    readonly_cache_dirs: Path | Iterable[Path] = (),
-    route_files: Path | Iterable[Path] = (),
-    operator_dirs: Path | Iterable[Path] = (),
+    readonly_cache_dirs: Path | Iterable[Path] | None = None,
+    route_files: Path | Iterable[Path] | None = None,
+    operator_dirs: Path | Iterable[Path] | None = None,
     record_shapes: Path | None = None,
     nvrtc: Path | None = None,
     no_compile: bool = False,
-    logger: Logger | None = None,
 ) -> None:
     """Starts the runtime that later calls use. The INGOT_* variables fill in what is not given.
 
@@ -98,7 +98,6 @@ def configure(
             _encoded("record_shapes", record_shapes),
             _encoded("nvrtc", nvrtc),
             bool(no_compile),
-            logger,
         )
 
 

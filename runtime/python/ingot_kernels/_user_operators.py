@@ -12,19 +12,20 @@ from ._torch import custom_op, is_compiling
 _SCHEMA_TYPES = {"read": "Tensor", "int": "SymInt", "float": "float", "str": "str"}
 _registrations = itertools.count()
 
+_native_in = functools.cache(_core.Runtime.user_operator)
+
 
 @functools.cache
-def _bound(of_runtime: _core.Runtime, name: str) -> tuple[_core.UserOperator, Callable[..., None]]:
-    native = of_runtime.user_operator(name)
-    kinds = native.parameters()
+def _traced_op(name: str, kinds: tuple[tuple[str, str], ...]) -> Callable[..., None]:
+    names = [each for each, _ in kinds]
 
     def run(pdl: bool, max_sms: int, program: str | None, *values: object) -> None:
-        native.call(dict(zip(kinds, values, strict=True)), pdl, max_sms, program)
+        _native_in(runtime(), name).call(dict(zip(names, values, strict=False)), pdl, max_sms, program)
 
     # The manifest's names may be Python's keywords.
-    values = [f"{_SCHEMA_TYPES.get(kind, f'Tensor(w{i}!)')}? v{i}" for i, kind in enumerate(kinds.values())]
+    values = [f"{_SCHEMA_TYPES.get(kind, f'Tensor(w{i}!)')}? v{i}" for i, (_, kind) in enumerate(kinds)]
     parameters = ", ".join(["bool pdl", "int max_sms", "str? program", *values])
-    return native, custom_op(f"user{next(_registrations)}_{name}", parameters, run)
+    return custom_op(f"user{next(_registrations)}_{name}", parameters, run)
 
 
 class Operator:
@@ -36,8 +37,8 @@ class Operator:
 
     def __init__(self, name: str) -> None:
         self.name = name
-        self._native, self._traced = _bound(runtime(), name)
-        self._kinds = self._native.parameters()
+        self._kinds = _native_in(runtime(), name).parameters()
+        self._traced = _traced_op(name, tuple(self._kinds.items()))
 
     def __call__(
         self, /, *, pdl: bool = False, max_sms: int = 0, program: str | None = None, **arguments: object
@@ -48,7 +49,7 @@ class Operator:
                     raise refusal(name, f"is no argument of {self.name}")
             self._traced(pdl, max_sms, program, *[arguments.get(name) for name in self._kinds])
         else:
-            self._native.call(arguments, pdl, max_sms, program)
+            _native_in(runtime(), self.name).call(arguments, pdl, max_sms, program)
 
     def prepare(
         self, /, *, pdl: bool = False, max_sms: int = 0, program: str | None = None, **arguments: object
@@ -63,7 +64,7 @@ class PreparedOperator:
     def __init__(
         self, op: Operator, arguments: dict[str, object], pdl: bool, max_sms: int, program: str | None
     ) -> None:
-        self._native = op._native.prepare(arguments, pdl, max_sms, program)
+        self._native = _native_in(runtime(), op.name).prepare(arguments, pdl, max_sms, program)
         self.program = self._native.program
         self._op = op
         self._arguments = {**arguments, "pdl": pdl, "max_sms": max_sms, "program": self.program}
@@ -71,8 +72,10 @@ class PreparedOperator:
 
     def launch(self, /, **replacements: object) -> None:
         """Tensors and scalars given here replace the prepared ones, for this launch only."""
-        given = {name: value for name, value in replacements.items() if value is not None}
+        for name, value in replacements.items():
+            if value is None and self._arguments.get(name) is not None:
+                raise refusal(name, "cannot be taken away from a prepared call")
         if is_compiling():
-            self._op(**{**self._arguments, **given})  # type: ignore[arg-type]
+            self._op(**{**self._arguments, **replacements})  # type: ignore[arg-type]
         else:
-            self._native.launch({**self._tensors, **given})
+            self._native.launch({**self._tensors, **replacements})

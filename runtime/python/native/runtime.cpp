@@ -18,29 +18,17 @@ std::vector<std::string> paths_of(const std::vector<nb::bytes>& paths) {
   return converted;
 }
 
-LogCallback log_to(nb::handle logger) {
-  if (logger.is_none()) return {};
-  return [logger = logger.inc_ref()](LogLevel level, std::string_view message) {
-    const nb::gil_scoped_acquire gil;
-    try {
-      logger.attr(level == LogLevel::info ? "info" : "warning")("%s", python_text(message));
-    } catch (nb::python_error& error) {
-      error.discard_as_unraisable(logger);
-    }
-  };
-}
-
-// Never destroyed: graphs and queued kernels may point at its code until the process ends.
+// Never destroyed: graphs and queued kernels may point at its code until the process ends. It has no log
+// callback: Python code run from inside a call would swallow signals, and could be unwound at exit.
 Runtime* start_runtime(const nb::bytes& cache_dir, const std::vector<nb::bytes>& readonly_cache_dirs,
                        const std::vector<nb::bytes>& route_files, const std::vector<nb::bytes>& operator_dirs,
-                       const nb::bytes& record_shapes, const nb::bytes& nvrtc, bool no_compile,
-                       nb::handle logger) {
+                       const nb::bytes& record_shapes, const nb::bytes& nvrtc, bool no_compile) {
   return new Runtime({.cache_dir = path_of(cache_dir),
                       .readonly_cache_dirs = paths_of(readonly_cache_dirs),
                       .route_files = paths_of(route_files),
                       .nvrtc = path_of(nvrtc),
                       .no_compile = no_compile,
-                      .log = log_to(logger),
+
                       .operator_dirs = paths_of(operator_dirs),
                       .record_shapes = path_of(record_shapes)});
 }
@@ -66,8 +54,7 @@ nb::class_<Runtime> bind_runtime(nb::module_& module) {
   using Text = const std::string&;
   const nb::call_guard<GilRelease> without_gil;
   nb::class_<Runtime> type(module, "Runtime");
-  module.def("start_runtime", start_runtime, nb::rv_policy::reference, nb::arg(), nb::arg(), nb::arg(),
-             nb::arg(), nb::arg(), nb::arg(), nb::arg(), nb::arg().none());
+  module.def("start_runtime", start_runtime, nb::rv_policy::reference);
   type.def("counters", counters_of)
       .def("loaded_programs", [](const Runtime& self) { return text_of(report_of(self.loaded_programs())); })
       .def(

@@ -101,9 +101,9 @@ std::string name_of(Dtype dtype) {
   return dtype.lanes == 1 ? name : fmt::format("{}_x{}", name, dtype.lanes);
 }
 
-bool Tensor::steps(std::size_t dimension) const {
-  return shape[dimension] > 1 && std::count(shape.begin(), shape.begin() + dimensions, 0) == 0;
-}
+bool Tensor::empty() const { return std::count(shape.begin(), shape.begin() + dimensions, 0) != 0; }
+
+bool Tensor::steps(std::size_t dimension) const { return shape[dimension] > 1 && !empty(); }
 
 bool Tensor::has_strides(std::span<const std::int64_t> wanted) const {
   for (std::size_t i = 0; i < dimensions; ++i) {
@@ -179,6 +179,8 @@ Tensor Operands::read(std::string_view name, nb::handle object) {
   }
   if (device != device_)
     refuse(name, "must be on cuda:{}, as {} is, not on cuda:{}", device_, device_owner_, device);
+  // To a prepared call, null would mean the pointer that it had before.
+  if (tensor.data == nullptr && !tensor.empty()) refuse(name, "has no storage");
   if (!std::exchange(any_, true)) api_ = api;
   for (std::size_t i = 0; i < tensor.dimensions; ++i) {
     if (!tensor.steps(i)) tensor.strides[i] = 0;

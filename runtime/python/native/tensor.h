@@ -43,6 +43,7 @@ struct Tensor {
 
   // Whether it has these strides, in the dimensions where strides matter.
   [[nodiscard]] bool has_strides(std::span<const std::int64_t> wanted) const;
+  [[nodiscard]] bool empty() const;
   [[nodiscard]] bool steps(std::size_t dimension) const;
 
   void require(Dtype wanted, std::size_t wanted_dimensions) const;

@@ -14,8 +14,9 @@ using Kind = Parameter::Kind;
 // Turns keywords into arguments. `sizes` holds the features that are known, and learns the rest.
 class Keywords {
  public:
-  Keywords(const Manifest& manifest, const nb::dict& keywords, FeatureValues& sizes, Operands& operands)
-      : manifest_(manifest), sizes_(sizes) {
+  Keywords(const Manifest& manifest, const nb::dict& keywords, FeatureValues& sizes, Operands& operands,
+           std::span<const Tensor> prepared = {})
+      : manifest_(manifest), sizes_(sizes), prepared_(prepared) {
     // Features first, so that a tensor is judged by what the caller said.
     for (const bool tensors : {false, true}) {
       for (const auto [key, value] : keywords) {
@@ -52,6 +53,9 @@ class Keywords {
     }
     if (parameter.shape) match_shape(*parameter.shape, tensor);
     tensor.require_contiguous();
+    for (const Tensor& earlier : prepared_) {
+      if (earlier.name == tensor.name) tensor.require_like(earlier);
+    }
     return {parameter.name, tensor.data};
   }
 
@@ -84,6 +88,7 @@ class Keywords {
 
   const Manifest& manifest_;
   FeatureValues& sizes_;
+  std::span<const Tensor> prepared_;
   std::array<Argument, kMaxParameters> arguments_;
   std::size_t count_ = 0;
 };
@@ -92,7 +97,7 @@ struct PreparedUserCall {
   void launch(const nb::dict& keywords) const {
     Operands operands(device);
     FeatureValues known = sizes;
-    const Keywords arguments(*manifest, keywords, known, operands);
+    const Keywords arguments(*manifest, keywords, known, operands, tensors);
     Launch where;
     operands.place(where);
     const GilRelease release;
@@ -102,6 +107,7 @@ struct PreparedUserCall {
   PreparedOperator call;
   const Manifest* manifest;
   FeatureValues sizes;
+  std::vector<Tensor> tensors;
   int device;
 };
 
@@ -123,6 +129,12 @@ struct UserOperator {
     const Keywords arguments(op->manifest, keywords, sizes, operands);
     Launch launch = launch_options(pdl, max_sms, program);
     operands.place(launch);
+    std::vector<Tensor> tensors;
+    for (const auto [key, value] : keywords) {
+      const Parameter& parameter = op->manifest.signature->named(view_of("keyword", key));
+      if (parameter.kind == Kind::tensor && !value.is_none())
+        tensors.push_back(operands.read(parameter.name, value));
+    }
     const GilRelease release;
     const PreparedOperator prepared = prepare_operator(*runtime, op->manifest.op, arguments.list(), launch);
     // Choices and reals are no sizes, and were checked just now.
@@ -131,7 +143,7 @@ struct UserOperator {
         sizes[parameter.feature] = op->manifest.features[parameter.feature].default_value.value_or(kUnknown);
       }
     }
-    return {prepared, &op->manifest, sizes, launch.device};
+    return {prepared, &op->manifest, sizes, tensors, launch.device};
   }
 
   // By name: "read" or "written" for a tensor, or else "int", "float" or "str".
