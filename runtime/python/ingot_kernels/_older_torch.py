@@ -1,4 +1,4 @@
-"""Reads tensors for the extension where PyTorch lacks DLPack's C exchange API, at a few microseconds a call."""
+"""Reads tensors for the extension where PyTorch lacks DLPack's C exchange API."""
 
 import torch
 
