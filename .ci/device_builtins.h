@@ -33,7 +33,8 @@ template <class T>
 T atomicAdd(T*, T);
 unsigned atomicOr(unsigned*, unsigned);
 unsigned __ballot_sync(unsigned, int);
-unsigned min(unsigned, unsigned);
+unsigned min(unsigned, unsigned), max(unsigned, unsigned);
+float fmaxf(float, float);
 int __ffs(unsigned), __clz(unsigned), __popc(unsigned);
 void __syncwarp(), __syncthreads();
 unsigned long __cvta_generic_to_shared(const void*);

@@ -80,4 +80,25 @@ Struct read_struct(const char* name, const Struct* given, std::size_t oldest_siz
   return known;
 }
 
+inline Launch launch_of(int device, CUstream_st* stream, const ingot_launch_options* given) {
+  if (given == nullptr) return {device, stream};
+  const auto c = read_struct("options", given, kFirstLaunchSize);
+  return {device, stream, c.pdl != 0, c.max_sms, text_or_empty(c.program)};
+}
+
+template <class Prepare>
+ingot_status give_prepared(ingot_prepared** prepared, Prepare prepare) {
+  return guarded([&] {
+    ingot_prepared*& result = result_slot("prepared", prepared);
+    result = new ingot_prepared{prepare()};
+  });
+}
+
+template <class Call>
+const Call& prepared_as(const ingot_prepared* prepared) {
+  const Call* call = std::get_if<Call>(&required("prepared", prepared).call);
+  if (call == nullptr) refuse("prepared", "belongs to another operator");
+  return *call;
+}
+
 }  // namespace ingot::c_api

@@ -12,12 +12,6 @@ static_assert(INGOT_CURRENT_DEVICE == kCurrentDevice &&
               INGOT_LABEL_OUT_OF_RANGE == kStatusLabelOutOfRange &&
               INGOT_LABEL_MISPLACED == kStatusLabelMisplaced);
 
-Launch launch_of(int device, CUstream_st* stream, const ingot_launch_options* given) {
-  if (given == nullptr) return {device, stream};
-  const auto c = read_struct("options", given, kFirstLaunchSize);
-  return {device, stream, c.pdl != 0, c.max_sms, text_or_empty(c.program)};
-}
-
 GroupedFp8GemmArgs gemm_args_of(const ingot_grouped_fp8_gemm_args* given) {
   const auto c = read_struct("args", given, kFirstGemmArgsSize);
   GroupedFp8GemmArgs args{.m = c.m,
@@ -76,21 +70,6 @@ class ConvertedArguments {
   std::array<Argument, kMaxParameters> arguments_;
   std::size_t count_;
 };
-
-template <class Prepare>
-ingot_status give_prepared(ingot_prepared** prepared, Prepare prepare) noexcept {
-  return guarded([&] {
-    ingot_prepared*& result = result_slot("prepared", prepared);
-    result = new ingot_prepared{prepare()};
-  });
-}
-
-template <class Call>
-const Call& prepared_as(const ingot_prepared* prepared) {
-  const Call* call = std::get_if<Call>(&required("prepared", prepared).call);
-  if (call == nullptr) refuse("prepared", "belongs to another operator");
-  return *call;
-}
 
 }  // namespace
 }  // namespace ingot::c_api

@@ -37,7 +37,7 @@ RuntimeOptions options_of(const ingot_runtime_options* given) {
 }
 
 template <class Make>
-ingot_status give_json(char** json, Make make) noexcept {
+ingot_status give_json(char** json, Make make) {
   return guarded([&] {
     char*& result = result_slot("json", json);
     result = ::strdup(make().c_str());

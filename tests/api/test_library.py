@@ -31,7 +31,7 @@ def test_nothing_of_nvidias_is_needed_to_load():
 def test_only_the_public_api_is_exported():
     listing = output_of("nm", "-DC", "--defined-only", "--format=just-symbols", BUILD / "lib/libingot.so")
     symbols = {line.split("@")[0] for line in listing.splitlines() if not line.startswith("INGOT_")}
-    c_header = (ROOT / "runtime/include/ingot/c_api.h").read_text()
+    c_header = "".join(file.read_text() for file in (ROOT / "runtime/include/ingot/c").iterdir())
     assert {name for name in symbols if "::" not in name} == set(re.findall(r"INGOT_API [^(]*?(ingot_\w+)\(", c_header))
     cxx = {
         name.split("(")[0].split(" for ")[-1].removeprefix("ingot::").split("::")[0] for name in symbols if "::" in name

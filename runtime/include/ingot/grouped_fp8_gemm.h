@@ -6,14 +6,9 @@
 
 #include "ingot/prepared.h"
 #include "ingot/runtime.h"
+#include "ingot/scales.h"
 
 namespace ingot {
-
-// Which index of a scale array is contiguous.
-enum class ScaleLayout {
-  k_major = 0,   // A: [m, ceil(k/128)]   B: [groups, ceil(n/128), ceil(k/128)]
-  mn_major = 1,  // A: [ceil(k/128), m]   B: [groups, ceil(k/128), ceil(n/128)]
-};
 
 // Bits that the kernel ORs into GroupedFp8GemmArgs::status.
 inline constexpr std::uint32_t kStatusLabelOutOfRange = 1;  // a label is neither -1 nor below `groups`
