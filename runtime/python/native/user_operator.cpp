@@ -68,7 +68,7 @@ class Keywords {
     }
     if (matches) return;
     const Strings wanted = names_of(shape, [&](const Extent& extent) {
-      const std::string size = std::isnan(extent.in(sizes_)) ? "" : format_number(extent.in(sizes_));
+      std::string size = std::isnan(extent.in(sizes_)) ? "" : format_number(extent.in(sizes_));
       if (!extent.feature) return size;
       return manifest_.features[*extent.feature].name + (size.empty() ? "" : "=" + size);
     });
