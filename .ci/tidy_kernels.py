@@ -1,0 +1,46 @@
+"""Runs clang-tidy on each program of the given manifests, with the macros that the runtime would define."""
+
+import json
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+from typing import Any
+
+# An entry point is defined in a header by design, and offsets into shared memory fit 32 bits.
+CHECKS = "-misc-definitions-in-headers,-bugprone-implicit-widening-of-multiplication-result,-clang-diagnostic-*"
+FLAGS = ["-xc++", "-std=c++20", "--target=nvptx64", "-I.", "-include", ".ci/device_builtins.h", "-w"]
+
+
+def declarations(manifest: dict[str, Any]) -> str:
+    """Near enough to the struct that the runtime declares for a user's operator, if all that it takes is float."""
+    if "arguments" not in manifest:
+        return ""
+    members = [f"float{'*' * ('tensor' in each)} {name};" for name, each in manifest["arguments"].items()]
+    return "struct Arguments {" + "".join(members + [f"long long {name};" for name in manifest["features"]]) + "};"
+
+
+def tidy(folder: Path, manifest: dict[str, Any], program: dict[str, Any]) -> bool:
+    build = next(iter(program["targets"].values()))
+    macros = {
+        "INGOT_ENTRY": "entry",
+        "INGOT_THREADS": build["threads"],
+        "INGOT_CLUSTER": build.get("cluster", 1),
+        "INGOT_SHARED_BYTES": build.get("shared_bytes", 0),
+        **program.get("params", {}),
+    }
+    command = ["clang-tidy", "--quiet", f"--checks={CHECKS}", str(folder / program["source"]), "--", *FLAGS]
+    command += [f"-D{name}={value}" for name, value in macros.items()]
+    with tempfile.NamedTemporaryFile("w") as prelude:
+        print(declarations(manifest), file=prelude, flush=True)
+        return subprocess.run([*command, "-include", prelude.name]).returncode == 0
+
+
+def main(manifests: list[Path]) -> int:
+    loaded = {path.parent: json.loads(path.read_text()) for path in manifests}
+    passed = [tidy(folder, each, program) for folder, each in loaded.items() for program in each["programs"]]
+    return 0 if passed and all(passed) else 1
+
+
+if __name__ == "__main__":
+    sys.exit(main([Path(argument) for argument in sys.argv[1:]]))
