@@ -57,7 +57,18 @@ __forceinline__ void bulk_load(void* shared, const void* global, u32 bytes, Mbar
       : "memory");
 }
 
-// Each thread that wrote shared memory calls this before the copy engine reads it.
+// To the twin of `shared` in block `rank` of the cluster, whose twin of the barrier counts the bytes.
+__forceinline__ void send_to_block(u32 rank, uint4* shared, const uint4& value, Mbarrier& barrier) {
+  asm volatile(
+      "{ .reg .b32 to, twin; mapa.shared::cluster.u32 to, %1, %0; mapa.shared::cluster.u32 twin, %2, %0;"
+      "  st.async.weak.shared::cluster.mbarrier::complete_tx::bytes.v4.b32 [to], {%3, %4, %5, %6}, [twin]; "
+      "}" ::"r"(rank),
+      "r"(shared_address(shared)), "r"(barrier.address()), "r"(value.x), "r"(value.y), "r"(value.z),
+      "r"(value.w)
+      : "memory");
+}
+
+// Between threads' writes to shared memory and its reading by the copy engine or the tensor cores.
 __forceinline__ void fence_shared_for_tma() { asm volatile("fence.proxy.async.shared::cta;" ::: "memory"); }
 
 __forceinline__ void tma_store(const TensorMap& map, Corner at, const void* shared) {
@@ -71,13 +82,13 @@ __forceinline__ void commit_tma_stores() { asm volatile("cp.async.bulk.commit_gr
 // Returns once this thread's committed stores have read their shared memory.
 __forceinline__ void wait_tma_store_reads() { asm volatile("cp.async.bulk.wait_group.read 0;" ::: "memory"); }
 
-__forceinline__ void copy_float_async(float* shared, const float* global) {
+__forceinline__ void copy_word_async(void* shared, const u32* global) {
   asm volatile("cp.async.ca.shared.global [%0], [%1], 4;" ::"r"(shared_address(shared)), "l"(global)
                : "memory");
 }
 
 // Both addresses are aligned to 16 bytes.
-__forceinline__ void copy_four_floats_async(float* shared, const float* global) {
+__forceinline__ void copy_four_words_async(void* shared, const u32* global) {
   asm volatile("cp.async.cg.shared.global [%0], [%1], 16;" ::"r"(shared_address(shared)), "l"(global)
                : "memory");
 }

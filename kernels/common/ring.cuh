@@ -45,6 +45,7 @@ struct Cursor {
   __forceinline__ auto& slot() const {
     return *reinterpret_cast<typename Ring::Slot*>(reinterpret_cast<uint4*>(ring.slots) + offset);
   }
+  __forceinline__ u32 index() const { return offset / kStep; }
   __forceinline__ auto* operator->() const { return &slot().data; }
 
   __forceinline__ Mbarrier& full() const { return slot().full; }

@@ -1,11 +1,12 @@
-// FP32 scales on their way to the math warps. One warp fetches them a chunk of K at a time, in either
-// layout and at any stride. Another multiplies each row's by the weights' and lays the products beside
-// the operands, so that a math warp finds one factor for each row.
+// Scales of either format on their way to warps that apply them in FP32. One warp fetches them a chunk of K
+// at a time, in either layout and at any stride. On Hopper another multiplies each row's by the weights' and
+// lays the products beside the operands, so that a math warp finds one factor for each row.
 //
 // Dense tiles are limited by shared memory's cycles, and every copy takes some, so each layout has the
 // widest copies that its alignment allows.
 #pragma once
 
+#include "kernels/common/quantize.cuh"
 #include "kernels/grouped_fp8_gemm/tile_queue.cuh"
 
 namespace ingot::kernels::grouped_fp8_gemm {
@@ -18,66 +19,92 @@ struct ScaleChunk {
   static constexpr u32 kPitch = kMaxRows + 4;  // so that one copy touches each bank once
 
   union {
-    float by_block[kChunkBlocks][kPitch];
+    float by_block[kChunkBlocks][kPitch];     // or, packed, by word
     float4 by_row[kChunkBlocks / 4][kPitch];  // for ScaleRuns::kAlongK
   };
   alignas(16) float weights[kChunkBlocks];
+
+  // A row's scale times the weights', of a chunk that was fetched with p.a_scale_runs.
+  __forceinline__ float factor(const Params& p, u32 row, u32 block) const {
+    if (p.packed) {
+      const auto scale = [&](float word) {
+        return from_ue8m0(__float_as_uint(word) >> block % 4 * 8 & 0xFF);
+      };
+      return scale(by_block[block / 4][row]) * scale(weights[block / 4]);
+    }
+    const float* const own =
+        p.a_scale_runs == ScaleRuns::kAlongK ? &by_row[block / 4][row].x + block % 4 : &by_block[block][row];
+    return *own * weights[block];
+  }
 };
 
-// The warp copies patches of rows by kChunkBlocks, which coalesce in either layout. Each lane takes
-// kWidth K blocks of one row of a patch.
-template <u32 kWidth, class Chunk>
-__forceinline__ void copy_scale_patches(const Params& p, const Tile& tile, u32 first_block, Chunk& chunk) {
-  constexpr u32 kLanesPerRow = kChunkBlocks / kWidth;
+// The warp copies patches of rows by kWords, which coalesce in either layout. Each lane takes kWidth
+// words of one row of a patch.
+template <u32 kWords, u32 kWidth, class Chunk>
+__forceinline__ void copy_scale_patches(const Params& p, const u32* first_row, u32 rows, u32 first_word,
+                                        Chunk& chunk) {
+  constexpr u32 kLanesPerRow = kWords / kWidth;
   constexpr u32 kPatchRows = 32 / kLanesPerRow;
   const u32 part = lane_index() % kLanesPerRow;
-  const u32 block = first_block + part * kWidth;
-  if (block >= p.k_blocks) return;
+  const u32 word = first_word + part * kWidth;
+  if (word >= p.scale_words) return;
   u32 row = lane_index() / kLanesPerRow;
-  const float* source =
-      p.a_scales + (u64{tile.first_row + row} * p.a_scale_row_stride + u64{block} * p.a_scale_k_stride);
+  const u32* source = first_row + (u64{row} * p.a_scales.row_stride + u64{word} * p.a_scales.word_stride);
 #pragma unroll 1
-  for (; row < tile.rows; row += kPatchRows, source += u64{kPatchRows} * p.a_scale_row_stride) {
+  for (; row < rows; row += kPatchRows, source += u64{kPatchRows} * p.a_scales.row_stride) {
     if constexpr (kWidth == 1) {
-      copy_float_async(&chunk.by_block[part][row], source);
+      copy_word_async(&chunk.by_block[part][row], source);
     } else {
-      copy_four_floats_async(&chunk.by_row[part][row].x, source);
+      copy_four_words_async(&chunk.by_row[part][row], source);
     }
   }
+}
+
+// The last block of a cluster, and the second half of a wide tile, may lie wholly past N.
+__forceinline__ const u32* weight_scales(const Params& p, u32 expert, u32 column) {
+  return p.b_scales.row(expert, min(column, p.n - 1) / kScaleBlock);
 }
 
 template <class Queue, class Chunks>
 __forceinline__ void fetch_scales(const Params& p, ScaleRuns runs, Queue& queue, Chunks& chunks) {
   Cursor<Chunks> chunk{chunks};
   const u32 lane = lane_index();
+  const u32 chunk_words = p.packed ? kChunkBlocks / 4 : kChunkBlocks;
   for_each_tile(queue, [&](const Tile& queued, const u32*) {
     const Tile tile = queued;
-    // The last block of a cluster may lie wholly past N.
-    const u32 n_block = min(tile.first_column, p.n - 1) / kScaleBlock;
+    const u32* const weights = weight_scales(p, tile.expert, tile.first_column);
+    const u32* const first_row = p.a_scales.row(tile.expert, tile.first_row);
     const u32 bulk_rows = ceil_div(tile.rows, 4U) * 4;
-    const bool in_bulk = runs == ScaleRuns::kAlongM && tile.first_row + bulk_rows <= p.m;
+    const bool in_bulk = runs == ScaleRuns::kAlongM && tile.first_row + bulk_rows <= p.m &&
+                         reinterpret_cast<u64>(first_row) % 16 == 0;
 #pragma unroll 1
-    for (u32 first_block = 0; first_block < p.k_blocks; first_block += kChunkBlocks) {
+    for (u32 first_word = 0; first_word < p.scale_words; first_word += chunk_words) {
       chunk.wait_empty();
-      if (const u32 block = first_block + lane; lane < kChunkBlocks && block < p.k_blocks) {
-        const u32 in_group = n_block * p.b_scale_n_stride + block * p.b_scale_k_stride;
-        copy_float_async(&chunk->weights[lane],
-                         p.b_scales + (u64{tile.expert} * p.b_scale_group_stride + in_group));
+      if (const u32 word = first_word + lane; lane < chunk_words && word < p.scale_words) {
+        copy_word_async(&chunk->weights[lane], weights + word * p.b_scales.word_stride);
         if (in_bulk) {
-          bulk_load(chunk->by_block[lane], p.a_scales + (tile.first_row + u64{block} * p.a_scale_k_stride),
-                    bulk_rows * sizeof(float), chunk.full());
+          bulk_load(chunk->by_block[lane], first_row + u64{word} * p.a_scales.word_stride,
+                    bulk_rows * sizeof(u32), chunk.full());
         }
       }
       if (runs == ScaleRuns::kAlongK) {
-        copy_scale_patches<4>(p, tile, first_block, chunk.slot().data);
+        copy_scale_patches<kChunkBlocks, 4>(p, first_row, tile.rows, first_word, chunk.slot().data);
+      } else if (!in_bulk && p.packed) {
+        copy_scale_patches<kChunkBlocks / 4, 1>(p, first_row, tile.rows, first_word, chunk.slot().data);
       } else if (!in_bulk) {
-        copy_scale_patches<1>(p, tile, first_block, chunk.slot().data);
+        copy_scale_patches<kChunkBlocks, 1>(p, first_row, tile.rows, first_word, chunk.slot().data);
       }
       chunk.full().arrive_after_copies();
       chunk.advance();
     }
   });
   wait_async_copies();
+}
+
+__forceinline__ float4 unpack_scales(float word) {
+  const u32 codes = __float_as_uint(word);
+  return {from_ue8m0(codes & 0xFF), from_ue8m0(codes >> 8 & 0xFF), from_ue8m0(codes >> 16 & 0xFF),
+          from_ue8m0(codes >> 24)};
 }
 
 // Takes four K blocks into registers at a time, a lane for every 32nd row. A stage holds
@@ -97,15 +124,22 @@ __forceinline__ void combine_scales(const Params& p, ScaleRuns runs, Queue& queu
     for (u32 first_block = 0; first_block < p.k_blocks; first_block += 4) {
       const u32 first = first_block % kChunkBlocks;
       if (first == 0) chunk.wait_full();
-      float4 b = reinterpret_cast<const float4*>(chunk->weights)[first / 4];
+      float4 b;
       float4 a[kRows / 32];
+      if (p.packed) {
+        b = unpack_scales(chunk->weights[first / 4]);
 #pragma unroll
-      for (u32 i = 0; i < kRows / 32; ++i) {
-        const u32 row = i * 32 + lane;
-        const auto* block = chunk->by_block + first;
-        a[i] = runs == ScaleRuns::kAlongK
-                   ? chunk->by_row[first / 4][row]
-                   : float4{block[0][row], block[1][row], block[2][row], block[3][row]};
+        for (u32 i = 0; i < kRows / 32; ++i) a[i] = unpack_scales(chunk->by_block[first / 4][i * 32 + lane]);
+      } else {
+        b = reinterpret_cast<const float4*>(chunk->weights)[first / 4];
+#pragma unroll
+        for (u32 i = 0; i < kRows / 32; ++i) {
+          const u32 row = i * 32 + lane;
+          const auto* block = chunk->by_block + first;
+          a[i] = runs == ScaleRuns::kAlongK
+                     ? chunk->by_row[first / 4][row]
+                     : float4{block[0][row], block[1][row], block[2][row], block[3][row]};
+        }
       }
       if (first != 0 || first_block + 4 >= p.k_blocks) chunk.release();
 

@@ -6,18 +6,44 @@
 
 namespace ingot::kernels::grouped_fp8_gemm {
 
-// For few rows per expert, where a tile costs what its weights cost. Finds the live segments (spans of
-// `alignment` rows) from their first labels, and deals (segment, column tile) pairs to the blocks in
-// turn, which spreads a crowded expert over many SMs.
-template <u32 kTileN, class Queue>
-__forceinline__ void schedule_segments(const Params& p, Queue& queue) {
-  constexpr u32 kWindows = 8;  // of 32 segments each, all read in one trip to memory
-  constexpr u32 kTileRows = Queue::Payload::kRows;
-  TileWriter<Queue> writer(queue);
+// Where a SwiGLU tile's gate columns meet their up columns, n / 2 further on.
+enum class Pairing { kNone, kInTile, kInTurn, kAcrossCluster };
+
+// How N is cut into items of work, each for one cluster of kClusterBlocks.
+template <u32 kTileN, u32 kClusterBlocks, Pairing kPairing>
+struct Columns {
+  static constexpr u32 kBlocks = kClusterBlocks;
+
+  static __forceinline__ u32 count(const Params& p) {
+    return ceil_div(p.n, kTileN * kBlocks * (kPairing == Pairing::kInTurn ? 2 : 1));
+  }
+
+  // Queues this block's part of an item, on the selected rows.
+  template <class Writer>
+  static __forceinline__ void push(const Params& p, Writer& writer, u32 item) {
+    const u32 rank = blockIdx.x % kBlocks;
+    if constexpr (kPairing == Pairing::kInTile) {
+      writer.push(item * kTileN / 2);
+    } else if constexpr (kPairing == Pairing::kAcrossCluster) {
+      constexpr u32 kHalf = kBlocks / 2;
+      writer.push((item * kHalf + rank % kHalf) * kTileN + rank / kHalf * (p.n / 2));
+    } else {
+      writer.push((item * kBlocks + rank) * kTileN);
+      if constexpr (kPairing == Pairing::kInTurn) writer.push((item * kBlocks + rank) * kTileN + p.n / 2);
+    }
+  }
+};
+
+// Of 32 labels or ranges each, all read in one trip to memory.
+constexpr u32 kWindows = 8;
+
+// Finds the segments whose `leader(segment)` is an expert, and deals (segment, column item) pairs to the
+// clusters in turn. `emit` gets this block's.
+template <class Columns, class Leader, class Emit>
+__forceinline__ void deal_segments(const Params& p, u32 segments, Leader leader, Emit emit) {
   const u32 lane = lane_index();
-  const u32 segments = ceil_div(p.m, p.alignment);
-  const u32 column_tiles = ceil_div(p.n, kTileN);
-  u32 item = blockIdx.x;  // counted from the batch's first
+  const u32 column_tiles = Columns::count(p);
+  u32 item = blockIdx.x / Columns::kBlocks;  // counted from the batch's first
 
 #pragma unroll 1
   for (u32 batch = 0; batch < segments; batch += kWindows * 32) {
@@ -26,7 +52,7 @@ __forceinline__ void schedule_segments(const Params& p, Queue& queue) {
 #pragma unroll
     for (u32 window = 0; window < kWindows; ++window) {
       const u32 segment = batch + window * 32 + lane;
-      leaders[window] = segment < segments ? p.labels[segment * p.alignment] : kPadding;
+      leaders[window] = segment < segments ? leader(segment) : kPadding;
     }
     u32 live_windows = 0;
 #pragma unroll
@@ -37,40 +63,90 @@ __forceinline__ void schedule_segments(const Params& p, Queue& queue) {
     const u32 items = from_lane(live_through_lane, 31) * column_tiles;
 
 #pragma unroll 1
-    for (; item < items; item += gridDim.x) {
+    for (; item < items; item += gridDim.x / Columns::kBlocks) {
       const u32 index = item / column_tiles;
       const u32 owner = first_lane(live_through_lane > index);
       const u32 windows = from_lane(live_windows, owner);
       const u32 later_in_owner = from_lane(live_through_lane, owner) - index - 1;
       const u32 window = first_lane(__popc(windows >> lane >> 1) == later_in_owner);
-      const u32 first_row = (batch + window * 32 + owner) * p.alignment;
-      const u32 end_row = min(first_row + p.alignment, p.m);
-#pragma unroll 1
-      for (u32 row = first_row; row < end_row; row += kTileRows) {
-        const u32 rows = writer.select_rows(p, row, end_row);
-        if (rows > 0) writer.push(item % column_tiles * kTileN);
-        if (rows < kTileRows) break;
-      }
+      emit(batch + window * 32 + owner, item % column_tiles);
     }
     item -= items;
   }
-  writer.close();
+}
+
+// For few rows per expert, where a tile costs what its weights cost. A segment is `alignment` rows, which
+// spreads a crowded expert over many SMs.
+template <class Columns, class Writer>
+__forceinline__ void schedule_segments(const Params& p, Writer& writer) {
+  deal_segments<Columns>(
+      p, ceil_div(p.m, p.alignment), [&](u32 segment) -> u32 { return p.labels[segment * p.alignment]; },
+      [&](u32 segment, u32 column_item) {
+        const u32 end_row = min((segment + 1) * p.alignment, p.m);
+#pragma unroll 1
+        for (u32 row = segment * p.alignment; row < end_row; row += Writer::kRows) {
+          const u32 rows = writer.select_rows(p, row, end_row);
+          if (rows > 0) Columns::push(p, writer, column_item);
+          if (rows < Writer::kRows) break;
+        }
+      });
+}
+
+// Cuts M into fixed spans of a tile's height, and a span again wherever the expert changes, which it may at
+// each `step` rows. `leader(row)` gives the label of such a row.
+template <class Columns, class Writer, class Leader>
+__forceinline__ void schedule_spans(const Params& p, Writer& writer, u32 step, Leader leader) {
+  deal_segments<Columns>(
+      p, ceil_div(p.m, step),
+      [&](u32 segment) {
+        const u32 row = segment * step;
+        const u32 label = leader(row);
+        return step < Writer::kRows && row % Writer::kRows != 0 && leader(row - step) == label ? kPadding
+                                                                                               : label;
+      },
+      [&](u32 segment, u32 column_item) {
+        const u32 row = segment * step;
+        writer.select_rows(p, row, min((row / Writer::kRows + 1) * Writer::kRows, p.m));
+        Columns::push(p, writer, column_item);
+      });
+}
+
+// Deals items to the clusters in turn. Moving one seat each round keeps a cluster from always drawing the
+// larger tile of a run.
+template <u32 kBlocks>
+struct Seat {
+  u32 seat = blockIdx.x / kBlocks;
+  u32 item = seat;
+
+  __forceinline__ void take_next() {
+    const u32 clusters = gridDim.x / kBlocks;
+    const bool wraps = ++seat == clusters;
+    item += wraps ? 1 : clusters + 1;
+    if (wraps) seat = 0;
+  }
+};
+
+constexpr u32 kSlabRows = 64;
+
+// Tile `index` of the near-equal ones, in whole slabs, that a run is cut into.
+__forceinline__ RowRange tile_of_run(u32 rows, u32 tiles, u32 index) {
+  const u32 slabs = ceil_div(rows, kSlabRows);
+  const u32 least = slabs / tiles;
+  const u32 larger = slabs % tiles;
+  const u32 first = (index * least + min(index, larger)) * kSlabRows;
+  return {first, min((least + (index < larger ? 1 : 0)) * kSlabRows, rows - first)};
 }
 
 // For many rows per expert. Walks a window of sampled labels along M, cuts each expert's run into
 // near-equal tiles of whole 64-row slabs, and deals (tile, column tile) pairs to the clusters in turn.
 // Pairs that share weights are neighbours, so they run together and meet in L2.
-template <u32 kTileN, u32 kBlocks, class Queue>
-__forceinline__ void schedule_runs(const Params& p, Queue& queue) {
-  constexpr u32 kSlabRows = 64;
-  constexpr u32 kTileRows = Queue::Payload::kRows;
-  TileWriter<Queue> writer(queue);
+template <class Columns, class Writer>
+__forceinline__ void schedule_runs(const Params& p, Writer& writer) {
+  constexpr u32 kTileRows = Writer::kRows;
   const u32 lane = lane_index();
   const u32 step = p.alignment % kSlabRows == 0 ? kSlabRows : 32;
-  const u32 column_tiles = ceil_div(p.n, kTileN * kBlocks);
-  const u32 clusters = gridDim.x / kBlocks;
-  u32 seat = blockIdx.x / kBlocks;
-  u32 item = seat;  // counted from the window's first
+  const u32 column_tiles = Columns::count(p);
+  Seat<Columns::kBlocks> turn;  // its item is counted from the window's first
 
 #pragma unroll 1
   for (u32 window_row = 0; window_row < p.m;) {
@@ -87,27 +163,76 @@ __forceinline__ void schedule_runs(const Params& p, Queue& queue) {
     const u32 items = from_lane(items_through_run, 31);
 
 #pragma unroll 1
-    while (item < items) {
-      const u32 leader = first_lane(items_through_run > item);
+    for (; turn.item < items; turn.take_next()) {
+      const u32 leader = first_lane(items_through_run > turn.item);
       const u32 rows = from_lane(run_rows, leader);
       const u32 slabs = ceil_div(rows, kSlabRows);
       const u32 tiles = ceil_div(rows, kTileRows);
-      const u32 in_run = item + tiles * column_tiles - from_lane(items_through_run, leader);
+      const u32 in_run = turn.item + tiles * column_tiles - from_lane(items_through_run, leader);
       const u32 tile = in_run % tiles;
       const u32 run_row = window_row + leader * step;
       writer.select_rows(p, run_row + tile * slabs / tiles * kSlabRows,
                          min(run_row + min((tile + 1) * slabs / tiles * kSlabRows, rows), p.m));
-      writer.push((in_run / tiles * kBlocks + blockIdx.x % kBlocks) * kTileN);
-
-      // Moving one seat each round keeps a cluster from always drawing the larger tile of a run.
-      const bool wraps = ++seat == clusters;
-      item += wraps ? 1 : clusters + 1;
-      if (wraps) seat = 0;
+      Columns::push(p, writer, in_run / tiles);
     }
-    item -= items;
+    turn.item -= items;
     window_row += samples * step;
   }
+}
+
+// For the masked and indptr layouts, with any number of rows per expert. The tiles are those of
+// schedule_runs, but the runs need not be looked for.
+template <class Columns, class Writer>
+__forceinline__ void schedule_ranges(const Params& p, Writer& writer) {
+  const u32 lane = lane_index();
+  const u32 column_tiles = Columns::count(p);
+  const auto items_of = [&](u32 rows) { return ceil_div(rows, Writer::kRows) * column_tiles; };
+  Seat<Columns::kBlocks> turn;  // its item is counted from the batch's first
+
+#pragma unroll 1
+  for (u32 batch = 0; batch < p.groups; batch += kWindows * 32) {
+    // Lane l holds experts l, l + 32, ..., whose items are numbered lane by lane.
+    u32 own_items = 0;
+#pragma unroll
+    for (u32 window = 0; window < kWindows; ++window)
+      own_items += items_of(rows_of(p, batch + window * 32 + lane).count);
+    const u32 items_through_lane = inclusive_sum(own_items);
+    const u32 items = from_lane(items_through_lane, 31);
+
+#pragma unroll 1
+    for (; turn.item < items; turn.take_next()) {
+      const u32 owner = first_lane(items_through_lane > turn.item);
+      const u32 in_owner = turn.item - from_lane(items_through_lane - own_items, owner);
+      const u32 candidate = lane < kWindows ? batch + lane * 32 + owner : p.groups;
+      const RowRange range = rows_of(p, candidate);
+      const u32 items_through_window = inclusive_sum(items_of(range.count));
+      // Only offsets that fall and rise again can make the sums above wrap.
+      if (ballot(items_through_window > in_owner) == 0) continue;
+      const u32 window = first_lane(items_through_window > in_owner);
+      const u32 rows = from_lane(range.count, window);
+      const u32 tiles = ceil_div(rows, Writer::kRows);
+      const u32 in_run = in_owner + tiles * column_tiles - from_lane(items_through_window, window);
+      if (in_run >= tiles * column_tiles) continue;
+      const RowRange tile = tile_of_run(rows, tiles, in_run % tiles);
+      writer.select_range(from_lane(candidate, window), from_lane(range.first, window) + tile.first,
+                          tile.count);
+      Columns::push(p, writer, in_run / tiles);
+    }
+    turn.item -= items;
+  }
+}
+
+// The scheduler warp's whole job. `contiguous(writer)` is the program's schedule for that layout.
+template <class Columns, bool kOtherLayouts = true, class Queue, class Contiguous>
+__forceinline__ void schedule(const Params& p, Queue& queue, Contiguous contiguous) {
+  TileWriter<Queue> writer(queue);
+  if (!kOtherLayouts || p.layout == Layout::kContiguous) {
+    contiguous(writer);
+  } else {
+    schedule_ranges<Columns>(p, writer);
+  }
   writer.close();
+  audit_labels(p);
 }
 
 }  // namespace ingot::kernels::grouped_fp8_gemm

@@ -4,17 +4,23 @@
 // tile needs. So the work is cut finely enough to fill the SMs, and a crowded expert still takes only one
 // pass over its weights for each 128 rows.
 //
-// Parameters: TILE_N (64 for each math warpgroup), A_BOX_ROWS, STAGES.
+// With SWIGLU, the blocks of a cluster take the gate and up columns of one group of the output, and send
+// each token's results to the block that quantises it.
+//
+// Parameters: TILE_N (64 for each math warpgroup), A_BOX_ROWS, A_TALL_ROWS, STAGES, SWIGLU.
 #pragma once
 
 #include "kernels/common/fragment.cuh"
 #include "kernels/common/wgmma.cuh"
-#include "kernels/grouped_fp8_gemm/pipeline.cuh"
 #include "kernels/grouped_fp8_gemm/schedule.cuh"
+#include "kernels/grouped_fp8_gemm/sm90_pipeline.cuh"
 
 namespace ingot::kernels::grouped_fp8_gemm {
 
-static_assert(TILE_N == kMathWarps * 16 && kScaleBlock % TILE_N == 0 && kCluster == 1);
+static_assert(TILE_N == kMathWarps * 16 && kScaleBlock % TILE_N == 0 &&
+              kCluster == (SWIGLU ? 2 * kScaleBlock / TILE_N : 1));
+
+using Items = Columns<TILE_N, kCluster, SWIGLU ? Pairing::kAcrossCluster : Pairing::kNone>;
 
 constexpr u32 kTileRows = 128;
 constexpr u32 kThinRows = 32;
@@ -26,13 +32,20 @@ struct Stage {
   u8 operands[2 * kThinBlockBytes];
   alignas(16) float scales[kTileRows];  // with two blocks, the second's start halfway
 
+  static constexpr u32 kSharers = 1;
   static constexpr bool kWideScaleCopies = false;
   static constexpr u32 scale_index(u32 row) { return row; }
   static constexpr u32 blocks(u32 rows) { return rows <= kThinRows ? 2 : 1; }
 };
 static_assert(kWeightBytes + kTileRows * kScaleBlock <= sizeof(Stage::operands));
 
+// For every kCluster-th token: its gate, then its up columns, eight to a piece.
+struct Inbox {
+  uint4 pieces[SWIGLU ? kTileRows / kCluster : 1][2 * kScaleBlock / 8];
+};
+
 struct Shared : Pipeline<Stage, STAGES, kTileRows> {
+  Ring<Inbox, 1> inbox;
   // Each warp's 16 columns of the output, as [half of the columns][token].
   uint4 columns[kMathWarps][2][kTileRows];
 };
@@ -43,7 +56,7 @@ __forceinline__ void load_stage(const Params& p, Stage& stage, Mbarrier& full, c
   const u32 blocks = Stage::blocks(tile.rows);
   // Short boxes read less padding, but each copy takes time to issue.
   const bool tall = tile.rows > 2 * A_BOX_ROWS;
-  const u32 box_rows = tall ? kTallBoxRows : A_BOX_ROWS;
+  const u32 box_rows = tall ? A_TALL_ROWS : A_BOX_ROWS;
   const u32 rows = (tile.rows + box_rows - 1) & -box_rows;
   full.arrive_expecting(blocks * (kWeightBytes + rows * kScaleBlock));
 #pragma unroll 1
@@ -64,6 +77,7 @@ struct MathWarp {
   Shared& shared;
   u32 warp;
   Cursor<Shared::Stages> stage{shared.stages};
+  Cursor<Ring<Inbox, 1>> inbox{shared.inbox};
   WgmmaTile weights{stage->operands + warp / 4 * kWgmmaM * kScaleBlock};
   WgmmaTile tokens{stage->operands + kWeightBytes};
 
@@ -116,6 +130,48 @@ struct MathWarp {
     }
   }
 
+  __forceinline__ void store(const Tile& tile, const u32* live, u32 rows) {
+    // Two lanes write one whole memory sector.
+    const u32 half = lane_index() % 2;
+    const u32 column = tile.first_column + warp * 16 + half * 8;
+#pragma unroll 1
+    for (u32 row = lane_index() / 2; row < rows; row += 16) {
+      if (column < p.n && is_live(live, row)) {
+        output_at<uint4>(p, tile.first_row + row, column * 2) = shared.columns[warp][half][row];
+      }
+    }
+  }
+
+  __forceinline__ void activate_and_store(const Tile& tile, const u32* live, u32 rows) {
+    const u32 lane = lane_index();
+    const u32 rank = blockIdx.x % kCluster;
+    const u32 own_rows = (rows + kCluster - 1 - rank) / kCluster;
+    inbox.wait_empty();
+    if (threadIdx.x == 0) inbox.full().arrive_expecting(own_rows * sizeof(inbox->pieces[0]));
+#pragma unroll 1
+    for (u32 row = lane / 2; row < rows; row += 16) {
+      send_to_block(row % kCluster, &inbox->pieces[row / kCluster][(rank * kMathWarps + warp) * 2 + lane % 2],
+                    shared.columns[warp][lane % 2][row], inbox.full());
+    }
+    inbox.wait_full();
+
+    const u32 block = tile.first_column % (p.n / 2) / kScaleBlock;
+#pragma unroll 1
+    for (u32 pair = warp * 2; pair < own_rows; pair += kMathWarps * 2) {
+      const uint4* const pieces = inbox->pieces[pair + lane / 16] + lane % 16;
+      const uint4 values = swiglu_eight(pieces[0], pieces[16]);
+      const GroupScale scale(largest_in_half_warp(values), p.packed);
+      const u32 row = (pair + lane / 16) * kCluster + rank;
+      if (!is_live(live, row)) continue;
+      output_at<uint2>(p, tile.first_row + row, block * kScaleBlock + lane % 16 * 8) = {
+          scale.quantize(values.x, values.y), scale.quantize(values.z, values.w)};
+      if (lane % 16 == 0) store_output_scale(p, tile, row, block, scale);
+    }
+    __syncwarp();
+    if (lane < kCluster) inbox.slot().empty.arrive_in_block(lane);
+    inbox.advance();
+  }
+
   __forceinline__ void run(const Tile& tile, const u32* live) {
     // More widths would save nothing while memory is the limit, and each lengthens the compile.
     const u32 rows = from_lane(tile.rows, 0);
@@ -125,15 +181,10 @@ struct MathWarp {
       multiply<kTileRows>();
     }
     __syncwarp();
-
-    // Two lanes write one whole memory sector.
-    const u32 half = lane_index() % 2;
-    const u32 column = tile.first_column + warp * 16 + half * 8;
-#pragma unroll 1
-    for (u32 row = lane_index() / 2; row < rows; row += 16) {
-      if (column < p.n && (live[row / 32] >> row % 32 & 1)) {
-        *output_at(p, tile.first_row + row, column) = shared.columns[warp][half][row];
-      }
+    if constexpr (SWIGLU) {
+      activate_and_store(tile, live, rows);
+    } else {
+      store(tile, live, rows);
     }
     __syncwarp();
   }
@@ -142,14 +193,18 @@ struct MathWarp {
 INGOT_KERNEL(const __grid_constant__ Params p) {
   Shared& shared = shared_memory<Shared>();
   const u32 warp = warp_index();
+  if (SWIGLU && warp == 3) shared.inbox.init(1, kCluster * kMathWarps);
   shared.start(p, warp);
   if (warp >= kMathWarps) {
     shared.serve(
-        p, warp, [&] { schedule_segments<TILE_N>(p, shared.queue); },
+        p, warp,
+        [&] { schedule<Items>(p, shared.queue, [&](auto& writer) { schedule_segments<Items>(p, writer); }); },
         [&](Stage& stage, Mbarrier& full, const Tile& tile, u32 k) { load_stage(p, stage, full, tile, k); });
   } else {
     MathWarp math{p, shared, warp};
     for_each_tile(shared.queue, [&](const Tile& tile, const u32* live) { math.run(tile, live); });
+    // This block must outlive its neighbours' last arrivals on its barrier.
+    if constexpr (SWIGLU) math.inbox.wait_empty();
   }
 }
 

@@ -5,25 +5,32 @@
 // one multiplies, the others scale their products or store. The blocks of a cluster take neighbouring
 // columns of the same rows and share the activations by multicast, which is legal for any labels.
 //
-// Parameters: TILE_N (128), A_BOX_ROWS, STAGES, STORE_BUFFERS (2 for each warp).
+// With SWIGLU, a block takes 128 gate columns and then their up columns, and keeps the gate in its store
+// buffers meanwhile.
+//
+// Parameters: TILE_N (128), A_BOX_ROWS, STAGES, SWIGLU, TMA_STORE (without SWIGLU).
 #pragma once
 
 #include "kernels/common/fragment.cuh"
 #include "kernels/common/wgmma.cuh"
-#include "kernels/grouped_fp8_gemm/pipeline.cuh"
 #include "kernels/grouped_fp8_gemm/schedule.cuh"
+#include "kernels/grouped_fp8_gemm/sm90_pipeline.cuh"
 
 namespace ingot::kernels::grouped_fp8_gemm {
 
-static_assert(kMathWarps == 12 && TILE_N == kScaleBlock && STORE_BUFFERS * kStoreColumns == TILE_N);
+static_assert(kMathWarps == 12 && TILE_N == kScaleBlock);
+
+using Items = Columns<TILE_N, kCluster, SWIGLU ? Pairing::kInTurn : Pairing::kNone>;
 
 constexpr u32 kTileRows = kMathWarps * 16;
+constexpr u32 kStoreBuffers = TILE_N / kStoreColumns;
 
 struct Stage {
   u8 a[kTileRows][kScaleBlock];
   u8 b[TILE_N][kScaleBlock];
   alignas(16) float scales[kTileRows];
 
+  static constexpr u32 kSharers = kCluster;
   static constexpr bool kWideScaleCopies = true;
   // A thread's two rows are 8 apart; their scales lie together.
   static constexpr u32 scale_index(u32 row) { return row / 16 * 16 + row % 8 * 2 + row / 8 % 2; }
@@ -38,7 +45,7 @@ struct alignas(1024) StoreBuffer {
 };
 
 struct Shared : Pipeline<Stage, STAGES, kTileRows> {
-  StoreBuffer store_buffers[kMathWarps][STORE_BUFFERS];
+  StoreBuffer store_buffers[kMathWarps][kStoreBuffers];
 };
 
 __forceinline__ void load_stage(const Params& p, Stage& stage, Mbarrier& full, const Tile& tile, u32 k) {
@@ -102,7 +109,7 @@ struct MathWarp {
     if (live == 0xFFFF) {
       if (elect_one()) {
 #pragma unroll
-        for (u32 i = 0; i < STORE_BUFFERS; ++i) {
+        for (u32 i = 0; i < kStoreBuffers; ++i) {
           tma_store(p.d, {tile.first_column + i * kStoreColumns, first_row}, &buffers[i]);
         }
         commit_tma_stores();
@@ -111,8 +118,73 @@ struct MathWarp {
 #pragma unroll 1
       for (u32 row = lane / 16; live >> row != 0; row += 2) {
         if (live >> row & 1) {
-          *output_at(p, first_row + row, column) = buffers[lane / 8 % 2].piece(row, lane % 8);
+          output_at<uint4>(p, first_row + row, column * 2) = buffers[lane / 8 % 2].piece(row, lane % 8);
         }
+      }
+    }
+  }
+
+  // This thread's 16 columns from 16 * piece, of its upper and its lower row in turn.
+  static __forceinline__ uint4 rounded(const Sum& sum, u32 piece) {
+    const float* d = sum + piece * 8;
+    return {pack_bf16(d[0], d[1]), pack_bf16(d[2], d[3]), pack_bf16(d[4], d[5]), pack_bf16(d[6], d[7])};
+  }
+
+  __forceinline__ uint4& gate(u32 piece) const {
+    return reinterpret_cast<uint4*>(shared.store_buffers[warp])[piece * 32 + lane_index()];
+  }
+
+  __forceinline__ void keep_gate(const Sum& sum) const {
+    __syncwarp();
+#pragma unroll
+    for (u32 piece = 0; piece < TILE_N / 16; ++piece) gate(piece) = rounded(sum, piece);
+  }
+
+  // Of a row, whose columns four lanes share.
+  __forceinline__ GroupScale scale_of(u32 magnitudes) const {
+    float largest = largest_magnitude(magnitudes);
+    largest = fmaxf(largest, __shfl_xor_sync(kAllLanes, largest, 1));
+    return {fmaxf(largest, __shfl_xor_sync(kAllLanes, largest, 2)), p.packed != 0};
+  }
+
+  __forceinline__ void activate_and_store(const Sum& up, const Tile& tile, u32 live) {
+    const u32 lane = lane_index();
+    uint4 values[TILE_N / 16];
+    u32 upper_magnitudes = 0;
+    u32 lower_magnitudes = 0;
+#pragma unroll
+    for (u32 piece = 0; piece < TILE_N / 16; ++piece) {
+      const uint4 v = values[piece] = swiglu_eight(gate(piece), rounded(up, piece));
+      upper_magnitudes = larger_magnitudes(upper_magnitudes, larger_magnitudes(v.x, v.z));
+      lower_magnitudes = larger_magnitudes(lower_magnitudes, larger_magnitudes(v.y, v.w));
+    }
+    const GroupScale upper = scale_of(upper_magnitudes);
+    const GroupScale lower = scale_of(lower_magnitudes);
+    const u32 first_column = tile.first_column - p.n / 2;
+    if (const u32 row = lane / 4 + lane % 2 * 8; lane % 4 < 2 && (live >> row & 1)) {
+      store_output_scale(p, tile, warp * kStoreRows + row, first_column / kScaleBlock,
+                         lane % 2 == 0 ? upper : lower);
+    }
+
+    StoreBuffer& buffer = shared.store_buffers[warp][0];
+    __syncwarp();
+#pragma unroll
+    for (u32 piece = 0; piece < TILE_N / 16; piece += 2) {
+      const uint4* v = values + piece;
+      store_fragments(&buffer.piece(lane % 16, piece + lane / 16), upper.quantize(v[0].x, v[0].z),
+                      lower.quantize(v[0].y, v[0].w), upper.quantize(v[1].x, v[1].z),
+                      lower.quantize(v[1].y, v[1].w));
+    }
+    __syncwarp();
+#pragma unroll
+    for (u32 step = 0; step < kStoreRows; step += 4) {
+      const u32 row = step + lane / 8;
+      // Each word holds two of the piece's first eight columns, then the two that are eight further on.
+      const uint4 mixed = buffer.piece(row, lane % 8);
+      if (live >> row & 1) {
+        output_at<uint4>(p, tile.first_row + warp * kStoreRows + row, first_column + lane % 8 * 16) = {
+            __byte_perm(mixed.x, mixed.y, 0x5410), __byte_perm(mixed.z, mixed.w, 0x5410),
+            __byte_perm(mixed.x, mixed.y, 0x7632), __byte_perm(mixed.z, mixed.w, 0x7632)};
       }
     }
   }
@@ -129,7 +201,14 @@ struct MathWarp {
     Sum sum = {};
     multiply(sum);
     const u32 live_in_warp = from_lane(live[warp / 2] >> warp % 2 * 16 & 0xFFFF, 0);
-    if (live_in_warp != 0) store(sum, tile, live_in_warp);
+    if (live_in_warp == 0) return;
+    if constexpr (!SWIGLU) {
+      store(sum, tile, live_in_warp);
+    } else if (from_lane(tile.first_column, 0) < p.n / 2) {
+      keep_gate(sum);
+    } else {
+      activate_and_store(sum, tile, live_in_warp);
+    }
   }
 };
 
@@ -140,7 +219,8 @@ INGOT_KERNEL(const __grid_constant__ Params p) {
   if (warp >= kMathWarps) {
     shrink_registers<56>();
     shared.serve(
-        p, warp, [&] { schedule_runs<TILE_N, kCluster>(p, shared.queue); },
+        p, warp,
+        [&] { schedule<Items>(p, shared.queue, [&](auto& writer) { schedule_runs<Items>(p, writer); }); },
         [&](Stage& stage, Mbarrier& full, const Tile& tile, u32 k) { load_stage(p, stage, full, tile, k); });
   } else {
     grow_registers<152>();

@@ -27,6 +27,8 @@ struct QueuedTile {
 template <class Queue>
 class TileWriter {
  public:
+  static constexpr u32 kRows = Queue::Payload::kRows;
+
   __forceinline__ explicit TileWriter(Queue& queue) : cursor_{queue} {}
 
   // Takes the rows from first_row, and before `end`, that share first_row's label. Returns their
@@ -47,6 +49,15 @@ class TileWriter {
       if (live != 0) tile_.rows = word * 32 + 32 - __clz(live);
     }
     return tile_.rows;
+  }
+
+  // Takes rows that are known to be the expert's.
+  __forceinline__ void select_range(u32 expert, u32 first_row, u32 rows) {
+    tile_.first_row = first_row;
+    tile_.expert = expert;
+    tile_.rows = rows;
+    const u32 left = rows - min(rows, lane_index() * 32);
+    live_word_ = left >= 32 ? kAllLanes : (1U << left) - 1;
   }
 
   // Queues the selected rows against the columns from first_column.

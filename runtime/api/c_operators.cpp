@@ -9,6 +9,9 @@ namespace {
 
 static_assert(INGOT_CURRENT_DEVICE == kCurrentDevice &&
               INGOT_MN_MAJOR == static_cast<int>(ScaleLayout::mn_major) &&
+              INGOT_UE8M0 == static_cast<int>(ScaleFormat::ue8m0) &&
+              INGOT_INDPTR == static_cast<int>(GroupLayout::indptr) &&
+              INGOT_SWIGLU == static_cast<int>(Epilogue::swiglu) &&
               INGOT_LABEL_OUT_OF_RANGE == kStatusLabelOutOfRange &&
               INGOT_LABEL_MISPLACED == kStatusLabelMisplaced);
 
@@ -31,7 +34,17 @@ GroupedFp8GemmArgs gemm_args_of(const ingot_grouped_fp8_gemm_args* given) {
                           .b_row_stride = c.b_row_stride,
                           .b_group_stride = c.b_group_stride,
                           .d_row_stride = c.d_row_stride,
-                          .status = c.status};
+                          .status = c.status,
+                          .scale_format = static_cast<ScaleFormat>(c.scale_format),
+                          .b_scales_per_row = c.b_scales_per_row != 0,
+                          .layout = static_cast<GroupLayout>(c.layout),
+                          .epilogue = static_cast<Epilogue>(c.epilogue),
+                          .d_scales = c.d_scales,
+                          .d_scale_layout = static_cast<ScaleLayout>(
+                              std::clamp<std::int64_t>(c.d_scale_layout, INT32_MIN, INT32_MAX)),
+                          .d_scale_stride = c.d_scale_stride,
+                          .a_scale_group_stride = c.a_scale_group_stride,
+                          .d_scale_group_stride = c.d_scale_group_stride};
   if (c.alignment != 0) args.alignment = c.alignment;
   if (c.valid_rows != 0) args.valid_rows = c.valid_rows;
   return args;
@@ -40,7 +53,7 @@ GroupedFp8GemmArgs gemm_args_of(const ingot_grouped_fp8_gemm_args* given) {
 GroupedFp8GemmPointers gemm_pointers_of(const ingot_grouped_fp8_gemm_pointers* given) {
   if (given == nullptr) return {};
   const auto c = read_struct("pointers", given, kFirstGemmPointersSize);
-  return {c.a, c.a_scales, c.b, c.b_scales, c.m_indices, c.d, c.status};
+  return {c.a, c.a_scales, c.b, c.b_scales, c.m_indices, c.d, c.status, c.d_scales};
 }
 
 // On the stack, since a warm call allocates nothing.

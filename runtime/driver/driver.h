@@ -63,6 +63,7 @@ struct Driver {
   INGOT_IMPORT(cuModuleGetFunction);
   INGOT_IMPORT(cuFuncGetAttribute);
   INGOT_IMPORT(cuFuncSetAttribute);
+  INGOT_IMPORT(cuOccupancyMaxActiveClusters);
   INGOT_IMPORT(cuTensorMapEncodeTiled);
   INGOT_IMPORT(cuLaunchKernelEx);
 };

@@ -48,6 +48,10 @@ Kernel::Kernel(const Driver& driver, CUmodule module, const Program& program, co
   driver.check(driver.cuFuncSetAttribute(function_, CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES,
                                          build.shared_bytes),
                "reserving shared memory");
+  if (build.cluster == 1) return;
+  const LaunchConfig one_cluster(build, {static_cast<unsigned>(build.cluster)}, {});
+  driver.check(driver.cuOccupancyMaxActiveClusters(&resident_clusters_, function_, one_cluster.get()),
+               "counting the clusters that fit");
 }
 
 void Kernel::launch(Grid grid, const void* params, const Launch& launch) const {

@@ -39,6 +39,9 @@ class Kernel {
   [[nodiscard]] const Build& build() const { return build_; }
   [[nodiscard]] CUfunction function() const { return function_; }
 
+  // A cluster cannot span groups of SMs, so fewer may run at once than the SMs would suggest.
+  [[nodiscard]] std::int64_t resident_clusters() const { return resident_clusters_; }
+
   // `params` is the kernel's one argument.
   void launch(Grid grid, const void* params, const Launch& launch) const;
 
@@ -51,6 +54,7 @@ class Kernel {
   std::string name_;
   std::unique_ptr<CUmod_st, decltype(Driver::cuModuleUnload)> module_;
   CUfunction function_ = nullptr;
+  int resident_clusters_ = INT32_MAX;
 };
 
 }  // namespace ingot

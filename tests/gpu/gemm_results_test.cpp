@@ -2,59 +2,12 @@
 #include <algorithm>
 #include <random>
 
-#include "tests/gpu/host_problem.h"
-#include "tests/gpu/testbed.h"
+#include "tests/gpu/gemm_specs.h"
 #include "tools/bench/gemm_problem.h"
 
 namespace ingot::test {
-namespace {
 
 using bench::Buffer;
-using bench::contiguous_labels;
-
-// Either side of every box, slab and tile height, and some empty experts.
-const std::vector<std::int64_t> kAwkwardRuns = {1,  0,  8,   9,   16,  17,  32,  33,  0,   0,
-                                                64, 65, 127, 128, 129, 192, 193, 257, 450, 3};
-
-// M ends at the last live row, or `tail` rows of padding later.
-ProblemSpec spec_of(const std::vector<std::int64_t>& runs, std::int64_t alignment = 128,
-                    std::size_t tail = 0) {
-  Labels labels = contiguous_labels(runs, alignment, 1 << 18);
-  labels.erase(
-      std::find_if(labels.rbegin(), labels.rend(), [](std::int32_t label) { return label >= 0; }).base(),
-      labels.end());
-  labels.resize(labels.size() + tail, -1);
-  return {.labels = labels, .groups = std::ssize(runs), .alignment = alignment};
-}
-
-// On the whole GPU, and on so few SMs that every ring wraps many times.
-void check_all_programs(Testbed& testbed, const ProblemSpec& spec) {
-  const HostProblem problem(testbed.gpu, spec);
-  for (const std::string& program : testbed.programs()) {
-    for (const int max_sms : {0, 3}) {
-      INFO(program << " on " << max_sms << " SMs: m " << spec.labels.size() << ", n " << spec.n << ", k "
-                   << spec.k << ", alignment " << spec.alignment);
-      Launch launch = testbed.pinned(program);
-      launch.max_sms = max_sms;
-      const RowCounts rows = problem.judge(problem.run(testbed.runtime, launch));
-      CHECK(rows.wrong == 0);
-      CHECK(rows.untouched_live == 0);
-    }
-  }
-  testbed.vouch_for_loaded_programs();
-}
-
-// The rows, and the status word.
-std::pair<RowCounts, std::uint32_t> run_with_status(Testbed& testbed, HostProblem& problem,
-                                                    const std::string& program) {
-  const Buffer status(testbed.gpu, std::vector<std::uint32_t>{0});
-  problem.args.status = status.data<std::uint32_t>();
-  const RowCounts rows = problem.judge(problem.run(testbed.runtime, testbed.pinned(program)));
-  problem.args.status = nullptr;
-  return {rows, status.download<std::uint32_t>().front()};
-}
-
-}  // namespace
 
 TEST_CASE("runs of any length are right at any alignment") {
   const auto testbed = Testbed::open();
@@ -92,6 +45,7 @@ TEST_CASE("both scale layouts are right, dense and strided, whatever M is") {
     spec.a_scale_layout = (choice & 1) != 0 ? ScaleLayout::mn_major : ScaleLayout::k_major;
     spec.b_scale_layout = (choice & 2) != 0 ? ScaleLayout::mn_major : ScaleLayout::k_major;
     spec.gaps = (choice & 4) != 0;
+    spec.b_scales_per_row = choice % 3 == 0;
     check_all_programs(*testbed, spec);
   }
 }
@@ -147,12 +101,10 @@ TEST_CASE("a few SMs are right on thin and crowded tiles in turn", "[races]") {
     spec.k = k;
     spec.a_scale_layout = layout;
     spec.gaps = layout == ScaleLayout::mn_major;
+    spec.scale_format = k == 1152 ? ScaleFormat::ue8m0 : ScaleFormat::fp32;
     const HostProblem problem(testbed->gpu, spec);
-    for (const std::string& program : testbed->programs()) {
-      Launch launch = testbed->pinned(program);
-      launch.max_sms = 2;
-      CHECK(problem.judge(problem.run(testbed->runtime, launch)).all_right());
-    }
+    for (const Subject& subject : testbed->subjects(problem.args))
+      CHECK(problem.judge(problem.run(subject, 2)).all_right());
   }
 }
 
@@ -165,18 +117,18 @@ TEST_CASE("a wrong hint, or none, changes no result") {
     problem.args.valid_rows = hint;
     CHECK(problem.judge(problem.run(testbed->runtime, testbed->gpu.launch())).all_right());
   }
-  CHECK(testbed->runtime.counters().loads >= 3);
+  CHECK(testbed->runtime.counters().loads >= std::min<std::size_t>(3, testbed->programs().size()));
 }
 
 TEST_CASE("M2: padding fetches nothing but its labels, and stores nothing") {
   const auto testbed = Testbed::open();
   if (!testbed) return;
-  HostProblem problem(testbed->gpu, {.labels = Labels(5000, -1)});
+  HostProblem problem(testbed->gpu, {.labels = Labels(5000, -1), .scale_format = ScaleFormat::ue8m0});
   // Any read of these would fault.
   auto* const unmapped = reinterpret_cast<float*>(4096);  // NOLINT(performance-no-int-to-ptr)
   problem.args.a = problem.args.b = problem.args.a_scales = problem.args.b_scales = unmapped;
-  for (const std::string& program : testbed->programs()) {
-    CHECK(problem.judge(problem.run(testbed->runtime, testbed->pinned(program))).untouched_padding == 5000);
+  for (const Subject& subject : testbed->subjects(problem.args)) {
+    CHECK(problem.judge(problem.run(subject)).untouched_padding == 5000);
   }
 }
 
@@ -184,27 +136,29 @@ TEST_CASE("M5: live rows have the same bits whether padding holds NaN or zeros")
   const auto testbed = Testbed::open();
   if (!testbed) return;
   ProblemSpec spec = spec_of(kAwkwardRuns, 128, 50);
+  spec.scale_format = GENERATE(ScaleFormat::fp32, ScaleFormat::ue8m0);
   const HostProblem with_nan(testbed->gpu, spec);
   spec.nan_padding = false;
   const HostProblem with_zeros(testbed->gpu, spec);
-  for (const std::string& program : testbed->programs()) {
-    const Launch launch = testbed->pinned(program);
-    CHECK((with_nan.run(testbed->runtime, launch) == with_zeros.run(testbed->runtime, launch)));
+  for (const Subject& subject : testbed->subjects(with_nan.args)) {
+    CHECK((with_nan.run(subject) == with_zeros.run(subject)));
   }
 }
 
 TEST_CASE("M6: a NaN scale spoils its own row, or its own expert's 128 columns, and nothing else") {
   const auto testbed = Testbed::open();
   if (!testbed) return;
-  const HostProblem problem(testbed->gpu, spec_of({20, 200, 10}));
-  std::map<std::string, Output> sound;
-  for (const std::string& program : testbed->programs()) {
-    sound[program] = problem.run(testbed->runtime, testbed->pinned(program));
+  ProblemSpec spec = spec_of({20, 200, 10});
+  spec.scale_format = GENERATE(ScaleFormat::fp32, ScaleFormat::ue8m0);
+  const HostProblem problem(testbed->gpu, spec);
+  std::vector<std::pair<Subject, Output>> sound;
+  for (const Subject& subject : testbed->subjects(problem.args)) {
+    sound.emplace_back(subject, problem.run(subject));
   }
   problem.spoil_a_scale(5, 2);
   problem.spoil_b_scale(1, 1, 0);
-  for (const auto& [program, before] : sound) {
-    const Output after = problem.run(testbed->runtime, testbed->pinned(program));
+  for (const auto& [subject, before] : sound) {
+    const Output after = problem.run(subject);
     std::size_t surprises = 0;
     for (std::size_t i = 0; i < after.size(); ++i) {
       const std::size_t row = i / 256;
@@ -219,15 +173,16 @@ TEST_CASE("M3: labels out of range are skipped and reported, and sound ones repo
   const auto testbed = Testbed::open();
   if (!testbed) return;
   ProblemSpec spec = spec_of({128, 40, 200, 10});
+  spec.scale_format = GENERATE(ScaleFormat::fp32, ScaleFormat::ue8m0);
   HostProblem sound(testbed->gpu, spec);
   std::fill_n(spec.labels.begin(), 64, 4);
   std::fill_n(spec.labels.begin() + 64, 64, INT32_MAX);
   spec.labels[168] = -2;
   spec.labels[521] = INT32_MIN;
   HostProblem faulty(testbed->gpu, spec);
-  for (const std::string& program : testbed->programs()) {
-    CHECK(run_with_status(*testbed, sound, program).second == 0);
-    const auto [rows, status] = run_with_status(*testbed, faulty, program);
+  for (const Subject& subject : testbed->subjects(sound.args)) {
+    CHECK(run_with_status(subject, sound).second == 0);
+    const auto [rows, status] = run_with_status(subject, faulty);
     CHECK((rows.all_right() && rows.right == 249));
     CHECK(status == kStatusLabelOutOfRange);
   }
@@ -238,15 +193,19 @@ TEST_CASE("M3: whatever the labels, a row is right or untouched, and an untouche
   if (!testbed) return;
   std::mt19937 random(3);
   for (int round = 0; round < 24; ++round) {
-    ProblemSpec spec{.labels = {}, .n = 136, .k = 128, .alignment = 32L * (1 + round % 5)};
+    ProblemSpec spec{.labels = {},
+                     .n = 136,
+                     .k = 128,
+                     .alignment = 32L * (1 + round % 5),
+                     .scale_format = ScaleFormat::ue8m0};
     while (spec.labels.size() < 3000) {
       spec.labels.insert(spec.labels.end(), 1 + random() % (round % 2 == 0 ? 300 : 6),
                          static_cast<std::int32_t>(random() % 7) - 2);
     }
     HostProblem problem(testbed->gpu, spec);
-    for (const std::string& program : testbed->programs()) {
-      INFO(program << ", round " << round);
-      const auto [rows, status] = run_with_status(*testbed, problem, program);
+    for (const Subject& subject : testbed->subjects(problem.args)) {
+      INFO(subject.id() << ", round " << round);
+      const auto [rows, status] = run_with_status(subject, problem);
       CHECK(rows.wrong == 0);
       CHECK((status & kStatusLabelMisplaced) != 0);
     }
@@ -257,16 +216,17 @@ TEST_CASE("M4: the last row and the last expert are right beyond 2^32 bytes", "[
   const auto testbed = Testbed::open();
   if (!testbed) return;
   // The activations, the weights, then the output.
-  for (const bench::GemmShape shape :
+  for (bench::GemmShape shape :
        {bench::GemmShape{540'000, 128, 8192, 2}, {1024, 4096, 4096, 260}, {270'000, 8192, 128, 2}}) {
+    shape.scale_format = ScaleFormat::ue8m0;
     Labels labels(static_cast<std::size_t>(shape.m), -1);
     std::fill_n(labels.begin(), 10, 0);
     std::fill(labels.begin() + (shape.m - 200) / 128 * 128, labels.end(), shape.groups - 1);
     const bench::GemmProblem problem(testbed->gpu, shape, labels, ScaleLayout::k_major, 1);
-    for (const std::string& program : testbed->programs()) {
-      INFO(program << ", m " << shape.m);
+    for (const Subject& subject : testbed->subjects(problem.arguments())) {
+      INFO(subject.id() << ", m " << shape.m);
       problem.poison_output();
-      grouped_fp8_gemm(testbed->runtime, problem.arguments(), testbed->pinned(program));
+      subject.run(problem.arguments());
       CHECK(problem.check().correct());
     }
   }
@@ -295,7 +255,7 @@ TEST_CASE("the benchmark's check and the tests' own both reject wrong results") 
   CHECK(verdict_after(args).written_padding == (1024UL - 200) * 384);
 
   HostProblem on_host(testbed->gpu, spec_of({50, 50}));
-  on_host.args.k -= 16;
+  on_host.args.k -= 64;
   CHECK(on_host.judge(on_host.run(testbed->runtime, testbed->gpu.launch())).wrong == 100);
 }
 

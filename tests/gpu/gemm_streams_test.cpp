@@ -82,9 +82,9 @@ TEST_CASE(
 
   const Graph graph(testbed->gpu, [&] {
     grouped_fp8_gemm(cold, problem.args, testbed->pinned(programs.back()));
-    std::async(std::launch::async, [&] { cold.preload(0); }).get();
+    std::async(std::launch::async, [&] { cold.preload(0, "grouped_fp8_gemm"); }).get();
   });
-  CHECK(cold.counters().compiles == programs.size());
+  CHECK(cold.counters().compiles == cold.counters().loads);
   fs::remove_all(empty_cache / "v1");
   testbed->runtime.preload(0);
   problem.poison();
@@ -156,7 +156,7 @@ TEST_CASE("a dependent launch reads nothing before its slow predecessor has writ
   // The producer's output, as floats, is the consumer's scales; until it is written they are NaN.
   const HostProblem producer(testbed->gpu, {.labels = Labels(2048, 0), .n = 64, .k = 4096, .groups = 1});
   HostProblem consumer(testbed->gpu, {.labels = Labels(2048, 0), .k = 128, .groups = 1});
-  consumer.args.a_scales = static_cast<const float*>(producer.args.d);
+  consumer.args.a_scales = producer.args.d;
   consumer.args.a_scale_stride = 32;
   for (const std::string& program : testbed->programs()) {
     const auto chain = [&](bool pdl) {

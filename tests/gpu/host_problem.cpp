@@ -1,10 +1,12 @@
 #include "tests/gpu/host_problem.h"
 
 #include <algorithm>
-#include <bit>
+
 #include <cmath>
 #include <random>
 
+#include "tests/gpu/number_formats.h"
+#include "tools/bench/expert_routing.h"
 #include "tools/bench/kernels/params.h"
 
 namespace ingot::test {
@@ -13,37 +15,21 @@ namespace {
 using bench::Buffer;
 using namespace kernels::bench;
 
-constexpr std::uint8_t kE4m3Nan = 0x7F;
 constexpr float kNan = std::numeric_limits<float>::quiet_NaN();
 
 std::size_t size(std::int64_t value) { return static_cast<std::size_t>(value); }
 
-const std::array<double, 256> kE4m3 = [] {
-  std::array<double, 256> values{};
-  for (std::size_t code = 0; code < values.size(); ++code) {
-    const int exponent = static_cast<int>(code / 8 % 16);
-    const auto mantissa = static_cast<double>(code % 8);
-    const double magnitude =
-        exponent == 0 ? std::ldexp(mantissa, -9) : std::ldexp(8 + mantissa, exponent - 10);
-    values[code] = code >= 128 ? -magnitude : magnitude;
-  }
-  return values;
-}();
-
-double from_bf16(std::uint16_t bits) { return std::bit_cast<float>(std::uint32_t{bits} << 16); }
-
-// To nearest, ties to even.
-double round_to_bf16(double value) {
-  const auto bits = std::bit_cast<std::uint32_t>(static_cast<float>(value));
-  return from_bf16(static_cast<std::uint16_t>((bits + 0x7FFF + (bits >> 16 & 1)) >> 16));
-}
-
-void upload_with_nan_at(const Buffer& buffer, std::vector<float> scales, std::size_t index) {
-  scales.at(index) = kNan;
-  buffer.upload(scales);
+void upload_with_nan_at(const Buffer& buffer, ScaleArray scales, std::size_t row, std::size_t block) {
+  scales.set(row, block, kNan);
+  buffer.upload(scales.words);
 }
 
 }  // namespace
+
+ScaleArray row_scales_of(const ProblemSpec& spec, std::size_t blocks) {
+  const std::size_t groups = spec.layout == GroupLayout::masked ? size(spec.groups) : 1;
+  return {spec.scale_format, spec.a_scale_layout, groups, spec.labels.size() / groups, blocks, spec.gaps};
+}
 
 HostProblem::HostProblem(const bench::Gpu& gpu, ProblemSpec spec)
     : spec_(std::move(spec)),
@@ -51,7 +37,10 @@ HostProblem::HostProblem(const bench::Gpu& gpu, ProblemSpec spec)
       n_(size(spec_.n)),
       k_(size(spec_.k)),
       k_blocks_((k_ + 127) / 128),
-      n_blocks_((n_ + 127) / 128) {
+      n_blocks_((n_ + 127) / 128),
+      a_scales_(row_scales_of(spec_, k_blocks_)),
+      b_scales_(spec_.scale_format, spec_.b_scale_layout, size(spec_.groups),
+                spec_.b_scales_per_row ? n_ : n_blocks_, k_blocks_, false) {
   const std::int64_t m = std::ssize(spec_.labels);
   const std::int64_t gap = spec_.gaps ? 16 : 0;
   args = {.m = m,
@@ -61,10 +50,12 @@ HostProblem::HostProblem(const bench::Gpu& gpu, ProblemSpec spec)
           .alignment = spec_.alignment,
           .a_scale_layout = spec_.a_scale_layout,
           .b_scale_layout = spec_.b_scale_layout};
-  // With gaps, MN-major scales get DeepGEMM's stride, m rounded up to 4, and K-major ones an odd gap.
-  args.a_scale_stride = spec_.a_scale_layout == ScaleLayout::k_major ? (spec_.k + 127) / 128 + gap / 5
-                        : spec_.gaps                                 ? (m + 3) / 4 * 4
-                                                                     : m;
+  args.scale_format = spec_.scale_format;
+  args.b_scales_per_row = spec_.b_scales_per_row;
+  args.layout = spec_.layout;
+  args.a_scale_stride = static_cast<std::int64_t>(a_scales_.stride);
+  if (spec_.layout == GroupLayout::masked)
+    args.a_scale_group_stride = static_cast<std::int64_t>(a_scales_.group_stride);
   args.a_row_stride = spec_.k + gap;
   args.b_row_stride = spec_.k + 2 * gap;
   args.b_group_stride = spec_.n * args.b_row_stride + 3 * gap;
@@ -72,11 +63,12 @@ HostProblem::HostProblem(const bench::Gpu& gpu, ProblemSpec spec)
   make_operands();
   compute_reference();
 
-  labels_on_device_ = std::make_unique<Buffer>(gpu, spec_.labels);
+  labels_on_device_ =
+      std::make_unique<Buffer>(gpu, bench::indices_of(spec_.labels, spec_.layout, spec_.groups));
   a_on_device_ = std::make_unique<Buffer>(gpu, a_);
   b_on_device_ = std::make_unique<Buffer>(gpu, b_);
-  a_scales_on_device_ = std::make_unique<Buffer>(gpu, a_scales_);
-  b_scales_on_device_ = std::make_unique<Buffer>(gpu, b_scales_);
+  a_scales_on_device_ = std::make_unique<Buffer>(gpu, a_scales_.words);
+  b_scales_on_device_ = std::make_unique<Buffer>(gpu, b_scales_.words);
   out_ = std::make_unique<Buffer>(gpu, m_ * size(args.d_row_stride) * sizeof(std::uint16_t));
   args.m_indices = labels_on_device_->data<std::int32_t>();
   args.a = a_on_device_->data();
@@ -90,15 +82,8 @@ bool HostProblem::is_live(std::size_t row) const {
   return spec_.labels[row] >= 0 && spec_.labels[row] < spec_.groups;
 }
 
-std::size_t HostProblem::a_scale_index(std::size_t row, std::size_t block) const {
-  const std::size_t stride = size(args.a_scale_stride);
-  return spec_.a_scale_layout == ScaleLayout::k_major ? row * stride + block : block * stride + row;
-}
-
-std::size_t HostProblem::b_scale_index(std::size_t expert, std::size_t n_block, std::size_t block) const {
-  return expert * n_blocks_ * k_blocks_ + (spec_.b_scale_layout == ScaleLayout::k_major
-                                               ? n_block * k_blocks_ + block
-                                               : block * n_blocks_ + n_block);
+std::size_t HostProblem::b_scale_row(std::size_t expert, std::size_t n_block) const {
+  return expert * b_scales_.rows + n_block * (spec_.b_scales_per_row ? 128 : 1);
 }
 
 void HostProblem::make_operands() {
@@ -110,18 +95,19 @@ void HostProblem::make_operands() {
     return static_cast<std::uint8_t>(random() % kE4m3Nan + random() % 2 * 128);
   };
   const auto scale = [&] {
-    return std::ldexp(spec_.small_integers ? 1.0F : std::uniform_real_distribution<float>(1, 2)(random),
-                      -static_cast<int>(random() % 4));
+    const bool power_of_two = spec_.small_integers || a_scales_.packed;
+    const float mantissa = power_of_two ? 1.0F : std::uniform_real_distribution<float>(1, 2)(random);
+    return std::ldexp(mantissa, spec_.scale_exponent - static_cast<int>(random() % 4));
   };
 
   a_.assign(m_ * size(args.a_row_stride), kE4m3Nan);
-  a_scales_.assign(a_scale_index(m_ - 1, k_blocks_ - 1) + 1, kNan);
+
   for (std::size_t row = 0; row < m_; ++row) {
     std::uint8_t* const first = &a_[row * size(args.a_row_stride)];
     if (is_live(row)) std::generate_n(first, k_, element);
     if (!is_live(row) && !spec_.nan_padding) std::fill_n(first, k_, 0);
     for (std::size_t block = 0; block < k_blocks_; ++block) {
-      a_scales_[a_scale_index(row, block)] = is_live(row) ? scale() : spec_.nan_padding ? kNan : 0;
+      a_scales_.set(row, block, is_live(row) ? scale() : spec_.nan_padding ? kNan : 0);
     }
   }
   b_.assign(size(spec_.groups * args.b_group_stride), kE4m3Nan);
@@ -129,8 +115,9 @@ void HostProblem::make_operands() {
     std::generate_n(&b_[row / n_ * size(args.b_group_stride) + row % n_ * size(args.b_row_stride)], k_,
                     element);
   }
-  b_scales_.resize(size(spec_.groups) * n_blocks_ * k_blocks_);
-  std::generate(b_scales_.begin(), b_scales_.end(), scale);
+  for (std::size_t i = 0; i < size(spec_.groups) * n_blocks_ * k_blocks_; ++i) {
+    b_scales_.set(b_scale_row(i / k_blocks_ / n_blocks_, i / k_blocks_ % n_blocks_), i % k_blocks_, scale());
+  }
 }
 
 void HostProblem::compute_reference() {
@@ -146,8 +133,8 @@ void HostProblem::compute_reference() {
     double sum = 0;
     double squares = 0;
     for (std::size_t block = 0; block < k_blocks_; ++block) {
-      const double scale = double{a_scales_[a_scale_index(row, block)]} *
-                           b_scales_[b_scale_index(expert, column / 128, block)];
+      const double scale =
+          double{a_scales_.get(row, block)} * b_scales_.get(b_scale_row(expert, column / 128), block);
       for (std::size_t x = block * 128; x < std::min(k_, block * 128 + 128); ++x) {
         const double product = scale * kE4m3[a[x]] * kE4m3[b[x]];
         sum += product;
@@ -166,6 +153,12 @@ void HostProblem::poison() const { out_->fill(kPoison & 0xFF); }
 Output HostProblem::run(Runtime& runtime, const Launch& launch) const {
   poison();
   grouped_fp8_gemm(runtime, args, launch);
+  return output();
+}
+
+Output HostProblem::run(const Subject& subject, int max_sms) const {
+  poison();
+  subject.run(args, max_sms);
   return output();
 }
 
@@ -197,11 +190,11 @@ void HostProblem::relabel(Labels labels) {
 }
 
 void HostProblem::spoil_a_scale(std::size_t row, std::size_t block) const {
-  upload_with_nan_at(*a_scales_on_device_, a_scales_, a_scale_index(row, block));
+  upload_with_nan_at(*a_scales_on_device_, a_scales_, row, block);
 }
 
 void HostProblem::spoil_b_scale(std::size_t expert, std::size_t n_block, std::size_t block) const {
-  upload_with_nan_at(*b_scales_on_device_, b_scales_, b_scale_index(expert, n_block, block));
+  upload_with_nan_at(*b_scales_on_device_, b_scales_, b_scale_row(expert, n_block), block);
 }
 
 }  // namespace ingot::test

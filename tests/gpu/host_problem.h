@@ -3,8 +3,8 @@
 
 #include <vector>
 
-#include "ingot/grouped_fp8_gemm.h"
-#include "tools/bench/gpu.h"
+#include "tests/gpu/scale_array.h"
+#include "tests/gpu/subject.h"
 
 namespace ingot::test {
 
@@ -12,7 +12,7 @@ using Labels = std::vector<std::int32_t>;
 using Output = std::vector<std::uint16_t>;
 
 struct ProblemSpec {
-  Labels labels;
+  Labels labels;  // one for each row, whatever the layout
   std::int64_t n = 256;
   std::int64_t k = 384;
   std::int64_t groups = 4;
@@ -23,7 +23,14 @@ struct ProblemSpec {
   bool small_integers = false;  // with powers of two for scales, so that FP32 is exact
   bool nan_padding = true;      // or zeros
   std::uint32_t seed = 1;
+  ScaleFormat scale_format = ScaleFormat::fp32;
+  bool b_scales_per_row = false;
+  GroupLayout layout = GroupLayout::contiguous;
+  int scale_exponent = 0;  // of the largest scales
 };
+
+// Laid out as those of the spec's activations, and all unused.
+ScaleArray row_scales_of(const ProblemSpec& spec, std::size_t blocks);
 
 // Each row of an output falls in one class.
 struct RowCounts {
@@ -44,6 +51,7 @@ class HostProblem {
 
   // Poisons the output, calls, and fetches it.
   Output run(Runtime& runtime, const Launch& launch) const;
+  Output run(const Subject& subject, int max_sms = 0) const;
   void poison() const;
   [[nodiscard]] Output output() const { return out_->download<std::uint16_t>(); }
   [[nodiscard]] RowCounts judge(const Output& output) const;
@@ -51,13 +59,13 @@ class HostProblem {
   // New labels for the same operands, which must have been made with no padding.
   void relabel(Labels labels);
   // These change only the device's copy.
+  void upload_indices(const Labels& indices) const { labels_on_device_->upload(indices); }
   void spoil_a_scale(std::size_t row, std::size_t block) const;
   void spoil_b_scale(std::size_t expert, std::size_t n_block, std::size_t block) const;
 
  private:
   [[nodiscard]] bool is_live(std::size_t row) const;
-  [[nodiscard]] std::size_t a_scale_index(std::size_t row, std::size_t block) const;
-  [[nodiscard]] std::size_t b_scale_index(std::size_t expert, std::size_t n_block, std::size_t block) const;
+  [[nodiscard]] std::size_t b_scale_row(std::size_t expert, std::size_t n_block) const;
   void make_operands();
   void compute_reference();
 
@@ -69,8 +77,8 @@ class HostProblem {
   std::size_t n_blocks_;
   std::vector<std::uint8_t> a_;
   std::vector<std::uint8_t> b_;
-  std::vector<float> a_scales_;
-  std::vector<float> b_scales_;
+  ScaleArray a_scales_;
+  ScaleArray b_scales_;
   std::vector<double> expected_;
   std::vector<double> tolerance_;
   std::unique_ptr<bench::Buffer> labels_on_device_;

@@ -1,19 +1,29 @@
 #include "tests/gpu/testbed.h"
 
-#include <fmt/core.h>
+#include "runtime/catalog/proof.h"
+#include "runtime/inspect/report.h"
+#include "runtime/ops/grouped_fp8_gemm/operator.h"
 
 namespace ingot::test {
 namespace {
 
-std::set<std::string> proven;
+struct Proof {
+  std::string status;
+  std::string gpu;
+};
+
+// By key.
+std::map<std::string, Proof> proven;
 
 }  // namespace
 
 std::unique_ptr<Testbed> Testbed::open() {
   try {
     auto testbed = std::make_unique<Testbed>();
-    if (!testbed->programs().empty()) return testbed;
-    skip("there are no programs for " + testbed->gpu.environment().gpu_name);
+    if (testbed->gpu.environment().architecture == Architecture::sm_90) {
+      testbed->model = std::make_unique<ModelEngine>(testbed->gpu);
+    }
+    return testbed;
   } catch (const Error& error) {
     if (error.code() != ErrorCode::driver_unavailable && error.code() != ErrorCode::unsupported_device) throw;
     skip(error.what());
@@ -21,10 +31,28 @@ std::unique_ptr<Testbed> Testbed::open() {
   return nullptr;
 }
 
+std::vector<Subject> Testbed::subjects(const GroupedFp8GemmArgs& args) {
+  std::vector<Subject> found;
+  const auto add_from = [&](Engine& engine, bool modelled) {
+    const Operator& op = engine.registry().defined_by(ops::grouped_fp8_gemm::kDefinition);
+    FeatureValues values = ops::grouped_fp8_gemm::features_of(args);
+    op.check_and_complete(values);
+    for (const Program& program : op.manifest.programs) {
+      if (can_run(program, gpu.environment(), values)) found.push_back({&gpu, &engine, &program, modelled});
+    }
+  };
+  add_from(engine_of(runtime), false);
+  if (model) add_from(model->engine(), true);
+  REQUIRE_FALSE(found.empty());
+  return found;
+}
+
 Strings Testbed::programs() {
-  const Manifest& manifest = engine_of(runtime).registry().named("grouped_fp8_gemm").manifest;
-  return names_of(gpu.environment().programs_of(manifest),
-                  [](const Program* program) { return program->id; });
+  Strings ids;
+  for (const Subject& subject : subjects({.m = 128, .n = 256, .k = 128, .groups = 1})) {
+    if (!subject.modelled) ids.push_back(subject.id());
+  }
+  return ids;
 }
 
 Launch Testbed::pinned(const std::string& program) const {
@@ -33,17 +61,45 @@ Launch Testbed::pinned(const std::string& program) const {
   return launch;
 }
 
-void Testbed::vouch_for_loaded_programs() const {
-  for (const LoadedProgram& loaded : runtime.loaded_programs()) {
-    proven.insert(fmt::format(
-        R"(    {{"op": "{}", "program": "{}", "target": "{}", "key": "{}", "status": "ran", "gpu": "{}"}})",
-        loaded.op, loaded.program, loaded.target, loaded.key, gpu.environment().gpu_name));
+void Testbed::vouch_for_loaded_programs() {
+  const std::string& name = gpu.environment().gpu_name;
+  for (const LoadedProgram& loaded : runtime.loaded_programs()) proven[loaded.key] = {"ran", name};
+  if (!model) return;
+  const Registry& shipped = engine_of(runtime).registry();
+  for (const LoadedProgram& loaded : model->engine().loaded_programs()) {
+    const Program& program = shipped.named(loaded.op).program(loaded.program);
+    // The model ran with the launch of the family's target, so it speaks only for those that share it.
+    const Build& family = *program.build_for(Target::sm_100f);
+    for (const Build& build : program.builds) {
+      if (build.threads != family.threads || build.shared_bytes != family.shared_bytes) continue;
+      proven[CompileUnit(shipped.sources(), program, build).key] = {"modelled", name};
+    }
   }
 }
 
 std::string proof_record() {
-  return fmt::format("{{\n  \"schema\": 1,\n  \"records\": [\n{}\n  ]\n}}\n",
-                     join({proven.begin(), proven.end()}, ",\n"));
+  Runtime runtime(shared_cache_options());
+  const Registry& shipped = engine_of(runtime).registry();
+  const Report earlier = Report::parse(shipped.sources().at(kProofPath));
+  for (const Report& record : earlier["records"]) {
+    const Proof proof{record["status"], record["gpu"]};
+    Proof& now = proven.try_emplace(record["key"], proof).first->second;
+    if (now.status != "ran" && proof.status == "ran") now = proof;
+  }
+  Strings lines;
+  for (const Operator& op : shipped.operators()) {
+    for (const Program& program : op.manifest.programs) {
+      for (const Build& build : program.builds) {
+        const auto proof = proven.find(CompileUnit(shipped.sources(), program, build).key);
+        if (proof == proven.end()) continue;
+        lines.push_back(fmt::format(
+            R"(    {{"op": "{}", "program": "{}", "target": "{}", "key": "{}", "status": "{}", "gpu": "{}"}})",
+            program.op, program.id, name_of(build.target), proof->first, proof->second.status,
+            proof->second.gpu));
+      }
+    }
+  }
+  return fmt::format("{{\n  \"schema\": 1,\n  \"records\": [\n{}\n  ]\n}}\n", join(lines, ",\n"));
 }
 
 }  // namespace ingot::test

@@ -3,28 +3,32 @@
 
 #include <memory>
 
+#include "tests/gpu/subject.h"
 #include "tests/support/catch.h"
 #include "tests/support/scratch.h"
-#include "tools/bench/gpu.h"
 
 namespace ingot::test {
 
 struct Testbed {
   Runtime runtime{shared_cache_options()};
   bench::Gpu gpu{Settings(shared_cache_options()), 0};
+  // Only where the Blackwell programs cannot run for real.
+  std::unique_ptr<ModelEngine> model;
 
-  // Null, with the test marked as skipped, if there is no GPU that the operator has programs for.
+  // Null, with the test marked as skipped, if there is no GPU that Ingot supports.
   static std::unique_ptr<Testbed> open();
 
-  // The grouped GEMM's programs for this GPU.
+  // The GEMM programs, modelled ones included, that can run the call. There is at least one.
+  std::vector<Subject> subjects(const GroupedFp8GemmArgs& args);
+  // The GPU's own for a plain call with FP32 scales.
   Strings programs();
   [[nodiscard]] Launch pinned(const std::string& program) const;
 
   // Says that the programs loaded so far have been compared with the reference.
-  void vouch_for_loaded_programs() const;
+  void vouch_for_loaded_programs();
 };
 
-// As kernels/proof.json holds it.
+// As kernels/proof.json holds it. What that says of code that is unchanged stays, unless this run says more.
 std::string proof_record();
 
 }  // namespace ingot::test

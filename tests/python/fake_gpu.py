@@ -77,14 +77,25 @@ class FakeMap(ctypes.Structure):
     _fields_ = [("base", c_void_p), ("sizes", c_uint64 * 3), ("strides", c_uint64 * 2), ("rest", c_uint64 * 10)]
 
 
+class ScaleArray(ctypes.Structure):
+    _fields_ = [
+        ("words", c_void_p),
+        ("expert_stride", ctypes.c_int64),
+        ("row_stride", c_uint32),
+        ("word_stride", c_uint32),
+    ]
+
+
 class GemmParams(ctypes.Structure):
     _fields_ = [
         *((name, FakeMap) for name in ("a", "b", "third")),
-        *((name, c_void_p) for name in ("labels", "status", "a_scales", "b_scales", "out")),
-        ("out_row_stride", c_uint32),
-        ("a_scale_strides", c_uint32 * 2),
-        ("b_scale_strides", c_uint32 * 3),
-        *((name, c_uint32) for name in ("m", "n", "k_blocks", "groups", "alignment")),
+        *((name, c_void_p) for name in ("labels", "status", "out")),
+        ("out_row_bytes", c_uint64),
+        *((name, ScaleArray) for name in ("a_scales", "b_scales", "out_scales")),
+        *(
+            (name, c_uint32)
+            for name in ("m", "n", "k_blocks", "groups", "alignment", "layout", "label_count", "packed")
+        ),
     ]
 
 

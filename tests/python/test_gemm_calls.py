@@ -40,7 +40,9 @@ def test_each_call_launches_on_its_tensors_device_and_current_stream(fake, call)
     call(**t)
     launch, p = fake.last, fake.last.gemm
     assert (launch.device, launch.stream) == (1, stream_of(1))
-    assert [p.a.base, p.b.base, p.a_scales, p.b_scales, p.labels, p.out] == [each.data_ptr() for each in t.values()]
+    assert [p.a.base, p.b.base, p.a_scales.words, p.b_scales.words, p.labels, p.out] == [
+        each.data_ptr() for each in t.values()
+    ]
     assert (p.m, p.n, p.k_blocks, p.groups, p.alignment, p.status) == (256, 256, 3, 3, 128, None)
 
 
@@ -83,9 +85,9 @@ def test_the_kernel_steps_through_views_as_pytorch_does(fake, m, k, n, transpose
     seen = {
         "a": (p.a.strides[0], 1),
         "b": (p.b.strides[1], p.b.strides[0], 1),
-        "out": (p.out_row_stride, 1),
-        "a_scale": p.a_scale_strides,
-        "b_scale": p.b_scale_strides,
+        "out": (p.out_row_bytes // 2, 1),
+        "a_scale": (p.a_scales.row_stride, p.a_scales.word_stride),
+        "b_scale": (p.b_scales.expert_stride, p.b_scales.row_stride, p.b_scales.word_stride),
     }
     for name, strides in seen.items():
         for size, wanted, given in zip(t[name].shape, t[name].stride(), strides, strict=True):

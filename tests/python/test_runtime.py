@@ -144,7 +144,9 @@ def test_a_compile_error_comes_with_the_program_and_the_log(fake, tmp_path, exam
 
 def test_compiled_functions_hold_the_calls_as_ops_that_write_their_outputs(fake, monkeypatch):
     class CountsOnCpu:
-        def grouped_fp8_gemm(self, a, b, a_scale, b_scale, m_indices, out, status, alignment, valid_rows, *options):
+        def grouped_fp8_gemm(
+            self, a, b, a_scale, b_scale, m_indices, out, out_scale, status, layout, alignment, valid_rows, *options
+        ):
             assert a_scale.stride(0) == 1
             out.fill_(valid_rows)
 

@@ -168,6 +168,11 @@ CUresult cuFuncSetAttribute(CUfunction function, CUfunction_attribute /*attribut
   return give(&function->shared_limit, static_cast<unsigned>(bytes));
 }
 
+// As if the SMs came in groups of 22.
+CUresult cuOccupancyMaxActiveClusters(int* clusters, CUfunction function, const CUlaunchConfig* config) {
+  return give(clusters, gpu(function->device).sm_count / 22 * (22 / static_cast<int>(config->gridDimX)));
+}
+
 // Leaves the base, the sizes, the strides and the box in the map's words, in that order.
 CUresult cuTensorMapEncodeTiled(CUtensorMap* map, CUtensorMapDataType /*type*/, cuuint32_t /*rank*/,
                                 void* base, const cuuint64_t* sizes, const cuuint64_t* strides,

@@ -34,7 +34,7 @@ struct FakeLaunch {
   CUstream stream = nullptr;
   unsigned blocks_y = 0;
   unsigned blocks_z = 0;
-  alignas(8) std::array<std::byte, 512> params{};  // the first FakeDriver::params_bytes
+  alignas(8) std::array<std::byte, 1024> params{};  // the first FakeDriver::params_bytes
 
   template <class Params>
   [[nodiscard]] Params params_as() const {

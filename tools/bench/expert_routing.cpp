@@ -51,7 +51,34 @@ std::vector<std::int32_t> spread_labels(const GemmShape& shape) {
   return labels;
 }
 
+std::vector<std::int32_t> masked_labels(const GemmShape& shape, const std::vector<std::int64_t>& drawn) {
+  const std::int64_t capacity = shape.m / shape.groups;
+  const bool fits = *std::max_element(drawn.begin(), drawn.end()) <= capacity;
+  std::vector<std::int32_t> labels(static_cast<std::size_t>(shape.m), -1);
+  for (std::int32_t expert = 0; expert < shape.groups; ++expert) {
+    std::fill_n(labels.begin() + expert * capacity,
+                fits ? drawn[static_cast<std::size_t>(expert)] : (shape.valid_rows + expert) / shape.groups,
+                expert);
+  }
+  return labels;
+}
+
 }  // namespace
+
+std::vector<std::int32_t> indices_of(const std::vector<std::int32_t>& labels, GroupLayout layout,
+                                     std::int64_t groups) {
+  if (layout == GroupLayout::contiguous) return labels;
+  std::vector<std::int32_t> counts(static_cast<std::size_t>(groups));
+  for (const std::int32_t label : labels) {
+    if (label >= 0) ++counts[static_cast<std::size_t>(label)];
+  }
+  if (layout == GroupLayout::masked) return counts;
+  const auto first_live =
+      std::find_if(labels.begin(), labels.end(), [](std::int32_t label) { return label >= 0; });
+  counts.insert(counts.begin(), static_cast<std::int32_t>(first_live - labels.begin()));
+  std::partial_sum(counts.begin(), counts.end(), counts.begin());
+  return counts;
+}
 
 std::vector<std::int32_t> contiguous_labels(const std::vector<std::int64_t>& rows_per_expert,
                                             std::int64_t alignment, std::int64_t m) {
@@ -72,6 +99,8 @@ std::vector<std::int32_t> random_labels(const GemmShape& shape, std::uint64_t se
     refuse("valid_rows", "must be at most m, {}, not {}", shape.m, shape.valid_rows);
   }
   const std::vector<std::int64_t> rows = draw_rows_per_expert(shape, seed);
+  if (shape.layout == GroupLayout::indptr) return contiguous_labels(rows, 1, shape.m);
+  if (shape.layout == GroupLayout::masked) return masked_labels(shape, rows);
   return rows_spanned(rows, shape.alignment) <= shape.m ? contiguous_labels(rows, shape.alignment, shape.m)
                                                         : spread_labels(shape);
 }

@@ -4,6 +4,8 @@
 #include <cstdint>
 #include <vector>
 
+#include "ingot/grouped_fp8_gemm.h"
+
 namespace ingot::bench {
 
 struct GemmShape {
@@ -14,6 +16,9 @@ struct GemmShape {
   std::int64_t alignment = 128;
   std::int64_t valid_rows = 0;
   bool hinted = true;  // whether the call is told valid_rows
+  ScaleFormat scale_format = ScaleFormat::fp32;
+  GroupLayout layout = GroupLayout::contiguous;
+  Epilogue epilogue = Epilogue::none;
 };
 
 // Runs of these lengths, one for each expert in order, each padded to the alignment, then padding up to m.
@@ -21,7 +26,12 @@ std::vector<std::int32_t> contiguous_labels(const std::vector<std::int64_t>& row
                                             std::int64_t alignment, std::int64_t m);
 
 // Each token picks distinct experts uniformly: the largest number up to 10 that divides valid_rows. If
-// their runs overflow m, the rows are spread evenly over its segments instead.
+// their runs overflow m, or a group's rows, the rows are spread evenly instead. Each row gets a label,
+// whatever the layout.
 std::vector<std::int32_t> random_labels(const GemmShape& shape, std::uint64_t seed);
+
+// What m_indices holds in that layout, for labels that it can express.
+std::vector<std::int32_t> indices_of(const std::vector<std::int32_t>& labels, GroupLayout layout,
+                                     std::int64_t groups);
 
 }  // namespace ingot::bench

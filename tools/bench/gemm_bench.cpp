@@ -15,8 +15,16 @@ GemmShape gemm_shape_of(const Operator& op, FeatureValues call) {
   if (call[gemm::kValidRows] > call[gemm::kM]) refuse("valid_rows", "must be at most m to be benchmarked");
   op.check_and_complete(call);
   const auto size = [&](gemm::FeatureIndex feature) { return static_cast<std::int64_t>(call[feature]); };
-  return {size(gemm::kM),         size(gemm::kN),         size(gemm::kK), size(gemm::kGroups),
-          size(gemm::kAlignment), size(gemm::kValidRows), hinted};
+  return {size(gemm::kM),
+          size(gemm::kN),
+          size(gemm::kK),
+          size(gemm::kGroups),
+          size(gemm::kAlignment),
+          size(gemm::kValidRows),
+          hinted,
+          static_cast<ScaleFormat>(size(gemm::kScales)),
+          static_cast<GroupLayout>(size(gemm::kLayout)),
+          static_cast<Epilogue>(size(gemm::kEpilogue))};
 }
 
 Measurement check_and_time(ColdTimer& timer, Runtime& runtime, const GemmProblem& problem,

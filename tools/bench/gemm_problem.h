@@ -15,7 +15,7 @@ struct Verdict {
   [[nodiscard]] bool correct() const;
 };
 
-// The sizes alone.
+// All but the pointers and strides.
 GroupedFp8GemmArgs arguments_of(const GemmShape& shape);
 
 class GemmProblem {
@@ -23,7 +23,10 @@ class GemmProblem {
   GemmProblem(Gpu& gpu, const GemmShape& shape, const std::vector<std::int32_t>& labels,
               ScaleLayout scale_layout, std::uint64_t seed);
 
+  // With no epilogue, whatever the shape says.
   [[nodiscard]] const GroupedFp8GemmArgs& arguments() const { return arguments_; }
+  // One for each row, in any layout.
+  [[nodiscard]] const std::int32_t* labels() const { return labels_.data<std::int32_t>(); }
 
   // Call before each run that check() is to judge.
   void poison_output() const;
@@ -38,6 +41,7 @@ class GemmProblem {
   GemmShape shape_;
   std::int64_t active_experts_;
   Buffer labels_;
+  Buffer indices_;
   Buffer a_;
   Buffer b_;
   Buffer a_scales_;

@@ -23,11 +23,13 @@ double microseconds_per_call(const Gpu& gpu, Call call) {
 std::optional<HostCost> measure_host_cost(Gpu& gpu, Runtime& runtime, const GemmShape& shape,
                                           std::string_view program, int batches) {
   // With every row padding, the kernel reads only the labels, which can then stand in for each operand.
-  const Buffer labels(gpu, std::vector<std::int32_t>(static_cast<std::size_t>(shape.m), -1));
+  const Buffer labels(
+      gpu, std::vector<std::int32_t>(static_cast<std::size_t>(std::max(shape.m, shape.groups + 1)), -1));
   GroupedFp8GemmArgs args = arguments_of(shape);
   args.a = args.b = args.d = labels.data();
   args.a_scales = args.b_scales = labels.data<float>();
   args.m_indices = labels.data<std::int32_t>();
+  if (shape.epilogue == Epilogue::swiglu) args.d_scales = labels.data();
   Launch launch = gpu.launch();
   launch.program = program;
   engine_of(runtime).device(launch.device);

@@ -1,4 +1,4 @@
-// Contiguous grouped FP8 GEMM: the matrix product of a mixture-of-experts layer.
+// Grouped FP8 GEMM: the matrix product of a mixture-of-experts layer.
 #pragma once
 
 #include <cstdint>
@@ -10,30 +10,46 @@
 
 namespace ingot {
 
-// Bits that the kernel ORs into GroupedFp8GemmArgs::status.
-inline constexpr std::uint32_t kStatusLabelOutOfRange = 1;  // a label is neither -1 nor below `groups`
-inline constexpr std::uint32_t kStatusLabelMisplaced = 2;   // a run starts off the alignment
+// How GroupedFp8GemmArgs::m_indices gives each row its expert. All other rows are padding.
+enum class GroupLayout {
+  // [m]: each row's expert, or -1. Each run of one expert's rows starts at a multiple of `alignment`.
+  contiguous = 0,
+  // [groups]: expert g has the first m_indices[g] of the m / groups rows from g * m / groups.
+  masked = 1,
+  // [groups + 1]: expert g has the rows from m_indices[g], and before m_indices[g + 1].
+  indptr = 2,
+};
 
-// For each row i whose label g = m_indices[i] is not -1, with q over the 128-wide blocks of K:
+enum class Epilogue {
+  none = 0,  // d is BF16 [m, n]
+  // Of each expert's n rows of b, the first half is the gate and the second the up projection. d is E4M3
+  // [m, n / 2]: up * silu(gate), quantised in groups of 128 with scales of the input's format in d_scales.
+  swiglu = 1,
+};
+
+// Bits that the kernel ORs into GroupedFp8GemmArgs::status.
+inline constexpr std::uint32_t kStatusLabelOutOfRange = 1;  // a label, count or offset
+inline constexpr std::uint32_t kStatusLabelMisplaced = 2;   // a run starts off the alignment, or offsets fall
+
+// For each row i with expert g, and q over the 128-wide blocks of K:
 //   d[i, j] = sum_q a_scales[i, q] * b_scales[g, j / 128, q] * sum_{x in q} a[i, x] * b[g, j, x]
 //
-// Each run of one expert's rows starts at a multiple of `alignment`; -1 pads the rest. Padding rows of
-// `a` and `a_scales` may hold anything, and those of `d` are left untouched. A row whose label breaks
-// this layout is either computed with its own expert or left untouched.
+// Padding rows of `a` and `a_scales` may hold anything, and those of `d` and `d_scales` are left untouched.
+// A row whose label breaks the layout is either computed with its own expert or left untouched.
 //
 // Pointers are device pointers, and may be null if m is 0. Strides count elements; 0 means dense.
 struct GroupedFp8GemmArgs {
   std::int64_t m = 0;  // rows, padding included
-  std::int64_t n = 0;  // a multiple of 8
+  std::int64_t n = 0;  // a multiple of 8; of 256 for SwiGLU
   std::int64_t k = 0;  // a multiple of 16
   std::int64_t groups = 0;
 
-  const void* a = nullptr;  // E4M3 [m, k]; a, b, d and their strides are aligned to 16 bytes
-  const float* a_scales = nullptr;
-  const void* b = nullptr;  // E4M3 [groups, n, k]
-  const float* b_scales = nullptr;
-  const std::int32_t* m_indices = nullptr;  // [m]
-  void* d = nullptr;                        // BF16 [m, n]
+  const void* a = nullptr;         // E4M3 [m, k]; a, b, d and their strides are aligned to 16 bytes
+  const void* a_scales = nullptr;  // for each row
+  const void* b = nullptr;         // E4M3 [groups, n, k]
+  const void* b_scales = nullptr;  // dense: for each group, for each 128 rows
+  const std::int32_t* m_indices = nullptr;
+  void* d = nullptr;
 
   std::int64_t alignment = 128;  // a multiple of 32
   // About how many rows are not padding. It only steers the route: a wrong hint costs speed at worst.
@@ -47,8 +63,21 @@ struct GroupedFp8GemmArgs {
   std::int64_t b_group_stride = 0;
   std::int64_t d_row_stride = 0;
 
-  // Optional. If given, every label is checked on the device. The caller clears the word.
+  // Optional. If given, all of m_indices is checked on the device. The caller clears the word.
   std::uint32_t* status = nullptr;
+
+  ScaleFormat scale_format = ScaleFormat::fp32;
+  // b_scales has words for each of the n rows, as DeepGEMM packs them. They must be equal within each 128
+  // rows: only the first is read.
+  bool b_scales_per_row = false;
+  GroupLayout layout = GroupLayout::contiguous;
+  Epilogue epilogue = Epilogue::none;
+  void* d_scales = nullptr;  // only for SwiGLU
+  ScaleLayout d_scale_layout = ScaleLayout::k_major;
+  std::int64_t d_scale_stride = 0;
+  // Only for the masked layout, where each group has a scale array of its own.
+  std::int64_t a_scale_group_stride = 0;
+  std::int64_t d_scale_group_stride = 0;
 };
 
 // Enqueues one kernel, or none if m is 0. Throws Error before launching anything.
@@ -57,12 +86,13 @@ INGOT_API void grouped_fp8_gemm(Runtime& runtime, const GroupedFp8GemmArgs& args
 // What a prepared call takes anew at a launch. A null pointer keeps the one that it was prepared with.
 struct GroupedFp8GemmPointers {
   const void* a = nullptr;
-  const float* a_scales = nullptr;
+  const void* a_scales = nullptr;
   const void* b = nullptr;
-  const float* b_scales = nullptr;
+  const void* b_scales = nullptr;
   const std::int32_t* m_indices = nullptr;
   void* d = nullptr;
   std::uint32_t* status = nullptr;
+  void* d_scales = nullptr;
 };
 
 using PreparedGroupedFp8Gemm = Prepared<GroupedFp8GemmPointers>;

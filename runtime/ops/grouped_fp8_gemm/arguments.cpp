@@ -1,57 +1,159 @@
 #include "runtime/ops/grouped_fp8_gemm/arguments.h"
 
-#include "kernels/grouped_fp8_gemm/params.h"
-#include "runtime/base/error.h"
-
 namespace ingot::ops::grouped_fp8_gemm {
 namespace {
+
+using kernels::ceil_div;
+using kernels::u32;
+using namespace kernels::grouped_fp8_gemm;
+
+static_assert(static_cast<int>(GroupLayout::masked) == static_cast<int>(Layout::kMasked) &&
+              static_cast<int>(GroupLayout::indptr) == static_cast<int>(Layout::kIndptr));
 
 constexpr std::int64_t kTmaAlignment = 16;
 // The copy engine takes strides below 2^40 bytes. The kernels keep row strides in 32 bits.
 constexpr std::int64_t kMaxGroupStride = (std::int64_t{1} << 40) - kTmaAlignment;
 constexpr std::int64_t kMaxRowStride = std::int64_t{1} << 31;
 
-void check_layout(const char* name, ScaleLayout layout) {
-  if (layout != ScaleLayout::k_major && layout != ScaleLayout::mn_major) {
-    refuse(name, "must be k_major or mn_major, not {}", static_cast<int>(layout));
+template <class Enum>
+void check_enumeration(const char* name, Enum value, Enum last, const char* values) {
+  if (static_cast<unsigned>(value) > static_cast<unsigned>(last)) {
+    refuse(name, "must be {}, not {}", values, static_cast<int>(value));
   }
 }
 
-void settle_stride(const char* name, std::int64_t& stride, std::int64_t dense, std::int64_t multiple,
-                   std::int64_t max) {
+std::int64_t settled_stride(const char* name, std::int64_t stride, std::int64_t dense, std::int64_t multiple,
+                            std::int64_t max) {
   if (stride == 0) stride = dense;
   if (stride < dense) refuse(name, "must be 0 or at least the dense stride, {}, not {}", dense, stride);
   if (stride > max) refuse(name, "must be at most {}, not {}", max, stride);
-  if (stride % multiple != 0) {
+  if (stride % multiple != 0)
     refuse(name, "must be a multiple of {} elements (16 bytes), not {}", multiple, stride);
+  return stride;
+}
+
+std::int64_t scale_words(const GroupedFp8GemmArgs& args, std::int64_t columns) {
+  return ceil_div<std::int64_t>(columns,
+                                args.scale_format == ScaleFormat::ue8m0 ? 4 * kScaleBlock : kScaleBlock);
+}
+
+struct RowScales {
+  const char* stride_name;
+  const char* group_stride_name;
+  ScaleLayout layout;
+  std::int64_t stride;
+  std::int64_t group_stride;
+  std::int64_t columns;
+};
+
+template <class Word>
+void lay_out_row_scales(const GroupedFp8GemmArgs& args, const RowScales& given, ScaleArray<Word>& array) {
+  const bool masked = args.layout == GroupLayout::masked;
+  const bool k_major = given.layout == ScaleLayout::k_major;
+  const std::int64_t rows = masked ? args.m / args.groups : args.m;
+  const std::int64_t words = scale_words(args, given.columns);
+  const std::int64_t stride =
+      settled_stride(given.stride_name, given.stride, k_major ? words : rows, 1, kMaxRowStride);
+  array.row_stride = k_major ? static_cast<u32>(stride) : 1;
+  array.word_stride = k_major ? 1 : static_cast<u32>(stride);
+  if (!masked) {
+    if (given.group_stride != 0) refuse(given.group_stride_name, "must be 0 but in the masked layout");
+    return;
   }
+  // Groups may also lie side by side in one MN-major array.
+  const std::int64_t span = rows * array.row_stride;
+  const std::int64_t dense = k_major ? span : words * stride;
+  array.expert_stride =
+      settled_stride(given.group_stride_name, given.group_stride != 0 ? given.group_stride : dense, span, 1,
+                     kMaxGroupStride) -
+      span;
+}
+
+void lay_out_weight_scales(const GroupedFp8GemmArgs& args, Params& p) {
+  const u32 rows = args.b_scales_per_row ? p.n : ceil_div(p.n, kScaleBlock);
+  const u32 rows_per_block = args.b_scales_per_row ? kScaleBlock : 1;
+  const bool k_major = args.b_scale_layout == ScaleLayout::k_major;
+  if (std::int64_t{rows} * p.scale_words > kMaxRowStride)
+    refuse("b_scales_per_row", "gives an expert more than 2^31 words");
+  p.b_scales = {nullptr, std::int64_t{rows} * p.scale_words, rows_per_block * (k_major ? p.scale_words : 1),
+                k_major ? 1 : rows};
+}
+
+// What the layout allows, if the array is aligned too.
+ScaleRuns scale_runs(const GroupedFp8GemmArgs& args, const Params& p) {
+  if (args.a_scale_layout == ScaleLayout::mn_major) {
+    return p.a_scales.word_stride % 4 == 0 ? ScaleRuns::kAlongM : ScaleRuns::kNone;
+  }
+  const bool in_fours = p.packed == 0 && p.k_blocks % 4 == 0 && p.a_scales.row_stride % 4 == 0 &&
+                        p.a_scales.expert_stride % 4 == 0;
+  return in_fours ? ScaleRuns::kAlongK : ScaleRuns::kNone;
+}
+
+void lay_out_output(const GroupedFp8GemmArgs& args, Params& p) {
+  const bool swiglu = args.epilogue == Epilogue::swiglu;
+  const std::int64_t columns = swiglu ? args.n / 2 : args.n;
+  const std::int64_t bytes = swiglu ? 1 : 2;
+  p.out_row_bytes =
+      static_cast<kernels::u64>(bytes * settled_stride("d_row_stride", args.d_row_stride, columns,
+                                                       kTmaAlignment / bytes, kMaxRowStride));
+  if (!swiglu) return;
+  lay_out_row_scales(args,
+                     {"d_scale_stride", "d_scale_group_stride", args.d_scale_layout, args.d_scale_stride,
+                      args.d_scale_group_stride, columns},
+                     p.out_scales);
 }
 
 }  // namespace
 
-void check_pointers(const GroupedFp8GemmPointers& pointers, Nulls nulls) {
+void check_enumerations(const GroupedFp8GemmArgs& args) {
+  constexpr const char* kLayouts = "k_major or mn_major";
+  check_enumeration("a_scale_layout", args.a_scale_layout, ScaleLayout::mn_major, kLayouts);
+  check_enumeration("b_scale_layout", args.b_scale_layout, ScaleLayout::mn_major, kLayouts);
+  check_enumeration("d_scale_layout", args.d_scale_layout, ScaleLayout::mn_major, kLayouts);
+  check_enumeration("scale_format", args.scale_format, ScaleFormat::ue8m0, "fp32 or ue8m0");
+  check_enumeration("layout", args.layout, GroupLayout::indptr, "contiguous, masked or indptr");
+  check_enumeration("epilogue", args.epilogue, Epilogue::swiglu, "none or swiglu");
+}
+
+void check_pointers(const GroupedFp8GemmPointers& pointers, Epilogue epilogue, Nulls nulls) {
   check_pointer("a", pointers.a, kTmaAlignment, nulls);
   check_pointer("b", pointers.b, kTmaAlignment, nulls);
   check_pointer("d", pointers.d, kTmaAlignment, nulls);
-  check_pointer("a_scales", pointers.a_scales, alignof(float), nulls);
-  check_pointer("b_scales", pointers.b_scales, alignof(float), nulls);
-  check_pointer("m_indices", pointers.m_indices, alignof(std::int32_t), nulls);
-  check_pointer("status", pointers.status, alignof(std::uint32_t), Nulls::allowed);
+  check_pointer("a_scales", pointers.a_scales, sizeof(u32), nulls);
+  check_pointer("b_scales", pointers.b_scales, sizeof(u32), nulls);
+  check_pointer("m_indices", pointers.m_indices, sizeof(u32), nulls);
+  check_pointer("status", pointers.status, sizeof(u32), Nulls::allowed);
+  if (epilogue == Epilogue::swiglu) {
+    check_pointer("d_scales", pointers.d_scales, sizeof(u32), nulls);
+  } else if (pointers.d_scales != nullptr) {
+    refuse("d_scales", "must be null without the SwiGLU epilogue");
+  }
 }
 
-GroupedFp8GemmArgs checked_layout(GroupedFp8GemmArgs args) {
-  check_layout("a_scale_layout", args.a_scale_layout);
-  check_layout("b_scale_layout", args.b_scale_layout);
+OperandStrides lay_out(const GroupedFp8GemmArgs& args, Params& p) {
+  const bool masked = args.layout == GroupLayout::masked;
+  p.m = static_cast<u32>(args.m);
+  p.n = static_cast<u32>(args.n);
+  p.k_blocks = ceil_div(static_cast<u32>(args.k), kScaleBlock);
+  p.groups = static_cast<u32>(args.groups);
+  p.alignment = masked ? p.m / p.groups : static_cast<u32>(args.alignment);
+  p.layout = static_cast<Layout>(args.layout);
+  p.label_count = args.layout == GroupLayout::contiguous ? p.m : masked ? p.groups : p.groups + 1;
+  p.packed = args.scale_format == ScaleFormat::ue8m0 ? 1 : 0;
+  p.scale_words = static_cast<u32>(scale_words(args, args.k));
+  lay_out_row_scales(args,
+                     {"a_scale_stride", "a_scale_group_stride", args.a_scale_layout, args.a_scale_stride,
+                      args.a_scale_group_stride, args.k},
+                     p.a_scales);
+  p.a_scale_runs = scale_runs(args, p);
+  lay_out_weight_scales(args, p);
+  lay_out_output(args, p);
 
-  const auto k_blocks = kernels::ceil_div<std::int64_t>(args.k, kernels::grouped_fp8_gemm::kScaleBlock);
-  settle_stride("a_scale_stride", args.a_scale_stride,
-                args.a_scale_layout == ScaleLayout::k_major ? k_blocks : args.m, 1, kMaxRowStride);
-  settle_stride("a_row_stride", args.a_row_stride, args.k, kTmaAlignment, kMaxRowStride);
-  settle_stride("b_row_stride", args.b_row_stride, args.k, kTmaAlignment, kMaxRowStride);
-  settle_stride("b_group_stride", args.b_group_stride, args.n * args.b_row_stride, kTmaAlignment,
-                kMaxGroupStride);
-  settle_stride("d_row_stride", args.d_row_stride, args.n, kTmaAlignment / 2, kMaxRowStride);
-  return args;
+  const std::int64_t b_row =
+      settled_stride("b_row_stride", args.b_row_stride, args.k, kTmaAlignment, kMaxRowStride);
+  return {
+      settled_stride("a_row_stride", args.a_row_stride, args.k, kTmaAlignment, kMaxRowStride), b_row,
+      settled_stride("b_group_stride", args.b_group_stride, args.n * b_row, kTmaAlignment, kMaxGroupStride)};
 }
 
 }  // namespace ingot::ops::grouped_fp8_gemm

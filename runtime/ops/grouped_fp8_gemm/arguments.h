@@ -1,17 +1,27 @@
+// Checking a call's pointers, layouts and strides. Each function throws Error(invalid_argument).
 #pragma once
 
 #include "ingot/grouped_fp8_gemm.h"
+#include "kernels/grouped_fp8_gemm/params.h"
 #include "runtime/engine/call_plan.h"
 
 namespace ingot::ops::grouped_fp8_gemm {
 
 inline GroupedFp8GemmPointers pointers_of(const GroupedFp8GemmArgs& args) {
-  return {args.a, args.a_scales, args.b, args.b_scales, args.m_indices, args.d, args.status};
+  return {args.a, args.a_scales, args.b, args.b_scales, args.m_indices, args.d, args.status, args.d_scales};
 }
 
-// Both are for a call with rows and with sound sizes, and throw Error(invalid_argument).
-void check_pointers(const GroupedFp8GemmPointers& pointers, Nulls nulls);
-// Checks layouts and strides, and replaces each stride of 0 by the dense one.
-GroupedFp8GemmArgs checked_layout(GroupedFp8GemmArgs args);
+void check_enumerations(const GroupedFp8GemmArgs& args);
+void check_pointers(const GroupedFp8GemmPointers& pointers, Epilogue epilogue, Nulls nulls);
+
+// In elements.
+struct OperandStrides {
+  std::int64_t a_row;
+  std::int64_t b_row;
+  std::int64_t b_group;
+};
+
+// For a call with rows and with sound sizes: fills in all of `p` but its pointers and tensor maps.
+OperandStrides lay_out(const GroupedFp8GemmArgs& args, kernels::grouped_fp8_gemm::Params& p);
 
 }  // namespace ingot::ops::grouped_fp8_gemm

@@ -17,9 +17,14 @@ enum FeatureIndex : std::size_t {
   kGroups,
   kAlignment,
   kScales,
+  kLayout,
+  kEpilogue,
   kValidRows,
   kRowsPerGroup,
 };
+
+// As the call gives them. Throws Error(invalid_argument).
+FeatureValues features_of(const GroupedFp8GemmArgs& args);
 
 // The kernel's argument, and the pointers that it holds.
 struct Binding {
@@ -35,16 +40,20 @@ class Call : public RoutedCall {
 
   [[nodiscard]] Binding bound() const;
   void rebind(const Pointers& pointers, Binding& binding) const {
-    check_pointers(pointers, Nulls::allowed);
+    check_pointers(pointers, epilogue_, Nulls::allowed);
     bind(pointers, binding);
-    check_pointers(binding.pointers, Nulls::refused);
+    check_pointers(binding.pointers, epilogue_, Nulls::refused);
   }
 
  private:
   // Encodes only the tensor maps whose pointer changes.
   void bind(const Pointers& pointers, Binding& binding) const;
 
-  GroupedFp8GemmArgs args_;
+  kernels::grouped_fp8_gemm::Params unbound_{};
+  Pointers pointers_;
+  Epilogue epilogue_;
+  kernels::u64 k_;
+  OperandStrides strides_{};
   const int* launch_params_ = nullptr;
 };
 

@@ -138,7 +138,7 @@ Call::Call(Engine& engine, std::string_view op_name, ArgumentList arguments, con
   device = &engine.device(launch.device);
   kernel = &engine.select(*device, op, values_, launch.program);
   if (kernel->program().grid.empty()) {
-    grid = {device->persistent_blocks(kernel->build(), INT32_MAX, launch)};
+    grid = {device->persistent_blocks(kernel->build(), kernel->resident_clusters(), launch)};
     return;
   }
   if (launch.max_sms != 0)

@@ -52,6 +52,19 @@ def new_bfloat16(like: torch.Tensor, shape: Sequence[int]) -> torch.Tensor:
     return like.new_empty(shape, dtype=torch.bfloat16)
 
 
+def new_e4m3(like: torch.Tensor, shape: Sequence[int]) -> torch.Tensor:
+    return like.new_empty(shape, dtype=torch.float8_e4m3fn)
+
+
+def new_scale_words(like: torch.Tensor, shape: Sequence[int], *, packed: bool, mn_major: bool) -> torch.Tensor:
+    """float32, or int32 if packed. MN-major columns are aligned to 16 bytes, as DeepGEMM demands."""
+    dtype = torch.int32 if packed else torch.float32
+    if not mn_major:
+        return like.new_empty(shape, dtype=dtype)
+    column = (shape[-2] + 3) // 4 * 4
+    return like.new_empty_strided(shape, (shape[-1] * column, 1, column)[-len(shape) :], dtype=dtype)
+
+
 def sm_count() -> int:
     return int(torch.cuda.get_device_properties(torch.cuda.current_device()).multi_processor_count)
 

@@ -34,6 +34,8 @@ INGOT_KERNEL(const FillParams p) {
     } else if (p.e4m3_deviation != 0) {
       p.words[i] = normal_e4m3_pair(bits, p.e4m3_deviation) | normal_e4m3_pair(bits >> 32, p.e4m3_deviation)
                                                                   << 16;
+    } else if (p.packed_scales) {
+      p.words[i] = 0x77777777 + (static_cast<u32>(bits) & 0x03030303);  // 2^-8 to 2^-5
     } else {
       p.words[i] = __float_as_uint(0.004F + 0.008F * uniform(bits));
     }

@@ -11,18 +11,24 @@ __forceinline__ float decode_e4m3(u32 code) {
   return __uint_as_float((code & 0x80) << 24 | (code & 0x7F) << 20) * 0x1p120F;
 }
 
-INGOT_KERNEL(const ReferenceParams p) {
+// Of K block `block` of one of an array's `rows`.
+__forceinline__ double scale_at(const ReferenceParams& p, const u32* words, u64 rows, u64 row, u32 block) {
+  const u64 word = p.packed_scales ? block / 4 : block;
+  const u32 bits = words[p.mn_major_scales ? word * rows + row
+                                           : row * ceil_div(p.k, p.packed_scales ? 512U : 128U) + word];
+  return __uint_as_float(p.packed_scales ? (bits >> block % 4 * 8 & 0xFF) << 23 : bits);
+}
+
+// For those of the block's rows that are the expert's.
+__forceinline__ void multiply(const ReferenceParams& p, u32 first_row, u32 n_block, i32 expert) {
   constexpr u32 kStep = 32;
   static_assert(INGOT_THREADS == 256);
   __shared__ double a[kReferenceRows][kStep + 1];
   __shared__ double b[kReferenceColumns][kStep + 1];
 
   const u32 n_blocks = ceil_div(p.n, kReferenceColumns);
-  const u32 k_blocks = ceil_div(p.k, 128U);
-  const u32 first_row = blockIdx.x / n_blocks * kReferenceRows;
-  const u32 n_block = blockIdx.x % n_blocks;
-  const i32 expert = p.labels[first_row];
-  if (expert < 0) return;
+  const u32* const b_scales =
+      p.b_scales + u64(expert) * n_blocks * ceil_div(p.k, p.packed_scales ? 512U : 128U);
   const u32 lane = threadIdx.x % 32;
   const u32 warp = threadIdx.x / 32;
 
@@ -30,16 +36,14 @@ INGOT_KERNEL(const ReferenceParams p) {
   double squares[4][4] = {};
   for (u32 first_k = 0; first_k < p.k; first_k += kStep) {
     const u32 k = first_k + lane;
-    const u64 q = first_k / 128;
+    const u32 q = first_k / 128;
     for (u32 i = warp; i < kReferenceRows; i += 8) {
       const u64 row = first_row + i;
       a[i][lane] = row < p.m && k < p.k
-                       ? double{decode_e4m3(p.a[row * p.k + k])} *
-                             p.a_scales[p.mn_major_scales ? q * p.m + row : row * k_blocks + q]
+                       ? double{decode_e4m3(p.a[row * p.k + k])} * scale_at(p, p.a_scales, p.m, row, q)
                        : 0;
     }
-    const double b_scale = p.b_scales[u64(expert) * n_blocks * k_blocks +
-                                      (p.mn_major_scales ? q * n_blocks + n_block : n_block * k_blocks + q)];
+    const double b_scale = scale_at(p, b_scales, n_blocks, n_block, q);
     for (u32 j = warp; j < kReferenceColumns; j += 8) {
       const u64 column = n_block * kReferenceColumns + j;
       b[j][lane] =
@@ -61,10 +65,20 @@ INGOT_KERNEL(const ReferenceParams p) {
   for (u32 e = 0; e < 16; ++e) {
     const u64 row = first_row + warp * 4 + e / 4;
     const u32 column = n_block * kReferenceColumns + e % 4 * 32 + lane;
-    if (row < p.m && column < p.n) {
+    if (row < p.m && column < p.n && p.labels[row] == expert) {
       p.expected[row * p.n + column] = {static_cast<float>(sums[e / 4][e % 4]),
                                         sqrtf(static_cast<float>(squares[e / 4][e % 4]))};
     }
+  }
+}
+
+INGOT_KERNEL(const ReferenceParams p) {
+  const u32 n_blocks = ceil_div(p.n, kReferenceColumns);
+  const u32 first_row = blockIdx.x / n_blocks * kReferenceRows;
+  for (u32 row = first_row; row < min(first_row + kReferenceRows, p.m); ++row) {
+    const i32 expert = p.labels[row];
+    if (expert >= 0 && (row == first_row || expert != p.labels[row - 1]))
+      multiply(p, first_row, blockIdx.x % n_blocks, expert);
   }
 }
 

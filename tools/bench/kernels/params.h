@@ -13,8 +13,9 @@ struct FillParams {
   const i32* labels;
   u64 row_words;
   u32 rows;
-  // Four normal E4M3 values of this deviation in each word, or for 0 one FP32 scale.
+  // Four normal E4M3 values of this deviation in each word, or for 0 one word of scales.
   float e4m3_deviation;
+  bool packed_scales = false;
 };
 
 struct ReadParams {
@@ -31,18 +32,19 @@ struct Expected {
 constexpr u32 kReferenceRows = 32;
 constexpr u32 kReferenceColumns = 128;
 
-// Operands are dense, and labels keep to the layout.
+// Operands are dense.
 struct ReferenceParams {
   const u8* a;
   const u8* b;
-  const float* a_scales;
-  const float* b_scales;
+  const u32* a_scales;
+  const u32* b_scales;
   const i32* labels;
   Expected* expected;
   u32 m;
   u32 n;
   u32 k;
   bool mn_major_scales;
+  bool packed_scales;
 };
 
 // What the output holds before a call: a NaN that no conversion produces.

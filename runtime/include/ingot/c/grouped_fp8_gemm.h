@@ -9,6 +9,8 @@ extern "C" {
 #endif
 /* NOLINTBEGIN(readability-identifier-naming) */
 
+enum { INGOT_CONTIGUOUS = 0, INGOT_MASKED = 1, INGOT_INDPTR = 2 };
+enum { INGOT_NO_EPILOGUE = 0, INGOT_SWIGLU = 1 };
 /* Bits of the status word. */
 enum { INGOT_LABEL_OUT_OF_RANGE = 1, INGOT_LABEL_MISPLACED = 2 };
 
@@ -19,9 +21,9 @@ typedef struct ingot_grouped_fp8_gemm_args {
   int64_t k;
   int64_t groups;
   const void* a;
-  const float* a_scales;
+  const void* a_scales;
   const void* b;
-  const float* b_scales;
+  const void* b_scales;
   const int32_t* m_indices;
   void* d;
   int64_t alignment;  /* 0 is 128 */
@@ -34,18 +36,28 @@ typedef struct ingot_grouped_fp8_gemm_args {
   int64_t b_group_stride;
   int64_t d_row_stride;
   uint32_t* status;
+  int32_t scale_format;
+  int32_t b_scales_per_row;
+  int32_t layout;
+  int32_t epilogue;
+  void* d_scales;
+  int64_t d_scale_layout;
+  int64_t d_scale_stride;
+  int64_t a_scale_group_stride;
+  int64_t d_scale_group_stride;
 } ingot_grouped_fp8_gemm_args;
 
 /* A null pointer keeps the one that the call was prepared with. */
 typedef struct ingot_grouped_fp8_gemm_pointers {
   size_t struct_size;
   const void* a;
-  const float* a_scales;
+  const void* a_scales;
   const void* b;
-  const float* b_scales;
+  const void* b_scales;
   const int32_t* m_indices;
   void* d;
   uint32_t* status;
+  void* d_scales;
 } ingot_grouped_fp8_gemm_pointers;
 
 INGOT_API ingot_status ingot_grouped_fp8_gemm(ingot_runtime* runtime, int32_t device,

@@ -1,6 +1,7 @@
 """Matrix products, under Ingot's own names and under those of DeepGEMM and FlashInfer."""
 
 from ._deep_gemm import (
+    fp8_m_grouped_gemm_nt_masked,
     get_m_alignment_for_contiguous_layout,
     get_mk_alignment_for_contiguous_layout,
     get_mn_major_tma_aligned_tensor,
@@ -8,27 +9,34 @@ from ._deep_gemm import (
     get_pdl,
     get_tma_aligned_size,
     m_grouped_fp8_gemm_nt_contiguous,
+    m_grouped_fp8_gemm_nt_masked,
     set_mk_alignment_for_contiguous_layout,
     set_num_sms,
     set_pdl,
 )
 from ._flashinfer import (
+    batch_deepgemm_fp8_nt_groupwise,
     group_deepgemm_fp8_nt_groupwise,
+    group_gemm_fp8_nt_groupwise,
     group_gemm_fp8_nt_groupwise_contiguous,
     prepare_group_gemm_fp8_nt_groupwise_contiguous,
+    prepare_group_gemm_fp8_nt_groupwise_contiguous_silu_quant,
 )
-from ._grouped import (
-    LABEL_MISPLACED,
-    LABEL_OUT_OF_RANGE,
+from ._grouped import LABEL_MISPLACED, LABEL_OUT_OF_RANGE, grouped_fp8_gemm, grouped_fp8_gemm_swiglu
+from ._prepared import (
     PreparedGroupedFp8Gemm,
-    grouped_fp8_gemm,
+    PreparedGroupedFp8GemmSwiglu,
     prepare_grouped_fp8_gemm,
+    prepare_grouped_fp8_gemm_swiglu,
 )
 
 __all__ = [
     "LABEL_MISPLACED",
     "LABEL_OUT_OF_RANGE",
     "PreparedGroupedFp8Gemm",
+    "PreparedGroupedFp8GemmSwiglu",
+    "batch_deepgemm_fp8_nt_groupwise",
+    "fp8_m_grouped_gemm_nt_masked",
     "get_m_alignment_for_contiguous_layout",
     "get_mk_alignment_for_contiguous_layout",
     "get_mn_major_tma_aligned_tensor",
@@ -36,11 +44,16 @@ __all__ = [
     "get_pdl",
     "get_tma_aligned_size",
     "group_deepgemm_fp8_nt_groupwise",
+    "group_gemm_fp8_nt_groupwise",
     "group_gemm_fp8_nt_groupwise_contiguous",
     "grouped_fp8_gemm",
+    "grouped_fp8_gemm_swiglu",
     "m_grouped_fp8_gemm_nt_contiguous",
+    "m_grouped_fp8_gemm_nt_masked",
     "prepare_group_gemm_fp8_nt_groupwise_contiguous",
+    "prepare_group_gemm_fp8_nt_groupwise_contiguous_silu_quant",
     "prepare_grouped_fp8_gemm",
+    "prepare_grouped_fp8_gemm_swiglu",
     "set_mk_alignment_for_contiguous_layout",
     "set_num_sms",
     "set_pdl",

@@ -8,12 +8,12 @@ from typing import TYPE_CHECKING
 
 from .._errors import ArgumentError, refusal, renamed
 from .._torch import require_tensor, sm_count
-from ._grouped import grouped_fp8_gemm
+from ._grouped import expected_rows, grouped_fp8_gemm
 
 if TYPE_CHECKING:
     from torch import Tensor
 
-_NAMES = {"a": "a[0]", "a_scale": "a[1]", "b": "b[0]", "b_scale": "b[1]", "out": "d", "m_indices": "grouped_layout"}
+_NAMES = {"a": "a[0]", "a_scale": "a[1]", "b": "b[0]", "b_scale": "b[1]", "out": "d"}
 
 
 @dataclass
@@ -40,6 +40,27 @@ def _check_recipes(
             raise refusal(name, f"must be None or {only}, not {given}")
 
 
+def _check_call(
+    a: object,
+    b: object,
+    d: object,
+    recipe: Sequence[int] | None,
+    recipe_a: Sequence[int] | None,
+    recipe_b: Sequence[int] | None,
+    compiled_dims: str,
+) -> None:
+    if recipe is not None or recipe_a is not None or recipe_b is not None:
+        _check_recipes(recipe, recipe_a, recipe_b)
+    if compiled_dims not in ("nk", ""):
+        raise refusal("compiled_dims", "must be left at its default: Ingot compiles no size into a kernel")
+    if not isinstance(a, (tuple, list)) or len(a) != 2:
+        raise refusal("a", "must be a pair of values and scales")
+    if not isinstance(b, (tuple, list)) or len(b) != 2:
+        raise refusal("b", "must be a pair of values and scales")
+    if d is None:
+        raise refusal("d", "must be a tensor, not None")
+
+
 def m_grouped_fp8_gemm_nt_contiguous(
     a: tuple[Tensor, Tensor],
     b: tuple[Tensor, Tensor],
@@ -61,20 +82,11 @@ def m_grouped_fp8_gemm_nt_contiguous(
     Scales are never cast, so both values of `disable_ue8m0_cast` hold. `ensure_zero_padding` concerns only
     the psum layout, which is refused.
     """
-    if recipe is not None or recipe_a is not None or recipe_b is not None:
-        _check_recipes(recipe, recipe_a, recipe_b)
-    if compiled_dims not in ("nk", ""):
-        raise refusal("compiled_dims", "must be left at its default: Ingot compiles no size into a kernel")
     if use_psum_layout:
         raise refusal("use_psum_layout", "must be False: 'grouped_layout' must hold one expert for each row")
     if expected_m_for_psum_layout is not None:
         raise refusal("expected_m_for_psum_layout", "must be None; the hint for this layout is 'valid_rows'")
-    if not isinstance(a, (tuple, list)) or len(a) != 2:
-        raise refusal("a", "must be a pair of values and scales")
-    if not isinstance(b, (tuple, list)) or len(b) != 2:
-        raise refusal("b", "must be a pair of values and scales")
-    if d is None:
-        raise refusal("d", "must be a tensor, not None")
+    _check_call(a, b, d, recipe, recipe_a, recipe_b, compiled_dims)
     try:
         grouped_fp8_gemm(
             a[0],
@@ -89,7 +101,41 @@ def m_grouped_fp8_gemm_nt_contiguous(
             max_sms=_settings.max_sms,
         )
     except ArgumentError as error:
-        raise renamed(error, _NAMES) from None
+        raise renamed(error, {**_NAMES, "m_indices": "grouped_layout"}) from None
+
+
+def m_grouped_fp8_gemm_nt_masked(
+    a: tuple[Tensor, Tensor],
+    b: tuple[Tensor, Tensor],
+    d: Tensor,
+    masked_m: Tensor,
+    expected_m: int,
+    recipe: tuple[int, int, int] | None = None,
+    recipe_a: tuple[int, int] | None = None,
+    recipe_b: tuple[int, int] | None = None,
+    compiled_dims: str = "nk",
+    disable_ue8m0_cast: bool = False,
+) -> None:
+    """`grouped_fp8_gemm` in the masked layout. `expected_m`, the rows of a typical group, steers the route."""
+    _check_call(a, b, d, recipe, recipe_a, recipe_b, compiled_dims)
+    try:
+        grouped_fp8_gemm(
+            a[0],
+            b[0],
+            a[1],
+            b[1],
+            masked_m,
+            d,
+            layout="masked",
+            valid_rows=expected_rows(expected_m, b[0]),
+            pdl=_settings.pdl,
+            max_sms=_settings.max_sms,
+        )
+    except ArgumentError as error:
+        raise renamed(error, {**_NAMES, "m_indices": "masked_m", "valid_rows": "expected_m"}) from None
+
+
+fp8_m_grouped_gemm_nt_masked = m_grouped_fp8_gemm_nt_masked
 
 
 def set_mk_alignment_for_contiguous_layout(new_value: int) -> None:

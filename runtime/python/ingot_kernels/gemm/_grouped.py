@@ -1,15 +1,17 @@
-"""The contiguous grouped FP8 GEMM, with all that the runtime offers."""
+"""The grouped FP8 GEMM, with all that the runtime offers."""
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Literal
 
 from .._errors import refusal
 from .._runtime import runtime
-from .._torch import custom_op, is_compiling, new_bfloat16, require_tensor
+from .._torch import custom_op, is_compiling, new_bfloat16, new_e4m3, new_scale_words, require_tensor
 
 if TYPE_CHECKING:
     from torch import Tensor
+
+Layout = Literal["contiguous", "masked", "indptr"]
 
 # Bits of `status`.
 LABEL_OUT_OF_RANGE = 1
@@ -20,18 +22,43 @@ def _run(*arguments: object) -> None:
     runtime().grouped_fp8_gemm(*arguments)
 
 
-_traced = custom_op(
+traced_gemm = custom_op(
     "grouped_fp8_gemm",
-    "Tensor a, Tensor b, Tensor a_scale, Tensor b_scale, Tensor m_indices, Tensor(o!) out, Tensor(s!)? status, "
-    "int alignment, SymInt? valid_rows, bool pdl, int max_sms, str? program",
+    "Tensor a, Tensor b, Tensor a_scale, Tensor b_scale, Tensor m_indices, Tensor(o!) out, Tensor(q!)? out_scale, "
+    "Tensor(s!)? status, str layout, int alignment, SymInt? valid_rows, bool pdl, int max_sms, str? program",
     _run,
 )
 
 
-def _new_output(a: Tensor, b: Tensor) -> Tensor:
-    require_tensor("a", a, 2)
+def expected_rows(expected_m: int, b: Tensor) -> int:
+    """The peers' hint for the masked layout, as `valid_rows`."""
     require_tensor("b", b, 3)
-    return new_bfloat16(a, (a.shape[0], b.shape[1]))
+    if expected_m is None:
+        raise refusal("expected_m", "must be a whole number, not None")
+    return expected_m * b.shape[0]
+
+
+def new_output(a: Tensor, b: Tensor) -> Tensor:
+    require_tensor("a", a, 2, 3)
+    require_tensor("b", b, 3)
+    return new_bfloat16(a, (*a.shape[:-1], b.shape[1]))
+
+
+def new_swiglu_outputs(
+    a: Tensor, b: Tensor, a_scale: Tensor, out: Tensor | None, out_scale: Tensor | None
+) -> tuple[Tensor, Tensor]:
+    """Those that are not given."""
+    if out is not None and out_scale is not None:
+        return out, out_scale
+    require_tensor("a", a, 2, 3)
+    require_tensor("b", b, 3)
+    require_tensor("a_scale", a_scale, 2, 3)
+    columns = b.shape[1] // 2
+    if out_scale is None:
+        packed = not a_scale.is_floating_point()
+        words = -(-columns // (512 if packed else 128))
+        out_scale = new_scale_words(a, (*a.shape[:-1], words), packed=packed, mn_major=packed)
+    return new_e4m3(a, (*a.shape[:-1], columns)) if out is None else out, out_scale
 
 
 def grouped_fp8_gemm(
@@ -42,6 +69,7 @@ def grouped_fp8_gemm(
     m_indices: Tensor,
     out: Tensor | None = None,
     *,
+    layout: Layout = "contiguous",
     alignment: int = 128,
     valid_rows: int | None = None,
     status: Tensor | None = None,
@@ -54,11 +82,15 @@ def grouped_fp8_gemm(
     Args:
         a: float8_e4m3fn [m, k].
         b: float8_e4m3fn [groups, n, k].
-        a_scale: float32 [m, ceil(k / 128)], row-major or column-major.
-        b_scale: float32 [groups, ceil(n / 128), ceil(k / 128)], contiguous or a transposed view.
-        m_indices: int32 [m]. Each row's expert, or -1 for padding, whose output is left untouched.
+        a_scale: float32 [m, ceil(k / 128)], or packed UE8M0 as int32 [m, ceil(k / 512)]; row-major or column-major.
+        b_scale: In the same format, [groups, ceil(n / 128), words]; contiguous or a transposed view. Packed, it may
+            have n rows, which must be equal within each 128.
+        m_indices: int32; see `layout`. The output of padding rows is left untouched.
         out: bfloat16 [m, n]; allocated if it is not given.
-        alignment: Each run of one expert's rows starts at a multiple of this, itself a multiple of 32.
+        layout: "contiguous": `m_indices` is [m], each row's expert or -1. "indptr": it is [groups + 1], each expert's
+            first row and then the end. "masked": it is [groups], each expert's count of rows, and `a`, `a_scale`
+            and `out` are [groups, rows, ...].
+        alignment: If contiguous, each run of one expert's rows starts at a multiple of this, itself a multiple of 32.
         valid_rows: About how many rows are not padding. It only steers the route.
         status: int32 [1]. If given, the kernel checks every label and ORs in the LABEL_* bits.
         pdl: Programmatic dependent launch.
@@ -66,92 +98,39 @@ def grouped_fp8_gemm(
         program: Runs this program instead of the table's choice.
     """
     if out is None:
-        out = _new_output(a, b)
-    run = _traced if is_compiling() else runtime().grouped_fp8_gemm
-    run(a, b, a_scale, b_scale, m_indices, out, status, alignment, valid_rows, pdl, max_sms, program)
+        out = new_output(a, b)
+    run = traced_gemm if is_compiling() else runtime().grouped_fp8_gemm
+    run(a, b, a_scale, b_scale, m_indices, out, None, status, layout, alignment, valid_rows, pdl, max_sms, program)
     return out
 
 
-class PreparedGroupedFp8Gemm:
-    """A GEMM that has been checked and routed. It keeps the tensors that it was prepared with."""
-
-    def __init__(
-        self,
-        tensors: tuple[Tensor, Tensor, Tensor, Tensor, Tensor, Tensor],
-        status: Tensor | None,
-        alignment: int,
-        valid_rows: int | None,
-        pdl: bool,
-        max_sms: int,
-        program: str | None,
-    ) -> None:
-        self._native = runtime().prepare_grouped_fp8_gemm(
-            *tensors, status, alignment, valid_rows, pdl, max_sms, program
-        )
-        self.program = self._native.program
-        self._options = (alignment, valid_rows, pdl, max_sms, self.program)
-        a, self._b, a_scale, self._b_scale, m_indices, out = tensors
-        self._per_token: tuple[Tensor | None, ...] = (a, a_scale, m_indices, out)
-        self._status = status
-
-    @property
-    def out(self) -> Tensor:
-        out = self._per_token[3]
-        if out is None:
-            raise refusal("out", "has been released")
-        return out
-
-    def release_prepared_operands(self) -> None:
-        """Lets go of `a`, `a_scale`, `m_indices` and `out`, which every launch must then give."""
-        self._per_token = (None, None, None, None)
-
-    def launch(
-        self,
-        a: Tensor | None = None,
-        a_scale: Tensor | None = None,
-        m_indices: Tensor | None = None,
-        out: Tensor | None = None,
-        *,
-        b: Tensor | None = None,
-        b_scale: Tensor | None = None,
-    ) -> Tensor:
-        """Tensors given here replace the prepared ones, for this launch only. Shapes and strides must match."""
-        held = self._per_token
-        if out is None:
-            out = self.out
-        tensors = (
-            held[0] if a is None else a,
-            self._b if b is None else b,
-            held[1] if a_scale is None else a_scale,
-            self._b_scale if b_scale is None else b_scale,
-            held[2] if m_indices is None else m_indices,
-            out,
-            self._status,
-        )
-        if is_compiling():
-            _traced(*tensors, *self._options)
-        else:
-            self._native.launch(*tensors)
-        return out
-
-    __call__ = launch
-
-
-def prepare_grouped_fp8_gemm(
+def grouped_fp8_gemm_swiglu(
     a: Tensor,
     b: Tensor,
     a_scale: Tensor,
     b_scale: Tensor,
     m_indices: Tensor,
     out: Tensor | None = None,
+    out_scale: Tensor | None = None,
     *,
+    layout: Layout = "contiguous",
     alignment: int = 128,
     valid_rows: int | None = None,
     status: Tensor | None = None,
     pdl: bool = False,
     max_sms: int = 0,
     program: str | None = None,
-) -> PreparedGroupedFp8Gemm:
-    """Checks and routes a `grouped_fp8_gemm`, and loads its program, but launches nothing."""
-    tensors = (a, b, a_scale, b_scale, m_indices, _new_output(a, b) if out is None else out)
-    return PreparedGroupedFp8Gemm(tensors, status, alignment, valid_rows, pdl, max_sms, program)
+) -> tuple[Tensor, Tensor]:
+    """`grouped_fp8_gemm`, SwiGLU and quantising in one kernel. The result is the down projection's `a` and `a_scale`.
+
+    Of each expert's rows of `b`, the first half is the gate and the second the up projection; n is a multiple of 256.
+
+    Args:
+        out: float8_e4m3fn [m, n / 2].
+        out_scale: One scale for each 128 columns of `out`, in the format of `a_scale`. If it is not given, FP32
+            scales are row-major and packed ones column-major.
+    """
+    out, out_scale = new_swiglu_outputs(a, b, a_scale, out, out_scale)
+    run = traced_gemm if is_compiling() else runtime().grouped_fp8_gemm
+    run(a, b, a_scale, b_scale, m_indices, out, out_scale, status, layout, alignment, valid_rows, pdl, max_sms, program)
+    return out, out_scale

@@ -6,17 +6,13 @@
 #pragma once
 
 #include "kernels/common/entry.cuh"
+#include "kernels/grouped_fp8_gemm/output.cuh"
 #include "kernels/grouped_fp8_gemm/scales.cuh"
 
 namespace ingot::kernels::grouped_fp8_gemm {
 
 constexpr u32 kCluster = INGOT_CLUSTER;
 constexpr u32 kMathWarps = INGOT_THREADS / 32 - 4;
-
-// Eight columns of the output.
-__forceinline__ uint4* output_at(const Params& p, u32 row, u32 column) {
-  return reinterpret_cast<uint4*>(p.out + (u64{row} * p.out_row_stride + column));
-}
 
 template <class Stage, u32 kStages, u32 kTileRows>
 struct Pipeline {
@@ -32,7 +28,7 @@ struct Pipeline {
   __forceinline__ void start(const Params& p, u32 warp) {
     prefetch_labels(p);
     // A stage is filled by the combiner's lanes and the loader's one.
-    if (warp == 0) stages.init(32 + 1, kMathWarps * (32 + kCluster - 1));
+    if (warp == 0) stages.init(32 + 1, kMathWarps * (32 + Stage::kSharers - 1));
     if (warp == 1) chunks.init(32, 32);
     if (warp == 2) queue.init(32, 32 * (kMathWarps + 3));
     __syncwarp();
@@ -55,7 +51,6 @@ struct Pipeline {
     const ScaleRuns runs = Stage::kWideScaleCopies ? p.a_scale_runs : ScaleRuns::kNone;
     if (warp == kMathWarps) {
       schedule();
-      audit_labels(p);
     } else if (warp == kMathWarps + 1) {
       load_operands(p, load);
     } else if (warp == kMathWarps + 2) {
@@ -79,7 +74,7 @@ struct Pipeline {
         stage.advance();
       }
     });
-    if constexpr (kCluster > 1) {
+    if constexpr (Stage::kSharers > 1) {
       // This block must outlive its neighbours' last arrivals on its barriers.
 #pragma unroll 1
       for (u32 i = 0; i < kStages; ++i, stage.advance()) stage.wait_empty();

@@ -1,0 +1,48 @@
+// A GEMM program under test: one of the GPU's own, or a Blackwell program over the model of tcgen05.
+#pragma once
+
+#include <map>
+
+#include "ingot/grouped_fp8_gemm.h"
+#include "tests/gpu/model/report.h"
+#include "tools/bench/gpu.h"
+
+namespace ingot::test {
+
+struct Subject {
+  // Enqueues the call. Over the model it also waits, and fails the test if the model found a fault.
+  void run(const GroupedFp8GemmArgs& args, int max_sms = 0) const;
+  // For a modelled program only: waits, and leaves the judging to the caller.
+  [[nodiscard]] model::Report run_on_model(const GroupedFp8GemmArgs& args, int max_sms = 0) const;
+
+  [[nodiscard]] const std::string& id() const { return program->id; }
+
+  const bench::Gpu* gpu;
+  Engine* engine;
+  const Program* program;
+  bool modelled;
+};
+
+// Replaces the first text by the second, in a file of the source tree.
+struct Edit {
+  std::string_view file;
+  std::string_view from;
+  std::string_view to;
+};
+
+// The Blackwell programs, compiled for this GPU with the model in the place of kernels/common/tcgen05.cuh.
+// Their source and parameters are otherwise those that ship, unless an edit breaks them on purpose.
+class ModelEngine {
+ public:
+  explicit ModelEngine(const bench::Gpu& gpu, const std::vector<Edit>& edits = {});
+
+  Engine& engine() { return *engine_; }
+  Subject subject(std::string_view id);
+
+ private:
+  const bench::Gpu& gpu_;
+  std::map<std::string_view, std::string> texts_;
+  std::unique_ptr<Engine> engine_;
+};
+
+}  // namespace ingot::test
