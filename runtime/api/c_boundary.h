@@ -16,7 +16,7 @@ struct ingot_runtime {
 };
 
 struct ingot_prepared {
-  std::variant<ingot::PreparedGroupedFp8Gemm, ingot::PreparedOperator> call;
+  std::variant<ingot::PreparedGroupedFp8Gemm, ingot::PreparedQuantizeFp8, ingot::PreparedOperator> call;
 };
 // NOLINTEND(readability-identifier-naming)
 
@@ -29,6 +29,10 @@ inline constexpr std::size_t kFirstRequestSize = 40;
 inline constexpr std::size_t kFirstLaunchSize = 24;
 inline constexpr std::size_t kFirstGemmArgsSize = 160;
 inline constexpr std::size_t kFirstGemmPointersSize = 64;
+inline constexpr std::size_t kFirstQuantizeArgsSize = 104;
+inline constexpr std::size_t kFirstQuantizePointersSize = 40;
+inline constexpr std::size_t kFirstQuantizeBlocksArgsSize = 80;
+inline constexpr std::size_t kFirstPackArgsSize = 104;
 
 // Keeps the exception in flight as the thread's latest failure.
 ingot_status note_failure() noexcept;
@@ -64,11 +68,15 @@ void check_struct_size(const char* name, std::size_t size, std::size_t oldest_si
 // Throws unless the fields that this version lacks are at their defaults.
 void check_unknown_fields(const char* name, const void* given, std::size_t size, std::size_t known_size);
 
+// The standard trait rejects any struct with a floating-point field. Such a struct specialises this.
+template <class Struct>
+inline constexpr bool kHasNoPadding = std::has_unique_object_representations_v<Struct>;
+
 // Takes the struct of an older or a newer header.
 template <class Struct>
 Struct read_struct(const char* name, const Struct* given, std::size_t oldest_size) {
   // A later field would lie in the padding, which older callers leave unset.
-  static_assert(std::has_unique_object_representations_v<Struct>);
+  static_assert(kHasNoPadding<Struct>);
   const std::size_t size = required(name, given).struct_size;
   if (size == sizeof(Struct)) [[likely]] {
     return *given;

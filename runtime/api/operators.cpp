@@ -1,3 +1,4 @@
+#include "runtime/ops/fp8_quantize/operator.h"
 #include "runtime/ops/grouped_fp8_gemm/operator.h"
 #include "runtime/ops/user/operator.h"
 
@@ -32,6 +33,23 @@ void grouped_fp8_gemm(Runtime& runtime, const GroupedFp8GemmArgs& args, const La
 PreparedGroupedFp8Gemm prepare_grouped_fp8_gemm(Runtime& runtime, const GroupedFp8GemmArgs& args,
                                                 const Launch& launch) {
   return PreparedGroupedFp8Gemm(plan<ops::grouped_fp8_gemm::Call>(runtime, launch, args));
+}
+
+void quantize_fp8(Runtime& runtime, const QuantizeFp8Args& args, const Launch& launch) {
+  launch_once(ops::fp8_quantize::TokenCall(engine_of(runtime), args, launch), launch);
+}
+
+PreparedQuantizeFp8 prepare_quantize_fp8(Runtime& runtime, const QuantizeFp8Args& args,
+                                         const Launch& launch) {
+  return PreparedQuantizeFp8(plan<ops::fp8_quantize::TokenCall>(runtime, launch, args));
+}
+
+void quantize_fp8_blocks(Runtime& runtime, const QuantizeFp8BlocksArgs& args, const Launch& launch) {
+  launch_once(ops::fp8_quantize::BlockCall(engine_of(runtime), args, launch), launch);
+}
+
+void pack_ue8m0(Runtime& runtime, const PackUe8m0Args& args, const Launch& launch) {
+  launch_once(ops::fp8_quantize::PackCall(engine_of(runtime), args, launch), launch);
 }
 
 void call_operator(Runtime& runtime, std::string_view op, ArgumentList arguments, const Launch& launch) {

@@ -4,12 +4,14 @@
 #include "runtime/base/stopwatch.h"
 #include "runtime/inspect/prewarm_report.h"
 #include "runtime/inspect/route_report.h"
+#include "runtime/ops/fp8_quantize/operator.h"
 #include "runtime/ops/grouped_fp8_gemm/operator.h"
 
 namespace ingot {
 namespace {
 
-constexpr std::array kBuiltinOperators = {&ops::grouped_fp8_gemm::kDefinition};
+constexpr std::array kBuiltinOperators = {&ops::grouped_fp8_gemm::kDefinition,
+                                          &ops::fp8_quantize::kDefinition};
 
 }  // namespace
 

@@ -138,6 +138,48 @@ static void test_gemm_calls(ingot_runtime* runtime) {
   ingot_prepared_destroy(prepared);
 }
 
+static void test_quantize_calls(ingot_runtime* runtime) {
+  void* const in = (void*)4096;  /* NOLINT(performance-no-int-to-ptr) */
+  void* const out = (void*)8192; /* NOLINT(performance-no-int-to-ptr) */
+  ingot_quantize_fp8_args rows = {.struct_size = sizeof(rows), .m = 4, .k = kDepth, .swiglu = 1};
+  const ingot_quantize_fp8_pointers pointers = {
+      .struct_size = sizeof(pointers), .x = in, .q = out, .scales = out};
+  ingot_quantize_fp8_blocks_args blocks = {
+      .struct_size = sizeof(blocks), .n = 4, .k = kDepth, .x = in, .q = out, .scales = out};
+  ingot_pack_ue8m0_args pack = {
+      .struct_size = sizeof(pack), .rows = 4, .k_blocks = 3, .scales = in, .packed = out};
+  ingot_prepared* prepared = NULL;
+  const int before = launches();
+  CHECK(offsetof(ingot_quantize_fp8_args, amax_floor) == 100 &&
+        offsetof(ingot_quantize_fp8_pointers, m_indices) == 32);
+  CHECK(offsetof(ingot_quantize_fp8_blocks_args, reserved) == 76 &&
+        offsetof(ingot_pack_ue8m0_args, status) == 96);
+
+  REFUSED(ingot_quantize_fp8(runtime, 0, NULL, &rows, NULL), "x");
+  OK(ingot_prepare_quantize_fp8(runtime, 0, &rows, NULL, &prepared));
+  CHECK(strcmp(ingot_prepared_program(prepared), "tokens_swiglu") == 0);
+  REFUSED(ingot_launch_quantize_fp8(prepared, NULL, NULL), "x");
+  REFUSED(ingot_launch_grouped_fp8_gemm(prepared, NULL, NULL), "prepared");
+  OK(ingot_launch_quantize_fp8(prepared, NULL, &pointers));
+  ingot_prepared_destroy(prepared);
+  rows.x = in;
+  rows.q = rows.scales = out;
+  OK(ingot_quantize_fp8(runtime, 0, NULL, &rows, NULL));
+  rows.amax_floor = -1;
+  REFUSED(ingot_quantize_fp8(runtime, 0, NULL, &rows, NULL), "amax_floor");
+
+  OK(ingot_quantize_fp8_blocks(runtime, 0, NULL, &blocks, NULL));
+  blocks.input_type = INGOT_INPUT_E4M3;
+  REFUSED(ingot_quantize_fp8_blocks(runtime, 0, NULL, &blocks, NULL), "x_scales");
+  blocks.reserved = 1;
+  REFUSED(ingot_quantize_fp8_blocks(runtime, 0, NULL, &blocks, NULL), "reserved");
+
+  OK(ingot_pack_ue8m0(runtime, 0, NULL, &pack, NULL));
+  pack.rows_per_scale = 64;
+  REFUSED(ingot_pack_ue8m0(runtime, 0, NULL, &pack, NULL), "rows_per_scale");
+  CHECK(launches() == before + 4);
+}
+
 static void test_inspection(ingot_runtime* runtime) {
   ingot_prewarm_request request = {.struct_size = sizeof(request), .arch = "sm_100", .op = "rms_norm"};
   char* json = NULL;
@@ -283,6 +325,7 @@ int main(int argc, char** argv) {
     run_rms_norm(runtime, &failures, &failures, &failures, &failures);
     test_inspection(runtime);
     CHECK(loads_logged == 3);
+    test_quantize_calls(runtime);
   } else {
     const ingot_status status = ingot_preload(runtime, 0, "grouped_fp8_gemm");
     if (status == INGOT_DRIVER_UNAVAILABLE || status == INGOT_UNSUPPORTED_DEVICE ||

@@ -1,0 +1,186 @@
+#include "runtime/ops/fp8_quantize/arguments.h"
+
+#include <cmath>
+
+namespace ingot::ops::fp8_quantize {
+namespace {
+
+using kernels::ceil_div;
+using kernels::u32;
+using kernels::u64;
+using kernels::fp8_quantize::Input;
+
+constexpr std::int64_t kBlock = kernels::fp8_quantize::kScaleBlock;
+constexpr std::int64_t kCodesPerWord = kernels::fp8_quantize::kCodesPerWord;
+constexpr std::int64_t kVectorBytes = 16;
+constexpr std::int64_t kWordBytes = 4;
+constexpr std::int64_t kLongestSide = std::int64_t{1} << 20;
+// The kernels keep all strides but those of groups in 32 bits.
+constexpr std::int64_t kLongestStride = std::int64_t{1} << 31;
+constexpr std::int64_t kLongestGroupStride = std::int64_t{1} << 40;
+// Keeps the remainders of the kernels' division clear of the subnormals.
+constexpr float kLowestFloor = 1e-20F;
+
+static_assert(kStatusScaleNotPowerOfTwo == kernels::fp8_quantize::kScaleNotPowerOfTwo);
+static_assert(static_cast<Input>(InputType::bf16) == Input::kBf16 &&
+              static_cast<Input>(InputType::fp16) == Input::kFp16 &&
+              static_cast<Input>(InputType::fp32) == Input::kFp32 &&
+              static_cast<Input>(InputType::e4m3) == Input::kE4M3);
+
+void check_range(const char* name, std::int64_t value, std::int64_t min, std::int64_t max) {
+  if (value < min) refuse(name, "must be at least {}, not {}", min, value);
+  if (value > max) refuse(name, "must be at most {}, not {}", max, value);
+}
+
+template <class Enum>
+void check_enum(const char* name, Enum value, Enum last, const char* allowed) {
+  if (value < Enum{} || value > last) refuse(name, "must be {}, not {}", allowed, static_cast<int>(value));
+}
+
+void check_floor(float floor) {
+  if (!std::isfinite(floor) || floor < kLowestFloor) {
+    refuse("amax_floor", "must be finite and at least {}, not {}", kLowestFloor, floor);
+  }
+}
+
+// Of rows that must not overlap.
+std::int64_t spaced_stride(const char* name, std::int64_t stride, std::int64_t dense, std::int64_t max) {
+  if (stride == 0) stride = dense;
+  if (stride < dense) refuse(name, "must be 0 or at least the dense stride, {}, not {}", dense, stride);
+  check_range(name, stride, dense, max);
+  return stride;
+}
+
+u32 vector_stride(const char* name, std::int64_t given, std::int64_t dense, std::int64_t element_bytes) {
+  const std::int64_t stride = spaced_stride(name, given, dense, kLongestStride);
+  if (stride * element_bytes % kVectorBytes != 0) {
+    refuse(name, "must be a multiple of {} elements (16 bytes), not {}", kVectorBytes / element_bytes,
+           stride);
+  }
+  return static_cast<u32>(stride);
+}
+
+// Of an array that is only read, whose indices may nest in any order.
+std::int64_t free_stride(const char* name, std::int64_t stride, std::int64_t dense, std::int64_t max) {
+  check_range(name, stride, 0, max);
+  return stride == 0 ? dense : stride;
+}
+
+struct WordStrides {
+  u32 row;
+  u32 word;
+  std::int64_t dense_group;
+};
+
+WordStrides word_strides(const char* name, ScaleLayout layout, std::int64_t given, std::int64_t rows,
+                         std::int64_t words) {
+  const bool k_major = layout == ScaleLayout::k_major;
+  const auto stride = static_cast<u32>(spaced_stride(name, given, k_major ? words : rows, kLongestStride));
+  return k_major ? WordStrides{stride, 1, rows * stride} : WordStrides{1, stride, words * stride};
+}
+
+}  // namespace
+
+void check_options(const QuantizeFp8Args& args) {
+  check_enum("input_type", args.input_type, InputType::fp32, "bf16, fp16 or fp32");
+  check_enum("scale_format", args.scale_format, ScaleFormat::ue8m0, "fp32 or ue8m0");
+  check_enum("scale_layout", args.scale_layout, ScaleLayout::mn_major, "k_major or mn_major");
+  check_floor(args.amax_floor);
+  if (args.swiglu && args.input_type != InputType::bf16) refuse("swiglu", "takes only BF16 input");
+}
+
+void check_options(const QuantizeFp8BlocksArgs& args) {
+  check_range("n", args.n, 0, kLongestSide);
+  check_enum("input_type", args.input_type, InputType::e4m3, "bf16, fp16, fp32 or e4m3");
+  check_floor(args.amax_floor);
+  if (args.input_type != InputType::e4m3 && args.x_scales != nullptr)
+    refuse("x_scales", "is only for E4M3 input");
+}
+
+void check_options(const PackUe8m0Args& args) {
+  check_range("rows", args.rows, 0, INT32_MAX);
+  check_range("k_blocks", args.k_blocks, 1, kLongestSide / kBlock);
+  check_enum("packed_layout", args.packed_layout, ScaleLayout::mn_major, "k_major or mn_major");
+  if (args.rows_per_scale != 1 && args.rows_per_scale != kBlock) {
+    refuse("rows_per_scale", "must be 1 or {}, not {}", kBlock, args.rows_per_scale);
+  }
+}
+
+void bind_pointers(const QuantizeFp8Pointers& pointers, TokenParams& params, Nulls nulls) {
+  if (pointers.x != nullptr) params.x = pointers.x;
+  if (pointers.q != nullptr) params.q = static_cast<kernels::u8*>(pointers.q);
+  if (pointers.scales != nullptr) params.scales = static_cast<u32*>(pointers.scales);
+  if (pointers.m_indices != nullptr) params.labels = pointers.m_indices;
+  check_pointer("x", params.x, kVectorBytes, nulls);
+  check_pointer("q", params.q, kVectorBytes, nulls);
+  check_pointer("scales", params.scales, kWordBytes, nulls);
+  check_pointer("m_indices", params.labels, kWordBytes, Nulls::allowed);
+  if (params.q != nullptr && params.q == params.x) refuse("q", "must not overlap the input");
+}
+
+TokenParams checked_params(const QuantizeFp8Args& args, Nulls nulls) {
+  TokenParams p{};
+  bind_pointers({args.x, args.q, args.scales, args.m_indices}, p, nulls);
+  p.packed = args.scale_format == ScaleFormat::ue8m0;
+  p.power_of_two = args.power_of_two || p.packed;
+  p.floor = args.amax_floor;
+  p.m = static_cast<u32>(args.m);
+  p.k = static_cast<u32>(args.k);
+  p.x_row_stride = vector_stride("x_row_stride", args.x_row_stride, args.swiglu ? 2 * args.k : args.k,
+                                 args.input_type == InputType::fp32 ? 4 : 2);
+  p.q_row_stride = vector_stride("q_row_stride", args.q_row_stride, args.k, 1);
+  const WordStrides strides = word_strides("scale_stride", args.scale_layout, args.scale_stride, args.m,
+                                           ceil_div(args.k, p.packed ? kBlock * kCodesPerWord : kBlock));
+  p.scale_row_stride = strides.row;
+  p.scale_word_stride = strides.word;
+  return p;
+}
+
+BlockParams checked_params(const QuantizeFp8BlocksArgs& args) {
+  const bool requantizes = args.input_type == InputType::e4m3;
+  check_pointer("x", args.x, kVectorBytes, Nulls::refused);
+  check_pointer("q", args.q, kVectorBytes, Nulls::refused);
+  check_pointer("scales", args.scales, kWordBytes, Nulls::refused);
+  check_pointer("x_scales", args.x_scales, kWordBytes, requantizes ? Nulls::refused : Nulls::allowed);
+  if (args.q == args.x && !requantizes) refuse("q", "must not overlap the input, unless that is E4M3");
+  return {.x = args.x,
+          .x_scales = args.x_scales,
+          .q = static_cast<kernels::u8*>(args.q),
+          .scales = args.scales,
+          .groups = static_cast<u32>(args.groups),
+          .n = static_cast<u32>(args.n),
+          .k = static_cast<u32>(args.k),
+          .input = static_cast<Input>(args.input_type),
+          .floor = args.amax_floor,
+          .power_of_two = args.power_of_two};
+}
+
+PackParams checked_params(const PackUe8m0Args& args) {
+  check_pointer("scales", args.scales, kWordBytes, Nulls::refused);
+  check_pointer("packed", args.packed, kWordBytes, Nulls::refused);
+  check_pointer("status", args.status, kWordBytes, Nulls::allowed);
+  if (args.packed == args.scales) refuse("packed", "must not overlap the input");
+  const std::int64_t scale_rows = ceil_div<std::int64_t>(args.rows, args.rows_per_scale);
+  const WordStrides strides = word_strides("packed_stride", args.packed_layout, args.packed_stride, args.rows,
+                                           ceil_div(args.k_blocks, kCodesPerWord));
+  return {
+      .scales = reinterpret_cast<const u32*>(args.scales),
+      .packed = static_cast<u32*>(args.packed),
+      .status = args.status,
+      .scale_group_stride = static_cast<u64>(free_stride("scale_group_stride", args.scale_group_stride,
+                                                         scale_rows * args.k_blocks, kLongestGroupStride)),
+      .packed_group_stride = static_cast<u64>(spaced_stride("packed_group_stride", args.packed_group_stride,
+                                                            strides.dense_group, kLongestGroupStride)),
+      .scale_row_stride = static_cast<u32>(
+          free_stride("scale_row_stride", args.scale_row_stride, args.k_blocks, kLongestStride)),
+      .scale_block_stride =
+          static_cast<u32>(free_stride("scale_block_stride", args.scale_block_stride, 1, kLongestStride)),
+      .packed_row_stride = strides.row,
+      .packed_word_stride = strides.word,
+      .groups = static_cast<u32>(args.groups),
+      .rows = static_cast<u32>(args.rows),
+      .k_blocks = static_cast<u32>(args.k_blocks),
+      .rows_per_scale = static_cast<u32>(args.rows_per_scale)};
+}
+
+}  // namespace ingot::ops::fp8_quantize
