@@ -3,7 +3,7 @@
 Importing this package does not touch CUDA.
 """
 
-from . import _core, gemm
+from . import _core, gemm, quantization
 from ._errors import ArgumentError, Error
 from ._runtime import (
     Counters,
@@ -35,4 +35,5 @@ __all__ = [
     "loaded_programs",
     "preload",
     "prewarm",
+    "quantization",
 ]

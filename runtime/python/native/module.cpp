@@ -28,5 +28,6 @@ NB_MODULE(_core, module) {  // NOLINT(performance-unnecessary-value-param)
   nb::class_<ingot::Runtime> runtime = bind_runtime(module);
   bind_tensors(module);
   bind_gemm(module, runtime);
+  bind_quantization(runtime);
   bind_user_operators(module, runtime);
 }

@@ -18,6 +18,7 @@ constexpr Dtype dtype_of(std::uint8_t code, std::uint8_t bits) { return {code, b
 
 inline constexpr Dtype kInt32 = dtype_of(0, 32);
 inline constexpr Dtype kFloat32 = dtype_of(2, 32);
+inline constexpr Dtype kFloat16 = dtype_of(2, 16);
 inline constexpr Dtype kBFloat16 = dtype_of(4, 16);
 inline constexpr Dtype kE4M3 = dtype_of(10, 8);
 

@@ -1,0 +1,162 @@
+"""The FP8 quantisers. Each runs on the current stream, and takes `pdl` and `max_sms` as the GEMM does."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Literal
+
+from .._errors import refusal
+from .._runtime import runtime
+from .._torch import custom_op, is_compiling, new_e4m3, new_scale_words, require_tensor
+
+if TYPE_CHECKING:
+    from torch import Tensor
+
+# The bit of `status`.
+SCALE_NOT_POWER_OF_TWO = 4
+
+_BLOCK = 128
+_CODES_PER_WORD = 4
+
+_traced_tokens = custom_op(
+    "quantize_fp8",
+    "Tensor x, Tensor(o!) out, Tensor(s!) out_scale, Tensor? m_indices, bool power_of_two, float amax_floor, "
+    "bool swiglu, bool pdl, int max_sms",
+    lambda *arguments: runtime().quantize_fp8(*arguments),
+)
+_traced_blocks = custom_op(
+    "quantize_fp8_blocks",
+    "Tensor x, Tensor? x_scale, Tensor(o!) out, Tensor(s!) out_scale, bool power_of_two, float amax_floor, "
+    "bool pdl, int max_sms",
+    lambda *arguments: runtime().quantize_fp8_blocks(*arguments),
+)
+_traced_pack = custom_op(
+    "pack_ue8m0",
+    "Tensor scale, Tensor(o!) out, Tensor(s!)? status, int rows_per_scale, bool pdl, int max_sms",
+    lambda *arguments: runtime().pack_ue8m0(*arguments),
+)
+
+
+def _parts(size: int, part: int) -> int:
+    return (size + part - 1) // part
+
+
+def _is_second(name: str, value: str | None, first: str, second: str) -> bool:
+    if value not in (None, first, second):
+        raise refusal(name, f"must be {first!r} or {second!r}, not {value!r}")
+    return value == second
+
+
+def _refuse_beside(output: str, name: str, value: object) -> None:
+    if value is not None:
+        raise refusal(name, f"must be None when '{output}' is given, since that tensor decides it")
+
+
+def _new_block_outputs(x: Tensor) -> tuple[Tensor, Tensor]:
+    require_tensor("x", x, 2, 3)
+    shape = (*x.shape[:-2], _parts(x.shape[-2], _BLOCK), _parts(x.shape[-1], _BLOCK))
+    return new_e4m3(x, x.shape), new_scale_words(x, shape, packed=False, mn_major=False)
+
+
+def quantize_fp8(
+    x: Tensor,
+    out: Tensor | None = None,
+    out_scale: Tensor | None = None,
+    *,
+    scale_format: Literal["fp32", "ue8m0"] | None = None,
+    scale_layout: Literal["k_major", "mn_major"] | None = None,
+    power_of_two: bool = False,
+    amax_floor: float = 1e-10,
+    swiglu: bool = False,
+    m_indices: Tensor | None = None,
+    pdl: bool = False,
+    max_sms: int = 0,
+) -> tuple[Tensor, Tensor]:
+    """Quantises each 128 columns of each row with a scale of their own, and returns `out` and `out_scale`.
+
+    Args:
+        x: bfloat16, float16 or float32 [m, k], with k a multiple of 16. Rows may be strided.
+        out: float8_e4m3fn [m, k]; allocated if it is not given.
+        out_scale: float32 [m, ceil(k / 128)], or int32 [m, ceil(k / 512)] for packed UE8M0; row-major or
+            column-major. Allocated if it is not given.
+        scale_format: Of the scales to allocate; "fp32" by default.
+        scale_layout: Of the scales to allocate; "k_major" by default. "mn_major" has DeepGEMM's strides.
+        power_of_two: Rounds float32 scales up to powers of two, as UE8M0 scales always are.
+        amax_floor: The least that a group's largest magnitude is taken to be.
+        swiglu: `x` is bfloat16 [m, 2k], gate and then up, and their SwiGLU is quantised.
+        m_indices: int32 [m]. A row whose label is negative is neither read nor written.
+    """
+    if out is None or out_scale is None:
+        require_tensor("x", x, 2)
+        m, k = x.shape[0], x.shape[1] // 2 if swiglu else x.shape[1]
+    if out is None:
+        out = new_e4m3(x, (m, k))
+    if out_scale is None:
+        packed = _is_second("scale_format", scale_format, "fp32", "ue8m0")
+        mn_major = _is_second("scale_layout", scale_layout, "k_major", "mn_major")
+        words = _parts(k, _BLOCK * _CODES_PER_WORD if packed else _BLOCK)
+        out_scale = new_scale_words(x, (m, words), packed=packed, mn_major=mn_major)
+    else:
+        _refuse_beside("out_scale", "scale_format", scale_format)
+        _refuse_beside("out_scale", "scale_layout", scale_layout)
+    run = _traced_tokens if is_compiling() else runtime().quantize_fp8
+    run(x, out, out_scale, m_indices, power_of_two, amax_floor, swiglu, pdl, max_sms)
+    return out, out_scale
+
+
+def quantize_fp8_blocks(
+    x: Tensor, *, power_of_two: bool = False, amax_floor: float = 1e-10, pdl: bool = False, max_sms: int = 0
+) -> tuple[Tensor, Tensor]:
+    """Quantises contiguous weights, [n, k] or [groups, n, k], with a float32 scale for each 128 x 128."""
+    out, out_scale = _new_block_outputs(x)
+    run = _traced_blocks if is_compiling() else runtime().quantize_fp8_blocks
+    run(x, None, out, out_scale, power_of_two, amax_floor, pdl, max_sms)
+    return out, out_scale
+
+
+def requantize_fp8_blocks(
+    x: Tensor, x_scale: Tensor, *, inplace: bool = False, amax_floor: float = 1e-10, pdl: bool = False, max_sms: int = 0
+) -> tuple[Tensor, Tensor]:
+    """Quantises float8_e4m3fn weights again, so that their float32 block scales are powers of two."""
+    require_tensor("x_scale", x_scale, 2, 3)
+    out, out_scale = (x, x_scale) if inplace else _new_block_outputs(x)
+    run = _traced_blocks if is_compiling() else runtime().quantize_fp8_blocks
+    run(x, x_scale, out, out_scale, True, amax_floor, pdl, max_sms)
+    return out, out_scale
+
+
+def pack_ue8m0(
+    scale: Tensor,
+    out: Tensor | None = None,
+    *,
+    layout: Literal["k_major", "mn_major"] | None = None,
+    weight_rows: int | None = None,
+    status: Tensor | None = None,
+    pdl: bool = False,
+    max_sms: int = 0,
+) -> Tensor:
+    """Packs powers of two, four to an int32. Any other scale becomes code 255, which is NaN.
+
+    Args:
+        scale: float32 [rows, Q] or [groups, rows, Q], with any strides but 0.
+        out: int32 [..., rows, ceil(Q / 4)], row-major or column-major; allocated if it is not given.
+        layout: Of the output to allocate; "k_major" by default. "mn_major" has DeepGEMM's strides.
+        weight_rows: `scale` has the block scales of weights with this many rows, and each row gets its own words.
+        status: int32 [1]. If given, a scale that became NaN ORs in SCALE_NOT_POWER_OF_TWO.
+    """
+    require_tensor("scale", scale, 2, 3)
+    rows = scale.shape[-2]
+    if weight_rows is not None:
+        if not isinstance(weight_rows, int) or weight_rows < 0 or _parts(weight_rows, _BLOCK) != rows:
+            raise refusal("weight_rows", f"must be a number of rows that makes {rows} blocks, not {weight_rows!r}")
+        rows = weight_rows
+    if out is None:
+        shape = (*scale.shape[:-2], rows, _parts(scale.shape[-1], _CODES_PER_WORD))
+        out = new_scale_words(scale, shape, packed=True, mn_major=_is_second("layout", layout, "k_major", "mn_major"))
+    else:
+        _refuse_beside("out", "layout", layout)
+        require_tensor("out", out, scale.dim())
+        if out.shape[-2] != rows:
+            raise refusal("out", f"must have {rows} rows, but its shape is {list(out.shape)}")
+    run = _traced_pack if is_compiling() else runtime().pack_ue8m0
+    run(scale, out, status, 1 if weight_rows is None else _BLOCK, pdl, max_sms)
+    return out
