@@ -10,6 +10,7 @@ cuda13_wheels=(nvidia-cuda-nvrtc==13.0.88 nvidia-cuda-runtime==13.0.96 nvidia-cu
 cuda12_nvrtc_wheel=nvidia-cuda-nvrtc-cu12==12.9.86
 # The first NVRTC that knows sm_107a.
 newer_nvrtc_wheel=nvidia-cuda-nvrtc==13.4.92
+disassembler_wheel=nvidia-cuda-nvdisasm==13.4.92
 
 # Each argument is PACKAGE or PACKAGE:COMMAND; a command that is on the PATH counts as its package.
 install_packages() {
@@ -90,12 +91,13 @@ build() {
   if [[ $cuda_root == "$deps"/* ]]; then ln -sfn "$deps/cuda/nvidia" "$folder/nvidia"; fi
 }
 
-# Sets python, and names the newer NVRTC for the tests.
+# Sets python, and names the newer NVRTC and the disassembler for the tests.
 setup_tests() {
   install_packages catch2 binutils:nm git:git
   python3 -c 'import os, sysconfig; os.stat(sysconfig.get_path("include") + "/Python.h")' 2>/dev/null ||
     install_packages python3-dev
-  install_wheels nvrtc-newer "$newer_nvrtc_wheel"
+  install_wheels nvrtc-newer "$newer_nvrtc_wheel" "$disassembler_wheel"
+  export INGOT_TEST_NVDISASM=$deps/nvrtc-newer/nvidia/cu13/bin/nvdisasm
   export INGOT_TEST_NEWER_NVRTC=$deps/nvrtc-newer/nvidia/cu13/lib/libnvrtc.so.13
   make_venv
   python=$deps/venv/bin/python

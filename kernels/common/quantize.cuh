@@ -101,7 +101,7 @@ __forceinline__ float largest_in_half_warp(const uint4& values) {
   float largest = largest_magnitude(
       larger_magnitudes(larger_magnitudes(values.x, values.y), larger_magnitudes(values.z, values.w)));
 #pragma unroll
-  for (u32 distance = 1; distance < 16; distance *= 2) {
+  for (int distance = 1; distance < 16; distance *= 2) {
     largest = fmaxf(largest, __shfl_xor_sync(kAllLanes, largest, distance));
   }
   return largest;

@@ -98,7 +98,13 @@ static void test_struct_sizes(ingot_runtime* runtime) {
   REFUSED(ingot_grouped_fp8_gemm(runtime, 0, NULL, &newer.known, NULL), "args");
   newer.known.struct_size = (size_t)-8;
   REFUSED(ingot_grouped_fp8_gemm(runtime, 0, NULL, &newer.known, NULL), "args");
-  CHECK(launches() == before + 1);
+  /* The first version ended with `status`, so what lies after it must not be read. */
+  newer.known.struct_size = offsetof(ingot_grouped_fp8_gemm_args, scale_format);
+  newer.known.epilogue = INGOT_SWIGLU;
+  OK(ingot_grouped_fp8_gemm(runtime, 0, NULL, &newer.known, NULL));
+  newer.known.struct_size = sizeof(newer.known);
+  REFUSED(ingot_grouped_fp8_gemm(runtime, 0, NULL, &newer.known, NULL), "n");
+  CHECK(launches() == before + 2);
 
   OK(ingot_get_counters(runtime, &counters.known));
   CHECK(counters.known.loads == 1 && counters.known.struct_size == sizeof(counters) && counters.later == 0);

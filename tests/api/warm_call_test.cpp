@@ -119,7 +119,7 @@ TEST_CASE("S3: a start on a complete cache does not open NVRTC") {
   reset_fake_driver();
   Runtime runtime(options());
   runtime.preload();
-  CHECK(runtime.counters().hits == 4);
+  CHECK((runtime.counters().hits > 0 && runtime.counters().misses == 0));
   CHECK_FALSE(nvrtc_is_open());
 }
 

@@ -62,7 +62,7 @@ const std::vector<Mutant> kMutants = {
 
 }  // namespace
 
-TEST_CASE("the model catches kernels that are broken on purpose", "[broken]") {
+TEST_CASE("the model catches kernels that are broken on purpose", "[model]") {
   const auto testbed = Testbed::open();
   if (!testbed) return;
   // With one tile for each block, a missing wait cannot run a barrier's phase over and hang.
@@ -88,7 +88,7 @@ TEST_CASE("the model catches kernels that are broken on purpose", "[broken]") {
   }
 }
 
-TEST_CASE("M7: a packed word is copied once for four K blocks, and padding is never multiplied") {
+TEST_CASE("M7: a packed word is copied once for four K blocks, and padding is never multiplied", "[model]") {
   const auto testbed = Testbed::open();
   if (!testbed) return;
   ModelEngine engine(testbed->gpu);
@@ -119,7 +119,7 @@ TEST_CASE("M7: a packed word is copied once for four K blocks, and padding is ne
   }
 }
 
-TEST_CASE("the table of leading labels is right up to its last entry") {
+TEST_CASE("the table of leading labels is right up to its last entry", "[model]") {
   const auto testbed = Testbed::open();
   if (!testbed) return;
   constexpr std::size_t kTableRows = std::size_t{1792} * 128;

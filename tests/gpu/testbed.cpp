@@ -20,7 +20,8 @@ std::map<std::string, Proof> proven;
 std::unique_ptr<Testbed> Testbed::open() {
   try {
     auto testbed = std::make_unique<Testbed>();
-    if (testbed->gpu.environment().architecture == Architecture::sm_90) {
+    if (testbed->gpu.environment().architecture == Architecture::sm_90 &&
+        environment_variable("INGOT_TEST_NO_MODEL").empty()) {
       testbed->model = std::make_unique<ModelEngine>(testbed->gpu);
     }
     return testbed;

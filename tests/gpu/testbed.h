@@ -12,7 +12,7 @@ namespace ingot::test {
 struct Testbed {
   Runtime runtime{shared_cache_options()};
   bench::Gpu gpu{Settings(shared_cache_options()), 0};
-  // Only where the Blackwell programs cannot run for real.
+  // Only where the Blackwell programs cannot run for real, and not with INGOT_TEST_NO_MODEL.
   std::unique_ptr<ModelEngine> model;
 
   // Null, with the test marked as skipped, if there is no GPU that Ingot supports.

@@ -92,6 +92,16 @@ TEST_CASE_METHOD(GemmFixture, "a bad argument is refused before any launch, with
       {"b_row_stride", "at most 2147483648", [](Args& a) { a.b_row_stride = INT64_MAX - 15; }},
       {"b_group_stride", "dense stride, 524288", [](Args& a) { a.b_group_stride = 1024; }},
       {"b_group_stride", "at most", [](Args& a) { a.b_group_stride = std::int64_t{1} << 40; }},
+      {"scale_format", "fp32 or ue8m0", [](Args& a) { a.scale_format = static_cast<ScaleFormat>(2); }},
+      {"layout", "masked or indptr", [](Args& a) { a.layout = static_cast<GroupLayout>(3); }},
+      {"epilogue", "none or swiglu", [](Args& a) { a.epilogue = static_cast<Epilogue>(-1); }},
+      {"d_scales", "not be null", [](Args& a) { a.epilogue = Epilogue::swiglu; }},
+      {"d_scales", "null without", [](Args& a) { a.d_scales = memory.data(); }},
+      {"a_scale_group_stride", "but in the masked", [](Args& a) { a.a_scale_group_stride = 8192; }},
+      {"n", "256 for SwiGLU",
+       [](Args& a) { a = {.m = 1, .n = 384, .k = 16, .groups = 1, .epilogue = Epilogue::swiglu}; }},
+      {"m", "of the 3 groups",
+       [](Args& a) { a = {.m = 4, .n = 8, .k = 16, .groups = 3, .layout = GroupLayout::masked}; }},
       {"d_row_stride", "a multiple of 8", [](Args& a) { a.d_row_stride = 516; }},
   };
   for (const Case& each : cases) {
@@ -229,8 +239,10 @@ TEST_CASE_METHOD(GemmFixture, "the host's feature indices are the manifest's") {
   using namespace ops::grouped_fp8_gemm;
   const Features& features = engine_of(runtime).registry().defined_by(kDefinition).manifest.features;
   const auto name = [&](FeatureIndex index) { return features[index].name; };
-  CHECK(names_of(std::array{kM, kN, kK, kGroups, kAlignment, kScales, kValidRows, kRowsPerGroup}, name) ==
-        Strings{"m", "n", "k", "groups", "alignment", "scales", "valid_rows", "rows_per_group"});
+  CHECK(names_of(std::array{kM, kN, kK, kGroups, kAlignment, kScales, kLayout, kEpilogue, kValidRows,
+                            kRowsPerGroup},
+                 name) == Strings{"m", "n", "k", "groups", "alignment", "scales", "layout", "epilogue",
+                                  "valid_rows", "rows_per_group"});
 }
 
 TEST_CASE_METHOD(GemmFixture, "R3: a Hopper with less shared memory is served by a program that fits") {
@@ -239,11 +251,23 @@ TEST_CASE_METHOD(GemmFixture, "R3: a Hopper with less shared memory is served by
   CHECK(runtime.counters().fallbacks == 1);
 }
 
-TEST_CASE_METHOD(GemmFixture, "a supported GPU for which the operator has no program is told so") {
-  driver.gpus = {{10, 0, "NVIDIA B200"}};
-  check_error(error_of([&] { grouped_fp8_gemm(runtime, args); }), ErrorCode::no_route,
-              {"grouped_fp8_gemm", "device=sm_100"});
-  check_error(error_of([&] { runtime.preload(); }), ErrorCode::no_route, {"NVIDIA B200"});
+TEST_CASE_METHOD(GemmFixture, "each Blackwell device launches code of its own family, for each variant") {
+  const auto [minor, compiled_for] = GENERATE(std::pair{0, 100}, std::pair{3, 103}, std::pair{7, 100});
+  driver.gpus = {{10, minor, "Imagined GPU"}};
+  CHECK(kernel_for(args) == "ingot_grouped_fp8_gemm_fp32_n128");
+  CHECK(last_fake_launch().compiled_for == compiled_for);
+  args.scale_format = ScaleFormat::ue8m0;
+  CHECK(contains(kernel_for(args), "bs_ue8m0_n256"));
+  args.epilogue = Epilogue::swiglu;
+  args.d_scales = memory.data();
+  CHECK(kernel_for(args) == "ingot_grouped_fp8_gemm_bs_ue8m0_swiglu");
+}
+
+TEST_CASE_METHOD(GemmFixture, "a persistent launch has no more clusters than can run at once") {
+  args.epilogue = Epilogue::swiglu;
+  args.d_scales = memory.data();
+  grouped_fp8_gemm(runtime, args, {.program = "swiglu_few_rows"});
+  CHECK((last_fake_launch().cluster == 4 && last_fake_launch().blocks == 120));
 }
 
 TEST_CASE_METHOD(GemmFixture, "a runtime can be moved, and the one left behind refuses calls") {

@@ -39,10 +39,8 @@ def gpu():
     if not torch.cuda.is_available():
         pytest.skip("there is no GPU")
     ingot_kernels.configure(cache_dir=CACHE, operator_dirs=EXAMPLE)
-    if not ingot_kernels.dump_routes("grouped_fp8_gemm", arch="sm_{}{}".format(*torch.cuda.get_device_capability()))[
-        "tables"
-    ][0]["rules"]:
-        pytest.skip("there are no programs for this GPU")
+    if torch.cuda.get_device_capability() not in ((9, 0), (10, 0), (10, 3), (10, 7)):
+        pytest.skip("Ingot does not support this GPU")
     torch.manual_seed(0)
     torch.compiler.reset()
 

@@ -7,7 +7,7 @@ import sys
 
 import pytest
 import torch
-from ingot_kernels import Operator, gemm
+from ingot_kernels import Operator, gemm, quantization
 from places import BUILD, ROOT
 
 pytestmark = pytest.mark.usefixtures("gpu")
@@ -209,3 +209,50 @@ def test_the_example_in_the_manual_multiplies():
     exec((ROOT / "docs/python.md").read_text().split("```python")[1].split("```")[0], names)
     (a, a_scale), (b, b_scale) = names["a"], names["b"]
     check({"a": a, "b": b, "a_scale": a_scale, "b_scale": b_scale, "m_indices": names["m_indices"]}, names["d"])
+
+
+def test_the_masked_and_indptr_calls_match_the_reference():
+    t = problem(rows=(100, 3, 128, 1), m=512)
+    counts = torch.tensor([100, 3, 128, 1], dtype=torch.int32, device="cuda")
+    a, a_scale, out = (t[name].unflatten(0, (4, 128)) for name in ("a", "a_scale", "out"))
+    gemm.m_grouped_fp8_gemm_nt_masked(
+        (a, gemm.get_mn_major_tma_aligned_tensor(a_scale)), (t["b"], t["b_scale"]), out, counts, 50
+    )
+    check(t)
+
+    t["m_indices"] = torch.arange(4, device="cuda", dtype=torch.int32).repeat_interleave(128)
+    t["m_indices"][125:128] = 1
+    offsets = torch.tensor([0, 125, 256, 384, 512], dtype=torch.int32, device="cuda")
+    check(
+        t,
+        gemm.group_gemm_fp8_nt_groupwise(
+            t["a"], t["b"], t["a_scale"].T.contiguous(), t["b_scale"].mT.contiguous(), offsets
+        ),
+    )
+
+
+@pytest.mark.parametrize("compiled", [False, True])
+@pytest.mark.parametrize("packed", [False, True])
+def test_an_expert_layer_runs_from_bf16_through_swiglu_into_the_down_projection(packed, compiled):
+    labels = problem()["m_indices"]
+    x = torch.randn(768, 640, device="cuda", dtype=torch.bfloat16)
+    gate_up = torch.randn(4, 1280, 640, device="cuda", dtype=torch.bfloat16) / 20
+    down = torch.randn(4, 264, 640, device="cuda", dtype=torch.bfloat16)
+
+    def quantised(weights):
+        codes, scales = quantization.quantize_fp8_blocks(weights, power_of_two=packed)
+        return codes, quantization.pack_ue8m0(
+            scales, layout="mn_major", weight_rows=weights.shape[1]
+        ) if packed else scales
+
+    def layer(x, first, second):
+        a, a_scale = gemm.per_token_cast_to_fp8(x, use_ue8m0=packed, use_packed_ue8m0=packed)
+        hidden, hidden_scale = gemm.grouped_fp8_gemm_swiglu(a, first[0], a_scale, first[1], labels)
+        return gemm.grouped_fp8_gemm(hidden, second[0], hidden_scale, second[1], labels)
+
+    result = (torch.compile(layer, fullgraph=True) if compiled else layer)(x, quantised(gate_up), quantised(down))
+    for expert in (0, 2, 3):
+        gate, up = (x[labels == expert].double() @ gate_up[expert].double().T).chunk(2, dim=1)
+        wanted = (torch.nn.functional.silu(gate) * up) @ down[expert].double().T
+        # Six roundings to E4M3 enter, each of about 2.7%.
+        assert (result[labels == expert] - wanted).norm() / wanted.norm() < 0.09

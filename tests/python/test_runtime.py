@@ -53,7 +53,11 @@ def test_bad_settings_are_refused_and_leave_the_runtime_as_it_was(fake, tmp_path
         ingot_kernels.configure(readonly_cache_dirs=[None])
     with pytest.raises(ArgumentError, match="'device'"):
         ingot_kernels.preload(device=torch.device("cpu"))
-    assert [table["op"] for table in ingot_kernels.dump_routes()["tables"]] == ["grouped_fp8_gemm", "rms_norm"]
+    assert [table["op"] for table in ingot_kernels.dump_routes()["tables"]] == [
+        "grouped_fp8_gemm",
+        "fp8_quantize",
+        "rms_norm",
+    ]
 
 
 def test_a_recording_is_a_shape_file_for_the_command(fake, tmp_path, example):

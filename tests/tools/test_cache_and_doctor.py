@@ -3,6 +3,7 @@ import shutil
 import time
 
 import pytest
+from hopper import PROGRAMS
 
 
 def findings(report, status):
@@ -11,7 +12,7 @@ def findings(report, status):
 
 def test_ls_shows_each_entry_of_each_root(warm, complete_cache):
     report = warm.json("cache", "ls", "--readonly-cache-dir", complete_cache)
-    assert [entry["writable"] for entry in report["entries"]] == [True] * 4 + [False] * 4
+    assert [entry["writable"] for entry in report["entries"]] == [True] * PROGRAMS + [False] * PROGRAMS
     assert report["bytes"] == 2 * sum(path.stat().st_size for path in warm.entries())
     assert "few_rows_n64" in warm("cache", "ls").stdout
 
@@ -22,7 +23,7 @@ def test_verify_finds_damage_and_prewarm_repairs_it(warm):
     sound = victim.read_bytes()
     victim.write_bytes(sound[:-1])
     report = warm.json("cache", "verify", status=1)
-    assert ([entry["path"] for entry in report["damaged"]], len(report["entries"])) == ([str(victim)], 3)
+    assert ([entry["path"] for entry in report["damaged"]], len(report["entries"])) == ([str(victim)], PROGRAMS - 1)
     assert "1 damaged" in findings(warm.json("doctor"), "note")
     assert warm("prewarm", "--arch", "sm_90").stderr.count("damaged") == 1
     assert victim.read_bytes() == sound
@@ -40,13 +41,13 @@ def test_prune_bounds_the_writable_root_alone(warm, complete_cache):
     assert not oldest.exists()
     assert 0 < prune("--max-size", "80 KiB")["bytes"] <= 80 * 1024
     assert prune("--all")["entries"] == []
-    assert len(list(complete_cache.glob("v1/*/*.bin"))) == 4
+    assert len(list(complete_cache.glob("v1/*/*.bin"))) == PROGRAMS
 
 
 @pytest.mark.parametrize("args", [("--max-size", "lots"), ("--max-size", "-1"), ("--older-than", "30")])
 def test_prune_refuses_an_unclear_limit_and_removes_nothing(warm, args):
     assert args[0] in warm("cache", "prune", *args, status=2).stderr
-    assert len(warm.entries()) == 4
+    assert len(warm.entries()) == PROGRAMS
 
 
 def test_the_root_comes_from_the_flag_then_the_environment_then_xdg(ingot):
@@ -69,7 +70,7 @@ def test_doctor_accepts_a_build_host(ingot):
 
 def test_doctor_needs_nvrtc_only_while_the_cache_is_incomplete(warm, fake_gpu):
     server = {"INGOT_NVRTC": "/absent.so", **fake_gpu("9.0")}
-    assert "4 of 4 programs cached" in findings(warm.json("doctor", **server), "ok")
+    assert f"{PROGRAMS} of {PROGRAMS} programs cached" in findings(warm.json("doctor", **server), "ok")
     shutil.rmtree(warm.cache)
     assert "/absent.so" in findings(warm.json("doctor", status=1, **server), "error")
 
@@ -79,7 +80,7 @@ def test_code_that_is_too_new_for_the_driver_does_not_count_as_cached(warm, fake
         pytest.skip("no supported driver is too old for the usual NVRTC")
     old_driver = {"INGOT_FAKE_CUDA": 12080, **fake_gpu("9.0")}
     assert "needs a driver for CUDA 13.0" in findings(warm.json("doctor", status=1, **old_driver), "error")
-    assert warm.json("prewarm", "--check", status=1, **old_driver)["failed"] == 4
+    assert warm.json("prewarm", "--check", status=1, **old_driver)["failed"] == PROGRAMS
     assert "this one supports 12.8" in warm("prewarm", status=1, **old_driver).stderr
 
 

@@ -5,10 +5,10 @@ import subprocess
 from subprocess import PIPE
 
 import pytest
-from conftest import BUILD
+from conftest import BUILD, ROOT
+from hopper import PROGRAMS
 
 DECODE = {"op": "grouped_fp8_gemm", "m": 65152, "n": 512, "k": 4096, "groups": 512, "valid_rows": 10}
-PROGRAMS = 4
 
 
 def counts(report):
@@ -36,7 +36,7 @@ def test_eight_ranks_at_once_compile_a_program_once(ingot):
 
 def test_an_interrupted_prewarm_fails_and_a_rerun_does_the_rest(ingot):
     with ingot.start("prewarm", "--arch", "sm_90", "-j", 1) as process:
-        assert "[1/" in process.stderr.readline()
+        assert any("[1/" in line for line in process.stderr)
         process.send_signal(signal.SIGTERM)
         assert process.communicate(timeout=120)[0] == ""
     assert process.returncode != 0
@@ -112,19 +112,23 @@ def test_the_architecture_defaults_to_the_gpus_here(warm, fake_gpu):
     assert "Imagined GPU is sm_86" in warm("prewarm", status=2, **fake_gpu("8.6")).stderr
 
 
-def test_programs_that_lack_a_target_are_named_and_skipped(ingot, workload):
-    result = ingot("prewarm", "--arch", "sm_100a", "--json")
+def test_programs_that_lack_a_target_are_named_and_skipped(ingot):
+    folder = ROOT / "tools/examples/rms_norm"
+    only = ["--operators", folder, "--op", "rms_norm", "--arch", "sm_100a"]
+    result = ingot("prewarm", *only, "--json")
     assert counts(json.loads(result.stdout)) == (0, 0, 0)
-    assert "grouped_fp8_gemm/many_rows has no code for sm_100a" in result.stderr
-    assert counts(ingot.json("prewarm", "--arch", "sm_100", "--check", status=1)) == (0, 0, 1)
-    assert counts(ingot.json("prewarm", "--arch", "sm_100", "--shapes", workload, status=1)) == (0, 0, 1)
+    assert "rms_norm/warp_per_row has no code for sm_100a" in result.stderr
+    assert counts(ingot.json("prewarm", *only, "--check", status=1)) == (0, 0, 1)
+    shapes = ingot.write("shapes.json", [{"rows": 1, "width": 8}])
+    assert counts(ingot.json("prewarm", *only, "--shapes", shapes, status=1)) == (0, 0, 1)
 
 
 def test_sm_107a_is_demanded_but_sm_107_may_fall_back(ingot):
-    ingot("prewarm", "--arch", "sm_107")
+    one = ["--shapes", ingot.write("shapes.json", [{**DECODE, "scales": "ue8m0"}])]
+    assert ingot.json("prewarm", *one, "--arch", "sm_107")["compiled"] == 1
     newer = os.environ.get("INGOT_TEST_NEWER_NVRTC")
     if newer:
-        ingot("prewarm", "--arch", "sm_107a", "--nvrtc", newer)
+        assert ingot.json("prewarm", *one, "--arch", "sm_107a", "--nvrtc", newer)["programs"][0]["target"] == "sm_107a"
     if "needs NVRTC" not in ingot("doctor").stdout:
         pytest.skip("the usual NVRTC knows sm_107a")
     assert "sm_107a needs NVRTC 13.4 or later" in ingot("prewarm", "--arch", "sm_107a", status=1).stderr
@@ -152,7 +156,7 @@ def test_programs_lists_resources_and_status(warm):
     rows = warm.json("programs", "--arch", "sm_90")["programs"]
     assert len(rows) == PROGRAMS
     for row in rows:
-        assert (row["op"], row["target"], row["spill_bytes"]) == ("grouped_fp8_gemm", "sm_90a", 0)
+        assert (row["target"], row["spill_bytes"]) == ("sm_90a", 0)
         assert 0 < row["threads"] * row["registers"] <= 65536
         assert row["status"] in ("ran", "compiled")
     assert "many_rows_pair" in warm("programs", "--arch", "sm_90").stdout

@@ -67,8 +67,8 @@ def test_explain_refuses_a_bad_shape(ingot, words, message):
 
 
 def test_explain_fails_where_there_is_no_program(ingot):
-    result = ingot("routes", "explain", "--arch", "sm_100", "--op", "grouped_fp8_gemm", *LAYER, status=1)
-    assert "no program of grouped_fp8_gemm can run device=sm_100" in result.stderr
+    result = ingot("routes", "explain", "--arch", "sm_107a", "--op", "grouped_fp8_gemm", *LAYER, status=1)
+    assert "no program of grouped_fp8_gemm can run device=sm_107" in result.stderr
 
 
 def test_tables_from_flags_go_before_those_from_the_environment(ingot):
@@ -77,16 +77,17 @@ def test_tables_from_flags_go_before_those_from_the_environment(ingot):
     assert ingot.json(*EXPLAIN, *LAYER, INGOT_ROUTES=variable)["rule"] == "everything"
     assert ingot.json(*EXPLAIN, "--routes", flag, *LAYER, INGOT_ROUTES=variable)["rule"] == "pin"
     rules = ingot.json("--routes", flag, "routes", "dump", "--routes", variable)["tables"][0]["rules"]
-    assert [rule["id"] for rule in rules[:3]] == ["pin", "everything", "decode_short_k"]
+    assert [rule["id"] for rule in rules[:3]] == ["pin", "everything", "swiglu_decode"]
     assert (rules[0]["file"], rules[0]["evidence"]) == (str(flag), {"kind": "untuned"})
 
 
 def test_the_dump_is_the_built_in_table(ingot):
     source = json.loads((ROOT / "routes/grouped_fp8_gemm.json").read_text())
     SCHEMA.validate(source)
-    rules = ingot.json("routes", "dump", "--arch", "sm_90")["tables"][0]["rules"]
+    rules = ingot.json("routes", "dump")["tables"][0]["rules"]
     assert [{k: v for k, v in rule.items() if k not in ("file", "line")} for rule in rules] == source["rules"]
-    assert ingot.json("routes", "dump", "--arch", "sm_103")["tables"][0]["rules"] == []
+    for_one = ingot.json("routes", "dump", "--arch", "sm_103")["tables"][0]["rules"]
+    assert for_one == [rule for rule in rules if "sm_103" in rule["env"]["device"]]
     assert "rows_per_group <= 24" in ingot("routes", "dump").stdout
 
 

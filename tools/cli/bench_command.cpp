@@ -4,8 +4,10 @@
 
 #include "runtime/base/error.h"
 #include "runtime/inspect/shape_file.h"
+#include "runtime/ops/grouped_fp8_gemm/operator.h"
 #include "tools/bench/gemm_bench.h"
 #include "tools/bench/host_cost.h"
+#include "tools/bench/swiglu_bench.h"
 #include "tools/cli/output.h"
 
 namespace ingot::cli {
@@ -37,7 +39,7 @@ std::vector<Case> cases_of(const Arguments& arguments, const Registry& registry)
   std::set<std::string> unchecked;
   for (const Shape& shape : shapes) {
     if (!arguments.names.empty() && !contains(arguments.names, shape.name)) continue;
-    if (shape.op->manifest.signature) {
+    if (&shape.op->definition != &ops::grouped_fp8_gemm::kDefinition) {
       unchecked.insert(shape.op->manifest.op);
       continue;
     }
@@ -95,10 +97,16 @@ void run_case(const Arguments& arguments, const Case& each, Gpu& gpu, Runtime& r
   const double floor =
       floor_us(timer, problem,
                arguments.dense_tflops > 0 ? arguments.dense_tflops : default_dense_tflops(gpu.environment()));
+  std::optional<SwigluBench> fused;
+  if (each.gemm.epilogue == Epilogue::swiglu) fused.emplace(gpu, runtime, problem);
   for (const std::string& program : programs_to_run(arguments, each.shape, gpu.environment())) {
     Launch launch = gpu.launch();
     launch.program = program;
-    const Measurement hinted = check_and_time(timer, runtime, problem, launch, true);
+    const auto measure = [&](bool with_hint) {
+      return fused ? fused->check_and_time(timer, launch, with_hint)
+                   : check_and_time(timer, runtime, problem, launch, with_hint);
+    };
+    const Measurement hinted = measure(true);
     Report& row = results.emplace_back(Report{{"op", each.shape.op->manifest.op},
                                               {"name", each.shape.name},
                                               {"program", hinted.program},
@@ -112,7 +120,8 @@ void run_case(const Arguments& arguments, const Case& each, Gpu& gpu, Runtime& r
                                               {"wrong_elements", hinted.verdict.wrong_elements},
                                               {"written_padding", hinted.verdict.written_padding}});
     if (!program.empty()) continue;
-    const Measurement unhinted = check_and_time(timer, runtime, problem, launch, false);
+    if (fused) row["unfused_us"] = rounded(fused->time_separate_steps(timer).median, 1);
+    const Measurement unhinted = measure(false);
     row.update({{"no_hint_program", unhinted.program},
                 {"no_hint_us", rounded(unhinted.us.median, 1)},
                 {"correct", hinted.verdict.correct() && unhinted.verdict.correct()}});
@@ -152,7 +161,7 @@ int bench(const Arguments& arguments) {
     fmt::print("{}, {} SMs: the median of {} calls on a cold L2, from {}\n", device.gpu_name, device.sm_count,
                arguments.repeats, from_events ? "events" : "CUPTI");
     print_table(results, {"name", "program", "correct", "us", "min_us", "max_us", "floor_us", "x_floor",
-                          "no_hint_us"});
+                          "no_hint_us", "unfused_us"});
     fmt::print("\nOn the host:\n");
     print_table(programs,
                 {"program", "from", "first_call_ms", "call_us", "prepared_us", "bare_launch_us", "x_bare"});

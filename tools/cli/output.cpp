@@ -24,11 +24,14 @@ void print_table(const Report& rows, const Strings& columns) {
   if (rows.empty()) return;
   Strings lines(rows.size() + 1);
   for (const std::string& column : columns) {
+    if (std::none_of(rows.begin(), rows.end(), [&](const Report& row) { return row.contains(column); }))
+      continue;
     Strings cells = {column};
     for (const Report& row : rows) cells.push_back(cell_text(row, column));
     std::size_t width = 0;
     for (const std::string& cell : cells) width = std::max(width, cell.size());
-    const bool numeric = rows.front().value(column, Report()).is_number();
+    const bool numeric = std::any_of(
+        rows.begin(), rows.end(), [&](const Report& row) { return row.value(column, Report()).is_number(); });
     for (std::size_t i = 0; i < lines.size(); ++i) {
       lines[i] +=
           numeric ? fmt::format("{:>{}}  ", cells[i], width) : fmt::format("{:<{}}  ", cells[i], width);

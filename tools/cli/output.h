@@ -9,7 +9,7 @@ namespace ingot::cli {
 
 void print_json(const Report& report);
 
-// One line for each object in `rows`, under the given keys. Prints nothing for no rows.
+// One line for each object in `rows`, under those of the given keys that any has. Prints nothing for no rows.
 void print_table(const Report& rows, const Strings& columns);
 
 Report report_of(const std::vector<Problem>& problems);

@@ -14,7 +14,9 @@ from libraries import Library, importable_libraries
 from problems import Problem, Shape, read_shapes
 from timing import device_times, host_times
 
-WORKLOAD = Path(__file__).resolve().parents[1] / "bench/workloads/grouped_fp8_gemm.json"
+WORKLOADS = [
+    Path(__file__).resolve().parents[1] / f"bench/workloads/grouped_fp8_gemm{part}.json" for part in ("", "_variants")
+]
 # Two right results differ by their roundings to BF16, of at most 2^-8 each.
 MOST_DIFFERENCE = 2**-7
 
@@ -72,12 +74,14 @@ def print_row(row: Row) -> None:
         else:
             verdict = "" if result["agrees"] else f", DIFFERS by {result['difference']:.3g}"
             cells.append(f"{name} {result['us']:7.1f} us ({result['x_ingot']:5.2f} x{verdict})")
-    print(f"{row['name']:24}", *cells, sep="  ", flush=True)
+    print(f"{row['name']:28}", *cells, sep="  ", flush=True)
 
 
 def main() -> int:
     parser = argparse.ArgumentParser(prog="peer_bench", description=__doc__)
-    parser.add_argument("--shapes", type=Path, default=WORKLOAD, help="a shape file; default: the built-in workload")
+    parser.add_argument(
+        "--shapes", type=Path, action="append", help="a shape file; may be repeated. Default: the workloads"
+    )
     parser.add_argument("--name", action="append", default=[], help="only the shapes of this name; may be repeated")
     parser.add_argument("--repeats", type=int, default=15, help="timed calls of each library on each shape")
     parser.add_argument("--seed", type=int, default=1)
@@ -85,9 +89,9 @@ def main() -> int:
     parser.add_argument("--chart", type=Path, metavar="FILE", help="draw them here, as SVG or PNG; needs matplotlib")
     arguments = parser.parse_args()
     try:
-        shapes = read_shapes(arguments.shapes, arguments.name)
+        shapes = read_shapes(arguments.shapes or WORKLOADS, arguments.name)
     except (OSError, ValueError) as error:
-        parser.error(f"{arguments.shapes}: {error}")
+        parser.error(str(error))
     if arguments.repeats < 1:
         parser.error("--repeats must be at least 1")
     if not torch.cuda.is_available():

@@ -25,6 +25,11 @@ def _with_deep_gemms_interface(name: str, version: str, module: ModuleType) -> L
         module.set_mk_alignment_for_contiguous_layout(problem.shape.alignment)
         gemm = module.m_grouped_fp8_gemm_nt_contiguous
         a, b, a_scale, b_scale, labels = problem.operands()
+        if problem.shape.layout == "masked":
+            a, a_scale, counts = problem.masked_operands()
+            masked, d = module.m_grouped_fp8_gemm_nt_masked, out.unflatten(0, a.shape[:2])
+            expected_m = max(1, -(-int(counts.sum()) // len(counts)))
+            return lambda: masked((a, a_scale), (b, b_scale), d, counts, expected_m)
         return lambda: gemm((a, a_scale), (b, b_scale), out, labels)
 
     return Library(name, version, bind)

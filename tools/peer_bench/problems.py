@@ -22,10 +22,15 @@ class Shape:
     alignment: int = 128
     valid_rows: int | None = None
     scales: str = "fp32"
+    layout: str = "contiguous"
+    epilogue: str = "none"
+
+    @property
+    def peers_have_it(self) -> bool:
+        return self.m > 0 and (self.scales, self.epilogue) == ("fp32", "none") and self.layout != "indptr"
 
 
-def read_shapes(file: Path, names: list[str]) -> list[Shape]:
-    """From a JSON array or JSON Lines. Raises ValueError."""
+def _shapes_in(file: Path) -> list[Shape]:
     text = file.read_text(encoding="utf-8-sig").strip()
     objects = (
         json.loads(text) if text.startswith("[") else [json.loads(line) for line in text.splitlines() if line.strip()]
@@ -40,11 +45,22 @@ def read_shapes(file: Path, names: list[str]) -> list[Shape]:
         # The runtime knows which keys and values are legal.
         ingot_kernels.explain_route(OP, each, arch="sm_90")
         shapes.append(Shape(**{key: value for key, value in each.items() if value is not None}))
+    return shapes
+
+
+def read_shapes(files: list[Path], names: list[str]) -> list[Shape]:
+    """From JSON arrays or JSON Lines. Raises ValueError."""
+    shapes = []
+    for file in files:
+        try:
+            shapes += _shapes_in(file)
+        except ValueError as error:
+            raise ValueError(f"{file}: {error}") from None
     if unknown := set(names) - {shape.name for shape in shapes}:
         raise ValueError(f"there is no shape {min(unknown)}")
-    shapes = [shape for shape in dict.fromkeys(shapes) if shape.m > 0 and (not names or shape.name in names)]
+    shapes = [shape for shape in dict.fromkeys(shapes) if shape.peers_have_it and (not names or shape.name in names)]
     if not shapes:
-        raise ValueError(f"it holds no shapes for {OP}")
+        raise ValueError(f"there are no shapes for {OP} with FP32 scales, no epilogue, and rows in labels or masks")
     return shapes
 
 
@@ -53,6 +69,9 @@ def _rows_per_expert(shape: Shape, rows: int) -> list[int]:
     top_k = max(k for k in range(1, min(MOST_EXPERTS_PER_TOKEN, shape.groups) + 1) if rows % k == 0)
     picks = torch.rand(rows // top_k, shape.groups).topk(top_k).indices
     counts: list[int] = picks.flatten().bincount(minlength=shape.groups).tolist()
+    if shape.layout == "masked":
+        fits = max(counts) <= shape.m // shape.groups
+        return counts if fits else [(rows + expert) // shape.groups for expert in range(shape.groups)]
     if sum(-(-count // shape.alignment) for count in counts) * shape.alignment <= shape.m:
         return counts
     segments = -(-rows // shape.alignment)
@@ -67,7 +86,7 @@ def labels_of(shape: Shape) -> torch.Tensor:
         _rows_per_expert(shape, min(shape.m, shape.m if shape.valid_rows is None else shape.valid_rows))
     ):
         labels[start : start + count] = expert
-        start += -(-count // shape.alignment) * shape.alignment
+        start += shape.m // shape.groups if shape.layout == "masked" else -(-count // shape.alignment) * shape.alignment
     return labels
 
 
@@ -102,6 +121,12 @@ class Problem:
 
     def operands(self) -> tuple[torch.Tensor, torch.Tensor, torch.Tensor, torch.Tensor, torch.Tensor]:
         return self.a, self.b, self.a_scale, self.b_scale, self.labels
+
+    def masked_operands(self) -> tuple[torch.Tensor, torch.Tensor, torch.Tensor]:
+        """A, its scales, and each group's count of rows."""
+        groups = (self.shape.groups, -1)
+        counts = (self.labels >= 0).view(groups).sum(1, dtype=torch.int32)
+        return self.a.unflatten(0, groups), get_mn_major_tma_aligned_tensor(self.a_scale.unflatten(0, groups)), counts
 
     def new_output(self) -> torch.Tensor:
         return torch.full((self.shape.m, self.shape.n), torch.nan, dtype=torch.bfloat16, device="cuda")

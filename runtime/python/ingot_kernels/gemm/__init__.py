@@ -1,5 +1,6 @@
 """Matrix products, under Ingot's own names and under those of DeepGEMM and FlashInfer."""
 
+from ..quantization import get_mn_major_tma_aligned_packed_ue8m0_tensor, per_block_cast_to_fp8, per_token_cast_to_fp8
 from ._deep_gemm import (
     fp8_m_grouped_gemm_nt_masked,
     get_m_alignment_for_contiguous_layout,
@@ -39,6 +40,7 @@ __all__ = [
     "fp8_m_grouped_gemm_nt_masked",
     "get_m_alignment_for_contiguous_layout",
     "get_mk_alignment_for_contiguous_layout",
+    "get_mn_major_tma_aligned_packed_ue8m0_tensor",
     "get_mn_major_tma_aligned_tensor",
     "get_num_sms",
     "get_pdl",
@@ -50,6 +52,8 @@ __all__ = [
     "grouped_fp8_gemm_swiglu",
     "m_grouped_fp8_gemm_nt_contiguous",
     "m_grouped_fp8_gemm_nt_masked",
+    "per_block_cast_to_fp8",
+    "per_token_cast_to_fp8",
     "prepare_group_gemm_fp8_nt_groupwise_contiguous",
     "prepare_group_gemm_fp8_nt_groupwise_contiguous_silu_quant",
     "prepare_grouped_fp8_gemm",

@@ -1,0 +1,30 @@
+// The values are those that CUTLASS 4.7.0's builders give.
+#include "kernels/common/tcgen05_descriptors.h"
+#include "tests/support/catch.h"
+
+namespace ingot::test {
+
+TEST_CASE("tcgen05's instruction descriptors are the golden ones") {
+  using namespace kernels::tcgen05;
+  CHECK(plain_instruction(128, 128) == 0x08200010);
+  CHECK(plain_instruction(128, 256) == 0x08400010);
+  CHECK(scaled_instruction(128, 16, 0, 0) == 0x08840000);
+  CHECK(scaled_instruction(128, 128, 0, 0) == 0x08A00000);
+  CHECK(scaled_instruction(128, 256, 0, 0) == 0x08C00000);
+  CHECK(scaled_instruction(256, 256, 0, 0) == 0x10C00000);
+  CHECK(scaled_instruction(128, 128, 1, 1) == 0x28A00010);
+  CHECK(scaled_instruction(128, 128, 2, 2) == 0x48A00020);
+  CHECK(scaled_instruction(128, 128, 3, 3) == 0x68A00030);
+  CHECK(scaled_instruction(128, 128, 1, 2) == 0x28A00020);
+}
+
+TEST_CASE("tcgen05's matrix descriptors are the golden ones") {
+  using namespace kernels::tcgen05;
+  CHECK(tile_descriptor(0x400) == 0x4000404000010040);
+  CHECK(scales_descriptor(0x400) == 0x0000400800000040);
+  CHECK(matrix_descriptor(0x400, 16, 8 * 64, 4) == 0x8000402000010040);
+  // The window's address has the block's rank above its 18 bits.
+  CHECK(tile_descriptor(0x3000400) == tile_descriptor(0x400));
+}
+
+}  // namespace ingot::test
