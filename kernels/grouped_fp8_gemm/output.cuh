@@ -13,6 +13,13 @@ __forceinline__ Piece& output_at(const Params& p, u32 row, u32 byte) {
   return *reinterpret_cast<Piece*>(p.out + (row * p.out_row_bytes + byte));
 }
 
+// kStoreRows by kStoreColumns of BF16 with the 128-byte swizzle.
+struct alignas(1024) StoreBuffer {
+  uint4 pieces[kStoreRows][8];
+
+  __forceinline__ uint4& piece(u32 row, u32 index) { return pieces[row][index ^ row % 8]; }
+};
+
 // For `row` of the tile, and the `block`th 128 columns of a SwiGLU's output.
 __forceinline__ void store_output_scale(const Params& p, const Tile& tile, u32 row, u32 block,
                                         GroupScale scale) {

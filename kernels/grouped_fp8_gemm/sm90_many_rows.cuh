@@ -5,8 +5,8 @@
 // one multiplies, the others scale their products or store. The blocks of a cluster take neighbouring
 // columns of the same rows and share the activations by multicast, which is legal for any labels.
 //
-// With SWIGLU, a block takes 128 gate columns and then their up columns, and keeps the gate in its store
-// buffers meanwhile.
+// With SWIGLU, one block of a pair takes 128 gate columns and the other their up columns. One block taking
+// both in turn would read the activations twice, too far apart for L2 to keep them.
 //
 // Parameters: TILE_N (128), A_BOX_ROWS, STAGES, SWIGLU, TMA_STORE (without SWIGLU).
 #pragma once
@@ -14,13 +14,14 @@
 #include "kernels/common/fragment.cuh"
 #include "kernels/common/wgmma.cuh"
 #include "kernels/grouped_fp8_gemm/schedule.cuh"
+#include "kernels/grouped_fp8_gemm/sm90_paired_swiglu.cuh"
 #include "kernels/grouped_fp8_gemm/sm90_pipeline.cuh"
 
 namespace ingot::kernels::grouped_fp8_gemm {
 
-static_assert(kMathWarps == 12 && TILE_N == kScaleBlock);
+static_assert(kMathWarps == 12 && TILE_N == kScaleBlock && (!SWIGLU || kCluster == 2));
 
-using Items = Columns<TILE_N, kCluster, SWIGLU ? Pairing::kInTurn : Pairing::kNone>;
+using Items = Columns<TILE_N, kCluster, SWIGLU ? Pairing::kAcrossCluster : Pairing::kNone>;
 
 constexpr u32 kTileRows = kMathWarps * 16;
 constexpr u32 kStoreBuffers = TILE_N / kStoreColumns;
@@ -37,15 +38,9 @@ struct Stage {
   static constexpr u32 blocks(u32 /*rows*/) { return 1; }
 };
 
-// kStoreRows by kStoreColumns of BF16 with the 128-byte swizzle.
-struct alignas(1024) StoreBuffer {
-  uint4 pieces[kStoreRows][8];
-
-  __forceinline__ uint4& piece(u32 row, u32 index) { return pieces[row][index ^ row % 8]; }
-};
-
 struct Shared : Pipeline<Stage, STAGES, kTileRows> {
   StoreBuffer store_buffers[kMathWarps][kStoreBuffers];
+  Exchange exchanges[kMathWarps];
 };
 
 __forceinline__ void load_stage(const Params& p, Stage& stage, Mbarrier& full, const Tile& tile, u32 k) {
@@ -69,6 +64,8 @@ struct MathWarp {
   WgmmaTile b{stage->b};
   // Shuffled, as the tiles' addresses are, to keep it in a register.
   u32 scale_pair = from_lane(warp * 8 + lane_index() / 4, lane_index());
+
+  PairedSwiglu swiglu{p, shared.exchanges[warp], shared.store_buffers[warp]};
 
   __forceinline__ void multiply(Sum& sum) {
 #pragma unroll 1
@@ -124,71 +121,6 @@ struct MathWarp {
     }
   }
 
-  // This thread's 16 columns from 16 * piece, of its upper and its lower row in turn.
-  static __forceinline__ uint4 rounded(const Sum& sum, u32 piece) {
-    const float* d = sum + piece * 8;
-    return {pack_bf16(d[0], d[1]), pack_bf16(d[2], d[3]), pack_bf16(d[4], d[5]), pack_bf16(d[6], d[7])};
-  }
-
-  __forceinline__ uint4& gate(u32 piece) const {
-    return reinterpret_cast<uint4*>(shared.store_buffers[warp])[piece * 32 + lane_index()];
-  }
-
-  __forceinline__ void keep_gate(const Sum& sum) const {
-    __syncwarp();
-#pragma unroll
-    for (u32 piece = 0; piece < TILE_N / 16; ++piece) gate(piece) = rounded(sum, piece);
-  }
-
-  // Of a row, whose columns four lanes share.
-  __forceinline__ GroupScale scale_of(u32 magnitudes) const {
-    float largest = largest_magnitude(magnitudes);
-    largest = fmaxf(largest, __shfl_xor_sync(kAllLanes, largest, 1));
-    return {fmaxf(largest, __shfl_xor_sync(kAllLanes, largest, 2)), p.packed != 0};
-  }
-
-  __forceinline__ void activate_and_store(const Sum& up, const Tile& tile, u32 live) {
-    const u32 lane = lane_index();
-    uint4 values[TILE_N / 16];
-    u32 upper_magnitudes = 0;
-    u32 lower_magnitudes = 0;
-#pragma unroll
-    for (u32 piece = 0; piece < TILE_N / 16; ++piece) {
-      const uint4 v = values[piece] = swiglu_eight(gate(piece), rounded(up, piece));
-      upper_magnitudes = larger_magnitudes(upper_magnitudes, larger_magnitudes(v.x, v.z));
-      lower_magnitudes = larger_magnitudes(lower_magnitudes, larger_magnitudes(v.y, v.w));
-    }
-    const GroupScale upper = scale_of(upper_magnitudes);
-    const GroupScale lower = scale_of(lower_magnitudes);
-    const u32 first_column = tile.first_column - p.n / 2;
-    if (const u32 row = lane / 4 + lane % 2 * 8; lane % 4 < 2 && (live >> row & 1)) {
-      store_output_scale(p, tile, warp * kStoreRows + row, first_column / kScaleBlock,
-                         lane % 2 == 0 ? upper : lower);
-    }
-
-    StoreBuffer& buffer = shared.store_buffers[warp][0];
-    __syncwarp();
-#pragma unroll
-    for (u32 piece = 0; piece < TILE_N / 16; piece += 2) {
-      const uint4* v = values + piece;
-      store_fragments(&buffer.piece(lane % 16, piece + lane / 16), upper.quantize(v[0].x, v[0].z),
-                      lower.quantize(v[0].y, v[0].w), upper.quantize(v[1].x, v[1].z),
-                      lower.quantize(v[1].y, v[1].w));
-    }
-    __syncwarp();
-#pragma unroll
-    for (u32 step = 0; step < kStoreRows; step += 4) {
-      const u32 row = step + lane / 8;
-      // Each word holds two of the piece's first eight columns, then the two that are eight further on.
-      const uint4 mixed = buffer.piece(row, lane % 8);
-      if (live >> row & 1) {
-        output_at<uint4>(p, tile.first_row + warp * kStoreRows + row, first_column + lane % 8 * 16) = {
-            __byte_perm(mixed.x, mixed.y, 0x5410), __byte_perm(mixed.z, mixed.w, 0x5410),
-            __byte_perm(mixed.x, mixed.y, 0x7632), __byte_perm(mixed.z, mixed.w, 0x7632)};
-      }
-    }
-  }
-
   __forceinline__ void run(const Tile& tile, const u32* live) {
     if (from_lane(tile.rows, 0) <= warp / 4 * kWgmmaM) {
 #pragma unroll 1
@@ -202,12 +134,10 @@ struct MathWarp {
     multiply(sum);
     const u32 live_in_warp = from_lane(live[warp / 2] >> warp % 2 * 16 & 0xFFFF, 0);
     if (live_in_warp == 0) return;
-    if constexpr (!SWIGLU) {
-      store(sum, tile, live_in_warp);
-    } else if (from_lane(tile.first_column, 0) < p.n / 2) {
-      keep_gate(sum);
+    if constexpr (SWIGLU) {
+      swiglu.finish(sum, tile, warp * kStoreRows, live_in_warp);
     } else {
-      activate_and_store(sum, tile, live_in_warp);
+      store(sum, tile, live_in_warp);
     }
   }
 };
@@ -215,6 +145,7 @@ struct MathWarp {
 INGOT_KERNEL(const __grid_constant__ Params p) {
   Shared& shared = shared_memory<Shared>();
   const u32 warp = warp_index();
+  if (SWIGLU && warp < kMathWarps) shared.exchanges[warp].init();
   shared.start(p, warp);
   if (warp >= kMathWarps) {
     shrink_registers<56>();
@@ -227,6 +158,7 @@ INGOT_KERNEL(const __grid_constant__ Params p) {
     MathWarp math{p, shared, warp};
     for_each_tile(shared.queue, [&](const Tile& tile, const u32* live) { math.run(tile, live); });
     wait_tma_store_reads();
+    if constexpr (SWIGLU) math.swiglu.outlive_twin();
   }
 }
 

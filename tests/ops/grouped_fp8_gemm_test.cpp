@@ -266,7 +266,7 @@ TEST_CASE_METHOD(GemmFixture, "each Blackwell device launches code of its own fa
 TEST_CASE_METHOD(GemmFixture, "a persistent launch has no more clusters than can run at once") {
   args.epilogue = Epilogue::swiglu;
   args.d_scales = memory.data();
-  grouped_fp8_gemm(runtime, args, {.program = "swiglu_few_rows"});
+  grouped_fp8_gemm(runtime, args, {.program = "swiglu_few_rows_n64"});
   CHECK((last_fake_launch().cluster == 4 && last_fake_launch().blocks == 120));
 }
 

@@ -77,7 +77,7 @@ def test_tables_from_flags_go_before_those_from_the_environment(ingot):
     assert ingot.json(*EXPLAIN, *LAYER, INGOT_ROUTES=variable)["rule"] == "everything"
     assert ingot.json(*EXPLAIN, "--routes", flag, *LAYER, INGOT_ROUTES=variable)["rule"] == "pin"
     rules = ingot.json("--routes", flag, "routes", "dump", "--routes", variable)["tables"][0]["rules"]
-    assert [rule["id"] for rule in rules[:3]] == ["pin", "everything", "swiglu_decode"]
+    assert [rule["id"] for rule in rules[:3]] == ["pin", "everything", "swiglu_few_tokens"]
     assert (rules[0]["file"], rules[0]["evidence"]) == (str(flag), {"kind": "untuned"})
 
 
