@@ -128,13 +128,16 @@ struct Seat {
 
 constexpr u32 kSlabRows = 64;
 
-// Tile `index` of the near-equal ones, in whole slabs, that a run is cut into.
+// Tile `index` of the near-equal ones, in whole slabs, that a run is cut into. For pairs, two tiles are exact
+// halves, even if that costs a slab: the clusters that share the weights then stay in step, and meet in L2.
+template <class Columns>
 __forceinline__ RowRange tile_of_run(u32 rows, u32 tiles, u32 index) {
-  const u32 slabs = ceil_div(rows, kSlabRows);
-  const u32 least = slabs / tiles;
-  const u32 larger = slabs % tiles;
-  const u32 first = (index * least + min(index, larger)) * kSlabRows;
-  return {first, min((least + (index < larger ? 1 : 0)) * kSlabRows, rows - first)};
+  const u32 unit = Columns::kBlocks == 2 && tiles == 2 ? kSlabRows / 2 : kSlabRows;
+  const u32 units = ceil_div(rows, unit);
+  const u32 least = units / tiles;
+  const u32 larger = units % tiles;
+  const u32 first = (index * least + min(index, larger)) * unit;
+  return {first, min((least + (index < larger ? 1 : 0)) * unit, rows - first)};
 }
 
 // For many rows per expert. Walks a window of sampled labels along M, cuts each expert's run into
@@ -166,13 +169,12 @@ __forceinline__ void schedule_runs(const Params& p, Writer& writer) {
     for (; turn.item < items; turn.take_next()) {
       const u32 leader = first_lane(items_through_run > turn.item);
       const u32 rows = from_lane(run_rows, leader);
-      const u32 slabs = ceil_div(rows, kSlabRows);
+
       const u32 tiles = ceil_div(rows, kTileRows);
       const u32 in_run = turn.item + tiles * column_tiles - from_lane(items_through_run, leader);
-      const u32 tile = in_run % tiles;
-      const u32 run_row = window_row + leader * step;
-      writer.select_rows(p, run_row + tile * slabs / tiles * kSlabRows,
-                         min(run_row + min((tile + 1) * slabs / tiles * kSlabRows, rows), p.m));
+      const RowRange tile = tile_of_run<Columns>(rows, tiles, in_run % tiles);
+      const u32 first_row = window_row + leader * step + tile.first;
+      writer.select_rows(p, first_row, min(first_row + tile.count, p.m));
       Columns::push(p, writer, in_run / tiles);
     }
     turn.item -= items;
@@ -213,7 +215,7 @@ __forceinline__ void schedule_ranges(const Params& p, Writer& writer) {
       const u32 tiles = ceil_div(rows, Writer::kRows);
       const u32 in_run = in_owner + tiles * column_tiles - from_lane(items_through_window, window);
       if (in_run >= tiles * column_tiles) continue;
-      const RowRange tile = tile_of_run(rows, tiles, in_run % tiles);
+      const RowRange tile = tile_of_run<Columns>(rows, tiles, in_run % tiles);
       writer.select_range(from_lane(candidate, window), from_lane(range.first, window) + tile.first,
                           tile.count);
       Columns::push(p, writer, in_run / tiles);

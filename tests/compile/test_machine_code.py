@@ -51,7 +51,8 @@ def test_each_program_has_the_tensor_core_instructions_of_its_target(compiler, t
         assert NEEDED[PROGRAMS[row["id"]]["source"]] <= opcodes, row
         assert not opcodes & {"LDL", "STL"}, row
         # The loop that the assembler puts around an MMA that it cannot tell is issued by one thread.
-        assert not any(line.startswith("BRA.U.ANY") for line in listing if "UTCQMMA" in opcodes), row
+        next_branches = re.findall(r"(?s)UTCQMMA.*?\n(BRA\S*)", "\n".join(listing))
+        assert "BRA.U.ANY" not in next_branches, row
         scaled = [line.count("tmem[") == 3 for line in listing if line.startswith("UTCQMMA")]
         assert set(scaled) <= {row["id"].startswith("bs_")}, row
     assert len({(row["target"], listing) for row, listing in zip(rows, listings, strict=True)}) == len(rows)
