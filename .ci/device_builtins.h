@@ -35,6 +35,7 @@ T __shfl_xor_sync(unsigned, T, int);
 template <class T>
 T atomicAdd(T*, T);
 unsigned atomicOr(unsigned*, unsigned);
+unsigned __byte_perm(unsigned, unsigned, unsigned);
 unsigned __ballot_sync(unsigned, int);
 unsigned min(unsigned, unsigned), max(unsigned, unsigned);
 float fmaxf(float, float);

@@ -51,7 +51,7 @@ struct Pipeline {
   // Global memory may be used from then on.
   __forceinline__ u32 start(const Params& p, u32 warp) {
     prefetch_labels(p);
-    if (warp == 0) tcgen05::allocate(tensor_memory, kTensorColumns);
+
     if (warp == 1) stages.init(1, 1);
     if (warp == 2) accumulators.init(1, 32 * kEpilogueWarps);
     if (warp == 3) queue.init(32, INGOT_THREADS - 32);
@@ -60,8 +60,11 @@ struct Pipeline {
       prefetch_tensor_map(p.a);
       prefetch_tensor_map(p.a_tall);
     }
-    sync_block();
     join_stream_order();
+    // Not before: a predecessor that shares the SM may still be waiting for its own columns.
+    __syncwarp();
+    if (warp == 0) tcgen05::allocate(tensor_memory, kTensorColumns);
+    sync_block();
     return from_lane(tensor_memory, 0);
   }
 

@@ -98,6 +98,12 @@ TEST_CASE_METHOD(GemmFixture, "a bad argument is refused before any launch, with
       {"d_scales", "not be null", [](Args& a) { a.epilogue = Epilogue::swiglu; }},
       {"d_scales", "null without", [](Args& a) { a.d_scales = memory.data(); }},
       {"a_scale_group_stride", "but in the masked", [](Args& a) { a.a_scale_group_stride = 8192; }},
+      {"a_scale_group_stride", "from overlapping",
+       [](Args& a) {
+         a.layout = GroupLayout::masked;
+         a.a_scale_layout = ScaleLayout::mn_major;
+         a.a_scale_group_stride = 1024;
+       }},
       {"n", "256 for SwiGLU",
        [](Args& a) { a = {.m = 1, .n = 384, .k = 16, .groups = 1, .epilogue = Epilogue::swiglu}; }},
       {"m", "of the 3 groups",

@@ -27,7 +27,7 @@ def _with_deep_gemms_interface(name: str, version: str, module: ModuleType) -> L
         a, b, a_scale, b_scale, labels = problem.operands()
         if problem.shape.layout == "masked":
             a, a_scale, counts = problem.masked_operands()
-            masked, d = module.m_grouped_fp8_gemm_nt_masked, out.unflatten(0, a.shape[:2])
+            masked, d = module.m_grouped_fp8_gemm_nt_masked, out.view(*a.shape[:2], -1)
             expected_m = max(1, -(-int(counts.sum()) // len(counts)))
             return lambda: masked((a, a_scale), (b, b_scale), d, counts, expected_m)
         return lambda: gemm((a, a_scale), (b, b_scale), out, labels)

@@ -126,7 +126,11 @@ class Problem:
         """A, its scales, and each group's count of rows."""
         groups = (self.shape.groups, -1)
         counts = (self.labels >= 0).view(groups).sum(1, dtype=torch.int32)
-        return self.a.unflatten(0, groups), get_mn_major_tma_aligned_tensor(self.a_scale.unflatten(0, groups)), counts
+        return (
+            self.a.view(*groups, self.shape.k),
+            get_mn_major_tma_aligned_tensor(self.a_scale.reshape(*groups, self.a_scale.shape[1])),
+            counts,
+        )
 
     def new_output(self) -> torch.Tensor:
         return torch.full((self.shape.m, self.shape.n), torch.nan, dtype=torch.bfloat16, device="cuda")

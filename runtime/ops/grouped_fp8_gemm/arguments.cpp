@@ -60,13 +60,18 @@ void lay_out_row_scales(const GroupedFp8GemmArgs& args, const RowScales& given, 
     if (given.group_stride != 0) refuse(given.group_stride_name, "must be 0 but in the masked layout");
     return;
   }
-  // Groups may also lie side by side in one MN-major array.
   const std::int64_t span = rows * array.row_stride;
   const std::int64_t dense = k_major ? span : words * stride;
-  array.expert_stride =
+  const std::int64_t group_stride =
       settled_stride(given.group_stride_name, given.group_stride != 0 ? given.group_stride : dense, span, 1,
-                     kMaxGroupStride) -
-      span;
+                     kMaxGroupStride);
+  // MN-major groups follow one another, or lie side by side in one array.
+  const bool apart = k_major || words == 1 || args.groups == 1 ||
+                     group_stride >= (words - 1) * stride + rows ||
+                     stride >= (args.groups - 1) * group_stride + rows;
+  if (!apart)
+    refuse(given.group_stride_name, "must keep the groups from overlapping, which {} does not", group_stride);
+  array.expert_stride = group_stride - span;
 }
 
 void lay_out_weight_scales(const GroupedFp8GemmArgs& args, Params& p) {

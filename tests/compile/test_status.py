@@ -1,0 +1,25 @@
+import json
+import re
+import subprocess
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parents[2]
+
+
+def column_of(row):
+    if row["op"] == "fp8_quantize":
+        return 3
+    return 2 if "swiglu" in row["id"] else 1 if row["id"].startswith("bs_") else 0
+
+
+def test_the_readme_claims_for_each_device_what_the_proof_record_says():
+    """If this fails after a kernel has changed, run tools/prove.sh on a GPU."""
+    table = [
+        line.split("|")[1:-1] for line in (ROOT / "README.md").read_text().splitlines() if line.startswith("| sm_")
+    ]
+    assert len(table) == 3
+    for devices, *cells in table:
+        command = [ROOT / "build/bin/ingot", "programs", "--json", "--cache-dir", ROOT / "build/test-cache"]
+        command += ["--arch", ",".join(re.findall(r"sm_\d+", devices))]
+        for row in json.loads(subprocess.run(command, check=True, capture_output=True, timeout=600).stdout)["programs"]:
+            assert cells[column_of(row)].strip().startswith(f"`{row['status']}`"), row
