@@ -5,28 +5,12 @@
 // Those two are used only if there is a kernel, and with the device's context current.
 #pragma once
 
-#include <cstdint>
 #include <memory>
-#include <optional>
 
-#include "runtime/base/error.h"
+#include "runtime/engine/argument_checks.h"
 #include "runtime/engine/engine.h"
 
 namespace ingot {
-
-// A call that is being prepared may leave pointers for later.
-enum class Nulls { refused, allowed };
-
-inline void check_pointer(std::string_view name, const void* pointer, std::uintptr_t alignment, Nulls nulls) {
-  if (pointer == nullptr && nulls == Nulls::refused) refuse(name, "must not be null");
-  if ((reinterpret_cast<std::uintptr_t>(pointer) & (alignment - 1)) != 0) {
-    refuse(name, "must be aligned to {} bytes, but it is {}", alignment, pointer);
-  }
-}
-
-inline void check_launch(const Launch& launch) {
-  if (launch.max_sms < 0) refuse("max_sms", "must not be negative, but it is {}", launch.max_sms);
-}
 
 struct RoutedCall {
   Device* device = nullptr;

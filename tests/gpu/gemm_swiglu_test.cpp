@@ -1,6 +1,6 @@
 // The fused epilogue, against the contract applied on the host to the checked output of a plain program.
 #include "tests/gpu/gemm_specs.h"
-#include "tests/gpu/number_formats.h"
+#include "tests/gpu/quantize_reference.h"
 
 namespace ingot::test {
 namespace {
@@ -10,16 +10,9 @@ constexpr std::uint8_t kUnwritten = 0xFF;
 // The device's exponential is approximate, so a value this near to a BF16 tie may round either way.
 std::array<float, 2> swiglu_candidates(std::uint16_t gate_bits, std::uint16_t up_bits) {
   constexpr double kSlack = 2e-5;
-  const double gate = from_bf16(gate_bits);
-  const double exact = from_bf16(up_bits) * (gate / (1 + std::exp(-gate)));
-  return {static_cast<float>(round_to_bf16(exact * (1 - kSlack))),
-          static_cast<float>(round_to_bf16(exact * (1 + kSlack)))};
-}
-
-float scale_for(float largest, bool power_of_two) {
-  const float scale = std::max(largest, 1e-10F) / 448;
-  return power_of_two ? static_cast<float>(std::exp2(std::ceil(std::log2(double{std::max(scale, 1e-10F)}))))
-                      : scale;
+  const double exact = quantize::exact_swiglu(from_bf16(gate_bits), from_bf16(up_bits));
+  return {quantize::nearest(InputType::bf16, exact * (1 - kSlack)),
+          quantize::nearest(InputType::bf16, exact * (1 + kSlack))};
 }
 
 class FusedCall {
@@ -81,12 +74,13 @@ class FusedCall {
     for (std::size_t x = 0; x < 128; ++x) {
       const auto [low, high] = swiglu_candidates(gate[x], gate[h_ + x]);
       largest = {std::max(largest[0], std::abs(low)), std::max(largest[1], std::abs(high))};
-      faults += found[x] != nearest_e4m3(low / found_scale) && found[x] != nearest_e4m3(high / found_scale)
-                    ? 1U
-                    : 0U;
+      faults +=
+          found[x] != quantize::code_of(low, found_scale) && found[x] != quantize::code_of(high, found_scale)
+              ? 1U
+              : 0U;
     }
-    const bool right = found_scale == scale_for(largest[0], scales_.packed) ||
-                       found_scale == scale_for(largest[1], scales_.packed);
+    const bool right = found_scale == quantize::scale_of(largest[0], 1e-10F, scales_.packed) ||
+                       found_scale == quantize::scale_of(largest[1], 1e-10F, scales_.packed);
     return faults + (right ? 0 : 1);
   }
 

@@ -5,7 +5,7 @@
 #include <cmath>
 #include <random>
 
-#include "tests/gpu/number_formats.h"
+#include "tests/gpu/quantize_reference.h"
 #include "tools/bench/expert_routing.h"
 #include "tools/bench/kernels/params.h"
 
@@ -18,6 +18,21 @@ using namespace kernels::bench;
 constexpr float kNan = std::numeric_limits<float>::quiet_NaN();
 
 std::size_t size(std::int64_t value) { return static_cast<std::size_t>(value); }
+
+constexpr std::uint8_t kE4m3Nan = 0x7F;
+
+// By code. That of NaN is given as 480.
+const std::array<double, 256> kE4m3 = [] {
+  std::array<double, 256> values{};
+  for (std::size_t code = 0; code < values.size(); ++code) {
+    const int exponent = static_cast<int>(code / 8 % 16);
+    const auto mantissa = static_cast<double>(code % 8);
+    const double magnitude =
+        exponent == 0 ? std::ldexp(mantissa, -9) : std::ldexp(8 + mantissa, exponent - 10);
+    values[code] = code >= 128 ? -magnitude : magnitude;
+  }
+  return values;
+}();
 
 void upload_with_nan_at(const Buffer& buffer, ScaleArray scales, std::size_t row, std::size_t block) {
   scales.set(row, block, kNan);
@@ -141,7 +156,7 @@ void HostProblem::compute_reference() {
         squares += product * product;
       }
     }
-    expected_[i] = spec_.small_integers ? round_to_bf16(sum) : sum;
+    expected_[i] = spec_.small_integers ? quantize::nearest(InputType::bf16, sum) : sum;
     if (!spec_.small_integers) {
       tolerance_[i] = kValueTolerance * std::abs(sum) + kNormTolerance * std::sqrt(squares);
     }

@@ -11,6 +11,8 @@ namespace ingot::test {
 using Labels = std::vector<std::int32_t>;
 using Output = std::vector<std::uint16_t>;
 
+inline double from_bf16(std::uint16_t bits) { return std::bit_cast<float>(std::uint32_t{bits} << 16); }
+
 struct ProblemSpec {
   Labels labels;  // one for each row, whatever the layout
   std::int64_t n = 256;

@@ -32,32 +32,14 @@ void check_range(const char* name, std::int64_t value, std::int64_t min, std::in
   if (value > max) refuse(name, "must be at most {}, not {}", max, value);
 }
 
-template <class Enum>
-void check_enum(const char* name, Enum value, Enum last, const char* allowed) {
-  if (value < Enum{} || value > last) refuse(name, "must be {}, not {}", allowed, static_cast<int>(value));
-}
-
 void check_floor(float floor) {
   if (!std::isfinite(floor) || floor < kLowestFloor) {
     refuse("amax_floor", "must be finite and at least {}, not {}", kLowestFloor, floor);
   }
 }
 
-// Of rows that must not overlap.
-std::int64_t spaced_stride(const char* name, std::int64_t stride, std::int64_t dense, std::int64_t max) {
-  if (stride == 0) stride = dense;
-  if (stride < dense) refuse(name, "must be 0 or at least the dense stride, {}, not {}", dense, stride);
-  check_range(name, stride, dense, max);
-  return stride;
-}
-
 u32 vector_stride(const char* name, std::int64_t given, std::int64_t dense, std::int64_t element_bytes) {
-  const std::int64_t stride = spaced_stride(name, given, dense, kLongestStride);
-  if (stride * element_bytes % kVectorBytes != 0) {
-    refuse(name, "must be a multiple of {} elements (16 bytes), not {}", kVectorBytes / element_bytes,
-           stride);
-  }
-  return static_cast<u32>(stride);
+  return static_cast<u32>(settled_stride(name, given, dense, kVectorBytes / element_bytes, kLongestStride));
 }
 
 // Of an array that is only read, whose indices may nest in any order.
@@ -75,7 +57,8 @@ struct WordStrides {
 WordStrides word_strides(const char* name, ScaleLayout layout, std::int64_t given, std::int64_t rows,
                          std::int64_t words) {
   const bool k_major = layout == ScaleLayout::k_major;
-  const auto stride = static_cast<u32>(spaced_stride(name, given, k_major ? words : rows, kLongestStride));
+  const auto stride =
+      static_cast<u32>(settled_stride(name, given, k_major ? words : rows, 1, kLongestStride));
   return k_major ? WordStrides{stride, 1, rows * stride} : WordStrides{1, stride, words * stride};
 }
 
@@ -93,8 +76,9 @@ void check_options(const QuantizeFp8BlocksArgs& args) {
   check_range("n", args.n, 0, kLongestSide);
   check_enum("input_type", args.input_type, InputType::e4m3, "bf16, fp16, fp32 or e4m3");
   check_floor(args.amax_floor);
-  if (args.input_type != InputType::e4m3 && args.x_scales != nullptr)
+  if (args.input_type != InputType::e4m3 && args.x_scales != nullptr) {
     refuse("x_scales", "is only for E4M3 input");
+  }
 }
 
 void check_options(const PackUe8m0Args& args) {
@@ -169,8 +153,8 @@ PackParams checked_params(const PackUe8m0Args& args) {
       .status = args.status,
       .scale_group_stride = static_cast<u64>(free_stride("scale_group_stride", args.scale_group_stride,
                                                          scale_rows * args.k_blocks, kLongestGroupStride)),
-      .packed_group_stride = static_cast<u64>(spaced_stride("packed_group_stride", args.packed_group_stride,
-                                                            strides.dense_group, kLongestGroupStride)),
+      .packed_group_stride = static_cast<u64>(settled_stride("packed_group_stride", args.packed_group_stride,
+                                                             strides.dense_group, 1, kLongestGroupStride)),
       .scale_row_stride = static_cast<u32>(
           free_stride("scale_row_stride", args.scale_row_stride, args.k_blocks, kLongestStride)),
       .scale_block_stride =

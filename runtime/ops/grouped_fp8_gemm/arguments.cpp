@@ -15,23 +15,6 @@ constexpr std::int64_t kTmaAlignment = 16;
 constexpr std::int64_t kMaxGroupStride = (std::int64_t{1} << 40) - kTmaAlignment;
 constexpr std::int64_t kMaxRowStride = std::int64_t{1} << 31;
 
-template <class Enum>
-void check_enumeration(const char* name, Enum value, Enum last, const char* values) {
-  if (static_cast<unsigned>(value) > static_cast<unsigned>(last)) {
-    refuse(name, "must be {}, not {}", values, static_cast<int>(value));
-  }
-}
-
-std::int64_t settled_stride(const char* name, std::int64_t stride, std::int64_t dense, std::int64_t multiple,
-                            std::int64_t max) {
-  if (stride == 0) stride = dense;
-  if (stride < dense) refuse(name, "must be 0 or at least the dense stride, {}, not {}", dense, stride);
-  if (stride > max) refuse(name, "must be at most {}, not {}", max, stride);
-  if (stride % multiple != 0)
-    refuse(name, "must be a multiple of {} elements (16 bytes), not {}", multiple, stride);
-  return stride;
-}
-
 std::int64_t scale_words(const GroupedFp8GemmArgs& args, std::int64_t columns) {
   return ceil_div<std::int64_t>(columns,
                                 args.scale_format == ScaleFormat::ue8m0 ? 4 * kScaleBlock : kScaleBlock);
@@ -98,9 +81,9 @@ void lay_out_output(const GroupedFp8GemmArgs& args, Params& p) {
   const bool swiglu = args.epilogue == Epilogue::swiglu;
   const std::int64_t columns = swiglu ? args.n / 2 : args.n;
   const std::int64_t bytes = swiglu ? 1 : 2;
-  p.out_row_bytes =
-      static_cast<kernels::u64>(bytes * settled_stride("d_row_stride", args.d_row_stride, columns,
-                                                       kTmaAlignment / bytes, kMaxRowStride));
+  const std::int64_t row_bytes = bytes * settled_stride("d_row_stride", args.d_row_stride, columns,
+                                                        kTmaAlignment / bytes, kMaxRowStride);
+  p.out_row_bytes = static_cast<kernels::u64>(row_bytes);
   if (!swiglu) return;
   lay_out_row_scales(args,
                      {"d_scale_stride", "d_scale_group_stride", args.d_scale_layout, args.d_scale_stride,
@@ -112,12 +95,12 @@ void lay_out_output(const GroupedFp8GemmArgs& args, Params& p) {
 
 void check_enumerations(const GroupedFp8GemmArgs& args) {
   constexpr const char* kLayouts = "k_major or mn_major";
-  check_enumeration("a_scale_layout", args.a_scale_layout, ScaleLayout::mn_major, kLayouts);
-  check_enumeration("b_scale_layout", args.b_scale_layout, ScaleLayout::mn_major, kLayouts);
-  check_enumeration("d_scale_layout", args.d_scale_layout, ScaleLayout::mn_major, kLayouts);
-  check_enumeration("scale_format", args.scale_format, ScaleFormat::ue8m0, "fp32 or ue8m0");
-  check_enumeration("layout", args.layout, GroupLayout::indptr, "contiguous, masked or indptr");
-  check_enumeration("epilogue", args.epilogue, Epilogue::swiglu, "none or swiglu");
+  check_enum("a_scale_layout", args.a_scale_layout, ScaleLayout::mn_major, kLayouts);
+  check_enum("b_scale_layout", args.b_scale_layout, ScaleLayout::mn_major, kLayouts);
+  check_enum("d_scale_layout", args.d_scale_layout, ScaleLayout::mn_major, kLayouts);
+  check_enum("scale_format", args.scale_format, ScaleFormat::ue8m0, "fp32 or ue8m0");
+  check_enum("layout", args.layout, GroupLayout::indptr, "contiguous, masked or indptr");
+  check_enum("epilogue", args.epilogue, Epilogue::swiglu, "none or swiglu");
 }
 
 void check_pointers(const GroupedFp8GemmPointers& pointers, Epilogue epilogue, Nulls nulls) {
