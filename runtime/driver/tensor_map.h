@@ -2,6 +2,7 @@
 #pragma once
 
 #include <array>
+#include <bit>
 #include <cstdint>
 
 #include "kernels/common/types.h"
@@ -21,14 +22,16 @@ struct TensorView {
 // With the 128-byte swizzle; what lies outside the tensor reads as zero. L2 fetches 256 bytes at a
 // time, since the next box along a row is wanted next. Needs a current context.
 inline void encode_tensor_map(const Driver& driver, const TensorView& view, kernels::TensorMap& map) {
-  static_assert(sizeof(kernels::TensorMap) == sizeof(CUtensorMap));
+  // CUDA 13 aligns its own type more strictly than a kernel needs.
+  CUtensorMap encoded;
   constexpr std::array<cuuint32_t, 3> kEveryElement = {1, 1, 1};
   driver.check(
-      driver.cuTensorMapEncodeTiled(
-          reinterpret_cast<CUtensorMap*>(&map), view.type, 3, const_cast<void*>(view.base), view.sizes.data(),
-          view.stride_bytes.data(), view.box.data(), kEveryElement.data(), CU_TENSOR_MAP_INTERLEAVE_NONE,
-          CU_TENSOR_MAP_SWIZZLE_128B, CU_TENSOR_MAP_L2_PROMOTION_L2_256B, CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE),
+      driver.cuTensorMapEncodeTiled(&encoded, view.type, 3, const_cast<void*>(view.base), view.sizes.data(),
+                                    view.stride_bytes.data(), view.box.data(), kEveryElement.data(),
+                                    CU_TENSOR_MAP_INTERLEAVE_NONE, CU_TENSOR_MAP_SWIZZLE_128B,
+                                    CU_TENSOR_MAP_L2_PROMOTION_L2_256B, CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE),
       "encoding a tensor map");
+  map = std::bit_cast<kernels::TensorMap>(encoded);
 }
 
 }  // namespace ingot
