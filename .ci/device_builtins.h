@@ -3,6 +3,7 @@
 
 // NOLINTBEGIN
 #define __forceinline__ inline
+#define __noinline__
 #define __global__
 #define __shared__
 #define __grid_constant__
@@ -34,11 +35,13 @@ template <class T>
 T __shfl_xor_sync(unsigned, T, int);
 template <class T>
 T atomicAdd(T*, T);
-unsigned atomicOr(unsigned*, unsigned);
+unsigned atomicOr(unsigned*, unsigned), atomicMin(unsigned*, unsigned);
+unsigned __reduce_add_sync(unsigned, unsigned), __reduce_max_sync(unsigned, unsigned), __float2uint_rn(float);
+unsigned long long __float2ull_rn(float), __umul64hi(unsigned long long, unsigned long long);
 unsigned __byte_perm(unsigned, unsigned, unsigned);
 unsigned __ballot_sync(unsigned, int);
 unsigned min(unsigned, unsigned), max(unsigned, unsigned);
-float fmaxf(float, float);
+float fmaxf(float, float), fminf(float, float), logf(float);
 int __ffs(unsigned), __clz(unsigned), __popc(unsigned);
 void __syncwarp(), __syncthreads();
 unsigned long __cvta_generic_to_shared(const void*);

@@ -1,5 +1,6 @@
 #include "runtime/ops/fp8_quantize/operator.h"
 #include "runtime/ops/grouped_fp8_gemm/operator.h"
+#include "runtime/ops/sampling/operator.h"
 #include "runtime/ops/user/operator.h"
 
 namespace ingot {
@@ -50,6 +51,14 @@ void quantize_fp8_blocks(Runtime& runtime, const QuantizeFp8BlocksArgs& args, co
 
 void pack_ue8m0(Runtime& runtime, const PackUe8m0Args& args, const Launch& launch) {
   launch_once(ops::fp8_quantize::PackCall(engine_of(runtime), args, launch), launch);
+}
+
+void sample(Runtime& runtime, const SampleArgs& args, const Launch& launch) {
+  launch_once(ops::sampling::Call(engine_of(runtime), args, launch), launch);
+}
+
+void filter_tokens(Runtime& runtime, const FilterArgs& args, const Launch& launch) {
+  launch_once(ops::sampling::Call(engine_of(runtime), args, launch), launch);
 }
 
 void call_operator(Runtime& runtime, std::string_view op, ArgumentList arguments, const Launch& launch) {

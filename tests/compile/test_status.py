@@ -9,6 +9,8 @@ ROOT = Path(__file__).resolve().parents[2]
 def column_of(row):
     if row["op"] == "fp8_quantize":
         return 3
+    if row["op"] == "sampling":
+        return 4
     return 2 if "swiglu" in row["id"] else 1 if row["id"].startswith("bs_") else 0
 
 

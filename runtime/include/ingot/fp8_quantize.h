@@ -13,13 +13,12 @@
 
 #include <cstdint>
 
+#include "ingot/input_type.h"
 #include "ingot/prepared.h"
 #include "ingot/runtime.h"
 #include "ingot/scales.h"
 
 namespace ingot {
-
-enum class InputType { bf16 = 0, fp16 = 1, fp32 = 2, e4m3 = 3 };
 
 // Activations: one scale for each 128 columns of each row. The outputs must not overlap the inputs.
 struct QuantizeFp8Args {

@@ -7,4 +7,5 @@
 #include "ingot/log.h"
 #include "ingot/prepared.h"
 #include "ingot/runtime.h"
+#include "ingot/sampling.h"
 #include "ingot/user_operator.h"

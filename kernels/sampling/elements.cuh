@@ -1,0 +1,95 @@
+// Rows in global memory, whatever their element type and alignment, as quads of FP32.
+#pragma once
+
+#include "kernels/common/copy.cuh"
+#include "kernels/sampling/params.h"
+
+namespace ingot::kernels::sampling {
+
+constexpr float kLargest = 0x1.FFFFFEp127F;
+__forceinline__ float minus_infinity() { return __uint_as_float(0xFF800000); }
+
+__forceinline__ float widen(Element type, u32 bits) {
+  if (type == Element::bf16) return __uint_as_float(bits << 16);
+  float value;
+  asm("cvt.f32.f16 %0, %1;" : "=f"(value) : "h"(static_cast<u16>(bits)));
+  return value;
+}
+
+__forceinline__ u32 narrow_pair(Element type, float low, float high) {
+  u32 bf16;
+  u32 fp16;
+  asm("cvt.rn.bf16x2.f32 %0, %1, %2;" : "=r"(bf16) : "f"(high), "f"(low));
+  asm("cvt.rn.f16x2.f32 %0, %1, %2;" : "=r"(fp16) : "f"(high), "f"(low));
+  return type == Element::bf16 ? bf16 : fp16;
+}
+
+// Tokens below this are in quads that are whole and aligned.
+__forceinline__ u32 vector_limit(const u8* row, Element type, u32 vocabulary) {
+  const u32 misalignment = reinterpret_cast<u64>(row) & (type == Element::fp32 ? 15 : 7);
+  return misalignment == 0 ? vocabulary & ~3U : 0;
+}
+
+// Fills a lane's slots, which are 32 apart, with the quads from `first`, which are 128 tokens apart. Tokens
+// past the vocabulary are -inf. Not inlined, since every pass over a long row calls it.
+__noinline__ void load_quads(float4* slots, u32 steps, const u8* row, Element type, u32 first,
+                             u32 vocabulary) {
+  const u32 limit = vector_limit(row, type, vocabulary);
+  const u32 vectors = first < limit ? min(steps, ceil_div(limit - first, 128U)) : 0;
+  const auto* floats = reinterpret_cast<const float*>(row);
+  const auto* halves = reinterpret_cast<const u16*>(row);
+#pragma unroll 2
+  for (u32 step = 0; step < vectors; ++step) {
+    const u32 token = first + step * 128;
+    if (type == Element::fp32) {
+      copy_four_words_async(&slots[step * 32], reinterpret_cast<const u32*>(floats + token));
+    } else {
+      asm volatile("cp.async.ca.shared.global [%0], [%1], 8;" ::"r"(shared_address(&slots[step * 32])),
+                   "l"(halves + token)
+                   : "memory");
+    }
+  }
+  const auto load = [&](u32 token) {
+    if (token >= vocabulary) return minus_infinity();
+    return type == Element::fp32 ? floats[token] : widen(type, halves[token]);
+  };
+#pragma unroll 1
+  for (u32 step = vectors; step < steps; ++step) {
+    const u32 token = first + step * 128;
+    slots[step * 32] = {load(token), load(token + 1), load(token + 2), load(token + 3)};
+  }
+  wait_async_copies();
+  if (type == Element::fp32) return;
+#pragma unroll 2
+  for (u32 step = 0; step < vectors; ++step) {
+    const u32 low = __float_as_uint(slots[step * 32].x);
+    const u32 high = __float_as_uint(slots[step * 32].y);
+    slots[step * 32] = {widen(type, low), widen(type, low >> 16), widen(type, high), widen(type, high >> 16)};
+  }
+}
+
+__forceinline__ void store_quad(u8* row, Element type, u32 token, u32 vocabulary, const float4& quad) {
+  auto* floats = reinterpret_cast<float*>(row) + token;
+  auto* halves = reinterpret_cast<u16*>(row) + token;
+  if (token < vector_limit(row, type, vocabulary)) {
+    if (type == Element::fp32) {
+      *reinterpret_cast<float4*>(floats) = quad;
+    } else {
+      *reinterpret_cast<uint2*>(halves) = {narrow_pair(type, quad.x, quad.y),
+                                           narrow_pair(type, quad.z, quad.w)};
+    }
+    return;
+  }
+  const float values[] = {quad.x, quad.y, quad.z, quad.w};
+#pragma unroll
+  for (u32 i = 0; i < 4; ++i) {
+    if (token + i >= vocabulary) break;
+    if (type == Element::fp32) {
+      floats[i] = values[i];
+    } else {
+      halves[i] = static_cast<u16>(narrow_pair(type, values[i], 0));
+    }
+  }
+}
+
+}  // namespace ingot::kernels::sampling

@@ -1,0 +1,141 @@
+// The cluster that shares a row: its shared memory, and its sums and maxima.
+#pragma once
+
+#include "kernels/common/entry.cuh"
+#include "kernels/common/warp.cuh"
+
+namespace ingot::kernels::sampling {
+
+constexpr u32 kBlocks = INGOT_CLUSTER;
+constexpr u32 kWarps = INGOT_THREADS / 32;
+constexpr u32 kWindowSteps = WINDOW_STEPS;  // a step is four tokens for each lane of a warp
+constexpr u32 kBins = 64;
+constexpr u32 kListCapacity = 192;
+constexpr u32 kRankingsPerList = 3;
+static_assert(kBlocks > 1 && kWindowSteps <= 32 && INGOT_THREADS >= 4 * kBins);
+
+struct Candidate {
+  float value;
+  u32 token;
+};
+
+struct alignas(16) ListEntry {
+  u64 weight;
+  u32 key;
+};
+
+// The bin in which a running weight, from the top, reaches its target.
+struct Crossing {
+  u64 target;
+  u64 above;
+  u64 inside;
+  u32 bin;
+};
+
+struct Shared {
+  float4 windows[kWarps][kWindowSteps * 32];
+  union {
+    alignas(16) u32 histogram[kBins][32];
+    ListEntry list[kListCapacity];
+  };
+  // Peers read these three.
+  alignas(16) u64 mailboxes[2][kBins];
+  alignas(8) Candidate candidates[kListCapacity];
+  u32 candidate_count;
+
+  u32 list_sizes[kRankingsPerList];
+  u32 lowest_kept;
+  u64 random;
+  u64 of_warp[kWarps];
+  Crossing crossing;
+};
+
+__forceinline__ Shared& shared() { return shared_memory<Shared>(); }
+__forceinline__ u32 block_rank() { return blockIdx.x % kBlocks; }
+
+// A barrier that orders shared memory alone. sync_cluster() would also wait for a fence of the whole GPU.
+__forceinline__ void sync_team() {
+  asm volatile(
+      "fence.release.sync_restrict::shared::cta.cluster;"
+      "barrier.cluster.arrive.relaxed.aligned; barrier.cluster.wait.aligned;" ::
+          : "memory");
+}
+
+template <class T>
+__forceinline__ T in_block(u32 rank, const T& mine) {
+  const T* twin;
+  asm("mapa.u64 %0, %1, %2;" : "=l"(twin) : "l"(&mine), "r"(rank));
+  return *twin;
+}
+
+// Three 32-bit reductions are quicker than five rounds of shuffles.
+__forceinline__ u64 warp_sum(u64 value) {
+  constexpr u32 kPiece = (1U << 22) - 1;
+  const u64 low = __reduce_add_sync(kAllLanes, static_cast<u32>(value) & kPiece);
+  const u64 middle = __reduce_add_sync(kAllLanes, static_cast<u32>(value >> 22) & kPiece);
+  const u64 high = __reduce_add_sync(kAllLanes, static_cast<u32>(value >> 44));
+  return low + (middle << 22) + (high << 44);
+}
+
+__forceinline__ u64 running_sum(u64 value) {
+#pragma unroll
+  for (u32 distance = 1; distance < 32; distance *= 2) {
+    const u64 below = __shfl_up_sync(kAllLanes, value, distance);
+    if (lane_index() >= distance) value += below;
+  }
+  return value;
+}
+
+// A warp's part of a sum over the row.
+struct Share {
+  u64 before;
+  u64 own;
+  u64 total;
+};
+
+// Every thread of the cluster makes the same calls.
+class Team {
+ public:
+  // Mailboxes alternate, so one barrier an exchange is enough: no peer still reads the one before last.
+  __forceinline__ u64* next_mailbox() { return shared().mailboxes[++exchanges_ % 2]; }
+
+  __forceinline__ Share sum(u64 value) {
+    const u64 own = warp_sum(value);
+    const u64 of_warp = across_warps(own);
+    const u64 of_block = across_blocks(warp_sum(of_warp));
+    const u64 before =
+        (lane_index() < warp_index() ? of_warp : 0) + (lane_index() < block_rank() ? of_block : 0);
+    return {warp_sum(before), own, warp_sum(of_block)};
+  }
+
+  // Of each word by itself.
+  __forceinline__ uint2 maxima(uint2 words) {
+    const u64 packed =
+        warp_maxima(across_blocks(warp_maxima(across_warps(warp_maxima(u64{words.y} << 32 | words.x)))));
+    return {static_cast<u32>(packed), static_cast<u32>(packed >> 32)};
+  }
+
+ private:
+  static __forceinline__ u64 warp_maxima(u64 packed) {
+    return u64{__reduce_max_sync(kAllLanes, static_cast<u32>(packed >> 32))} << 32 |
+           __reduce_max_sync(kAllLanes, static_cast<u32>(packed));
+  }
+
+  // Lane i gets the value of warp or block i, or 0 if there is none.
+  static __forceinline__ u64 across_warps(u64 value) {
+    if (lane_index() == 0) shared().of_warp[threadIdx.x / 32] = value;
+    __syncthreads();
+    return lane_index() < kWarps ? shared().of_warp[lane_index()] : 0;
+  }
+
+  __forceinline__ u64 across_blocks(u64 value) {
+    u64& mail = *next_mailbox();
+    if (threadIdx.x == 0) mail = value;
+    sync_team();
+    return lane_index() < kBlocks ? in_block(lane_index(), mail) : 0;
+  }
+
+  u32 exchanges_ = 0;
+};
+
+}  // namespace ingot::kernels::sampling

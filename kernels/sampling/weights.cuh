@@ -1,0 +1,74 @@
+// From a token's value to its weight, and to its mass: the weight rounded to an integer below 2^39. Integers
+// sum to the same in any order, so results depend neither on the program nor on the batch.
+#pragma once
+
+#include "kernels/sampling/elements.cuh"
+
+namespace ingot::kernels::sampling {
+
+constexpr bool kLogits = LOGITS;
+constexpr float kTopWeight = 0x1p38F;
+// Anything less, and NaN, can never be drawn.
+constexpr float kLowestLive = kLogits ? -kLargest : 0x1p-149F;
+// A row whose maximum is less has no mass. Smaller probabilities could not be scaled up to kTopWeight.
+constexpr float kLowestMaximum = kLogits ? -kLargest : 0x1p-89F;
+
+// Keys order as their values do, and both zeros get the same one.
+__forceinline__ u32 signed_key(float value) {
+  const u32 bits = __float_as_uint(value + 0.0F);
+  return bits ^ (static_cast<u32>(static_cast<i32>(bits) >> 31) | 0x80000000);
+}
+
+__forceinline__ float from_signed_key(u32 key) {
+  return __uint_as_float(key >> 31 != 0 ? key ^ 0x80000000 : ~key);
+}
+
+__forceinline__ u64 mass_of(float weight) { return __float2ull_rn(weight); }
+
+struct Weights {
+  float maximum;
+  float factor;
+  // What the filters have left: a token must reach both.
+  float lowest_value = kLowestLive;
+  float lowest_weight = 0;
+
+  // Probabilities are scaled by a power of two, which keeps their ratios exact.
+  __forceinline__ Weights(float row_maximum, float temperature)
+      : maximum(row_maximum),
+        factor(kLogits ? fminf(1.442695041F / temperature, kLargest)
+                       : __uint_as_float((2 * 127 + 38 - (__float_as_uint(row_maximum) >> 23)) << 23)) {}
+
+  __forceinline__ float unfiltered(float value) const {
+    if constexpr (!kLogits) return value * factor;
+    float power;
+    asm("ex2.approx.ftz.f32 %0, %1;" : "=f"(power) : "f"((value - maximum) * factor));
+    return power * kTopWeight;
+  }
+
+  __forceinline__ float operator()(float value) const {
+    const float weight = unfiltered(value);
+    return value >= lowest_value && weight >= lowest_weight ? weight : 0;
+  }
+
+  __forceinline__ u64 mass(const float4& quad) const {
+    const Weights& weight = *this;
+    return mass_of(weight(quad.x)) + mass_of(weight(quad.y)) + mass_of(weight(quad.z)) +
+           mass_of(weight(quad.w));
+  }
+
+  // `total` is the mass of the row before any filter.
+  __forceinline__ float log_probability(float value, u64 total) const {
+    const auto sum = static_cast<float>(total);
+    if constexpr (!kLogits) return logf(value * factor / sum);
+    return (value - maximum) * factor * 0.693147181F - logf(sum / kTopWeight);
+  }
+};
+
+// A token is kept if the mass above it is less than this: top_p * total, rounded up, and at least 1.
+__forceinline__ u64 nucleus_mass(float top_p, u64 total) {
+  const u64 fraction = __float2ull_rn(fmaxf(top_p, 0) * 0x1p64F);
+  const u64 mass = __umul64hi(fraction, total) + (fraction * total != 0 ? 1 : 0);
+  return mass != 0 ? mass : 1;
+}
+
+}  // namespace ingot::kernels::sampling

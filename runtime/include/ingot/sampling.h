@@ -1,0 +1,85 @@
+// Drawing tokens from rows of logits or probabilities, and writing those rows filtered. docs/sampling.md has
+// the exact rules.
+//
+// Pointers are device pointers, and may be null if there are no rows. Each function enqueues one kernel, or
+// none if there are no rows, and throws Error before launching anything.
+#pragma once
+
+#include <cstdint>
+
+#include "ingot/input_type.h"
+#include "ingot/runtime.h"
+
+namespace ingot {
+
+enum class Scores { probabilities = 0, logits = 1 };
+
+enum class FilterOrder {
+  top_k_first = 0,  // top-p is a share of what top-k has kept
+  joint = 1,        // top-p is a share of the whole row
+};
+
+// One value for all rows, or an array with one for each row of the input.
+template <class T>
+struct RowSetting {
+  T value{};
+  const T* per_row = nullptr;
+};
+
+// The rows, and which of their tokens are kept. All ties at a cut-off are kept.
+struct Distribution {
+  std::int64_t rows = 0;
+  std::int64_t vocabulary = 0;  // at most 2^20
+  const void* input = nullptr;  // [rows, vocabulary]; probabilities need not sum to 1
+  Scores scores = Scores::probabilities;
+  InputType input_type = InputType::fp32;  // not e4m3
+  std::int64_t row_stride = 0;             // in elements; 0 means dense
+
+  RowSetting<float> temperature{1};  // of logits; 0 is greedy
+  RowSetting<std::int32_t> top_k{};  // 0 or less keeps all
+  RowSetting<float> top_p{1};        // 0 or less keeps the maxima
+  RowSetting<float> min_p{};         // a share of the greatest probability
+  FilterOrder order = FilterOrder::top_k_first;
+};
+
+// A seed or an offset.
+struct RandomState {
+  std::uint64_t value = 0;
+  std::uint64_t* words = nullptr;  // replaces `value` with one word, or with one for each token
+  bool per_token = false;
+};
+
+struct SampleArgs {
+  Distribution from{};
+  void* tokens = nullptr;  // one for each row, or for each index
+
+  RandomState seed{};  // with one for each token, a token does not depend on its place in the batch
+  RandomState offset{};
+  bool advance_offsets = false;  // adds 1 to each token's offset, so that a graph's replays draw afresh
+
+  const void* indices = nullptr;  // optional: the row that each token is drawn from
+  std::int64_t index_count = 0;
+  bool wide_ids = false;  // tokens and indices are int64, not int32
+
+  // Optional, one for each token.
+  std::uint8_t* valid = nullptr;       // 0 for a row with NaN, +inf or no mass
+  float* log_probabilities = nullptr;  // after the temperature, and before the filters
+};
+
+INGOT_API void sample(Runtime& runtime, const SampleArgs& args, const Launch& launch = {});
+
+struct FilterArgs {
+  Distribution from{};
+  void* output = nullptr;  // [rows, vocabulary]; may be the input, with the same type and stride
+  InputType output_type = InputType::fp32;
+  std::int64_t output_row_stride = 0;
+
+  // Probabilities: those of the kept tokens, which sum to 1, and zeros. With no filter, that is softmax.
+  // Logits: those that top-k keeps, and -inf. No other setting may then be used.
+  Scores output_scores = Scores::probabilities;
+  std::uint8_t* valid = nullptr;  // optional, one for each row
+};
+
+INGOT_API void filter_tokens(Runtime& runtime, const FilterArgs& args, const Launch& launch = {});
+
+}  // namespace ingot

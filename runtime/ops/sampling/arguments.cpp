@@ -1,0 +1,134 @@
+#include "runtime/ops/sampling/arguments.h"
+
+#include <cmath>
+
+#include "runtime/engine/argument_checks.h"
+
+namespace ingot::ops::sampling {
+namespace {
+
+using kernels::u32;
+using kernels::u64;
+using kernels::u8;
+using kernels::sampling::Element;
+using kernels::sampling::Result;
+
+constexpr std::int64_t kMostRows = 1 << 24;
+constexpr std::int64_t kMostTokens = 1 << 20;
+constexpr std::int64_t kLongestStride = std::int64_t{1} << 36;
+
+u32 checked_size(std::string_view name, std::int64_t size, std::int64_t least, std::int64_t most) {
+  if (size < least || size > most) refuse(name, "must be from {} to {}, not {}", least, most, size);
+  return static_cast<u32>(size);
+}
+
+// The enumerations agree on these three.
+Element checked_element(std::string_view name, InputType type) {
+  check_enum(name, type, InputType::fp32, "bf16, fp16 or fp32");
+  return static_cast<Element>(type);
+}
+
+u64 bytes_of(Element type) { return type == Element::fp32 ? 4 : 2; }
+
+u64 row_bytes(std::string_view name, std::int64_t stride, u32 vocabulary, Element type) {
+  return static_cast<u64>(settled_stride(name, stride, vocabulary, 1, kLongestStride)) * bytes_of(type);
+}
+
+Nulls nulls_for(u32 outputs) { return outputs == 0 ? Nulls::allowed : Nulls::refused; }
+
+template <class T>
+kernels::sampling::Setting<T> checked_setting(std::string_view name, const RowSetting<T>& setting) {
+  check_pointer(name, setting.per_row, sizeof(T), Nulls::allowed);
+  if (std::isnan(setting.value)) refuse(name, "must not be NaN");
+  return {setting.per_row, setting.value};
+}
+
+void check_unused(std::string_view name, const RowSetting<float>& setting, float neutral,
+                  std::string_view when) {
+  if (setting.per_row != nullptr || setting.value != neutral) refuse(name, "cannot be used {}", when);
+}
+
+kernels::sampling::RandomWord checked_state(std::string_view name, const RandomState& state) {
+  check_pointer(name, state.words, 8, Nulls::allowed);
+  if (state.per_token && state.words == nullptr) refuse(name, "needs words if it is per_token");
+  return {reinterpret_cast<const u64*>(state.words), state.value, state.per_token ? 1U : 0U};
+}
+
+Params params_of(const Distribution& from) {
+  Params p{};
+  p.outputs = p.input_rows = checked_size("rows", from.rows, 0, kMostRows);
+  p.vocabulary = checked_size("vocabulary", from.vocabulary, 1, kMostTokens);
+  check_enum("scores", from.scores, Scores::logits, "probabilities or logits");
+  check_enum("order", from.order, FilterOrder::joint, "top_k_first or joint");
+  p.joint = from.order == FilterOrder::joint;
+  p.input_type = checked_element("input_type", from.input_type);
+  check_pointer("input", from.input, bytes_of(p.input_type), nulls_for(p.input_rows));
+  p.input = static_cast<const u8*>(from.input);
+  p.input_row_bytes = row_bytes("row_stride", from.row_stride, p.vocabulary, p.input_type);
+
+  p.temperature = checked_setting("temperature", from.temperature);
+  if (from.temperature.value < 0 || std::isinf(from.temperature.value)) {
+    refuse("temperature", "must be finite and not negative, but it is {}", from.temperature.value);
+  }
+  if (from.scores == Scores::probabilities)
+    check_unused("temperature", from.temperature, 1, "on probabilities");
+  p.top_k = checked_setting("top_k", from.top_k);
+  p.top_p = checked_setting("top_p", from.top_p);
+  p.min_p = checked_setting("min_p", from.min_p);
+  return p;
+}
+
+}  // namespace
+
+Params checked_params(const SampleArgs& args) {
+  Params p = params_of(args.from);
+  p.result = Result::token;
+  p.wide_ids = args.wide_ids;
+  const std::uintptr_t id_bytes = args.wide_ids ? 8 : 4;
+  if (args.indices != nullptr || args.index_count != 0) {
+    p.outputs = checked_size("index_count", args.index_count, 0, kMostRows);
+    check_pointer("indices", args.indices, id_bytes, nulls_for(p.outputs));
+    if (p.input_rows == 0 && p.outputs != 0) refuse("rows", "must be positive if there are indices");
+    p.indices = args.indices;
+  }
+  check_pointer("tokens", args.tokens, id_bytes, nulls_for(p.outputs));
+  p.tokens = args.tokens;
+  p.valid = args.valid;
+  check_pointer("log_probabilities", args.log_probabilities, 4, Nulls::allowed);
+  p.log_probabilities = args.log_probabilities;
+
+  p.seed = checked_state("seed", args.seed);
+  p.offset = checked_state("offset", args.offset);
+  if (args.advance_offsets) {
+    // One cluster would advance a shared word while another had yet to read it.
+    if (!args.offset.per_token) refuse("advance_offsets", "needs an offset that is per_token");
+    p.advanced_offsets = reinterpret_cast<u64*>(args.offset.words);
+  }
+  return p;
+}
+
+Params checked_params(const FilterArgs& args) {
+  Params p = params_of(args.from);
+  check_enum("output_scores", args.output_scores, Scores::logits, "probabilities or logits");
+  p.result = Result::probabilities;
+  if (args.output_scores == Scores::logits) {
+    p.result = Result::masked_logits;
+    if (args.from.scores != Scores::logits) refuse("output_scores", "can be logits only if the input is");
+    constexpr std::string_view kWhen = "when the output is logits";
+    check_unused("temperature", args.from.temperature, 1, kWhen);
+    check_unused("top_p", args.from.top_p, 1, kWhen);
+    check_unused("min_p", args.from.min_p, 0, kWhen);
+  }
+  p.output_type = checked_element("output_type", args.output_type);
+  check_pointer("output", args.output, bytes_of(p.output_type), nulls_for(p.outputs));
+  p.output = static_cast<u8*>(args.output);
+  p.output_row_bytes = row_bytes("output_row_stride", args.output_row_stride, p.vocabulary, p.output_type);
+  if (p.output == p.input && p.outputs != 0 &&
+      (p.output_type != p.input_type || p.output_row_bytes != p.input_row_bytes)) {
+    refuse("output", "can be the input only with the same type and stride");
+  }
+  p.valid = args.valid;
+  return p;
+}
+
+}  // namespace ingot::ops::sampling
