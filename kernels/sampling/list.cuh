@@ -1,6 +1,7 @@
 // A few tokens of a row, one to a thread, ranked by comparing each with all.
 #pragma once
 
+#include "kernels/sampling/orders.cuh"
 #include "kernels/sampling/span.cuh"
 
 namespace ingot::kernels::sampling {
@@ -12,19 +13,21 @@ struct Rank {
 
 class List {
  public:
-  // Collects the tokens whose values are wanted, of which there are at most kListCapacity. The team
+  // Collects the tokens in the range, of which there are at most kListCapacity. The team
   // must make another exchange before the next list.
-  template <class Wanted>
-  __forceinline__ List(Span& span, Wanted wanted) {
+  template <class Order>
+  __forceinline__ List(Span& span, const Order& order, const KeyRange& range) {
     Shared& s = shared();
     if (threadIdx.x == 0) s.candidate_count = 0;
     if (threadIdx.x < kRankingsPerList) s.list_sizes[threadIdx.x] = 0;
     __syncthreads();
     const auto offer = [&](float value, u32 token) {
-      if (wanted(value)) s.candidates[atomicAdd(&s.candidate_count, 1U)] = {value, token};
+      if (range.holds(order, value)) s.candidates[atomicAdd(&s.candidate_count, 1U)] = {value, token};
     };
     span.for_quads([&](const float4& quad, u32 token) {
-      if (wanted(quad.x) + wanted(quad.y) + wanted(quad.z) + wanted(quad.w) == 0) return;
+      const auto depth = [&](float value) { return range.depth(order.key(value)); };
+      if (min(min(depth(quad.x), depth(quad.y)), min(depth(quad.z), depth(quad.w))) > range.depth(range.low))
+        return;
       offer(quad.x, token);
       offer(quad.y, token + 1);
       offer(quad.z, token + 2);

@@ -53,8 +53,7 @@ class Job {
       const ByCount order{static_cast<u32>(top_k_)};
       const Bracket bracket = narrow(team_, span_, order, maximum);
       if (draws && bracket.above + bracket.inside <= kListCapacity) {
-        weights.lowest_value = ByCount::value(bracket.low);
-        return draw_from_list(weights);
+        return draw_from_list(List(span_, order, {bracket.low, ByCount::highest_key(maximum)}), weights);
       }
       weights.lowest_value = ByCount::value(cut_off(span_, order, bracket));
     }
@@ -116,8 +115,7 @@ class Job {
   }
 
   // When all that top-k may keep fits a list, the other filters and the draw need no more passes.
-  __forceinline__ void draw_from_list(const Weights& weights) {
-    List list(span_, [&](float value) { return value >= weights.lowest_value; });
+  __forceinline__ void draw_from_list(List list, const Weights& weights) {
     if (block_rank() != 0) return;
     list.deal();
     const Candidate& mine = list.mine();

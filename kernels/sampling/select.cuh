@@ -3,67 +3,14 @@
 #pragma once
 
 #include "kernels/sampling/list.cuh"
-#include "kernels/sampling/weights.cuh"
 
 namespace ingot::kernels::sampling {
 
-// An order gives each token a key, and a weight of units(key) << scale(key). The keys of a bin share a scale.
-
-// Top-k: tokens are ordered by their values as given, and each weighs 1.
-struct ByCount {
-  static constexpr bool kCarries = false;
-  // The first round's bins: 16 to an octave of logits, or 2 to an octave of probabilities.
-  static constexpr u32 kFirstShift = kLogits ? 19 : 22;
-  u32 top_k;
-
-  static __forceinline__ u32 key(float value) { return kLogits ? signed_key(value) : __float_as_uint(value); }
-  static __forceinline__ float value(u32 key) {
-    return kLogits ? from_signed_key(key) : __uint_as_float(key);
-  }
-  static __forceinline__ u32 lowest_key() { return key(kLowestLive); }
-  static __forceinline__ u32 highest_key(float maximum) { return key(maximum); }
-  static __forceinline__ u32 units(u32 /*key*/) { return 1; }
-  static __forceinline__ u32 scale(u32 /*key*/) { return 0; }
-  __forceinline__ u64 target(u64 total) const { return top_k < total ? top_k : total; }
-};
-
-// Top-p: tokens are ordered by their weights, and each weighs its mass. Shared memory has no 64-bit addition,
-// so a mass counts in units of its last place, or of 1 if that is more.
-struct ByMass {
-  static constexpr bool kCarries = true;
-  // Four bins to an octave, from the top of one. The last bin, which takes all the rest, is below 2^24.
-  static constexpr u32 kFirstShift = 21;
-  static constexpr u32 kFraction = 0x7FFFFF;
-  static constexpr u32 kWholeExponent = 127 + 23;
-  Weights weights;
-  float top_p;
-
-  __forceinline__ u32 key(float value) const { return __float_as_uint(weights(value)); }
-  static __forceinline__ u32 lowest_key() { return __float_as_uint(0.5F); }
-  static __forceinline__ u32 highest_key(float /*maximum*/) {
-    return __float_as_uint(kTopWeight) | kFraction;
-  }
-  static __forceinline__ u32 units(u32 key) {
-    return __float2uint_rn(__uint_as_float(min(key, (key & kFraction) | kWholeExponent << 23)));
-  }
-  static __forceinline__ u32 scale(u32 key) { return max(key >> 23, kWholeExponent) - kWholeExponent; }
-  __forceinline__ u64 target(u64 total) const { return nucleus_mass(top_p, total); }
-};
-
-template <class Order>
-__forceinline__ u64 weight_of(u32 key) {
-  return u64{Order::units(key)} << Order::scale(key);
-}
-
-// Keys, both ends included, among which the cut-off is.
-struct Bracket {
-  u32 low;
-  u32 high;
+// The keys among which the cut-off is.
+struct Bracket : KeyRange {
   u64 above = 0;
   u64 inside = 0;
   u64 target = 0;  // 0 before the first round
-
-  __forceinline__ bool holds(u32 key) const { return high - key <= high - low; }
 };
 
 // A bin has a word for each lane, so that the time does not depend on how many tokens share it. What
@@ -77,21 +24,24 @@ __forceinline__ void fill_histogram(u64* mailbox, Span& span, const Order& order
   if (threadIdx.x < kBins) mailbox[threadIdx.x] = 0;
   __syncthreads();
   span.for_quads([&](const float4& quad, u32 /*token*/) {
-    const u32 keys[] = {order.key(quad.x), order.key(quad.y), order.key(quad.z), order.key(quad.w)};
+    const float values[] = {quad.x, quad.y, quad.z, quad.w};
     // Tokens outside the bracket add 0: with no branches, the four additions overlap.
     u32 bins[4];
-    bool carried[4];
+    u32 units[4];
+    u32 before[4];
 #pragma unroll
     for (u32 i = 0; i < 4; ++i) {
-      bins[i] = min((bracket.high - keys[i]) >> shift, kBins - 1);
-      const u32 units = bracket.holds(keys[i]) ? Order::units(keys[i]) : 0;
-      carried[i] = atomicAdd(&s.histogram[bins[i]][lane_index()], units) > ~units;
+      const u32 key = order.key(values[i]);
+      bins[i] = min(bracket.depth(key) >> shift, kBins - 1);
+      units[i] = bracket.holds(order, values[i]) ? Order::units(key) : 0;
+      before[i] = atomicAdd(&s.histogram[bins[i]][lane_index()], units[i]);
     }
     if constexpr (Order::kCarries) {
-      if (carried[0] + carried[1] + carried[2] + carried[3] == 0) return;
+      if ((before[0] | before[1] | before[2] | before[3]) >> 31 == 0) return;
 #pragma unroll
-      for (u32 i = 0; i < 4; ++i)
-        atomicAdd(reinterpret_cast<u32*>(mailbox + bins[i]) + 1, carried[i] ? 1U : 0U);
+      for (u32 i = 0; i < 4; ++i) {
+        if (before[i] > ~units[i]) atomicAdd(reinterpret_cast<u32*>(mailbox + bins[i]) + 1, 1U);
+      }
     }
   });
   __syncthreads();
@@ -141,7 +91,7 @@ __forceinline__ Crossing find_crossing(const u64* mailbox, const Order& order, c
 // Narrows until the bracket is one key, or its tokens fit a list.
 template <class Order>
 __forceinline__ Bracket narrow(Team& team, Span& span, const Order& order, float maximum) {
-  Bracket bracket{Order::lowest_key(), Order::highest_key(maximum)};
+  Bracket bracket{{Order::lowest_key(), Order::highest_key(maximum)}};
   u32 shift = Order::kFirstShift;
   while (true) {
     u64* mailbox = team.next_mailbox();
@@ -153,7 +103,7 @@ __forceinline__ Bracket narrow(Team& team, Span& span, const Order& order, float
     const u32 high = bracket.high - (crossing.bin << shift);
     const u32 below = high - bracket.low;
     const u32 width = crossing.bin == kBins - 1 ? below : min(below, (1U << shift) - 1);
-    bracket = {high - width, high, crossing.above, crossing.inside, crossing.target};
+    bracket = {{high - width, high}, crossing.above, crossing.inside, crossing.target};
     // Each token weighs at least what the lowest key does.
     if (width == 0 || bracket.inside <= kListCapacity * weight_of<Order>(bracket.low)) return bracket;
     shift = 32 - __clz(width / kBins);
@@ -165,7 +115,7 @@ __forceinline__ u32 cut_off(Span& span, const Order& order, const Bracket& brack
   if (bracket.low == bracket.high) return bracket.low;
   Shared& s = shared();
   if (threadIdx.x == 0) s.lowest_kept = bracket.high;
-  List list(span, [&](float value) { return bracket.holds(order.key(value)); });
+  List list(span, order, bracket);
   list.deal();
   const u32 key = order.key(list.mine().value);
   const Rank rank = list.rank(key, weight_of<Order>(key));

@@ -41,6 +41,7 @@ def test_only_the_public_api_is_exported():
         "PreparedCall",
         "Runtime",
         "call_operator",
+        "filter_tokens",
         "grouped_fp8_gemm",
         "pack_ue8m0",
         "prepare_grouped_fp8_gemm",
@@ -48,6 +49,7 @@ def test_only_the_public_api_is_exported():
         "prepare_quantize_fp8",
         "quantize_fp8",
         "quantize_fp8_blocks",
+        "sample",
         "to_string",
         "version",
     }

@@ -1,5 +1,6 @@
 #include "tests/gpu/sampling_batch.h"
 
+#include <algorithm>
 #include <cmath>
 #include <random>
 

@@ -56,6 +56,7 @@ def test_bad_settings_are_refused_and_leave_the_runtime_as_it_was(fake, tmp_path
     assert [table["op"] for table in ingot_kernels.dump_routes()["tables"]] == [
         "grouped_fp8_gemm",
         "fp8_quantize",
+        "sampling",
         "rms_norm",
     ]
 
