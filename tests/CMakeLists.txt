@@ -24,11 +24,11 @@ add_library(ingot_test_scratch STATIC support/scratch.cpp)
 target_link_libraries(ingot_test_scratch PUBLIC ingot_bench)
 target_compile_definitions(ingot_test_scratch PRIVATE ${test_cache})
 
-# Each test case is a CTest test, in a process of its own and with a deadline.
+# Each test case is a CTest test, in a process of its own, with a deadline that lets one compile every program.
 function(ingot_tests name label)
   add_executable(${name} ${ARGN})
   target_link_libraries(${name} PRIVATE ingot_test_catch)
-  catch_discover_tests(${name} PROPERTIES LABELS ${label} TIMEOUT 180 SKIP_RETURN_CODE 77)
+  catch_discover_tests(${name} PROPERTIES LABELS ${label} TIMEOUT 600 SKIP_RETURN_CODE 77)
 endfunction()
 
 file(GLOB host_tests CONFIGURE_DEPENDS base/*.cpp catalog/*.cpp compile/*.cpp engine/*.cpp jit_cache/*.cpp ops/*.cpp
