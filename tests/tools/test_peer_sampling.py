@@ -1,16 +1,17 @@
 """The peer benchmark's sampling calls and its check, on the CPU, over plain PyTorch stand-ins."""
 
+import functools
 import json
 import sys
 from types import SimpleNamespace
 
 import pytest
-from conftest import ROOT
+from conftest import BUILD, ROOT
 
 torch = pytest.importorskip("torch")
-sys.path.append(str(ROOT / "tools/peer_bench"))
-from sampling_calls import bind, steps_of  # noqa: E402
-from sampling_problems import Problem, Shape  # noqa: E402
+sys.path += [str(ROOT / "tools/peer_bench"), str(BUILD / "python")]
+from sampling_calls import bind, classes_of, steps_of  # noqa: E402
+from sampling_problems import Problem, Shape, problems_of  # noqa: E402
 
 WORKLOAD = json.loads((ROOT / "tools/bench/workloads/sampling.json").read_text())
 SHAPES = [
@@ -68,7 +69,7 @@ STAND_IN = SimpleNamespace(
 def test_a_right_result_passes_and_a_spoilt_row_does_not(shape, has_fused_call):
     assert shape.peers_have_it
     problem = Problem(shape, seed=1, device="cpu")
-    result = bind(STAND_IN, steps_of(shape, has_fused_call), problem, 1)()
+    result = bind(STAND_IN, steps_of(shape, has_fused_call), [problem], 1)()
     assert problem.wrong_rows(result) == 0
     if shape.output != "tokens":
         result[3, problem.input[3].argmin()] = 1e-3
@@ -80,3 +81,57 @@ def test_a_right_result_passes_and_a_spoilt_row_does_not(shape, has_fused_call):
 def test_a_setting_that_contradicts_the_kind_is_refused():
     with pytest.raises(ValueError, match="top_k contradicts kind plain"):
         Shape.of({"name": "mine", "input": "probs", "batch": 1, "vocab": 100, "top_k": 5})
+
+
+@pytest.fixture
+def compare(monkeypatch):
+    """The suite's own, on the CPU, for a library that records its draws and a peer that spoils one of them."""
+    pytest.importorskip("ingot_kernels")
+    import sampling_suite
+
+    def run(spoilt=None):
+        seen = {"ingot": [], "flashinfer": []}
+
+        def recording(name, probs, seed, offset):
+            seen[name].append((float(probs[0, 0]), seed, offset))
+            return draw(probs, seed, offset) + 1000 * (name != "ingot" and len(seen[name]) == spoilt)
+
+        libraries = [
+            sampling_suite.Library(name, "1", SimpleNamespace(sampling_from_probs=functools.partial(recording, name)))
+            for name in seen
+        ]
+        return sampling_suite.compare(Shape("one", "probs", batch=1, vocab=50), libraries, repeats=3, seed=1), seen
+
+    def device_times(calls, repeats, _):
+        return {name: [float(call().numel()) for _ in range(repeats)] for name, call in calls.items()}
+
+    monkeypatch.setattr(sampling_suite, "problems_of", functools.partial(problems_of, device="cpu"))
+    monkeypatch.setattr(sampling_suite, "device_times", device_times)
+    return run
+
+
+def test_both_libraries_are_timed_on_the_same_new_rows_and_offsets_that_were_checked(compare):
+    row, seen = compare()
+    checked, timed = seen["ingot"][: row["repeats"]], seen["ingot"][row["repeats"] :]
+    assert seen["flashinfer"] == seen["ingot"] and timed == checked
+    rows, _, offsets = map(set, zip(*timed, strict=True))
+    assert len(rows) == len(offsets) == row["repeats"] > 3
+    assert row["libraries"]["flashinfer"]["agrees"]
+
+
+def test_a_wrong_last_draw_is_noticed(compare):
+    row, _ = compare(spoilt=compare()[0]["repeats"])
+    assert [each["wrong_rows"] for each in row["libraries"].values()] == [0, 1]
+
+
+@pytest.mark.parametrize(
+    ("name", "classes"),
+    [
+        ("top_k_top_p_b32", ["peaked", "single call", "peaked, single call"]),
+        ("plain_b32_flat", ["flat", "single call", "flat, single call"]),
+        ("fused_b32_flat", ["flat"]),
+        ("top_p_logits_b32", ["peaked"]),
+    ],
+)
+def test_shapes_are_classed_by_their_input_and_by_the_calls_that_the_peer_needs(name, classes):
+    assert [classes_of(shape) for shape in SHAPES if shape.name == name] == [classes]

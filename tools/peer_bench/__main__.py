@@ -11,9 +11,9 @@ import gemm_suite
 import sampling_suite
 import torch
 from chart import draw
-from results import Row, geometric_means, print_row
+from results import Row, geometric_means, print_row, print_summaries, summaries
 
-# Each has TITLE, read_shapes, importable_libraries, host_costs and compare.
+# Each has read_shapes, importable_libraries, host_costs and compare.
 SUITES: dict[str, ModuleType] = {"grouped_fp8_gemm": gemm_suite, "mm_fp4": fp4_suite, "sampling": sampling_suite}
 
 
@@ -24,7 +24,12 @@ def main() -> int:
         "--shapes", type=Path, action="append", help="a shape file; may be repeated. Default: the workloads"
     )
     parser.add_argument("--name", action="append", default=[], help="only the shapes of this name; may be repeated")
-    parser.add_argument("--repeats", type=int, default=15, help="timed calls of each library on each shape")
+    parser.add_argument(
+        "--repeats",
+        type=int,
+        default=15,
+        help="timed calls of each library on each shape; small sampled batches get a multiple",
+    )
     parser.add_argument("--seed", type=int, default=1)
     parser.add_argument("--json", type=Path, metavar="FILE", help="write the results here")
     parser.add_argument("--chart", type=Path, metavar="FILE", help="draw them here, as SVG or PNG; needs matplotlib")
@@ -59,16 +64,16 @@ def main() -> int:
         results.append(suite.compare(shape, libraries, arguments.repeats, arguments.seed))
         print_row(results[-1])
         report["geometric_means"] = geometric_means(results)
+        report["summaries"] = summaries(results)
         # After each shape, since a fault in a peer's kernel ends the process.
         if arguments.json:
             arguments.json.write_text(json.dumps(report, indent=1) + "\n")
-    for name, groups in report["geometric_means"].items():
-        print(
-            f"Geometric means of {name}'s time over Ingot's:",
-            ", ".join(f"{group} {x:.2f}" for group, x in groups.items()),
-        )
+    print_summaries(report["summaries"])
     if arguments.chart:
-        draw(report, suite.TITLE, arguments.chart)
+        try:
+            draw([report], arguments.chart)
+        except ValueError as error:
+            print(f"peer_bench: {error}", file=sys.stderr)
     return 0 if all(result.get("agrees", True) for row in results for result in row["libraries"].values()) else 1
 
 

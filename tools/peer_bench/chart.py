@@ -1,55 +1,143 @@
-"""A bar for each shape and peer: how many times Ingot's time it takes."""
+"""Draws saved results as one chart: a dot for each shape, at the peer's time over Ingot's. Needs no GPU."""
 
+import argparse
+import json
+import statistics
+from collections import defaultdict
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING
 
-TITLES = {
-    "deep_gemm": "DeepGEMM",
-    "flashinfer": "FlashInfer",
-    "humming": "Humming",
-    "cublas_bf16": "cuBLAS BF16",
-    "ingot_bf16": "BF16 activations, Ingot",
+from results import Row
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+OPERATORS = {"grouped_fp8_gemm": "Grouped FP8 GEMM", "sampling": "Sampling", "mm_fp4": "FP4 GEMM"}
+PEERS = {"deep_gemm": "DeepGEMM", "flashinfer": "FlashInfer", "humming": "Humming", "cublas_bf16": "cuBLAS BF16"}
+AHEAD, BEHIND, MUTED = "#0969da", "#d1490b", "#59636e"
+# Each kind of dot: its legend, marker, edge and face.
+STYLES = {
+    "ahead": ("Ingot is faster", "o", AHEAD, AHEAD),
+    "several": ("faster, and the peer needs several calls", "o", AHEAD, "none"),
+    "behind": ("Ingot is slower", "D", BEHIND, BEHIND),
+    "differs": ("a result is wrong", "x", "black", "black"),
 }
+# The left edges of the columns of figures, in widths of the plot.
+COLUMNS = {"Geo. mean": 1.03, "Least": 1.24, "Least on": 1.37}
 
 
-def draw(report: dict[str, Any], title: str, file: Path) -> None:
+@dataclass
+class Dot:
+    shape: str
+    ratio: float
+    style: str
+
+
+@dataclass
+class Panel:
+    title: str
+    lines: dict[str, list[Dot]]
+
+
+def _dot(row: Row, peer: str) -> Dot:
+    result = row["libraries"][peer]
+    if not (result["agrees"] and row["libraries"]["ingot"]["agrees"]):
+        style = "differs"
+    elif result["x_ingot"] < 1:
+        style = "behind"
+    else:
+        style = "several" if len(result.get("calls", ())) > 1 else "ahead"
+    return Dot(row["name"], result["x_ingot"], style)
+
+
+def panels_of(report: Row) -> list[Panel]:
+    """One for each peer that was timed, with a line for each group of shapes."""
+    panels = []
+    for peer in filter(report["versions"].__contains__, PEERS):
+        timed = [row for row in report["results"] if "x_ingot" in row["libraries"][peer]]
+        lines = defaultdict(list)
+        for row in timed:
+            lines[row.get("group", row["name"])].append(_dot(row, peer))
+        title = f"{OPERATORS[report['op']]} against {PEERS[peer]} {report['versions'][peer]}"
+        if refused := len(report["results"]) - len(timed):
+            title += f", which refuses {refused} more"
+        if lines:
+            panels.append(Panel(title, dict(lines)))
+    return panels
+
+
+def _draw_panel(axes: "Axes", panel: Panel, first_y: int) -> None:
+    """The title takes the line at first_y."""
+    across = axes.get_yaxis_transform()
+    axes.text(-0.33, first_y, panel.title, transform=across, va="center", weight="bold")
+    axes.vlines(1, first_y + 0.5, first_y + len(panel.lines) + 0.5, color="black", linewidth=1)
+    for y, (group, dots) in enumerate(panel.lines.items(), first_y + 1):
+        least = min(dots, key=lambda dot: dot.ratio)
+        mean = statistics.geometric_mean(dot.ratio for dot in dots)
+        axes.text(-0.31, y, group, transform=across, va="center")
+        cells = [(f"{x:.2f}", BEHIND if x < 1 else "black") for x in (mean, least.ratio)] + [(least.shape, MUTED)]
+        for x, (text, colour) in zip(COLUMNS.values(), cells, strict=True):
+            axes.text(x, y, text, transform=across, va="center", color=colour)
+
+
+def draw(reports: list[Row], file: Path) -> None:
+    """Raises ValueError if no peer was timed."""
     import matplotlib
     from matplotlib.figure import Figure
 
-    rows = report["results"]
-    peers = [name for name in report["versions"] if name not in ("torch", "ingot")]
-    figure = Figure(figsize=(8, 1.3 + 0.28 * len(rows) * max(len(peers), 1)), layout="constrained")
-    axes = figure.subplots()
-    height = 0.75 / max(len(peers), 1)
-    for index, peer in enumerate(peers):
-        timed = [(y, row["libraries"]) for y, row in enumerate(rows) if "us" in row["libraries"][peer]]
-        bars = axes.barh(
-            [y + (index - (len(peers) - 1) / 2) * height for y, _ in timed],
-            [libraries[peer]["x_ingot"] - 1 for _, libraries in timed],
-            height,
-            left=1,
-            label=f"{TITLES.get(peer, peer)} {report['versions'][peer]}",
-        )
-        labels = [
-            f"{each[peer]['x_ingot']:.2f} x  ({each[peer]['us']:.0f} / {each['ingot']['us']:.0f} us)"
-            + ("" if each[peer]["agrees"] else "  results differ")
-            for _, each in timed
-        ]
-        axes.bar_label(bars, labels, padding=4, fontsize=8)
-    ratios = [result.get("x_ingot", 1) for row in rows for result in row["libraries"].values()]
-    ticks = [2.0**power for power in range(-6, 11)]
-    axes.set_xscale("log")
-    axes.set_xticks(ticks, [f"{tick:g}" for tick in ticks])
-    axes.minorticks_off()
-    axes.set_xlim(min(ratios) / (3 if min(ratios) < 1 else 1.1), max(ratios) * 3.5)
-    axes.axvline(1, color="black", linewidth=1)
-    axes.set_yticks(range(len(rows)), [row["name"] for row in rows], fontsize=8)
-    axes.set_ylim(len(rows) - 0.4, -0.6)
-    axes.set_xlabel("The peer's time over Ingot's: right of 1, Ingot is faster")
-    axes.set_title(f"{title} on one {report['gpu']}")
-    axes.spines[["top", "right"]].set_visible(False)
-    if peers:
-        axes.legend(loc="lower right", frameon=False)
+    panels = [panel for report in reports for panel in panels_of(report)]
+    if not panels:
+        raise ValueError("no peer was timed, so there is nothing to draw")
     # Text stays text, and the same results give the same file.
-    with matplotlib.rc_context({"svg.fonttype": "none", "svg.hashsalt": "ingot"}):
-        figure.savefig(file, metadata={"Date": None} if file.suffix == ".svg" else None)
+    with matplotlib.rc_context(
+        {"svg.fonttype": "none", "svg.hashsalt": "ingot", "font.size": 9, "font.sans-serif": ["DejaVu Sans"]}
+    ):
+        line_count = sum(len(panel.lines) + 2 for panel in panels) - 1
+        height = 1.3 + 0.2 * line_count
+        # Opaque, so that it reads the same on a dark page.
+        figure = Figure(figsize=(9, height), facecolor="white")
+        axes = figure.add_axes((0.17, 0.75 / height, 0.47, 1 - 1.3 / height))
+        placed: list[tuple[Dot, int]] = []
+        y = 0
+        for panel in panels:
+            _draw_panel(axes, panel, y)
+            placed += [(dot, line) for line, dots in enumerate(panel.lines.values(), y + 1) for dot in dots]
+            y += len(panel.lines) + 2
+        ratios = [1, *(dot.ratio for dot, _ in placed)]
+        limits = min(ratios) / 1.3, max(ratios) * 1.2
+        ticks = [2.0**power for power in range(-10, 11) if limits[0] <= 2.0**power <= limits[1]]
+        lines = sorted({line for _, line in placed})
+        # One path for all guides keeps the file small.
+        axes.plot([*limits, float("nan")] * len(lines), [line for line in lines for _ in range(3)], c="#e6e9ec", lw=1)
+        for style, (label, marker, edge, face) in STYLES.items():
+            if points := [(dot.ratio, line) for dot, line in placed if dot.style == style]:
+                axes.plot(*zip(*points, strict=True), marker, label=label, mec=edge, mfc=face, ms=4.5, clip_on=False)
+        axes.set(xscale="log", xlim=limits, ylim=(line_count - 0.3, -0.5), yticks=[])
+        axes.set_xticks(ticks, [f"{tick:g}" for tick in ticks])
+        axes.minorticks_off()
+        axes.set_xlabel("The peer's time over Ingot's")
+        axes.spines[["top", "right", "left"]].set_visible(False)
+        for heading, x in COLUMNS.items():
+            axes.text(x, -1, heading, transform=axes.get_yaxis_transform(), va="center", color=MUTED)
+        gpus = " and ".join(dict.fromkeys(report["gpu"] for report in reports))
+        figure.text(0.015, 1 - 0.25 / height, f"Ingot beside its peers on one {gpus}: a dot for each shape", size=11)
+        figure.legend(loc="lower center", ncols=len(STYLES), frameon=False, borderaxespad=0.2)
+        figure.savefig(file, bbox_inches="tight", metadata={"Date": None} if file.suffix == ".svg" else None)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("results", type=Path, nargs="+", help="files from peer_bench --json")
+    parser.add_argument("-o", "--output", type=Path, required=True, metavar="FILE", help="SVG or PNG")
+    arguments = parser.parse_args()
+    try:
+        draw([json.loads(file.read_text()) for file in arguments.results], arguments.output)
+    except (KeyError, TypeError) as error:
+        parser.error(f"these are not results of peer_bench: {error!r}")
+    except (OSError, ValueError) as error:
+        parser.error(str(error))
+
+
+if __name__ == "__main__":
+    main()

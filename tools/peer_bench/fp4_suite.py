@@ -11,7 +11,6 @@ from shape_files import WORKLOADS, read_objects
 from timing import LONG_LEAD_CYCLES, device_times, host_times
 
 OP = "mm_fp4"
-TITLE = "FP4 GEMM"
 # Rounding to BF16 costs at most 2^-8. A peer that splits K may round partial sums too.
 MOST_DIFFERENCE = 2**-7
 

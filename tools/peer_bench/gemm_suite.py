@@ -12,7 +12,6 @@ from shape_files import WORKLOADS, read_objects
 from timing import device_times, host_times
 
 OP = "grouped_fp8_gemm"
-TITLE = "Grouped FP8 GEMM"
 # Two right results differ by their roundings to BF16, of at most 2^-8 each.
 MOST_DIFFERENCE = 2**-7
 
@@ -45,7 +44,12 @@ def compare(shape: Shape, libraries: list[Library], repeats: int, seed: int) -> 
     for name, out in outputs.items():
         difference = problem.worst_row_difference(out, outputs["ingot"])
         rows[name] = {"difference": difference, "agrees": difference <= MOST_DIFFERENCE}
-    return {"name": shape.name, "libraries": with_times(rows, device_times(calls, repeats))}
+    return {
+        "name": shape.name,
+        "group": f"{shape.work}, {shape.layout}",
+        "classes": [shape.work],
+        "libraries": with_times(rows, device_times(calls, repeats)),
+    }
 
 
 def host_costs(libraries: list[Library], repeats: int) -> dict[str, float]:

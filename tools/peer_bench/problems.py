@@ -6,6 +6,8 @@ import torch
 from ingot_kernels.gemm import get_mn_major_tma_aligned_tensor
 
 MOST_EXPERTS_PER_TOKEN = 10
+# The mean rows of an expert from which a call is no longer bound by reading weights, and then by memory at all.
+PREFILL_ROWS, DENSE_ROWS = 64, 2048
 
 
 @dataclass(frozen=True)
@@ -24,6 +26,11 @@ class Shape:
     @property
     def peers_have_it(self) -> bool:
         return self.m > 0 and (self.scales, self.epilogue) == ("fp32", "none") and self.layout != "indptr"
+
+    @property
+    def work(self) -> str:
+        rows = (self.m if self.valid_rows is None else self.valid_rows) / self.groups
+        return "decode" if rows < PREFILL_ROWS else "prefill" if rows < DENSE_ROWS else "dense"
 
 
 def _rows_per_expert(shape: Shape, rows: int) -> list[int]:

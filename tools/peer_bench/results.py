@@ -24,18 +24,44 @@ def with_times(rows: dict[str, Row], times: dict[str, list[float]]) -> dict[str,
     return {name: {**measured.get(name, {}), **row} for name, row in rows.items()}
 
 
-def geometric_means(results: list[Row]) -> dict[str, dict[str, float]]:
-    """Of each peer's time over Ingot's: for each group of shapes, and for all."""
-    ratios: dict[str, dict[str, list[float]]] = defaultdict(lambda: defaultdict(list))
+def summaries(results: list[Row]) -> dict[str, dict[str, Row]]:
+    """Of each peer's time over Ingot's: for all shapes, for each class that they are in, and for each group."""
+    members: dict[str, list[Row]] = defaultdict(list, all=results)
     for row in results:
-        for name, result in row["libraries"].items():
-            if name != "ingot" and "x_ingot" in result:
-                for group in filter(None, ("all", row.get("group"))):
-                    ratios[name][group].append(result["x_ingot"])
+        for name in row.get("classes", ()):
+            members[name].append(row)
+    for row in results:
+        if "group" in row:
+            members[row["group"]].append(row)
+    peers: dict[str, dict[str, Row]] = defaultdict(dict)
+    for name, rows in members.items():
+        ratios = defaultdict(list)
+        for row in rows:
+            for peer, result in row["libraries"].items():
+                if peer != "ingot" and "x_ingot" in result:
+                    ratios[peer].append((result["x_ingot"], row["name"]))
+        for peer, each in ratios.items():
+            mean = round(statistics.geometric_mean(ratio for ratio, _ in each), 2)
+            least, shape = min(each)
+            peers[peer][name] = {"rows": len(each), "geometric_mean": mean, "least": least, "least_on": shape}
+    return dict(peers)
+
+
+def geometric_means(results: list[Row]) -> dict[str, dict[str, float]]:
     return {
-        name: {group: round(statistics.geometric_mean(each), 2) for group, each in groups.items()}
-        for name, groups in ratios.items()
+        peer: {name: summary["geometric_mean"] for name, summary in its.items()}
+        for peer, its in summaries(results).items()
     }
+
+
+def print_summaries(peers: dict[str, dict[str, Row]]) -> None:
+    for peer, its in peers.items():
+        print(f"{peer}'s time over Ingot's:")
+        for name, each in its.items():
+            mean, least = each["geometric_mean"], each["least"]
+            print(
+                f"  {name:22}{each['rows']:3} rows, geometric mean {mean:5.2f}, least {least:6.3f} on", each["least_on"]
+            )
 
 
 def print_row(row: Row) -> None:

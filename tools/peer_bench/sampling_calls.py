@@ -41,24 +41,32 @@ def steps_of(shape: Shape, has_fused_call: bool) -> list[Step]:
     return softmax + _drawing(shape, "probs")
 
 
-def bind(module: ModuleType, steps: list[Step], problem: Problem, seed: int) -> Callable[[], torch.Tensor]:
-    """Each call draws afresh, since the time of a rejection sampler depends on its luck."""
-    offsets = itertools.count(0, OFFSET_STEP)
+def classes_of(shape: Shape) -> list[str]:
+    """Where FlashInfer needs several calls, a ratio also measures that it has no fused one."""
+    single = len(steps_of(shape, has_fused_call=False)) == 1
+    return [shape.spread, *(["single call", f"{shape.spread}, single call"] if single else [])]
+
+
+def bind(module: ModuleType, steps: list[Step], problems: list[Problem], seed: int) -> Callable[[], torch.Tensor]:
+    """Each call takes the next problem and a new offset. Every binding goes through the same sequence."""
+    turns = zip(itertools.cycle(problems), itertools.count(0, OFFSET_STEP))
     *earlier, (last, settings) = [(getattr(module, name), settings) for name, settings in steps]
-    if problem.shape.input == "drafts":
-        # Given, so that no call has to clear its own.
-        counts = [torch.zeros(problem.shape.batch, dtype=torch.int32, device=problem.input.device) for _ in range(2)]
-        operands = (problem.drafts, problem.draft_tokens, problem.input, *counts)
-        return lambda: last(*operands, seed=seed, offset=next(offsets))[0]
-    draws = problem.shape.output == "tokens"
+    shape = problems[0].shape
+    # Given to a chain, so that no call has to clear its own.
+    counts = [torch.zeros(shape.batch, dtype=torch.int32, device=problems[0].input.device) for _ in range(2)]
 
     def call() -> torch.Tensor:
+        problem, offset = next(turns)
         rows = problem.input
         for function, its_settings in earlier:
             rows = function(rows, **its_settings)
-        result: torch.Tensor = (
-            last(rows, **settings, seed=seed, offset=next(offsets)) if draws else last(rows, **settings)
-        )
+        result: torch.Tensor
+        if shape.input == "drafts":
+            result = last(problem.drafts, problem.draft_tokens, rows, *counts, seed=seed, offset=offset)[0]
+        elif shape.output == "tokens":
+            result = last(rows, **settings, seed=seed, offset=offset)
+        else:
+            result = last(rows, **settings)
         return result
 
     return call

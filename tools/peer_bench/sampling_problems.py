@@ -19,6 +19,11 @@ FILTERS_OF_KIND = {
 }
 # Added to the target's logits, it leaves about 4 in 5 drafts accepted.
 DRAFT_NOISE = 0.5
+# Logits of a greater deviation put most of a row's mass on a few tokens.
+MOST_FLAT_SIGMA = 2
+# Different inputs are made until they have about this many requests between them.
+REQUESTS_PER_SHAPE = 256
+SEED_STEP = 1_000_003
 
 
 @dataclass(frozen=True)
@@ -66,6 +71,16 @@ class Shape:
             has_work = self.input == "logits" or bool(self.filters)
             return has_work and self.kind != "joint" and self.min_p == 0
         return True
+
+    @property
+    def spread(self) -> str:
+        return "peaked" if self.sigma > MOST_FLAT_SIGMA else "flat"
+
+    def draws(self, repeats: int) -> int:
+        """How many calls to time. A rejection sampler's time is luck, which only a large batch evens out."""
+        if self.output != "tokens":
+            return repeats
+        return repeats * (13 if self.batch < 32 else 3 if self.batch < 256 else 1)
 
     @property
     def group(self) -> str:
@@ -154,3 +169,9 @@ class Problem:
         else:
             right = self._right_tokens(result)
         return int((~right).sum())
+
+
+def problems_of(shape: Shape, draws: int, seed: int, device: str = "cuda") -> list[Problem]:
+    """Inputs to take in turn: a scan that stops at its token is as quick as the row's likeliest tokens are early."""
+    count = min(draws, max(1, REQUESTS_PER_SHAPE // shape.batch)) if shape.output == "tokens" else 1
+    return [Problem(shape, seed + index * SEED_STEP, device) for index in range(count)]

@@ -1,19 +1,18 @@
 """Sampling, beside FlashInfer."""
 
 import importlib
+import itertools
 from dataclasses import dataclass
 from pathlib import Path
 from types import ModuleType
 
 from results import Row, medians, with_times
-from sampling_calls import bind, steps_of
-from sampling_problems import Problem, Shape
+from sampling_calls import bind, classes_of, steps_of
+from sampling_problems import Problem, Shape, problems_of
 from shape_files import WORKLOADS, read_objects
 from timing import LONG_LEAD_CYCLES, device_times, host_times
 
-TITLE = "Sampling"
 PACKAGES = {"ingot": "ingot_kernels", "flashinfer": "flashinfer"}
-CHECKED_DRAWS = 16
 
 
 @dataclass
@@ -50,25 +49,33 @@ def host_costs(libraries: list[Library], repeats: int) -> dict[str, float]:
     """The problem is small enough that the GPU never holds the host up."""
     problem = Problem(Shape("host", "probs", batch=1, vocab=128), seed=0)
     steps = steps_of(problem.shape, has_fused_call=False)
-    return medians(host_times({each.name: bind(each.module, steps, problem, 0) for each in libraries}, repeats))
+    return medians(host_times({each.name: bind(each.module, steps, [problem], 0) for each in libraries}, repeats))
 
 
 def compare(shape: Shape, libraries: list[Library], repeats: int, seed: int) -> Row:
-    problem = Problem(shape, seed)
+    draws = shape.draws(repeats)
+    problems = problems_of(shape, draws, seed)
     calls = {}
     rows: dict[str, Row] = {}
     for library in libraries:
         steps = steps_of(shape, has_fused_call=library.name == "ingot")
         try:
-            call = bind(library.module, steps, problem, seed)
-            results = [call() for _ in range(CHECKED_DRAWS if shape.output == "tokens" else 1)]
+            call = bind(library.module, steps, problems, seed)
+            results = [call() for _ in range(draws if shape.output == "tokens" else 1)]
         except (RuntimeError, ValueError, TypeError) as error:
             if library.name == "ingot":
                 raise
             rows[library.name] = {"refused": str(error).strip()}
             continue
-        calls[library.name] = call
-        wrong = sum(map(problem.wrong_rows, results))
+        # Bound again, so that the draws that are timed are those that were checked.
+        calls[library.name] = bind(library.module, steps, problems, seed)
+        wrong = sum(map(Problem.wrong_rows, itertools.cycle(problems), results))
         rows[library.name] = {"calls": [name for name, _ in steps], "wrong_rows": wrong, "agrees": wrong == 0}
-    times = device_times(calls, repeats, LONG_LEAD_CYCLES)
-    return {"name": shape.name, "group": shape.group, "libraries": with_times(rows, times)}
+    times = device_times(calls, draws, LONG_LEAD_CYCLES)
+    return {
+        "name": shape.name,
+        "group": shape.group,
+        "classes": classes_of(shape),
+        "repeats": draws,
+        "libraries": with_times(rows, times),
+    }

@@ -1,0 +1,73 @@
+"""The peer benchmark's summaries and its chart, from made-up results."""
+
+import json
+import subprocess
+import sys
+from xml.etree import ElementTree
+
+import pytest
+from conftest import ROOT
+
+sys.path.append(str(ROOT / "tools/peer_bench"))
+from chart import BEHIND, panels_of  # noqa: E402
+from results import geometric_means, summaries  # noqa: E402
+
+
+def row(name, group, classes=(), **peers):
+    timed = {"ingot": {"x_ingot": 1}, **peers}
+    libraries = {library: {"agrees": True, **result} for library, result in timed.items()}
+    return {"name": name, "group": group, "classes": list(classes), "libraries": libraries}
+
+
+def report(op, rows):
+    return {"op": op, "gpu": "a GPU", "versions": dict.fromkeys(rows[0]["libraries"], "1.0"), "results": rows}
+
+
+SAMPLING = [
+    row("quick", "top_k", ["peaked"], flashinfer={"x_ingot": 8, "calls": ["softmax", "draw"]}),
+    row("slow", "top_k", ["peaked"], flashinfer={"x_ingot": 0.5, "calls": ["draw"]}),
+    row("wrong", "plain", ["flat"], flashinfer={"x_ingot": 16, "agrees": False}),
+    row("refused", "plain", ["flat"], flashinfer={"refused": "no"}),
+]
+GEMM = [row("t8", "decode, masked", deep_gemm={"x_ingot": 1.25})]
+FP4 = [row("m1", "m=1", ingot_bf16={"x_ingot": 1}, humming={"x_ingot": 1.5}, cublas_bf16={"x_ingot": 3})]
+
+
+def chart(folder, *reports):
+    pytest.importorskip("matplotlib")
+    files = [folder / f"{index}.json" for index in range(len(reports))]
+    for file, each in zip(files, reports, strict=True):
+        file.write_text(json.dumps(each))
+    command = [sys.executable, ROOT / "tools/peer_bench/chart.py", *files, "-o", folder / "chart.svg"]
+    return subprocess.run(command, capture_output=True, text=True, timeout=120)
+
+
+def test_each_class_has_its_own_mean_and_least_ratio():
+    of = summaries(SAMPLING)["flashinfer"]
+    assert of["peaked"] == {"rows": 2, "geometric_mean": 2, "least": 0.5, "least_on": "slow"}
+    assert of["flat"] == {"rows": 1, "geometric_mean": 16, "least": 16, "least_on": "wrong"}
+    assert geometric_means(SAMPLING) == {"flashinfer": {"all": 4, "peaked": 2, "flat": 16, "top_k": 2, "plain": 16}}
+
+
+def test_losses_wrong_results_and_refusals_are_told_apart():
+    (panel,) = panels_of(report("sampling", SAMPLING))
+    styles = {group: [dot.style for dot in dots] for group, dots in panel.lines.items()}
+    assert styles == {"top_k": ["several", "behind"], "plain": ["differs"]} and "refuses 1" in panel.title
+
+
+def test_one_chart_holds_every_suite_and_peer(tmp_path):
+    result = chart(tmp_path, report("grouped_fp8_gemm", GEMM), report("sampling", SAMPLING), report("mm_fp4", FP4))
+    assert result.returncode == 0, result.stderr
+    elements = ElementTree.parse(tmp_path / "chart.svg").findall(".//{*}text")
+    texts = {element.text: element.get("style") for element in elements}
+    peers = [text.split()[text.split().index("against") + 1] for text in texts if "against" in text]
+    assert peers == ["DeepGEMM", "FlashInfer", "Humming", "cuBLAS"]
+    assert BEHIND in texts["0.50"] and BEHIND not in texts["2.00"] and "slow" in texts
+
+
+@pytest.mark.parametrize(
+    ("given", "message"), [(report("sampling", [row("alone", "plain")]), "no peer was timed"), ([], "not results")]
+)
+def test_nothing_to_draw_is_refused(tmp_path, given, message):
+    result = chart(tmp_path, given)
+    assert result.returncode == 2 and message in result.stderr and not (tmp_path / "chart.svg").exists()
