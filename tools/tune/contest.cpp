@@ -5,6 +5,7 @@
 #include "runtime/base/error.h"
 #include "runtime/base/hash.h"
 #include "runtime/compile/unit.h"
+#include "tools/tune/designs.h"
 #include "tools/tune/shape_space.h"
 
 namespace ingot::tune {
@@ -76,8 +77,12 @@ Strings Contest::entrants(const Shape& shape) const {
   if (!manifest.launch) return bench::legal_programs(shape, environment_);
   Strings ids = names_of(bench::snug_launch_shapes(*manifest.launch, completed(shape)),
                          [](const Program* each) { return each->id; });
-  const Program* present = choice_for(shape, environment_).launch.program;
-  if (present != nullptr && std::ranges::count(ids, present->id) == 0) ids.push_back(present->id);
+  const auto enter = [&](const Program* each) {
+    if (each != nullptr && std::ranges::count(ids, each->id) == 0) ids.push_back(each->id);
+  };
+  for (const Design& design : designs_of(*shape.op))
+    enter(member_for(design, environment_, completed(shape)));
+  enter(choice_for(shape, environment_).launch.program);
   return ids;
 }
 
