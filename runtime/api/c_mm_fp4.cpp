@@ -26,7 +26,8 @@ MmFp4Args mm_fp4_args_of(const ingot_mm_fp4_args* given) {
       .d_row_stride = c.d_row_stride,
       .backend = static_cast<Fp4Backend>(c.backend),
       .workspace = c.workspace,
-      .workspace_bytes = c.workspace_bytes};
+      .workspace_bytes = c.workspace_bytes,
+      .batch_invariant = c.batch_invariant != 0};
 }
 
 MmFp4Pointers mm_fp4_pointers_of(const ingot_mm_fp4_pointers* given) {

@@ -44,7 +44,8 @@ GroupedFp8GemmArgs gemm_args_of(const ingot_grouped_fp8_gemm_args* given) {
                               std::clamp<std::int64_t>(c.d_scale_layout, INT32_MIN, INT32_MAX)),
                           .d_scale_stride = c.d_scale_stride,
                           .a_scale_group_stride = c.a_scale_group_stride,
-                          .d_scale_group_stride = c.d_scale_group_stride};
+                          .d_scale_group_stride = c.d_scale_group_stride,
+                          .batch_invariant = c.batch_invariant != 0};
   if (c.alignment != 0) args.alignment = c.alignment;
   if (c.valid_rows != 0) args.valid_rows = c.valid_rows;
   return args;

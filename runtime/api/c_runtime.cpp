@@ -33,7 +33,8 @@ RuntimeOptions options_of(const ingot_runtime_options* given) {
           .driver = owned(c.driver),
           .use_environment = c.ignore_environment == 0,
           .operator_dirs = owned(c.operator_dirs),
-          .record_shapes = owned(c.record_shapes)};
+          .record_shapes = owned(c.record_shapes),
+          .batch_invariant = c.batch_invariant != 0};
 }
 
 template <class Make>

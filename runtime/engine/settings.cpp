@@ -96,6 +96,7 @@ Settings::Settings(const RuntimeOptions& options)
         file.find('/') != std::string::npos ? anchored(file) : file;
   }
   mm_fp4_backend = variables.backend("INGOT_MM_FP4_BACKEND");
+  batch_invariant = options.batch_invariant || variables.flag("INGOT_BATCH_INVARIANT");
 }
 
 }  // namespace ingot

@@ -23,6 +23,7 @@ struct Settings {
   std::string driver;
   vendor::LibraryFiles library_files;
   std::string mm_fp4_backend;  // a value of its feature `backend`
+  bool batch_invariant = false;
   std::string nccl;
   Scrutiny built_in_scrutiny = Scrutiny::names_only;
 };

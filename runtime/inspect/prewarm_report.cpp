@@ -30,6 +30,7 @@ PrewarmPlan plan_prewarm(Engine& engine, const PrewarmRequest& request) {
   const std::vector<const Operator*> operators = engine.registry().matching(request.op);
   std::vector<Shape> shapes;
   if (!request.shapes.empty()) shapes = read_shapes(request.shapes, engine.registry(), request.op);
+  for (Shape& shape : shapes) impose_settings(engine.settings(), shape);
   const bool may_compile = !request.check && !engine.settings().no_compile;
 
   PrewarmPlan plan;

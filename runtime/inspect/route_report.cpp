@@ -128,7 +128,8 @@ Report dump_report(Engine& engine, const std::string& op_name, const std::string
 
 Explanation::Explanation(Engine& engine, const std::string& op_name, const Strings& words,
                          const std::string& arch) {
-  const Shape shape = parse_shape_words(words, engine.registry(), op_name);
+  Shape shape = parse_shape_words(words, engine.registry(), op_name);
+  impose_settings(engine.settings(), shape);
   const std::vector<Platform> platforms = platforms_of(arch, engine);
   if (platforms.size() != 1) refuse("arch", "must name one architecture here, not {}", platforms.size());
   const Environment environment = environment_for(platforms.front(), shape, engine);

@@ -5,6 +5,7 @@
 
 #include "runtime/base/error.h"
 #include "runtime/base/files.h"
+#include "runtime/engine/settings.h"
 
 namespace ingot {
 namespace {
@@ -122,6 +123,14 @@ Shape parse_shape_words(const Strings& words, const Registry& registry, std::str
   }
   check(shape);
   return shape;
+}
+
+void impose_settings(const Settings& settings, Shape& shape) {
+  const Manifest& manifest = shape.op->manifest;
+  // A user's operator may have a feature of this name, which its calls take only from their arguments.
+  if (!settings.batch_invariant || manifest.signature) return;
+  if (const Feature* feature = manifest.features.find("batch_invariant"))
+    shape.values[feature->domain.feature] = feature->parse("on");
 }
 
 }  // namespace ingot

@@ -28,4 +28,7 @@ std::vector<Shape> read_shapes(const std::string& file, const Registry& registry
 // Error(invalid_argument).
 Shape parse_shape_words(const Strings& words, const Registry& registry, std::string op_name);
 
+// Gives the shape what the settings impose on every call of its operator, so that it routes as a call would.
+void impose_settings(const Settings& settings, Shape& shape);
+
 }  // namespace ingot

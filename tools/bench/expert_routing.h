@@ -19,6 +19,7 @@ struct GemmShape {
   ScaleFormat scale_format = ScaleFormat::fp32;
   GroupLayout layout = GroupLayout::contiguous;
   Epilogue epilogue = Epilogue::none;
+  bool batch_invariant = false;
 };
 
 // Runs of these lengths, one for each expert in order, each padded to the alignment, then padding up to m.

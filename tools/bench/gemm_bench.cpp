@@ -24,7 +24,8 @@ GemmShape gemm_shape_of(const Operator& op, FeatureValues call) {
           hinted,
           static_cast<ScaleFormat>(size(gemm::kScales)),
           static_cast<GroupLayout>(size(gemm::kLayout)),
-          static_cast<Epilogue>(size(gemm::kEpilogue))};
+          static_cast<Epilogue>(size(gemm::kEpilogue)),
+          size(gemm::kBatchInvariant) != 0};
 }
 
 CheckedGemm check_gemm(Runtime& runtime, const GemmProblem& problem, const Launch& launch, bool hinted) {

@@ -50,7 +50,8 @@ GroupedFp8GemmArgs arguments_of(const GemmShape& shape) {
           .valid_rows = shape.hinted ? std::optional(shape.valid_rows) : std::nullopt,
           .scale_format = shape.scale_format,
           .layout = shape.layout,
-          .epilogue = shape.epilogue};
+          .epilogue = shape.epilogue,
+          .batch_invariant = shape.batch_invariant};
 }
 
 GemmProblem::GemmProblem(Gpu& gpu, const GemmShape& shape, const std::vector<std::int32_t>& labels,

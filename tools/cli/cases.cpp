@@ -8,7 +8,9 @@ namespace ingot::cli {
 
 using namespace ingot::bench;
 
-std::vector<Shape> shapes_to_route(const Arguments& arguments, const Registry& registry) {
+namespace {
+
+std::vector<Shape> given_or_built_in(const Arguments& arguments, const Registry& registry) {
   if (!arguments.shapes.empty()) return read_shapes(arguments.shapes, registry, arguments.op);
   const Benchmarks benchmarks = all_benchmarks({});
   std::vector<Shape> shapes;
@@ -17,6 +19,15 @@ std::vector<Shape> shapes_to_route(const Arguments& arguments, const Registry& r
       std::ranges::move(workload_of(*benchmark, registry), std::back_inserter(shapes));
     }
   }
+  return shapes;
+}
+
+}  // namespace
+
+std::vector<Shape> shapes_to_route(const Arguments& arguments, const Registry& registry) {
+  const Settings settings(arguments.runtime);
+  std::vector<Shape> shapes = given_or_built_in(arguments, registry);
+  for (Shape& shape : shapes) impose_settings(settings, shape);
   return shapes;
 }
 

@@ -82,6 +82,9 @@ class CommandLine {
         "--no-compile", [&runtime] { runtime.no_compile = true; },
         "Refuse programs that are not cached (INGOT_NO_COMPILE)");
     app.add_flag_callback(
+        "--batch-invariant", [&runtime] { runtime.batch_invariant = true; },
+        "Take every GEMM as batch_invariant=on (INGOT_BATCH_INVARIANT)");
+    app.add_flag_callback(
         "-v,--verbose", [&runtime] { runtime.log = log_to_stderr(LogLevel::info); },
         "Log each compile and load (INGOT_VERBOSE)");
   }

@@ -78,6 +78,10 @@ struct GroupedFp8GemmArgs {
   // Only for the masked layout, where each group has a scale array of its own.
   std::int64_t a_scale_group_stride = 0;
   std::int64_t d_scale_group_stride = 0;
+
+  // A row gets the same bits in a batch of any size, at any position. Programs that cannot promise it are
+  // passed over, or refused if pinned.
+  bool batch_invariant = false;
 };
 
 // Enqueues one kernel, or none if m is 0. Throws Error before launching anything.

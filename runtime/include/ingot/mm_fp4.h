@@ -55,6 +55,10 @@ struct MmFp4Args {
   // one each.
   void* workspace = nullptr;
   std::int64_t workspace_bytes = 0;
+
+  // A row gets the same bits in a batch of any size, at any position. Programs that cannot promise it are
+  // passed over, or refused if pinned.
+  bool batch_invariant = false;
 };
 
 INGOT_API void mm_fp4(Runtime& runtime, const MmFp4Args& args, const Launch& launch = {});

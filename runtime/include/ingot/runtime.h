@@ -39,6 +39,8 @@ struct RuntimeOptions {
   std::vector<std::string> operator_dirs{};
   // Each distinct shape that is served is appended to this shape file. INGOT_RECORD_SHAPES.
   std::string record_shapes{};
+  // Makes every GEMM call `batch_invariant`, whatever its arguments say. INGOT_BATCH_INVARIANT=1.
+  bool batch_invariant = false;
 };
 
 // The device of the calling thread's current CUDA context, or device 0 if it has none.

@@ -65,6 +65,7 @@ FeatureValues features_of(const GroupedFp8GemmArgs& args) {
   values[kScales] = choice(args.scale_format);
   values[kLayout] = choice(args.layout);
   values[kEpilogue] = choice(args.epilogue);
+  values[kBatchInvariant] = args.batch_invariant ? 1 : 0;
   if (args.valid_rows) values[kValidRows] = static_cast<double>(*args.valid_rows);
   return values;
 }
@@ -74,6 +75,7 @@ Call::Call(Engine& engine, const GroupedFp8GemmArgs& args, const Launch& launch,
   const Operator& op = engine.registry().defined_by(kDefinition);
   const FeatureValues given = features_of(args);
   FeatureValues values = given;
+  if (engine.settings().batch_invariant) values[kBatchInvariant] = 1;
   op.check_and_complete(values);
   check_launch(launch);
   if (args.m == 0) return;

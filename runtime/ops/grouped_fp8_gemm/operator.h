@@ -19,6 +19,7 @@ enum FeatureIndex : std::size_t {
   kScales,
   kLayout,
   kEpilogue,
+  kBatchInvariant,
   kValidRows,
   kRowsPerGroup,
 };

@@ -30,7 +30,9 @@ ManyRows::ManyRows(const RoutedCall& call, const Problem& problem, const LaunchP
       tiles_(ceil_div(sizes_.m, params.tile_m) * ceil_div(sizes_.n, params.tile_n)) {
   const Build& build = call.kernel->build();
   // K is split among SMs that would be idle, as long as each split has enough slabs to fill the pipeline.
-  const u32 most_splits = std::max(ceil_div(sizes_.k, kSlab) / params.split_slabs, 1U);
+  // How many are idle depends on m, and a split changes the order of the sums.
+  const u32 most_splits =
+      problem.batch_invariant ? 1 : std::max(ceil_div(sizes_.k, kSlab) / params.split_slabs, 1U);
   const u32 blocks = call.device->persistent_blocks(build, std::int64_t{tiles_} * most_splits, launch);
   splits_ = std::max(blocks / tiles_, 1U);
   call_.grid = {std::min(blocks, tiles_ * splits_)};

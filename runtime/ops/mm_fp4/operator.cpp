@@ -17,7 +17,7 @@ void complete_features(FeatureValues& values) {
   values[kTiles] = std::ceil(values[kM] / 128) * std::ceil(values[kN] / 256);
 }
 
-FeatureValues features_of(const MmFp4Args& args) {
+FeatureValues features_of(const MmFp4Args& args, const Settings& settings) {
   check_enumerations(args);
   FeatureValues values = unknown_features();
   values[kM] = static_cast<double>(args.m);
@@ -27,6 +27,7 @@ FeatureValues features_of(const MmFp4Args& args) {
   values[kActivations] = static_cast<int>(args.activations);
   values[kOutput] = static_cast<int>(args.output_type);
   values[kBackend] = static_cast<int>(args.backend);
+  values[kBatchInvariant] = args.batch_invariant || settings.batch_invariant ? 1 : 0;
   return values;
 }
 
@@ -38,10 +39,11 @@ const OperatorDefinition kDefinition = {
 
 Call::Call(Engine& engine, const MmFp4Args& args, const Launch& launch, Nulls nulls) {
   const Operator& op = engine.registry().defined_by(kDefinition);
-  FeatureValues values = features_of(args);
+  FeatureValues values = features_of(args, engine.settings());
   op.check_and_complete(values);
   check_launch(launch);
   problem_ = problem_of(args);
+  problem_.batch_invariant = values[kBatchInvariant] != 0;
   if (args.m == 0) return;
   bind_pointers(problem_, pointers_of(args), problem_.given, nulls);
 

@@ -21,6 +21,7 @@ enum FeatureIndex : std::size_t {
   kActivations,
   kOutput,
   kBackend,
+  kBatchInvariant,
   kTiles
 };
 

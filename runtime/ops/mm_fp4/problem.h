@@ -28,6 +28,7 @@ struct Problem {
   bool mx = false;
   Activations activations = Activations::fp4;
   Operands given{};
+  bool batch_invariant = false;
 };
 
 // In each form, rows start on 16 bytes.

@@ -82,6 +82,7 @@ def configure(
     record_shapes: Path | None = None,
     nvrtc: Path | None = None,
     no_compile: bool = False,
+    batch_invariant: bool = False,
 ) -> None:
     """Starts the runtime that later calls use. The INGOT_* variables fill in what is not given.
 
@@ -98,6 +99,7 @@ def configure(
             _encoded("record_shapes", record_shapes),
             _encoded("nvrtc", nvrtc),
             bool(no_compile),
+            bool(batch_invariant),
         )
 
 

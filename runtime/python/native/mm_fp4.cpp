@@ -1,7 +1,7 @@
 // The FP4 GEMM on tensors, with FlashInfer's options.
 #include "runtime/base/error.h"
-#include "runtime/python/native/gil.h"
 #include "runtime/python/native/mm_fp4_tensors.h"
+#include "runtime/python/native/origins.h"
 #include "runtime/python/native/values.h"
 
 namespace ingot::python {
@@ -12,16 +12,6 @@ using Handle = nb::handle;
 
 // Gives that many bytes on a tensor's device. Never released.
 Handle allocate_workspace;
-
-template <class Action>
-auto in_terms_of_tensors(Action action) {
-  try {
-    const GilRelease release;
-    return action();
-  } catch (const Error& error) {
-    rethrow_for_fp4_tensors(error);
-  }
-}
 
 Fp4Format format_of(Handle block_size, Handle use_nvfp4) {
   const bool nvfp4 = integer_of("use_nvfp4", use_nvfp4) != 0;
@@ -97,7 +87,7 @@ struct PreparedProduct {
     pointers.workspace = workspace.data();
     Launch where;
     operands.place(where);
-    in_terms_of_tensors([&] { call.launch(where.stream, pointers); });
+    in_terms_of_tensors<rethrow_for_fp4_tensors>([&] { call.launch(where.stream, pointers); });
   }
 
   PreparedMmFp4 call;
@@ -110,25 +100,28 @@ template <bool kPrepare>
 auto multiply(Runtime& runtime, Handle a, Handle b, Handle a_descale, Handle b_descale, Handle alpha,
               Handle out, Handle of_workspace, Handle block_size, Handle use_nvfp4, Handle use_8x4_sf_layout,
               Handle a_scale_layout, Handle b_scale_layout, Handle backend, Handle enable_pdl, Handle max_sms,
-              Handle program) {
+              Handle batch_invariant, Handle program) {
   Operands operands;
   const MmFp4Tensors tensors(operands, {a, b, a_descale, b_descale, alpha, out});
   MmFp4Args args = tensors.arguments(format_of(block_size, use_nvfp4));
   args.a.scale_layout = a_layout_of(args.activations, use_8x4_sf_layout, a_scale_layout);
   args.b.scale_layout = layout_of("b_scale_layout", b_scale_layout);
   args.backend = backend_of(backend);
+  args.batch_invariant = integer_of("batch_invariant", batch_invariant) != 0;
   Launch launch = launch_options(nb::bool_(integer_of("enable_pdl", enable_pdl) != 0), max_sms, program);
   operands.place(launch);
-  args.workspace_bytes = in_terms_of_tensors([&] { return mm_fp4_workspace_bytes(runtime, args, launch); });
+  args.workspace_bytes = in_terms_of_tensors<rethrow_for_fp4_tensors>(
+      [&] { return mm_fp4_workspace_bytes(runtime, args, launch); });
   if constexpr (kPrepare) {
     if (!of_workspace.is_none())
       args.workspace = read_workspace(operands, of_workspace, args.workspace_bytes).data;
-    return PreparedProduct{in_terms_of_tensors([&] { return prepare_mm_fp4(runtime, args, launch); }),
-                           tensors, args.workspace_bytes, launch.device};
+    return PreparedProduct{
+        in_terms_of_tensors<rethrow_for_fp4_tensors>([&] { return prepare_mm_fp4(runtime, args, launch); }),
+        tensors, args.workspace_bytes, launch.device};
   } else {
     const Workspace workspace(operands, of_workspace, a, args.workspace_bytes);
     args.workspace = workspace.data();
-    in_terms_of_tensors([&] { mm_fp4(runtime, args, launch); });
+    in_terms_of_tensors<rethrow_for_fp4_tensors>([&] { mm_fp4(runtime, args, launch); });
   }
 }
 
@@ -144,8 +137,8 @@ void bind_mm_fp4(nb::module_& module, nb::class_<Runtime>& runtime) {
                        [](const PreparedProduct& self) { return python_text(self.call.program()); });
   prepared.def_ro("workspace_bytes", &PreparedProduct::workspace_bytes);
   define_taking_none<7>(prepared, "launch", &PreparedProduct::launch);
-  define_taking_none<16>(runtime, "mm_fp4", fp4_gemm::multiply<false>);
-  define_taking_none<16>(runtime, "prepare_mm_fp4", fp4_gemm::multiply<true>);
+  define_taking_none<17>(runtime, "mm_fp4", fp4_gemm::multiply<false>);
+  define_taking_none<17>(runtime, "prepare_mm_fp4", fp4_gemm::multiply<true>);
 }
 
 }  // namespace ingot::python

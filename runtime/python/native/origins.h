@@ -30,4 +30,16 @@ auto in_runtime(std::initializer_list<Origin> origins, Action action) {
   }
 }
 
+// The same, where an operator has a function of its own that finds the tensor and throws.
+template <void (*kRethrow)(const Error&), class Action>
+auto in_terms_of_tensors(Action action) {
+  try {
+    const GilRelease release;
+    return action();
+  } catch (const Error& error) {
+    kRethrow(error);
+    throw;
+  }
+}
+
 }  // namespace ingot::python

@@ -54,7 +54,8 @@ MmFp4Args fp4_arguments_of(const Shape& shape) {
                  .format = static_cast<Fp4Format>(whole(kFormat)),
                  .activations = static_cast<Activations>(whole(kActivations)),
                  .output_type = static_cast<InputType>(whole(kOutput)),
-                 .backend = static_cast<Fp4Backend>(whole(kBackend))};
+                 .backend = static_cast<Fp4Backend>(whole(kBackend)),
+                 .batch_invariant = whole(kBatchInvariant) != 0};
   args.a = operand_of(activations_of(args));
   args.b = operand_of(weights_of(args));
   return args;

@@ -45,6 +45,7 @@ typedef struct ingot_grouped_fp8_gemm_args {
   int64_t d_scale_stride;
   int64_t a_scale_group_stride;
   int64_t d_scale_group_stride;
+  int64_t batch_invariant;
 } ingot_grouped_fp8_gemm_args;
 
 /* A null pointer keeps the one that the call was prepared with. */

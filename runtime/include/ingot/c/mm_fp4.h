@@ -42,6 +42,7 @@ typedef struct ingot_mm_fp4_args {
   int32_t activations;
   int32_t output_type;
   int32_t backend;
+  int64_t batch_invariant;
 } ingot_mm_fp4_args;
 
 /* A null pointer keeps the one that the call was prepared with. */

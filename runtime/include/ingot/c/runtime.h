@@ -66,6 +66,7 @@ typedef struct ingot_runtime_options {
   void* log_context;
   int32_t no_compile;
   int32_t ignore_environment;
+  int64_t batch_invariant;
 } ingot_runtime_options;
 
 /* `options` may be null. */

@@ -38,7 +38,7 @@ _traced = custom_op(
     "mm_fp4",
     "Tensor a, Tensor b, Tensor? a_descale, Tensor b_descale, Tensor? alpha, Tensor(o!) out, Tensor(w!)? workspace, "
     "int block_size, bool use_nvfp4, bool use_8x4_sf_layout, str? a_scale_layout, str b_scale_layout, str backend, "
-    "bool enable_pdl, int max_sms, str? program",
+    "bool enable_pdl, int max_sms, bool batch_invariant, str? program",
     _run,
 )
 
@@ -92,19 +92,18 @@ def mm_fp4(
         backend: "auto" follows the route table; "cutlass" is "ingot". One that cannot run the call is refused.
         use_nvfp4: False means MXFP4.
         enable_pdl: Programmatic dependent launch.
-        batch_invariant: Must be False.
+        batch_invariant: A row gets the same bits in a batch of any size, at any position.
         a_scale_layout: By default, "128x4".
         b_scale_layout: A checkpoint's scales are "linear".
         workspace: uint8 [bytes], aligned to 256 bytes. Without it, a program that needs one gets it from PyTorch.
         max_sms: Leaves the other SMs to other work; 0 takes all.
         program: Runs this program instead of the table's choice.
     """
-    if batch_invariant:
-        raise refusal("batch_invariant", "must be False: the program, and so the order of sums, depends on m")
     out = _output(a, b, out_dtype, out)
     run = _traced if is_compiling() else runtime().mm_fp4
     formats = (block_size, use_nvfp4, use_8x4_sf_layout, a_scale_layout, b_scale_layout)
-    run(a, b, a_descale, b_descale, alpha, out, workspace, *formats, backend, enable_pdl, max_sms, program)
+    options = (backend, enable_pdl, max_sms, batch_invariant, program)
+    run(a, b, a_descale, b_descale, alpha, out, workspace, *formats, *options)
     return out
 
 
@@ -174,6 +173,7 @@ def prepare_mm_fp4(
     use_nvfp4: bool = True,
     enable_pdl: bool = True,
     *,
+    batch_invariant: bool = False,
     a_scale_layout: ScaleLayout | None = None,
     b_scale_layout: ScaleLayout = "128x4",
     workspace: Tensor | None = None,
@@ -183,4 +183,4 @@ def prepare_mm_fp4(
     """Checks and routes an `mm_fp4`, and loads its programs, but launches nothing."""
     tensors = (a, b, a_descale, b_descale, alpha, _output(a, b, out_dtype, out), workspace)
     formats = (block_size, use_nvfp4, use_8x4_sf_layout, a_scale_layout, b_scale_layout)
-    return PreparedMmFp4(tensors, (*formats, backend, enable_pdl, max_sms), program)
+    return PreparedMmFp4(tensors, (*formats, backend, enable_pdl, max_sms, batch_invariant), program)

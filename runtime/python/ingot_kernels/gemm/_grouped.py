@@ -25,7 +25,8 @@ def _run(*arguments: object) -> None:
 traced_gemm = custom_op(
     "grouped_fp8_gemm",
     "Tensor a, Tensor b, Tensor a_scale, Tensor b_scale, Tensor m_indices, Tensor(o!) out, Tensor(q!)? out_scale, "
-    "Tensor(s!)? status, str layout, int alignment, SymInt? valid_rows, bool pdl, int max_sms, str? program",
+    "Tensor(s!)? status, str layout, int alignment, SymInt? valid_rows, bool pdl, int max_sms, "
+    "bool batch_invariant, str? program",
     _run,
 )
 
@@ -73,6 +74,7 @@ def grouped_fp8_gemm(
     alignment: int = 128,
     valid_rows: int | None = None,
     status: Tensor | None = None,
+    batch_invariant: bool = False,
     pdl: bool = False,
     max_sms: int = 0,
     program: str | None = None,
@@ -93,6 +95,7 @@ def grouped_fp8_gemm(
         alignment: If contiguous, each run of one expert's rows starts at a multiple of this, itself a multiple of 32.
         valid_rows: About how many rows are not padding. It only steers the route.
         status: int32 [1]. If given, the kernel checks every label and ORs in the LABEL_* bits.
+        batch_invariant: A row gets the same bits in a batch of any size, at any position.
         pdl: Programmatic dependent launch.
         max_sms: Leaves the other SMs to other work; 0 takes all.
         program: Runs this program instead of the table's choice.
@@ -100,7 +103,8 @@ def grouped_fp8_gemm(
     if out is None:
         out = new_output(a, b)
     run = traced_gemm if is_compiling() else runtime().grouped_fp8_gemm
-    run(a, b, a_scale, b_scale, m_indices, out, None, status, layout, alignment, valid_rows, pdl, max_sms, program)
+    options = (layout, alignment, valid_rows, pdl, max_sms, batch_invariant, program)
+    run(a, b, a_scale, b_scale, m_indices, out, None, status, *options)
     return out
 
 
@@ -117,6 +121,7 @@ def grouped_fp8_gemm_swiglu(
     alignment: int = 128,
     valid_rows: int | None = None,
     status: Tensor | None = None,
+    batch_invariant: bool = False,
     pdl: bool = False,
     max_sms: int = 0,
     program: str | None = None,
@@ -132,5 +137,6 @@ def grouped_fp8_gemm_swiglu(
     """
     out, out_scale = new_swiglu_outputs(a, b, a_scale, out, out_scale)
     run = traced_gemm if is_compiling() else runtime().grouped_fp8_gemm
-    run(a, b, a_scale, b_scale, m_indices, out, out_scale, status, layout, alignment, valid_rows, pdl, max_sms, program)
+    options = (layout, alignment, valid_rows, pdl, max_sms, batch_invariant, program)
+    run(a, b, a_scale, b_scale, m_indices, out, out_scale, status, *options)
     return out, out_scale

@@ -127,13 +127,14 @@ def prepare_grouped_fp8_gemm(
     alignment: int = 128,
     valid_rows: int | None = None,
     status: Tensor | None = None,
+    batch_invariant: bool = False,
     pdl: bool = False,
     max_sms: int = 0,
     program: str | None = None,
 ) -> PreparedGroupedFp8Gemm:
     """Checks and routes a `grouped_fp8_gemm`, and loads its program, but launches nothing."""
     tensors = (a, b, a_scale, b_scale, m_indices, new_output(a, b) if out is None else out, None, status)
-    return PreparedGroupedFp8Gemm(tensors, (layout, alignment, valid_rows, pdl, max_sms), program)
+    return PreparedGroupedFp8Gemm(tensors, (layout, alignment, valid_rows, pdl, max_sms, batch_invariant), program)
 
 
 def prepare_grouped_fp8_gemm_swiglu(
@@ -149,10 +150,13 @@ def prepare_grouped_fp8_gemm_swiglu(
     alignment: int = 128,
     valid_rows: int | None = None,
     status: Tensor | None = None,
+    batch_invariant: bool = False,
     pdl: bool = False,
     max_sms: int = 0,
     program: str | None = None,
 ) -> PreparedGroupedFp8GemmSwiglu:
     """The same for `grouped_fp8_gemm_swiglu`."""
     tensors = (a, b, a_scale, b_scale, m_indices, *new_swiglu_outputs(a, b, a_scale, out, out_scale), status)
-    return PreparedGroupedFp8GemmSwiglu(tensors, (layout, alignment, valid_rows, pdl, max_sms), program)
+    return PreparedGroupedFp8GemmSwiglu(
+        tensors, (layout, alignment, valid_rows, pdl, max_sms, batch_invariant), program
+    )
