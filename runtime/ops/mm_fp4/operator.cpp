@@ -39,7 +39,8 @@ const OperatorDefinition kDefinition = {
 
 Call::Call(Engine& engine, const MmFp4Args& args, const Launch& launch, Nulls nulls) {
   const Operator& op = engine.registry().defined_by(kDefinition);
-  FeatureValues values = features_of(args, engine.settings());
+  const FeatureValues given = features_of(args, engine.settings());
+  FeatureValues values = given;
   op.check_and_complete(values);
   check_launch(launch);
   problem_ = problem_of(args);
@@ -47,7 +48,7 @@ Call::Call(Engine& engine, const MmFp4Args& args, const Launch& launch, Nulls nu
   if (args.m == 0) return;
   bind_pointers(problem_, pointers_of(args), problem_.given, nulls);
 
-  select(engine, op, values, values, launch);
+  select(engine, op, given, values, launch);
   const Design design = design_of(op, launch);
   const Demands demands = std::visit([](const auto& each) { return each.demands(); }, design);
   parts_.take(demands.scratch_bytes);
