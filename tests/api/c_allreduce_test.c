@@ -112,12 +112,8 @@ static void test_result(const ingot_communicator* communicator) {
 }
 
 int main(int argc, char** argv) {
-  const ingot_runtime_options options = {
-      .struct_size = sizeof(options), .cache_dir = argv[1], .driver = argc > 2 ? argv[2] : "libcuda.so.1"};
-  ingot_runtime* runtime = NULL;
+  ingot_runtime* runtime = start_test(argc, argv);
   ingot_communicator* communicator = NULL;
-  OK(ingot_runtime_create(&options, &runtime));
-  driver = dlopen(options.driver, RTLD_NOW);
   if (lacks_gpu(ingot_communicator_create(runtime, 0, &one_rank, &communicator))) return 77;
   if (argc > 2) {
     test_layouts();
@@ -130,7 +126,5 @@ int main(int argc, char** argv) {
   OK(ingot_communicator_check(communicator));
   CHECK(strcmp(ingot_communicator_why_no_peer_memory(communicator), "") == 0);
   ingot_communicator_destroy(communicator);
-  ingot_runtime_destroy(runtime);
-  printf("Ingot %s: %d failures\n", ingot_version(), failures);
-  return failures != 0;
+  return finish_test(runtime);
 }

@@ -182,6 +182,32 @@ static void test_bad_options(void) {
   ingot_runtime_destroy(NULL);
 }
 
+/* On Hopper it changes no route, so only a recording shows it. */
+static void test_batch_invariance_is_passed_on(const char* cache, const char* fake_driver) {
+  char path[4096];
+  char line[512];
+  const ingot_runtime_options options = {
+      .struct_size = sizeof(options), .cache_dir = cache, .record_shapes = path, .driver = fake_driver};
+  ingot_grouped_fp8_gemm_args args = args_at(4096);
+  ingot_runtime* runtime = NULL;
+  FILE* recording = NULL;
+  snprintf(path, sizeof(path), "%s/c_api_shapes.jsonl", cache);
+  remove(path);
+  OK(ingot_runtime_create(&options, &runtime));
+  args.batch_invariant = 1;
+  OK(ingot_grouped_fp8_gemm(runtime, 0, NULL, &args, NULL));
+  args.struct_size = offsetof(ingot_grouped_fp8_gemm_args, batch_invariant);
+  OK(ingot_grouped_fp8_gemm(runtime, 0, NULL, &args, NULL));
+  ingot_runtime_destroy(runtime);
+  recording = fopen(path, "r");
+  CHECK(recording != NULL);
+  if (recording == NULL) return;
+  CHECK(fgets(line, sizeof(line), recording) && strstr(line, "\"batch_invariant\": \"on\""));
+  CHECK(fgets(line, sizeof(line), recording) && strstr(line, "\"batch_invariant\": \"off\""));
+  fclose(recording);
+  remove(path);
+}
+
 /* Launches the example operator twice: with the default eps into `out`, and prepared with eps 5 into
  * `second`. */
 static void run_rms_norm(ingot_runtime* runtime, const void* x, const void* weight, void* out, void* second) {
@@ -275,13 +301,12 @@ int main(int argc, char** argv) {
     test_inspection(runtime);
     CHECK(loads_logged == 3);
     test_quantize_calls(runtime);
+    test_batch_invariance_is_passed_on(argv[1], argv[3]);
   } else {
     if (lacks_gpu(ingot_preload(runtime, 0, "grouped_fp8_gemm"))) return 77;
     enter_primary_context();
     test_gemm_results(runtime);
     test_rms_norm_results(runtime);
   }
-  ingot_runtime_destroy(runtime);
-  printf("Ingot %s: %d failures\n", ingot_version(), failures);
-  return failures != 0;
+  return finish_test(runtime);
 }

@@ -71,4 +71,21 @@ static inline int lacks_gpu(ingot_status status) {
   return 1;
 }
 
+/* From the arguments CACHE [FAKE_DRIVER]. Also opens `driver`. */
+static inline ingot_runtime* start_test(int argc, char** argv) {
+  const ingot_runtime_options options = {
+      .struct_size = sizeof(options), .cache_dir = argv[1], .driver = argc > 2 ? argv[2] : "libcuda.so.1"};
+  ingot_runtime* runtime = NULL;
+  OK(ingot_runtime_create(&options, &runtime));
+  driver = dlopen(options.driver, RTLD_NOW);
+  return runtime;
+}
+
+/* Returns the exit status. */
+static inline int finish_test(ingot_runtime* runtime) {
+  ingot_runtime_destroy(runtime);
+  printf("Ingot %s: %d failures\n", ingot_version(), failures);
+  return failures != 0;
+}
+
 #endif

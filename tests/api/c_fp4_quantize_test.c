@@ -110,11 +110,7 @@ static void test_results(ingot_runtime* runtime) {
 }
 
 int main(int argc, char** argv) {
-  const ingot_runtime_options options = {
-      .struct_size = sizeof(options), .cache_dir = argv[1], .driver = argc > 2 ? argv[2] : "libcuda.so.1"};
-  ingot_runtime* runtime = NULL;
-  OK(ingot_runtime_create(&options, &runtime));
-  driver = dlopen(options.driver, RTLD_NOW);
+  ingot_runtime* runtime = start_test(argc, argv);
   if (argc > 2) {
     test_calls(runtime);
   } else {
@@ -122,7 +118,5 @@ int main(int argc, char** argv) {
     enter_primary_context();
     test_results(runtime);
   }
-  ingot_runtime_destroy(runtime);
-  printf("%d failures\n", failures);
-  return failures != 0;
+  return finish_test(runtime);
 }

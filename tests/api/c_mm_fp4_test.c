@@ -101,6 +101,34 @@ static void test_prepared(ingot_runtime* runtime) {
   ingot_prepared_destroy(prepared);
 }
 
+static int shares_k_among_warps(ingot_runtime* runtime, const ingot_mm_fp4_args* args) {
+  ingot_prepared* prepared = NULL;
+  int shares = 0;
+  OK(ingot_prepare_mm_fp4(runtime, 0, args, NULL, &prepared));
+  shares = strncmp(ingot_prepared_program(prepared), "few_", 4) == 0;
+  ingot_prepared_destroy(prepared);
+  return shares;
+}
+
+/* The structs of older callers end before the field, so what lies there must not be read. */
+static void test_batch_invariance(ingot_runtime* runtime, const char* cache, const char* fake_driver) {
+  ingot_runtime_options options = {.cache_dir = cache, .driver = fake_driver, .batch_invariant = 1};
+  ingot_mm_fp4_args args = one_block(1);
+  args.workspace_bytes = 1 << 20;
+  args.batch_invariant = 1;
+  CHECK(!shares_k_among_warps(runtime, &args));
+  args.struct_size = offsetof(ingot_mm_fp4_args, batch_invariant);
+  CHECK(shares_k_among_warps(runtime, &args));
+
+  for (int older = 0; older < 2; ++older) {
+    ingot_runtime* other = NULL;
+    options.struct_size = older ? offsetof(ingot_runtime_options, batch_invariant) : sizeof(options);
+    OK(ingot_runtime_create(&options, &other));
+    CHECK(shares_k_among_warps(other, &args) == older);
+    ingot_runtime_destroy(other);
+  }
+}
+
 /* A block times itself is 29.335693359375, which rounds to 29.375. */
 static void test_result(ingot_runtime* runtime, ingot_mm_fp4_args args) {
   const uint8_t data[] = {0x10, 0x29, 0xB2, 0x44, 0xE5, 0x66, 0x7F, 0x78};
@@ -120,22 +148,17 @@ static void test_result(ingot_runtime* runtime, ingot_mm_fp4_args args) {
 }
 
 int main(int argc, char** argv) {
-  const ingot_runtime_options options = {
-      .struct_size = sizeof(options), .cache_dir = argv[1], .driver = argc > 2 ? argv[2] : "libcuda.so.1"};
-  ingot_runtime* runtime = NULL;
-  OK(ingot_runtime_create(&options, &runtime));
-  driver = dlopen(options.driver, RTLD_NOW);
+  ingot_runtime* runtime = start_test(argc, argv);
   if (argc > 2) {
     test_layouts();
     test_each_field_is_passed_on_and_named(runtime);
     test_prepared(runtime);
+    test_batch_invariance(runtime, argv[1], argv[2]);
   } else {
     ingot_mm_fp4_args args = one_block(1);
     if (lacks_gpu(ingot_mm_fp4_workspace_bytes(runtime, 0, &args, NULL, &args.workspace_bytes))) return 77;
     enter_primary_context();
     test_result(runtime, args);
   }
-  ingot_runtime_destroy(runtime);
-  printf("Ingot %s: %d failures\n", ingot_version(), failures);
-  return failures != 0;
+  return finish_test(runtime);
 }

@@ -231,11 +231,7 @@ static ingot_status load_one_program(ingot_runtime* runtime) {
 }
 
 int main(int argc, char** argv) {
-  const ingot_runtime_options options = {
-      .struct_size = sizeof(options), .cache_dir = argv[1], .driver = argc > 2 ? argv[2] : "libcuda.so.1"};
-  ingot_runtime* runtime = NULL;
-  OK(ingot_runtime_create(&options, &runtime));
-  driver = dlopen(options.driver, RTLD_NOW);
+  ingot_runtime* runtime = start_test(argc, argv);
   if (argc > 2) {
     test_layouts();
     test_zero_is_the_default_unless_flagged(runtime);
@@ -249,7 +245,5 @@ int main(int argc, char** argv) {
     test_filter_results(runtime);
     test_chain_results(runtime);
   }
-  ingot_runtime_destroy(runtime);
-  printf("Ingot %s: %d failures\n", ingot_version(), failures);
-  return failures != 0;
+  return finish_test(runtime);
 }

@@ -1,5 +1,6 @@
 """What each way of calling the GEMM hands to the kernel, and what it refuses."""
 
+import json
 import pickle
 
 import ingot_kernels
@@ -44,6 +45,36 @@ def test_each_call_launches_on_its_tensors_device_and_current_stream(fake, call)
         each.data_ptr() for each in t.values()
     ]
     assert (p.m, p.n, p.k_blocks, p.groups, p.alignment, p.status) == (256, 256, 3, 3, 128, None)
+
+
+def recorded_invariance(file):
+    return [json.loads(line)["batch_invariant"] for line in file.read_text().splitlines()]
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        gemm.grouped_fp8_gemm,
+        gemm.grouped_fp8_gemm_swiglu,
+        gemm.prepare_grouped_fp8_gemm,
+        gemm.prepare_grouped_fp8_gemm_swiglu,
+    ],
+)
+def test_a_call_may_ask_for_batch_invariance(fake, tmp_path, call):
+    ingot_kernels.configure(record_shapes=tmp_path / "shapes.jsonl")
+    t = operands()
+    del t["out"]
+    call(**t)
+    call(**t, batch_invariant=True)
+    assert recorded_invariance(tmp_path / "shapes.jsonl") == ["off", "on"]
+
+
+@pytest.mark.parametrize("by_variable", [False, True])
+def test_the_runtime_can_make_deep_gemms_calls_batch_invariant(fake, tmp_path, monkeypatch, by_variable):
+    monkeypatch.setenv("INGOT_BATCH_INVARIANT", str(int(by_variable)))
+    ingot_kernels.configure(record_shapes=tmp_path / "shapes.jsonl", batch_invariant=not by_variable)
+    as_deep_gemm(**operands())
+    assert recorded_invariance(tmp_path / "shapes.jsonl") == ["on"]
 
 
 def test_the_options_reach_the_launch_and_a_missing_output_is_made(fake):

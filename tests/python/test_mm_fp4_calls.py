@@ -203,6 +203,7 @@ SIXTEEN_BITS = {"a": empty(2, 512, dtype=BF16), "a_descale": None}
         ({"enable_pdl": "yes"}, "enable_pdl", "str"),
         ({"max_sms": -1}, "max_sms", "negative"),
         ({"program": "missing"}, "program", "missing"),
+        ({"batch_invariant": "on"}, "batch_invariant", "str"),
         ({"workspace": empty(16, dtype=BF16)}, "workspace", "uint8"),
         (operands(m=MANY) | {"workspace": empty(256)}, "workspace", "at least"),
         (operands(m=MANY) | {"workspace": empty(1 << 24)[16:]}, "workspace", "aligned"),
@@ -213,8 +214,26 @@ def test_a_bad_argument_is_refused_by_name(fake, call, change, name, words):
     assert error.argument == name and words in str(error)
 
 
-def test_batch_invariance_is_not_promised(fake):
-    assert refusal(fake, lambda: gemm.mm_fp4(**operands(), batch_invariant=True)).argument == "batch_invariant"
+@pytest.mark.parametrize("traced", [False, True])
+def test_batch_invariance_passes_over_programs_that_cannot_give_it(fake, traced):
+    t = operands() | {"workspace": empty(1 << 20)}
+    prepared = gemm.prepare_mm_fp4(**t, batch_invariant=True)
+    for call, design in (
+        (lambda: gemm.mm_fp4(**t), b"_few_"),
+        (lambda: gemm.mm_fp4(**t, batch_invariant=True), b"_many_"),
+        (lambda: prepared(), b"_many_"),
+    ):
+        torch.compiler.reset()
+        (torch.compile(call, backend="eager", fullgraph=True) if traced else call)()
+        assert design in fake.last.kernel
+
+
+def test_batch_invariance_refuses_a_pin_that_cannot_give_it(fake):
+    usual = gemm.prepare_mm_fp4(**operands()).program
+    error = refusal(fake, lambda: gemm.mm_fp4(**operands(), batch_invariant=True, program=usual))
+    assert error.argument == "program" and "batch_invariant" in str(error)
+    with pytest.raises(Error, match="needs batch_invariant"):
+        gemm.mm_fp4(**operands(), batch_invariant=True, backend="cudnn")
 
 
 @pytest.mark.parametrize("backend", ["cublaslt", "cudnn"])
