@@ -36,16 +36,28 @@ struct FewRowsParams {
   Sizes sizes;
 };
 
+// Blocks take whole tiles in turn while there is one for each. The slabs of the other tiles, laid end to end,
+// are cut into a run for each of the first `blocks`. No run is longer than a tile, so it touches two at most.
+struct Sharing {
+  u32 whole_tiles;
+  u32 slabs;
+  u32 blocks;
+
+  [[nodiscard]] constexpr u32 first_slab_of(u32 block) const {
+    return block < blocks ? block * slabs / blocks : slabs;
+  }
+  [[nodiscard]] constexpr u32 block_of(u32 slab) const { return ((slab + 1) * blocks - 1) / slabs; }
+};
+
 struct ManyRowsParams {
   TensorMap tokens;    // expanded for registers: (64, m, K in slabs * 2) of 16 bits; box 64 x TILE_M x 2
   TensorMap weights;   // (k / 2, n, 1) bytes, not swizzled; box 64 x TILE_N
   const u8* b_scales;  // 128x4
   Output d;
   Sizes sizes;
-  u32 splits;  // of K. With more than one, each leaves its sums in `partials`, and the last to finish adds
-               // them
-  float* partials;
-  u32* arrivals;  // zero at the start; one for each math warpgroup of each tile
+  Sharing sharing;
+  float* partials;  // a tile of sums for each pair of a block and a shared tile, at the sum of their numbers
+  u32* arrivals;    // zero at the start; one for each math warpgroup of each shared tile
 };
 
 // To 16-bit values. In the order for registers, rows are padded with zeros to whole slabs.

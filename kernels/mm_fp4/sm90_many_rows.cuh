@@ -40,9 +40,8 @@ struct Shared {
   u32 arrived_before[kMathGroups];
 };
 
-// One split of one tile.
+// Some or all of the slabs of one tile.
 struct Item {
-  u32 index;
   u32 tile;
   u32 first_token;
   u32 first_row;
@@ -57,15 +56,26 @@ __forceinline__ void for_items(const ManyRowsParams& p, Visit visit) {
   const u32 token_tiles = ceil_div<u32>(p.sizes.m, TILE_M);
   const u32 row_tiles = ceil_div<u32>(p.sizes.n, TILE_N);
   const u32 slabs = ceil_div(p.sizes.k, kSlab);
+  u32 next_whole = blockIdx.x;
+  u32 next_shared = p.sharing.first_slab_of(blockIdx.x);
+  const u32 end_shared = p.sharing.first_slab_of(blockIdx.x + 1);
 #pragma unroll 1
-  for (u32 index = blockIdx.x; index < token_tiles * row_tiles * p.splits; index += gridDim.x) {
-    const u32 tile = index / p.splits;
-    const u32 split = index % p.splits;
-    const u32 band_start = tile / (kBand * row_tiles) * kBand;
+  while (next_whole < p.sharing.whole_tiles || next_shared < end_shared) {
+    Item item{.tile = next_whole, .end_slab = slabs};
+    if (next_whole < p.sharing.whole_tiles) {
+      next_whole += gridDim.x;
+    } else {
+      item.tile = p.sharing.whole_tiles + next_shared / slabs;
+      item.first_slab = next_shared % slabs;
+      item.end_slab = min(slabs, item.first_slab + end_shared - next_shared);
+      next_shared += item.end_slab - item.first_slab;
+    }
+    const u32 band_start = item.tile / (kBand * row_tiles) * kBand;
     const u32 band = min(kBand, token_tiles - band_start);
-    const u32 within = tile - band_start * row_tiles;
-    visit(Item{index, tile, (band_start + within % band) * TILE_M, within / band * TILE_N,
-               split * slabs / p.splits, (split + 1) * slabs / p.splits});
+    const u32 within = item.tile - band_start * row_tiles;
+    item.first_token = (band_start + within % band) * TILE_M;
+    item.first_row = within / band * TILE_N;
+    visit(item);
   }
 }
 
@@ -164,32 +174,50 @@ struct MathGroup {
     previous->arrive();  // NOLINT(clang-analyzer-core.CallAndMessage): an item has at least one stage
   }
 
-  // True in the split that finishes last, which then has the whole sums, added in a fixed order. None waits.
-  __forceinline__ bool add_splits(Sums& sums, const Item& item) const {
-    constexpr u32 kQuads = sizeof(Sums) / sizeof(float4);
-    const auto partial = [&](u32 index) {
-      return reinterpret_cast<float4*>(p.partials) + ((index * kMathGroups + group) * kQuads * 128 + thread);
-    };
-    const auto quad = [&](u32 i) { return sums[i / (TILE_M / 8)] + i % (TILE_M / 8) * 4; };
-#pragma unroll
-    for (u32 i = 0; i < kQuads; ++i)
-      __stcg(partial(item.index) + i * 128, float4{quad(i)[0], quad(i)[1], quad(i)[2], quad(i)[3]});
+  // How many blocks had left their sums of a shared tile before this one adds `more` to the count.
+  __forceinline__ u32 count_arrivals(u32 tile, u32 more) const {
     sync();
     if (thread == 0) {
-      asm volatile("atom.acq_rel.gpu.global.add.u32 %0, [%1], 1;"
+      asm volatile("atom.acq_rel.gpu.global.add.u32 %0, [%1], %2;"
                    : "=r"(shared.arrived_before[group])
-                   : "l"(p.arrivals + item.tile * kMathGroups + group)
+                   : "l"(p.arrivals + tile * kMathGroups + group), "r"(more)
                    : "memory");
     }
     sync();
-    if (shared.arrived_before[group] + 1 != p.splits) return false;
+    return shared.arrived_before[group];
+  }
+
+  // True in the block that finishes a shared tile last, which then has the whole sums, added in the order of
+  // the blocks. None waits.
+  __forceinline__ bool add_shares(Sums& sums, const Item& item, u32 slabs) const {
+    constexpr u32 kQuads = sizeof(Sums) / sizeof(float4);
+    const u32 tile = item.tile - p.sharing.whole_tiles;
+    const u32 first = p.sharing.block_of(tile * slabs);
+    const u32 last = p.sharing.block_of((tile + 1) * slabs - 1);
+    const auto partial = [&](u32 block) {
+      return reinterpret_cast<float4*>(p.partials) +
+             (((block + tile) * kMathGroups + group) * kQuads * 128 + thread);
+    };
+    const auto quad = [&](u32 i) { return sums[i / (TILE_M / 8)] + i % (TILE_M / 8) * 4; };
+    // The second of two began its run with this tile, and the first ends with it: so that one is mostly last.
+    const bool late = blockIdx.x + 1 == last && blockIdx.x == first &&
+                      p.sharing.first_slab_of(last + 1) > (tile + 1) * slabs;
+    if (!late || count_arrivals(tile, 0) == 0) {
 #pragma unroll
-    for (u32 i = 0; i < kQuads * 4; ++i) quad(i / 4)[i % 4] = 0;
+      for (u32 i = 0; i < kQuads; ++i)
+        __stcg(partial(blockIdx.x) + i * 128, float4{quad(i)[0], quad(i)[1], quad(i)[2], quad(i)[3]});
+      if (count_arrivals(tile, 1) != last - first) return false;
+    }
+    // The first two terms commute, so either can stay in registers.
+    const bool kept = blockIdx.x <= first + 1;
+#pragma unroll
+    for (u32 i = 0; i < kQuads * 4; ++i) quad(i / 4)[i % 4] = kept ? quad(i / 4)[i % 4] : -0.0F;
 #pragma unroll 1
-    for (u32 split = 0; split < p.splits; ++split) {
+    for (u32 block = first; block <= last; ++block) {
+      if (kept && block == blockIdx.x) continue;
 #pragma unroll
       for (u32 i = 0; i < kQuads; ++i) {
-        const float4 part = __ldcg(partial(item.tile * p.splits + split) + i * 128);
+        const float4 part = __ldcg(partial(block) + i * 128);
         quad(i)[0] += part.x;
         quad(i)[1] += part.y;
         quad(i)[2] += part.z;
@@ -254,7 +282,8 @@ struct MathGroup {
     multiply(sums, item);
 #pragma unroll
     for (auto& each : sums) pin(each);
-    if (p.splits == 1 || add_splits(sums, item)) store(sums, item);
+    const u32 slabs = ceil_div(p.sizes.k, kSlab);
+    if (item.end_slab - item.first_slab == slabs || add_shares(sums, item, slabs)) store(sums, item);
   }
 };
 

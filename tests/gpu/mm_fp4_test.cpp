@@ -84,6 +84,26 @@ TEST_CASE("FP4 blocks take many tiles in turn", "[fp4][large]") {
   check_everywhere(*testbed, {.m = 1200, .n = 520, .k = 160}, 3);
 }
 
+TEST_CASE("FP4 blocks share the tiles of a last, partial wave", "[fp4][races]") {
+  const auto testbed = Testbed::open();
+  if (!testbed) return;
+  // 3, 5 or more tiles on these give runs that end with a tile, that cross into the next, and that lie inside
+  // one.
+  Fp4Problem problem(testbed->gpu, {.m = 40, .n = 600, .k = 16400});
+  for (Launch launch : own_programs(*testbed, problem.args)) {
+    for (const int sms : {2, 4, 7, 8, 13}) {
+      INFO(launch.program << " on " << sms << " SMs");
+      launch.max_sms = sms;
+      run(*testbed, problem, launch);
+      if (!check_none(problem.fault())) return;
+      const std::vector<std::uint16_t> first = problem.output();
+      run(*testbed, problem, launch);
+      CHECK((problem.output() == first));
+    }
+  }
+  check_everywhere(*testbed, {.m = 33, .n = 330, .k = 8192}, 4);
+}
+
 TEST_CASE("F3: FP4 scales are read in every layout", "[fp4]") {
   const auto testbed = Testbed::open();
   if (!testbed) return;

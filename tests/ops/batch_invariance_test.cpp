@@ -64,12 +64,12 @@ TEST_CASE_METHOD(InvarianceFixture, "R8: batch-invariant FP4 calls on Hopper nev
     INFO(m);
     mm_fp4(runtime, fp4_call(m, !options.batch_invariant));
     REQUIRE(contains(last_fake_launch().kernel, "_many_"));
-    CHECK(last_fake_launch().params_as<ManyRowsParams>().splits == 1);
+    CHECK(last_fake_launch().params_as<ManyRowsParams>().sharing.blocks == 0);
   }
   CHECK(runtime.counters().fallbacks == 0);
 
   mm_fp4(runtime, fp4_call(1, false), {.program = "many_nvfp4_fp16_m32_n128"});
-  CHECK(last_fake_launch().params_as<ManyRowsParams>().splits == (options.batch_invariant ? 1 : 4));
+  CHECK((last_fake_launch().params_as<ManyRowsParams>().sharing.blocks == 0) == options.batch_invariant);
 }
 
 TEST_CASE_METHOD(InvarianceFixture, "R8: batch-invariant calls on Blackwell keep to one design") {

@@ -259,6 +259,36 @@ TEST_CASE_METHOD(MmFp4Fixture, "the workspace depends on no pointer, and holds n
   CHECK(mm_fp4_workspace_bytes(runtime, args) == bytes);
 }
 
+TEST_CASE_METHOD(MmFp4Fixture,
+                 "the runs of a last wave cover each shared slab once, and keep their sums apart") {
+  driver.params_bytes = sizeof(kernels::mm_fp4::ManyRowsParams);
+  int uneven = 0;
+  for (const unsigned tiles : {1U, 7U, 40U, 67U, 100U, 131U, 132U, 133U, 144U, 215U, 264U, 300U}) {
+    for (const unsigned slabs : {1U, 15U, 16U, 43U, 64U, 8192U}) {
+      INFO(tiles << " tiles of " << slabs << " slabs");
+      const Launch launch{.program = "many_nvfp4_fp16_m64_n128"};
+      MmFp4Args args = call_of(64, std::int64_t{tiles} * 128, std::int64_t{slabs} * 128);
+      args.workspace_bytes = mm_fp4_workspace_bytes(runtime, args, launch);
+      args.workspace = address(0x10000000);
+      mm_fp4(runtime, args, launch);
+      const auto params = last_fake_launch().params_as<kernels::mm_fp4::ManyRowsParams>();
+      const kernels::mm_fp4::Sharing& sharing = params.sharing;
+      REQUIRE(sharing.whole_tiles * slabs + sharing.slabs == tiles * slabs);
+      REQUIRE(sharing.first_slab_of(last_fake_launch().blocks) == sharing.slabs);
+      for (unsigned block = 0; block < sharing.blocks; ++block) {
+        const unsigned first = sharing.first_slab_of(block);
+        const unsigned last = sharing.first_slab_of(block + 1) - 1;
+        REQUIRE((first <= last && last - first < slabs));
+        REQUIRE((sharing.block_of(first) == block && sharing.block_of(last) == block));
+        const float* end = params.partials + std::size_t{block + last / slabs + 1} * 64 * 128;
+        REQUIRE(reinterpret_cast<std::intptr_t>(end) - 0x10000000 <= args.workspace_bytes);
+        uneven += first / slabs != last / slabs ? 1 : 0;
+      }
+    }
+  }
+  CHECK(uneven > 0);
+}
+
 TEST_CASE_METHOD(MmFp4Fixture, "rows that start on 8 bytes are copied to the workspace") {
   decode.b.row_bytes = 520;
   CHECK(mm_fp4_workspace_bytes(runtime, decode) >= decode.n * decode.k / 2);

@@ -8,6 +8,21 @@ namespace ingot::ops::mm_fp4 {
 
 using kernels::mm_fp4::kSlab;
 
+namespace {
+
+// How many of `most` blocks should share the last tiles; as many as those, if each is best left whole.
+u32 sharers_of(u32 tiles, u32 slabs, u32 most) {
+  // In the time of one slab, fitted on an H100: exchanging sums, and doing so again in a run that touches two
+  // tiles, whose blocks also meet less often in L2.
+  constexpr u32 kExchange = 6;
+  constexpr u32 kSecondExchange = 7;
+  const u32 each = most / tiles;
+  const u32 evenly = each > 1 ? ceil_div(slabs, each) + kExchange : slabs;
+  return ceil_div(tiles * slabs, most) + kExchange + kSecondExchange < evenly ? most : each * tiles;
+}
+
+}  // namespace
+
 FewRows::FewRows(const RoutedCall& call, const Problem& problem, const LaunchParams& params,
                  const Launch& launch)
     : kernel_(call.kernel), sizes_(problem.sizes) {
@@ -24,24 +39,24 @@ void FewRows::launch(const Operands& operands, const Launch& launch) const {
 
 ManyRows::ManyRows(const RoutedCall& call, const Problem& problem, const LaunchParams& params,
                    const Launch& launch)
-    : call_(call),
-      sizes_(problem.sizes),
-      params_(params),
-      tiles_(ceil_div(sizes_.m, params.tile_m) * ceil_div(sizes_.n, params.tile_n)) {
+    : call_(call), sizes_(problem.sizes), params_(params) {
   const Build& build = call.kernel->build();
-  // K is split among SMs that would be idle, as long as each split has enough slabs to fill the pipeline.
-  // How many are idle depends on m, and a split changes the order of the sums.
-  const u32 most_splits =
-      problem.batch_invariant ? 1 : std::max(ceil_div(sizes_.k, kSlab) / params.split_slabs, 1U);
-  const u32 blocks = call.device->persistent_blocks(build, std::int64_t{tiles_} * most_splits, launch);
-  splits_ = std::max(blocks / tiles_, 1U);
-  call_.grid = {std::min(blocks, tiles_ * splits_)};
-  if (splits_ > 1) arrivals_ = tiles_ * static_cast<u32>(build.threads / 128 - 1);
+  const u32 tiles = ceil_div(sizes_.m, params.tile_m) * ceil_div(sizes_.n, params.tile_n);
+  const u32 slabs = ceil_div(sizes_.k, kSlab);
+  // A run must have enough slabs to fill the pipeline. Which tiles are shared depends on m, and sharing
+  // changes the order of the sums.
+  const u32 most_runs = problem.batch_invariant ? 1 : std::max(slabs / params.split_slabs, 1U);
+  const u32 blocks = call.device->persistent_blocks(build, std::int64_t{tiles} * most_runs, launch);
+  const u32 left = tiles % blocks;
+  const u32 sharers = left == 0 ? 0 : sharers_of(left, slabs, std::min(blocks, left * most_runs));
+  shared_tiles_ = sharers > left ? left : 0;
+  sharing_ = {tiles - shared_tiles_, shared_tiles_ * slabs, sharers > left ? sharers : 0};
+  call_.grid = {std::max(std::min(blocks, sharing_.whole_tiles), sharing_.blocks)};
+  arrivals_ = shared_tiles_ * static_cast<u32>(build.threads / 128 - 1);
 }
 
 Demands ManyRows::demands() const {
-  const u64 partials =
-      splits_ > 1 ? u64{tiles_} * splits_ * params_.tile_m * params_.tile_n * sizeof(float) : 0;
+  const u64 partials = u64{sharing_.blocks + shared_tiles_} * params_.tile_m * params_.tile_n * sizeof(float);
   return {Form::for_registers, Form::tiled, params_.fp16, arrival_bytes() + partials, arrivals_};
 }
 
@@ -65,7 +80,7 @@ void ManyRows::launch(const Operands& operands, const Launch& launch) const {
   p.b_scales = operands.b.scales;
   p.d = operands.d;
   p.sizes = sizes_;
-  p.splits = splits_;
+  p.sharing = sharing_;
   p.arrivals = reinterpret_cast<u32*>(operands.scratch);
   p.partials = reinterpret_cast<float*>(operands.scratch + arrival_bytes());
   call_.kernel->launch(call_.grid, &p, launch);

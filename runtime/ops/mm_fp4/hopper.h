@@ -31,8 +31,8 @@ class ManyRows {
   RoutedCall call_;
   kernels::mm_fp4::Sizes sizes_;
   LaunchParams params_;
-  u32 tiles_;
-  u32 splits_ = 1;
+  kernels::mm_fp4::Sharing sharing_{};
+  u32 shared_tiles_ = 0;
   u32 arrivals_ = 0;
 };
 
