@@ -52,6 +52,11 @@ TEST_CASE_METHOD(Fixture,
   CHECK(last_params().link.first_sum == 88 * 32);
   allreduce_fusion(group[0], norm_of(200), {.max_sms = 10, .program = "@448x2"});
   CHECK(last_fake_launch().blocks_y == 10);
+  // The threads of 20 such clusters would fit, but not their blocks.
+  AllreduceFusionArgs narrow = norm_of(200);
+  narrow.hidden = 2048;
+  allreduce_fusion(group[0], narrow, {.max_sms = 10, .program = "@64x8"});
+  CHECK(last_fake_launch().blocks_y == 10);
   CHECK(runtime.counters().fallbacks == 0);
 
   const auto refusal = [&](std::string_view pin) {

@@ -82,7 +82,10 @@ Call::Call(std::shared_ptr<comm::Group> group, const AllreduceFusionArgs& args, 
 void Call::size_grid(const Program& shape, int sms) {
   shape_id_ = shape.id;
   shape_ = kernel->build();
-  const int blocks_per_sm = shape_.threads * shape_.blocks_per_sm / shape.builds.front().threads;
+  // An SM holds no more blocks of clusters than this, however small they are.
+  constexpr int kMostBlocksPerSm = 8;
+  const int blocks_per_sm =
+      std::min(shape_.threads * shape_.blocks_per_sm / shape.builds.front().threads, kMostBlocksPerSm);
   shape_.threads = shape.builds.front().threads;
   shape_.cluster = shape.builds.front().cluster;
   const bool notices = algorithm_ != AllreduceAlgorithm::nccl && group_->link().world > 1;
