@@ -29,10 +29,11 @@ void fail_no_route(const Operator& op, const Environment& environment, const Fea
 }
 
 Route route_launch(const Operator& op, const Program& program, const Environment& environment,
-                   const FeatureValues& values, std::string_view pinned) {
+                   const FeatureValues& values, std::string_view pinned, std::vector<PassedOver>* trace) {
   const LaunchShapes& launch = op.manifest.launch.value();
   if (pinned.empty()) {
-    return route(op.launch_rules, op.manifest.features, environment, launch.settled_by(program, values));
+    return route(op.launch_rules, op.manifest.features, environment, launch.settled_by(program, values),
+                 trace);
   }
   const Program* shape = find_program(launch.shapes, pinned);
   if (shape == nullptr)

@@ -15,7 +15,8 @@ namespace ingot {
 // The launch shape for a call that `program` is to run: the pinned one, with no rule, or the table's choice.
 // `values` must describe the environment too.
 Route route_launch(const Operator& op, const Program& program, const Environment& environment,
-                   const FeatureValues& values, std::string_view pinned = {});
+                   const FeatureValues& values, std::string_view pinned = {},
+                   std::vector<PassedOver>* trace = nullptr);
 
 // Prepared calls share in owning it.
 class Engine : public std::enable_shared_from_this<Engine> {

@@ -77,6 +77,13 @@ Registry::Registry(SourceTree sources, Definitions definitions, const Strings& r
         built_in ? fmt::format("built-in {}", op.definition.table)
                  : (fs::path(operator_dirs[op.index - definitions.size()]) / kFolderTable).string();
     const Scrutiny scrutiny = built_in ? of_built_in : Scrutiny::full;
+    for (const Architecture architecture : kArchitectures) {
+      const auto tuned =
+          sources_.find(fmt::format("routes/{}/{}.json", name_of(architecture), op.manifest.op));
+      if (!built_in || tuned == sources_.end()) continue;
+      const std::string name = fmt::format("built-in {}", tuned->first);
+      collect(name, [&] { add_table(tuned->second, name, &op, scrutiny); });
+    }
     collect(file, [&] {
       add_table(built_in ? std::string(sources_.at(op.definition.table)) : read_file(file), file, &op,
                 scrutiny);

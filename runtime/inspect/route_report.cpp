@@ -148,8 +148,7 @@ Explanation::Explanation(Engine& engine, const std::string& op_name, const Strin
   backends = losing_backends(op->manifest, environment, values, chosen);
   if (!op->manifest.launch) return;
   trace.clear();
-  launch = route(op->launch_rules, op->manifest.features, environment,
-                 op->manifest.launch->settled_by(*chosen.program, values), &trace);
+  launch = route_launch(*op, *chosen.program, environment, values, {}, &trace);
   launch_evidence = evidence_kind(*launch.rule, environment);
   for (const PassedOver& step : trace) {
     if (step.program == nullptr)

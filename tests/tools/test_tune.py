@@ -81,9 +81,10 @@ def test_rules_stop_at_the_timed_sizes_and_types_unless_told_otherwise(ingot):
     beyond, other_type = sampling(1000, 8000), sampling(4, source="logits")
     ingot(*TUNE)
     assert explain(ingot, beyond)["file"].startswith("built-in")
+    assert explain(ingot, other_type)["file"].startswith("built-in")
     ingot(*TUNE, "--extrapolate")
     assert explain(ingot, beyond)["file"] == "mine.json"
-    assert explain(ingot, other_type)["file"].startswith("built-in")
+    assert explain(ingot, other_type)["program"] == "logits_eight_long"
 
 
 @pytest.mark.parametrize(("times", "rules"), [([9.4, 9.4, 9.4], 2), ([8.8, 9.4, 10.1], 1), ([9.4, 9.4, 15], 2)])

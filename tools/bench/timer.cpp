@@ -61,12 +61,14 @@ Spread ColdTimer::measure_at_once(const std::function<void()>& enqueue) {
 std::vector<double> ColdTimer::measure_in_turns(const std::vector<std::function<void()>>& calls,
                                                 std::size_t rounds) {
   const auto call_at = [&](std::size_t step) { return (step + step / calls.size()) % calls.size(); };
-  std::size_t next = 0;
+  // The first call is not counted: it finds the GPU idle, so the gaps between its launches would be.
+  std::size_t next = calls.size() - 1;
   gpu_.synchronize();
   const std::vector<double> samples =
-      samples_of([&] { calls[call_at(next++)](); }, static_cast<int>(rounds * calls.size()));
+      samples_of([&] { calls[call_at(next++)](); }, static_cast<int>(rounds * calls.size() + 1));
   std::vector<std::vector<double>> by_call(calls.size());
-  for (std::size_t step = 0; step < samples.size(); ++step) by_call[call_at(step)].push_back(samples[step]);
+  for (std::size_t i = 1; i < samples.size(); ++i)
+    by_call[call_at(calls.size() - 1 + i)].push_back(samples[i]);
   std::vector<double> medians(calls.size());
   std::ranges::transform(by_call, medians.begin(), [](const auto& own) { return Spread::of(own).median; });
   return medians;

@@ -95,16 +95,7 @@ void Timekeeper::open_file() {
   if (!setting)
     refuse("--timings", "is {}, which holds no times for {}", timings_path(arguments_), op_->manifest.op);
   setting_ = *setting;
-  environment_ = {setting_.architecture, targets_of(setting_.architecture),
-                  static_cast<double>(setting_.sm_count)};
-  environment_.libraries = &libraries_;
-  libraries_ = {};
-  for (const Condition& version : setting_.versions) {
-    if (version.feature == Features::kCudaVersion) environment_.cuda_version = version.min;
-    if (version.library)
-      libraries_.of(*version.library).version =
-          Version::parse(op_->manifest.features[version.feature].format(version.min));
-  }
+  environment_ = recorded_.emplace(setting_, op_->manifest.features).get();
   if (setting_.code != tune::code_digest(registry_, *op_, setting_.architecture)) {
     fmt::print(stderr, "warning: the times of {} are of other kernels than this Ingot's\n", op_->manifest.op);
   }

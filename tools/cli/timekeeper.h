@@ -38,21 +38,13 @@ class Timekeeper {
 
   [[nodiscard]] bool can_time(const Shape& shape) const;
 
-  // Those that were there when the times were taken.
-  struct RecordedLibraries final : LibraryProbe {
-    LibraryStatus& of(Library library) { return statuses.at(static_cast<std::size_t>(library)); }
-    const LibraryStatus& status(Library library) override { return of(library); }
-
-    std::array<LibraryStatus, kLibraries.size()> statuses;
-  };
-
   const Arguments& arguments_;
   Runtime& runtime_;
   const Registry& registry_;
   bench::Benchmarks benchmarks_ = bench::all_benchmarks({});
   tune::TimingsFile file_;
   std::optional<tune::Contest> contest_;
-  RecordedLibraries libraries_;
+  std::optional<tune::RecordedEnvironment> recorded_;
   const Operator* op_ = nullptr;
   tune::Setting setting_;
   Environment environment_;

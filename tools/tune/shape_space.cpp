@@ -5,6 +5,7 @@
 #include <set>
 
 #include "runtime/base/error.h"
+#include "runtime/engine/engine.h"
 
 namespace ingot::tune {
 namespace {
@@ -125,8 +126,7 @@ Choice choice_for(const Shape& shape, const Environment& environment) {
   environment.describe_in(values);
   Choice choice{route(op.rules, op.manifest.features, environment, values), {}};
   if (choice.program.program != nullptr && op.manifest.launch) {
-    choice.launch = route(op.launch_rules, op.manifest.features, environment,
-                          op.manifest.launch->settled_by(*choice.program.program, values));
+    choice.launch = route_launch(op, *choice.program.program, environment, values);
   }
   return choice;
 }

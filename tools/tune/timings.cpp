@@ -48,6 +48,19 @@ std::map<std::string, Standing> Timings::standings() const {
   return all;
 }
 
+RecordedEnvironment::RecordedEnvironment(const Setting& setting, const Features& features)
+    : environment_{setting.architecture, targets_of(setting.architecture),
+                   static_cast<double>(setting.sm_count)} {
+  environment_.libraries = this;
+  for (const Condition& version : setting.versions) {
+    if (version.feature == Features::kCudaVersion) environment_.cuda_version = version.min;
+    if (version.library) {
+      statuses_.at(static_cast<std::size_t>(*version.library)).version =
+          Version::parse(features[version.feature].format(version.min));
+    }
+  }
+}
+
 std::span<const Program> candidates_of(const Operator& op) {
   return op.manifest.launch ? op.manifest.launch->shapes : op.manifest.programs;
 }

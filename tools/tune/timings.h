@@ -42,6 +42,24 @@ struct Setting {
   int repeats = 0;
 };
 
+// The device and the libraries of a setting, for routing without them.
+class RecordedEnvironment final : LibraryProbe {
+ public:
+  RecordedEnvironment(const Setting& setting, const Features& features);
+  RecordedEnvironment(const RecordedEnvironment&) = delete;  // the environment points to it
+  RecordedEnvironment& operator=(const RecordedEnvironment&) = delete;
+
+  [[nodiscard]] const Environment& get() const { return environment_; }
+
+ private:
+  const LibraryStatus& status(Library library) override {
+    return statuses_.at(static_cast<std::size_t>(library));
+  }
+
+  std::array<LibraryStatus, kLibraries.size()> statuses_;
+  Environment environment_;
+};
+
 std::span<const Program> candidates_of(const Operator& op);
 
 }  // namespace ingot::tune

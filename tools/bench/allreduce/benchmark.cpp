@@ -147,7 +147,10 @@ class AllreduceTrial final : public Trial {
     for (std::size_t rank = 1; rank < ranks_.size(); ++rank) {
       if (ranks_[rank].operands.outputs() != outputs) return fmt::format("rank {} differs from rank 0", rank);
     }
-    return ranks_.front().operands.fault_in(runtime_, outputs);
+    if (outputs == approved_) return {};
+    std::string fault = ranks_.front().operands.fault_in(runtime_, outputs);
+    if (fault.empty()) approved_ = outputs;
+    return fault;
   }
 
   void make_wait(const Gpu& later, const Gpu& earlier) const {
@@ -199,6 +202,7 @@ class AllreduceTrial final : public Trial {
   FeatureValues values_;
   AllreduceProblem problem_;
   std::deque<Rank> ranks_;
+  std::optional<AllreduceOutputs> approved_;  // most launch shapes give the same bits, and judging is slow
 };
 
 class AllreduceBenchmark final : public Benchmark {
