@@ -10,8 +10,8 @@ namespace {
 constexpr double kRounding = 1e-6;
 
 // A rule must win back this much regret beyond the noise, summed over the shapes. Among many shapes that is
-// 0.01% of their mean, since chance gains grow in number too.
-double price_of_rule(std::size_t shapes) { return std::max(0.02, 1e-4 * static_cast<double>(shapes)); }
+// a share of their mean, since chance gains grow in number too.
+double price_of_rule(std::size_t shapes) { return std::max(0.02, 8e-5 * static_cast<double>(shapes)); }
 
 // A call takes the first of `use` that can run it. So each next one is that which does best on those left.
 Leaf leaf_of(const Points& points, const Conditions& conditions) {
@@ -48,11 +48,12 @@ double cut_between(const Feature& feature, double below, double above) {
     return below;
   // Rounding can leave no room between two real numbers.
   if (!whole && above - below < 1e-9 * above) return below;
-  const double slack = std::min(std::sqrt(above / middle), 1.5);
+  // Between close values, roundness matters more than the middle.
+  const double slack = above < 1.25 * below ? above / middle : std::min(std::sqrt(above / middle), 1.5);
   for (double unit = std::exp2(std::ceil(std::log2(above)));; unit /= 2) {
     const double cut = std::round(middle / unit) * unit;
     if (whole && unit <= 1) return std::clamp(std::floor(middle), below, above - 1);
-    if (cut > middle / slack && cut < middle * slack) return cut;
+    if (cut > middle / slack * (1 - kRounding) && cut < middle * slack * (1 - kRounding)) return cut;
   }
 }
 
