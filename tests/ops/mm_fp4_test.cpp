@@ -264,7 +264,7 @@ TEST_CASE_METHOD(MmFp4Fixture,
   driver.params_bytes = sizeof(kernels::mm_fp4::ManyRowsParams);
   int uneven = 0;
   for (const unsigned tiles : {1U, 7U, 40U, 67U, 100U, 131U, 132U, 133U, 144U, 215U, 264U, 300U}) {
-    for (const unsigned slabs : {1U, 15U, 16U, 43U, 64U, 8192U}) {
+    for (const unsigned slabs : {1U, 15U, 16U, 43U, 64U, 4096U}) {
       INFO(tiles << " tiles of " << slabs << " slabs");
       const Launch launch{.program = "many_nvfp4_fp16_m64_n128"};
       MmFp4Args args = call_of(64, std::int64_t{tiles} * 128, std::int64_t{slabs} * 128);

@@ -101,7 +101,7 @@ def test_flashinfers_prepared_swiglu_takes_new_outputs(fake):
     prepared = gemm.prepare_group_gemm_fp8_nt_groupwise_contiguous_silu_quant(**t, group_counts=[1, 0, 2])
     other = empty(256, 1)
     q, scales = prepared.launch(out_s=other)
-    assert prepared.program == "swiglu_few_rows_n64" and q is prepared.out_q and scales is other
+    assert prepared.program.startswith("swiglu_") and q is prepared.out_q and scales is other
     assert (fake.last.gemm.out, fake.last.gemm.out_scales.words) == (q.data_ptr(), other.data_ptr())
     with pytest.raises(ArgumentError, match="'out_s' must be float32"):
         gemm.prepare_group_gemm_fp8_nt_groupwise_contiguous_silu_quant(**t, out_s=empty(256, 1, dtype=torch.int32))

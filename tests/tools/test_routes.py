@@ -1,4 +1,5 @@
 import json
+import re
 
 import jsonschema
 import pytest
@@ -10,33 +11,42 @@ LAYER = ("m=300000", "n=1024", "k=2048", "groups=100")
 PIN = {"id": "pin", "when": {"k": {"in": [2048]}}, "use": ["many_rows"]}
 
 
-@pytest.mark.parametrize(
-    ("words", "rule", "program"),
-    [
-        ("groups=100 n=1024 k=384 valid_rows=2400", "decode_short_k", "few_rows_n128"),
-        ("groups=100 n=1024 k=400 valid_rows=2400", "decode", "few_rows_n64"),
-        ("groups=100 n=1024 k=384 valid_rows=2401", "one_tile_per_expert", "many_rows_pair"),
-        ("groups=2 n=1024 k=384 valid_rows=256", "few_experts", "few_rows_n64"),
-        ("groups=3 n=1024 k=384 valid_rows=257", "one_tile_per_expert", "many_rows_pair"),
-        ("groups=1 n=1024 k=384 valid_rows=129", "one_tile_per_expert", "many_rows_pair"),
-        ("groups=100 n=1024 k=512 valid_rows=17600", "one_tile_per_expert", "many_rows_pair"),
-        ("groups=100 n=1152 k=512 valid_rows=17600", "prefill", "many_rows"),
-        ("groups=100 n=1024 k=512 valid_rows=17601", "prefill", "many_rows"),
-        ("groups=100 n=1024 k=1024 valid_rows=59999", "prefill", "many_rows"),
-        ("groups=100 n=1024 k=1024 valid_rows=60000", "dense", "many_rows_pair"),
-        ("groups=100 n=1024 k=1008 valid_rows=60000", "prefill", "many_rows"),
-        ("groups=100 n=1024 k=1024", "dense", "many_rows_pair"),
-    ],
-)
-def test_both_sides_of_each_built_in_boundary(ingot, words, rule, program):
-    report = ingot.json(*EXPLAIN, "m=300000", *words.split())
-    assert (report["rule"], report["program"], report["target"]) == (rule, program, "sm_90a")
+TUNED = json.loads((ROOT / "routes/sm_90/grouped_fp8_gemm.json").read_text())
+
+
+@pytest.mark.parametrize("rule", TUNED["rules"], ids=lambda rule: rule["id"])
+def test_each_built_in_rule_takes_its_bounds_on_the_layer_and_nothing_past_them(ingot, rule):
+    when = rule["when"]
+
+    def within(key, usual):
+        bounds = when.get(key, {})
+        return bounds["in"][0] if "in" in bounds else min(max(usual, bounds.get("min", 0)), bounds.get("max", 1e9))
+
+    def rule_for(**sizes):
+        return ingot.json(*EXPLAIN, *(f"{key}={value}" for key, value in (shape | sizes).items()))["rule"]
+
+    shape = {
+        key: within(key, usual) for key, usual in {"epilogue": "none", "layout": "contiguous"}.items() if key in when
+    }
+    shape |= {"m": 1 << 22, "n": -(-within("n", 1024) // 256) * 256, "k": -(-within("k", 2048) // 16) * 16}
+    shape["groups"], shape["valid_rows"] = next(
+        (groups, rows)
+        for groups in (1, 2, 16, 512)
+        for rows in (1, 32, 34, 100, 200, 400, 4000, 8000)
+        if (within("groups", groups), within("valid_rows", rows)) == (groups, rows)
+        and within("rows_per_group", rows / groups) == rows / groups != when.get("rows_per_group", {}).get("min")
+    )
+    assert rule_for() == rule["id"]
+    for key, step in (("n", 256), ("k", 16)):
+        if "max" in when.get(key, {}):
+            last = when[key]["max"] // step * step
+            assert rule_for(**{key: last}) == rule["id"] != rule_for(**{key: last + step})
 
 
 def test_explain_says_why_every_other_program_lost(ingot):
     report = ingot.json(*EXPLAIN, *LAYER, "valid_rows=1050")
     assert report["features"]["rows_per_group"] == 10.5
-    assert "needs k <= 384, but it is 2048" in str(report["passed_over"])
+    assert re.search(r"needs k <= \d+, but it is 2048", str(report["passed_over"]))
     losers = {program for row in report["passed_over"] for program in row["programs"]}
     assert losers >= {"few_rows_n128", "many_rows", "many_rows_pair"}
     assert "runs few_rows_n64 for sm_90a" in ingot(*EXPLAIN, *LAYER, "valid_rows=1050").stdout
@@ -77,18 +87,20 @@ def test_tables_from_flags_go_before_those_from_the_environment(ingot):
     assert ingot.json(*EXPLAIN, *LAYER, INGOT_ROUTES=variable)["rule"] == "everything"
     assert ingot.json(*EXPLAIN, "--routes", flag, *LAYER, INGOT_ROUTES=variable)["rule"] == "pin"
     rules = ingot.json("--routes", flag, "routes", "dump", "--routes", variable)["tables"][0]["rules"]
-    assert [rule["id"] for rule in rules[:3]] == ["pin", "everything", "swiglu_few_tokens"]
+    assert [rule["id"] for rule in rules[:3]] == ["pin", "everything", "tuned_1"]
     assert (rules[0]["file"], rules[0]["evidence"]) == (str(flag), {"kind": "untuned"})
 
 
 def test_the_dump_is_the_built_in_table(ingot):
     source = json.loads((ROOT / "routes/grouped_fp8_gemm.json").read_text())
     SCHEMA.validate(source)
+    SCHEMA.validate(TUNED)
     rules = ingot.json("routes", "dump")["tables"][0]["rules"]
-    assert [{k: v for k, v in rule.items() if k not in ("file", "line")} for rule in rules] == source["rules"]
+    as_written = [{k: v for k, v in rule.items() if k not in ("file", "line")} for rule in rules]
+    assert as_written == TUNED["rules"] + source["rules"]
     for_one = ingot.json("routes", "dump", "--arch", "sm_103")["tables"][0]["rules"]
     assert for_one == [rule for rule in rules if "sm_103" in rule["env"]["device"]]
-    assert "rows_per_group <= 24" in ingot("routes", "dump").stdout
+    assert "rows_per_group <= 16" in ingot("routes", "dump").stdout
 
 
 @pytest.mark.parametrize(

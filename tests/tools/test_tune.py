@@ -94,6 +94,20 @@ def test_only_a_difference_beyond_the_noise_splits_a_rule(ingot, times, rules):
     assert ingot.json(*TUNE)["rules"] == rules
 
 
+def test_neighbours_with_one_choice_share_a_rule(ingot):
+    # The losers differ so much that the first division is by vocabulary, which the small batches do not need.
+    def us(batch, vocab):
+        best = "probs_eight_long" if batch <= 2 else "probs_pair" if vocab < 50000 else "probs_eight"
+        return winner(best, 1.1 if batch <= 2 else 2)
+
+    grid = [(batch, vocab) for batch in (1, 2, 8, 16, 64, 256) for vocab in (16000, 32000, 128000, 256000)]
+    keep(ingot, [line(sampling(*point), us(*point)) for point in grid])
+    assert ingot.json(*TUNE, "--extrapolate")["worst_tuned_regret"] == 0
+    assert [rule["when"].keys() - {"input"} for rule in rules_of(ingot) if "probs_eight_long" in rule["use"]] == [
+        {"batch"}
+    ]
+
+
 def test_a_drift_that_all_programs_share_is_not_noise(ingot):
     def drifting(name):
         return {other: [[us, 1.2 * us, 1.4 * us]] for other, us in winner(name, 1.06).items()}
@@ -164,6 +178,14 @@ def test_the_all_reduce_gets_launch_rules_and_keeps_its_algorithms(ingot):
     ingot(*TUNE)
     assert rules_of(ingot) == []
     assert [explain(ingot, shape(tokens))["launch"]["shape"] for tokens in (2, 32)] == ["128x7", "896x1"]
+
+
+def test_a_launch_rule_has_a_larger_cluster_for_rows_that_the_timed_one_cannot_hold(ingot):
+    shape = {"op": "allreduce_fusion", "tokens": 4, "hidden": 7168, "world": 2, "sms": 66}
+    keep(ingot, [line(shape, {"128x7": 12, "896x1": 5})])
+    ingot(*TUNE, "--extrapolate")
+    launch = explain(ingot, shape | {"hidden": 12288})["launch"]
+    assert (launch["shape"], launch["file"]) == ("768x2", "mine.json")
 
 
 @pytest.mark.parametrize("seed", range(8))

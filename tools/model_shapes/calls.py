@@ -78,9 +78,9 @@ def _sampling(random: Random, held_out: bool) -> Shape | None:
     vocabulary = _model(random, models.VOCABULARIES, held_out)
     batch = _batch(random, 512)
     filters = ["plain", "top_k", "top_p", "min_p", "top_k_top_p", "joint"]
-    calls: list[Shape] = [
-        *({"input": "probs", "kind": kind} for kind in filters),
-        *({"input": "logits", "kind": kind} for kind in ("plain", "top_p", "top_k_top_p", "fused")),
+    calls: list[Shape] = [{"input": "probs", "kind": kind} for kind in filters]
+    calls += [{"input": "logits", "kind": kind} for kind in ("plain", "top_p", "top_k_top_p", "fused")]
+    calls += [
         {"input": "logits", "kind": "fused", "type": "bf16"},
         {"input": "logits", "output": "probs"},
         {"input": "drafts", "drafts": 3},

@@ -160,7 +160,11 @@ class Fitter {
   // Those that some call of the leaf would get. Each is tried as a rule of its own.
   [[nodiscard]] std::vector<const Program*> reachable_members(const Leaf& leaf) const {
     Rules alone;
-    for (const std::size_t design : leaf.use) {
+    std::vector<std::size_t> use = leaf.use;
+    // Longer rows than were timed may need a larger cluster.
+    for (std::size_t design = use.back() + 1; op_.manifest.launch && design < designs_.size(); ++design)
+      use.push_back(design);
+    for (const std::size_t design : use) {
       for (const Program* member : designs_[design])
         alone.push_back(
             {.id = member->id, .file = {}, .conditions = leaf.conditions, .use = {member}, .evidence = {}});
