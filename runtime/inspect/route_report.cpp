@@ -10,16 +10,25 @@
 namespace ingot {
 namespace {
 
+bool admits(const Rule& rule, Architecture device) {
+  return std::ranges::all_of(rule.conditions, [&](const Condition& c) {
+    return c.feature != Features::kDevice || c.holds(static_cast<double>(device));
+  });
+}
+
+// The many built-in rules for other devices would bury the reasons that matter.
+void drop_other_devices(std::vector<PassedOver>& trace, Architecture device) {
+  std::erase_if(trace, [&](const PassedOver& step) {
+    return step.rule->file.starts_with("built-in ") && !admits(*step.rule, device);
+  });
+}
+
 bool applies_to(const Rule& rule, const Platform& platform) {
   return std::any_of(platform.devices.begin(), platform.devices.end(), [&](Architecture device) {
-    const auto excludes = [&](const Condition& c) {
-      return c.feature == Features::kDevice && !c.holds(static_cast<double>(device));
-    };
     const auto fits = [&](const Program* program) {
       return Environment{device, platform.targets}.fits(*program);
     };
-    return std::none_of(rule.conditions.begin(), rule.conditions.end(), excludes) &&
-           std::any_of(rule.use.begin(), rule.use.end(), fits);
+    return admits(rule, device) && std::any_of(rule.use.begin(), rule.use.end(), fits);
   });
 }
 
@@ -144,11 +153,13 @@ Explanation::Explanation(Engine& engine, const std::string& op_name, const Strin
   target = name_of(serving_target(*chosen.program, environment, engine.store()));
   evidence = evidence_kind(*chosen.rule, environment);
   stale = stale_versions(*chosen.rule, op->manifest.features, environment, values);
+  drop_other_devices(trace, environment.architecture);
   passed_over = losers(*op, environment, values, chosen, trace);
   backends = losing_backends(op->manifest, environment, values, chosen);
   if (!op->manifest.launch) return;
   trace.clear();
   launch = route_launch(*op, *chosen.program, environment, values, {}, &trace);
+  drop_other_devices(trace, environment.architecture);
   launch_evidence = evidence_kind(*launch.rule, environment);
   for (const PassedOver& step : trace) {
     if (step.program == nullptr)

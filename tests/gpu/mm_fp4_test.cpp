@@ -84,7 +84,7 @@ TEST_CASE("FP4 blocks take many tiles in turn", "[fp4][large]") {
   check_everywhere(*testbed, {.m = 1200, .n = 520, .k = 160}, 3);
 }
 
-TEST_CASE("FP4 blocks share the tiles of a last, partial wave", "[fp4][races]") {
+TEST_CASE("FP4 blocks share the tiles of a last, partial wave", "[fp4]") {
   const auto testbed = Testbed::open();
   if (!testbed) return;
   // 3, 5 or more tiles on these give runs that end with a tile, that cross into the next, and that lie inside

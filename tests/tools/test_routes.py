@@ -31,8 +31,8 @@ def test_each_built_in_rule_takes_its_bounds_on_the_layer_and_nothing_past_them(
     shape |= {"m": 1 << 22, "n": -(-within("n", 1024) // 256) * 256, "k": -(-within("k", 2048) // 16) * 16}
     shape["groups"], shape["valid_rows"] = next(
         (groups, rows)
-        for groups in (1, 2, 16, 512)
-        for rows in (1, 32, 34, 100, 200, 400, 4000, 8000)
+        for groups in (1, 2, 8, 16, 512)
+        for rows in (1, 32, 34, 100, 200, 400, 1000, 2000, 4000, 8000)
         if (within("groups", groups), within("valid_rows", rows)) == (groups, rows)
         and within("rows_per_group", rows / groups) == rows / groups != when.get("rows_per_group", {}).get("min")
     )
@@ -147,3 +147,10 @@ def test_the_tables_in_the_manual_are_sound(ingot):
         text = block.split("```")[0]
         SCHEMA.validate(json.loads(text))
         ingot("routes", "check", ingot.write("table.json", text))
+
+
+def test_explain_passes_over_built_in_rules_of_other_devices_in_silence(ingot):
+    mine = ingot.table("mine.json", PIN | {"env": {"device": ["sm_90"]}})
+    report = ingot.json("routes", "explain", "--arch", "sm_100", "--op", "grouped_fp8_gemm", "--routes", mine, *LAYER)
+    rules = {row["rule"] for row in report["passed_over"]}
+    assert "pin" in rules and "tuned_1" not in rules
