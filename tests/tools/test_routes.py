@@ -32,7 +32,7 @@ def test_each_built_in_rule_takes_its_bounds_on_the_layer_and_nothing_past_them(
     shape["groups"], shape["valid_rows"] = next(
         (groups, rows)
         for groups in (1, 2, 8, 16, 512)
-        for rows in (1, 32, 34, 100, 200, 400, 1000, 2000, 4000, 8000)
+        for rows in (1, 32, 34, 100, 200, 400, 1000, 2000, 4000, 8000, 32000)
         if (within("groups", groups), within("valid_rows", rows)) == (groups, rows)
         and within("rows_per_group", rows / groups) == rows / groups != when.get("rows_per_group", {}).get("min")
     )
