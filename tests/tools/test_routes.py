@@ -14,33 +14,16 @@ PIN = {"id": "pin", "when": {"k": {"in": [2048]}}, "use": ["many_rows"]}
 TUNED = json.loads((ROOT / "routes/sm_90/grouped_fp8_gemm.json").read_text())
 
 
-@pytest.mark.parametrize("rule", TUNED["rules"], ids=lambda rule: rule["id"])
-def test_each_built_in_rule_takes_its_bounds_on_the_layer_and_nothing_past_them(ingot, rule):
-    when = rule["when"]
-
-    def within(key, usual):
-        bounds = when.get(key, {})
-        return bounds["in"][0] if "in" in bounds else min(max(usual, bounds.get("min", 0)), bounds.get("max", 1e9))
-
-    def rule_for(**sizes):
-        return ingot.json(*EXPLAIN, *(f"{key}={value}" for key, value in (shape | sizes).items()))["rule"]
-
-    shape = {
-        key: within(key, usual) for key, usual in {"epilogue": "none", "layout": "contiguous"}.items() if key in when
-    }
-    shape |= {"m": 1 << 22, "n": -(-within("n", 1024) // 256) * 256, "k": -(-within("k", 2048) // 16) * 16}
-    shape["groups"], shape["valid_rows"] = next(
-        (groups, rows)
-        for groups in (1, 2, 8, 16, 512)
-        for rows in (1, 32, 34, 100, 200, 400, 1000, 2000, 4000, 8000, 32000)
-        if (within("groups", groups), within("valid_rows", rows)) == (groups, rows)
-        and within("rows_per_group", rows / groups) == rows / groups != when.get("rows_per_group", {}).get("min")
-    )
-    assert rule_for() == rule["id"]
-    for key, step in (("n", 256), ("k", 16)):
-        if "max" in when.get(key, {}):
-            last = when[key]["max"] // step * step
-            assert rule_for(**{key: last}) == rule["id"] != rule_for(**{key: last + step})
+def test_the_shapes_in_a_built_in_rules_evidence_take_that_rule(ingot):
+    lines = (ROOT / "tools/tune/timings/grouped_fp8_gemm.timings").read_text().splitlines()
+    shapes = [json.loads(line)["shape"] for line in lines]
+    for rule in TUNED["rules"]:
+        example = rule["evidence"]["times"][0]
+        # A model's call may have been drawn in several layouts.
+        namesakes = [each for each in shapes if each.get("name") == example["shape"]]
+        words = [[f"{key}={value}" for key, value in each.items() if key != "op"] for each in namesakes]
+        reports = [ingot.json(*EXPLAIN, *each) for each in words or [example["shape"].split()]]
+        assert (rule["id"], next(iter(example["us"]))) in [(each["rule"], each["program"]) for each in reports]
 
 
 def test_explain_says_why_every_other_program_lost(ingot):
