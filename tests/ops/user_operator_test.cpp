@@ -214,7 +214,11 @@ TEST_CASE_METHOD(FolderFixture, "R1: a fault in a user's folder is reported with
       {"manifest.json", "\"probe.cuh\"", "\"porbe.cuh\"", "there is no file porbe.cuh"},
       {"manifest.json", "\"probe.cuh\"", "\"../probe/probe.cuh\"", "must stay inside"},
       {"manifest.json", "\"probe.cuh\"", "\"/etc/hostname\"", "must stay inside"},
+      {"manifest.json", "\"probe\"", "\"../probe\"", "letters, digits and underscores"},
+      {"manifest.json", "\"tiled\"", "\"../tiled\"", "letters, digits and underscores"},
+      {"manifest.json", "\"sm_90a\"", "\"../sm_90a\"", "unknown target"},
       {"manifest.json", "\"probe\"", "\"grouped_fp8_gemm\"", "there is already an operator"},
+      {"routes.json", "\"tiled\"", "\"../tiled\"", "unknown program"},
       {"routes.json", "\"probe\"", "\"grouped_fp8_gemm\"", "as in the manifest"},
       {"routes.json", "\"rest\",", "\"rest\", \"when\": {\"rows\": {\"max\": 9}},", "there is a gap"},
       {"probe.cuh", "static", std::string(1, '\0'), "save it as UTF-8"},
@@ -222,6 +226,35 @@ TEST_CASE_METHOD(FolderFixture, "R1: a fault in a user's folder is reported with
   edit(file, from, to);
   check_error(error_of([&] { Runtime{options}; }), ErrorCode::invalid_file,
               {(scratch / "probe" / file).string(), said});
+}
+
+TEST_CASE_METHOD(FolderFixture, "C5: no form of #include reaches a file outside the folder") {
+  const std::string outside = scratch.write("value.h", "constexpr int kValue = 1;\n");
+  const auto refusal_of = [&](const std::string& include) {
+    scratch.write("probe/parts/value.h", "#define OUTSIDE \"" + outside + "\"\n" + include + "\n");
+    return error_of([&] { (void)key(); });
+  };
+  for (const std::string& include : Strings{"#include <" + outside + ">", " # include OUTSIDE"}) {
+    check_error(refusal_of(include), ErrorCode::invalid_file, {"parts/value.h:2", "in quotes"});
+  }
+  for (const std::string& name : Strings{"\"" + outside + "\"", "\"../value.h\"", "<../value.h>"}) {
+    check_error(refusal_of("#include " + name), ErrorCode::compile_failed, {name.substr(1, name.size() - 2)});
+  }
+}
+
+TEST_CASE_METHOD(FolderFixture, "links may lead to the folder and within it, but not out of it") {
+  const std::string original = key();
+  fs::create_directory_symlink("probe", scratch / "current");
+  options.operator_dirs = {scratch / "current/"};
+  const fs::path moved = scratch / "probe" / GENERATE("probe.cuh", "parts");
+  fs::rename(moved, scratch / "probe/..data");
+  fs::create_symlink("..data", moved);
+  CHECK(key() == original);
+
+  fs::rename(scratch / "probe/..data", scratch / "probe-sibling");
+  fs::create_symlink("../probe-sibling", scratch / "probe/..data");
+  check_error(error_of([&] { Runtime{options}; }), ErrorCode::invalid_file,
+              {moved.filename().string(), "out of the operator's folder"});
 }
 
 TEST_CASE_METHOD(FolderFixture, "a folder that lacks a file says which") {
