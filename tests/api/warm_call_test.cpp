@@ -101,6 +101,7 @@ TEST_CASE("G7: a warm call allocates nothing, locks nothing, and reads no file a
     warm = requests;
   }).join();
   CHECK(driver.launches == 4000);
+  CHECK(driver.synchronisations == 0);
   CHECK(warm.allocations == 0);
   CHECK(warm.locks == 0);
   CHECK(warm.environment_reads == 0);
@@ -132,7 +133,7 @@ TEST_CASE("G7: a warm mm_fp4 asks for nothing either, whether it is one kernel o
       prepared.launch(nullptr, {.a = &memory[32]});
       warm = requests;
     }).join();
-    CHECK(driver.launches >= before + 3);
+    CHECK((driver.launches >= before + 3 && driver.synchronisations == 0));
     CHECK((warm.allocations == 0 && warm.locks == 0 && warm.environment_reads == 0 && warm.file_reads == 0));
   }
 }

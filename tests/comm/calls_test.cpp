@@ -23,6 +23,22 @@ std::string last_shape() {
   return fmt::format("{}x{}", last_fake_launch().threads, last_fake_launch().cluster);
 }
 
+TEST_CASE_METHOD(Fixture, "G2: after set-up no call loads code or waits for the device") {
+  const Group group(runtime, 2);
+  const int waits_of_set_up = driver.synchronisations;
+  REQUIRE(waits_of_set_up > 0);
+  driver.on_load = [] { return CUDA_ERROR_UNKNOWN; };
+  const int launches = driver.launches;
+  for (const AllreduceAlgorithm algorithm : {AllreduceAlgorithm::oneshot, AllreduceAlgorithm::twoshot}) {
+    for (AllreduceFusionArgs args : {norm_of(1), norm_of(200), fp4_of(16)}) {
+      args.algorithm = algorithm;
+      allreduce_fusion(group[0], args);
+    }
+  }
+  CHECK(driver.launches == launches + 6);
+  CHECK(driver.synchronisations == waits_of_set_up);
+}
+
 TEST_CASE_METHOD(Fixture, "R2: on Blackwell, two-shot FP4 launches 128x7 for 16 tokens, and not for 17") {
   driver.gpus.assign(2, {10, 0, "NVIDIA B200", 148});
   const Group group(runtime, 8);

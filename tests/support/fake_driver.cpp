@@ -225,8 +225,11 @@ CUresult cuMemsetD32Async(CUdeviceptr address, unsigned word, std::size_t count,
 
 CUresult cuStreamCreate(CUstream* stream, unsigned /*flags*/) { return give(stream, nullptr); }
 CUresult cuStreamDestroy(CUstream /*stream*/) { return CUDA_SUCCESS; }
-CUresult cuCtxSynchronize() { return CUDA_SUCCESS; }
-CUresult cuStreamSynchronize(CUstream /*stream*/) { return CUDA_SUCCESS; }
+CUresult cuCtxSynchronize() {
+  ++state->synchronisations;
+  return CUDA_SUCCESS;
+}
+CUresult cuStreamSynchronize(CUstream /*stream*/) { return cuCtxSynchronize(); }
 CUresult cuCtxEnablePeerAccess(CUcontext /*peer*/, unsigned /*flags*/) { return state->peer_access_result; }
 CUresult cuIpcGetMemHandle(CUipcMemHandle* /*handle*/, CUdeviceptr /*address*/) {
   return CUDA_ERROR_NOT_SUPPORTED;
