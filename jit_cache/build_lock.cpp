@@ -8,6 +8,8 @@
 #include <cerrno>
 #include <thread>
 
+#include "runtime/base/error.h"
+
 namespace ingot::jit_cache {
 namespace {
 
@@ -24,8 +26,11 @@ bool still_named(const File& file, const fs::path& path) {
 }  // namespace
 
 BuildLock::BuildLock(fs::path path, std::chrono::milliseconds patience) : path_(std::move(path)) {
-  std::error_code ignored;
-  fs::create_directories(path_.parent_path(), ignored);
+  try {
+    create_folders(path_.parent_path(), Readers::everyone);
+  } catch (const Error&) {
+    return;  // publishing fails likewise, and says why
+  }
   const auto deadline = std::chrono::steady_clock::now() + patience;
   while (true) {
     File file(path_, O_RDWR | O_CREAT | O_NOFOLLOW);

@@ -1,12 +1,23 @@
 #include "jit_cache/cache.h"
 
+#include <fcntl.h>
+
+#include <cerrno>
+
 #include "runtime/base/error.h"
 
 namespace ingot::jit_cache {
 namespace {
 
+// The only way to a path in a root, so that none goes unchecked.
 fs::path path_in(const Root& root, const EntryId& id) {
-  return root.path / kFormatFolder / id.target / file_name(id);
+  const fs::path inside = fs::path(kFormatFolder) / id.target / file_name(id);
+  require_protected(root, inside);
+  return root.path / inside;
+}
+
+bool closed_to_us(const fs::path& folder) {
+  return !File(folder, O_RDONLY | O_DIRECTORY).is_open() && errno == EACCES;
 }
 
 }  // namespace
@@ -29,6 +40,10 @@ Decoded inspect(const Location& location) {
   }
 }
 
+Cache::Cache(CacheOptions options, Logger& logger) : options_(std::move(options)), logger_(logger) {
+  for (const Root& root : roots()) require_protected(root);
+}
+
 const Root* Cache::writable_root() const {
   for (const Root& root : roots()) {
     if (root.writable) return &root;
@@ -40,10 +55,16 @@ std::vector<Location> Cache::locate(const std::string& target, const std::string
   std::vector<Location> locations;
   for (const Root& root : roots()) {
     const fs::path folder = root.path / kFormatFolder / target;
+    // A closed writable root is reported when publishing fails.
+    if (!root.writable && closed_to_us(folder)) {
+      logger_.warn_once(root.path, fmt::format("ignoring the cache root {0}, which this user may not read; "
+                                               "run `chmod -R a+rX {0}`, and check the folders above it",
+                                               root.path.string()));
+    }
     for (const std::string& name : list_folder(folder)) {
       if (!name.starts_with(key)) continue;
       const std::optional<EntryId> id = parse_file_name(target, name);
-      if (id && id->key == key) locations.push_back({*id, folder / name, root.writable});
+      if (id && id->key == key) locations.push_back({*id, path_in(root, *id), root.writable});
     }
   }
   return locations;
@@ -87,7 +108,7 @@ void Cache::publish(const Entry& entry) const {
          "there is no cache folder, since there is no home folder: set INGOT_CACHE_DIR");
   }
   // No fsync: what a crash leaves half-written fails its checksum and is rebuilt.
-  write_file_atomically(path_in(*root, entry.id), encode(entry));
+  write_file_atomically(path_in(*root, entry.id), encode(entry), Readers::everyone);
 }
 
 }  // namespace ingot::jit_cache

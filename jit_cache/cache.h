@@ -9,17 +9,10 @@
 
 #include "jit_cache/build_lock.h"
 #include "jit_cache/entry.h"
-#include "runtime/base/files.h"
+#include "jit_cache/root.h"
 #include "runtime/base/logger.h"
 
 namespace ingot::jit_cache {
-
-inline constexpr std::string_view kFormatFolder = "v1";
-
-struct Root {
-  fs::path path;
-  bool writable = false;
-};
 
 struct CacheOptions {
   std::vector<Root> roots;  // in search order; at most one is writable
@@ -37,9 +30,10 @@ struct Location {
 // Reads and checks the file. If it is gone, there is neither entry nor damage.
 Decoded inspect(const Location& location);
 
+// Whatever touches a root throws as require_protected() does, the constructor included.
 class Cache {
  public:
-  Cache(CacheOptions options, Logger& logger) : options_(std::move(options)), logger_(logger) {}
+  Cache(CacheOptions options, Logger& logger);
 
   [[nodiscard]] const std::vector<Root>& roots() const { return options_.roots; }
   // Null if there is none.

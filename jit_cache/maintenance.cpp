@@ -21,6 +21,7 @@ std::chrono::seconds idle_time(const struct stat& status) {
 
 template <class Visit>
 void for_each_file(const Root& root, Visit visit) {
+  require_protected(root);
   const fs::path top = root.path / kFormatFolder;
   for (const std::string& target : list_folder(top)) {
     for (const std::string& name : list_folder(top / target)) {
@@ -49,6 +50,7 @@ std::vector<Listing> survey(const Root& root) {
   for_each_file(root, [&](const std::string& target, const fs::path& path, const struct stat& status) {
     const std::optional<EntryId> id = parse_file_name(target, path.filename().string());
     if (!id) return;
+    require_protected(root, fs::path(kFormatFolder) / target / path.filename());
     Listing listing{
         {*id, path, root.writable}, static_cast<std::uint64_t>(status.st_size), idle_time(status), {}, {}};
     Decoded decoded = inspect(listing.location);

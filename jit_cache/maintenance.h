@@ -1,4 +1,5 @@
-// Listing, checking and bounding a cache. All of it is safe while servers use the cache.
+// Listing, checking and bounding a cache. All of it is safe while servers use the cache. A root that
+// is not protected is refused.
 #pragma once
 
 #include <cstdint>

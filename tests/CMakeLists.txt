@@ -52,7 +52,7 @@ if(INGOT_SANITIZE MATCHES thread)
 endif()
 ingot_tests(ingot_tests host support/main.cpp support/toy.cpp support/file_faults.cpp ${host_tests})
 target_link_libraries(ingot_tests PRIVATE ingot_test_scratch ingot_fake_driver ingot_fake_libraries)
-target_link_options(ingot_tests PRIVATE LINKER:--wrap=read,--wrap=write,--wrap=rename,--wrap=flock)
+target_link_options(ingot_tests PRIVATE LINKER:--wrap=read,--wrap=write,--wrap=rename,--wrap=flock,--wrap=mkdir)
 
 set_source_files_properties(comm/protocol_model_test.cpp PROPERTIES COMPILE_OPTIONS -O2)
 

@@ -34,7 +34,8 @@ RuntimeOptions options_of(const ingot_runtime_options* given) {
           .use_environment = c.ignore_environment == 0,
           .operator_dirs = owned(c.operator_dirs),
           .record_shapes = owned(c.record_shapes),
-          .batch_invariant = c.batch_invariant != 0};
+          .batch_invariant = c.batch_invariant != 0,
+          .allow_world_writable_cache = c.allow_world_writable_cache != 0};
 }
 
 template <class Make>

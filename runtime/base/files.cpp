@@ -1,6 +1,7 @@
 #include "runtime/base/files.h"
 
 #include <fcntl.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -11,8 +12,22 @@
 #include "runtime/base/error.h"
 
 namespace ingot {
+namespace {
 
-File::File(const fs::path& path, int flags) : descriptor_(::open(path.c_str(), flags | O_CLOEXEC, 0644)) {}
+constexpr mode_t kFileMode = 0644;
+constexpr mode_t kFolderMode = 0755;
+
+// Gives back what the umask took, which no thread can change safely. A file system with no permissions
+// refuses, and nothing is lost.
+void grant(const fs::path& path, mode_t mode) {
+  std::error_code ignored;
+  fs::permissions(path, static_cast<fs::perms>(mode), fs::perm_options::add, ignored);
+}
+
+}  // namespace
+
+File::File(const fs::path& path, int flags)
+    : descriptor_(::open(path.c_str(), flags | O_CLOEXEC, kFileMode)) {}
 
 bool File::close() { return !is_open() || ::close(std::exchange(descriptor_, -1)) == 0; }
 
@@ -40,10 +55,19 @@ std::string read_file(const fs::path& path) {
   }
 }
 
-void write_file_atomically(const fs::path& path, std::string_view bytes) {
+void create_folders(const fs::path& folder, Readers readers) {
   std::error_code error;
-  if (path.has_parent_path()) fs::create_directories(path.parent_path(), error);
-  if (error) fail(ErrorCode::io_failed, "cannot create {}: {}", path.parent_path().string(), error.message());
+  if (!folder.has_relative_path() || fs::exists(folder, error)) return;
+  create_folders(folder.parent_path(), readers);
+  if (::mkdir(folder.c_str(), kFolderMode) != 0) {
+    if (errno != EEXIST) fail_io("create", folder);
+  } else if (readers == Readers::everyone) {
+    grant(folder, kFolderMode);
+  }
+}
+
+void write_file_atomically(const fs::path& path, std::string_view bytes, Readers readers) {
+  create_folders(path.parent_path(), readers);
 
   // Process IDs repeat across containers that share a volume, so the name is random.
   std::random_device random;
@@ -52,6 +76,7 @@ void write_file_atomically(const fs::path& path, std::string_view bytes) {
   File file(temporary, O_WRONLY | O_CREAT | O_EXCL);
   if (!file.is_open()) fail_io("write", path);
   try {
+    if (readers == Readers::everyone) grant(temporary, kFileMode);
     while (!bytes.empty()) {
       const ssize_t count = ::write(file.descriptor(), bytes.data(), bytes.size());
       if (count < 0 && errno == EINTR) continue;

@@ -42,8 +42,14 @@ inline constexpr std::size_t kMaxFileBytes = std::size_t{64} << 20;
 
 std::string read_file(const fs::path& path);
 
+// Who may read a new file or folder. Only its owner may write it.
+enum class Readers { by_umask, everyone };
+
+// Creates the folder and those on the way. What exists keeps its permissions.
+void create_folders(const fs::path& folder, Readers readers);
+
 // Readers see the old file or the whole new one. Creates the folders on the way.
-void write_file_atomically(const fs::path& path, std::string_view bytes);
+void write_file_atomically(const fs::path& path, std::string_view bytes, Readers readers = Readers::by_umask);
 
 // What an unfinished write_file_atomically leaves behind ends in this.
 inline constexpr std::string_view kTemporarySuffix = ".tmp";

@@ -141,7 +141,11 @@ Binary ProgramStore::prepare(const Program& program, const Builds& builds) {
   } else if (auto entry = cache_.find({std::string(name_of(best.build.target)), best.key, *own})) {
     return from_entry(std::move(*entry), best);
   }
-  return fetch_or_compile({sources_, program, first_known(builds)});
+  const CompileUnit unit(sources_, program, first_known(builds));
+  Binary binary = fetch_or_compile(unit);
+  // That may be this store's memory of an entry since pruned, or of a disk that was full.
+  binary.unsaved_reason = cache_.find(own_id(unit)) ? "" : save(unit, binary.cubin);
+  return binary;
 }
 
 const Build& ProgramStore::first_known(const Builds& builds) {
@@ -158,7 +162,7 @@ Binary ProgramStore::fetch_or_compile(const CompileUnit& unit) {
     slot = &outcomes_[unit.key];
   }
   const Outcome& outcome = slot->get([&] {
-    const jit_cache::EntryId id{std::string(name_of(unit.build.target)), unit.key, nvrtc_file().build_id};
+    const jit_cache::EntryId id = own_id(unit);
     std::optional<jit_cache::Entry> entry = cache_.find(id);
     if (!entry) {
       const jit_cache::BuildLock lock = cache_.lock(id);
@@ -166,7 +170,7 @@ Binary ProgramStore::fetch_or_compile(const CompileUnit& unit) {
         logger_.warn_once("stalled " + unit.key, "another process has stalled compiling " + unit.name());
       }
       entry = cache_.find(id);
-      if (!entry) return std::make_unique<Outcome>(compile(unit, id));
+      if (!entry) return std::make_unique<Outcome>(compile(unit));
     }
     return std::make_unique<Outcome>(Outcome{from_entry(std::move(*entry), unit), std::nullopt});
   });
@@ -174,7 +178,7 @@ Binary ProgramStore::fetch_or_compile(const CompileUnit& unit) {
   return outcome.binary;
 }
 
-ProgramStore::Outcome ProgramStore::compile(const CompileUnit& unit, const jit_cache::EntryId& id) {
+ProgramStore::Outcome ProgramStore::compile(const CompileUnit& unit) {
   const TraceRange range(("compile " + unit.name()).c_str());
   const Stopwatch stopwatch;
   Outcome outcome{{&unit.build, unit.key, {}, true}, std::nullopt};
@@ -189,12 +193,21 @@ ProgramStore::Outcome ProgramStore::compile(const CompileUnit& unit, const jit_c
   ++tally_.compiles;
   tally_.compile_seconds += seconds;
   logger_.info(fmt::format("compiled {} in {:.0f} ms (key {})", unit.name(), seconds * 1e3, unit.key));
-  try {
-    cache_.publish(to_entry(id, unit.program, outcome.binary.cubin));
-  } catch (const Error& error) {
-    outcome.binary.unsaved_reason = error.what();
-  }
+  outcome.binary.unsaved_reason = save(unit, outcome.binary.cubin);
   return outcome;
+}
+
+jit_cache::EntryId ProgramStore::own_id(const CompileUnit& unit) {
+  return {std::string(name_of(unit.build.target)), unit.key, nvrtc_file().build_id};
+}
+
+std::string ProgramStore::save(const CompileUnit& unit, const Cubin& cubin) {
+  try {
+    cache_.publish(to_entry(own_id(unit), unit.program, cubin));
+    return {};
+  } catch (const Error& error) {
+    return error.what();
+  }
 }
 
 void ProgramStore::fail_not_cached(const CompileUnit& unit, const std::string& detail) const {

@@ -66,7 +66,10 @@ class ProgramStore {
                                      const std::function<bool(const Binary&)>& accept);
   std::optional<std::string> compiler_id();
   Binary fetch_or_compile(const CompileUnit& unit);
-  Outcome compile(const CompileUnit& unit, const jit_cache::EntryId& id);
+  Outcome compile(const CompileUnit& unit);
+  jit_cache::EntryId own_id(const CompileUnit& unit);
+  // Returns why it could not, or "".
+  std::string save(const CompileUnit& unit, const Cubin& cubin);
   [[noreturn]] void fail_not_cached(const CompileUnit& unit, const std::string& detail) const;
 
   const Settings& settings_;

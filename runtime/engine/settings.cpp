@@ -68,8 +68,10 @@ Settings::Settings(const RuntimeOptions& options)
   if (writable.empty()) writable = default_cache_dir();
   const Strings readonly =
       variables.list("readonly_cache_dirs", options.readonly_cache_dirs, "INGOT_READONLY_CACHE_DIRS");
-  if (!writable.empty()) cache.roots.push_back({anchored(writable), true});
-  for (const std::string& folder : readonly) cache.roots.push_back({anchored(folder), false});
+  const bool trusted =
+      options.allow_world_writable_cache || variables.flag("INGOT_ALLOW_WORLD_WRITABLE_CACHE");
+  if (!writable.empty()) cache.roots.push_back({anchored(writable), true, trusted});
+  for (const std::string& folder : readonly) cache.roots.push_back({anchored(folder), false, trusted});
 
   route_files = variables.list("route_files", options.route_files, "INGOT_ROUTES");
   // A folder that both an option and the variable name is one operator.

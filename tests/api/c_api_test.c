@@ -3,6 +3,8 @@
  *   ingot_c_test CACHE OPERATOR_FOLDER               checks results on a GPU, or exits with 77 */
 #include "ingot/c_api.h"
 
+#include <sys/stat.h>
+
 #include "c_checks.h"
 
 enum { kRows = 256, kColumns = 64, kDepth = 256, kGroups = 2, kWidth = 4 };
@@ -182,6 +184,22 @@ static void test_bad_options(void) {
   ingot_runtime_destroy(NULL);
 }
 
+static void test_a_world_writable_cache(const char* cache) {
+  char root[4096];
+  ingot_runtime_options options = {.struct_size = sizeof(options), .cache_dir = root};
+  ingot_runtime* runtime = NULL;
+  snprintf(root, sizeof(root), "%s/c_api_world_writable", cache);
+  mkdir(root, 0755);
+  CHECK(chmod(root, 0777) == 0);
+  REFUSED(ingot_runtime_create(&options, &runtime), "cache_dir");
+  options.allow_world_writable_cache = 1;
+  OK(ingot_runtime_create(&options, &runtime));
+  ingot_runtime_destroy(runtime);
+  options.struct_size = offsetof(ingot_runtime_options, allow_world_writable_cache);
+  REFUSED(ingot_runtime_create(&options, &runtime), "cache_dir");
+  remove(root);
+}
+
 /* On Hopper it changes no route, so only a recording shows it. */
 static void test_batch_invariance_is_passed_on(const char* cache, const char* fake_driver) {
   char path[4096];
@@ -302,6 +320,7 @@ int main(int argc, char** argv) {
     CHECK(loads_logged == 3);
     test_quantize_calls(runtime);
     test_batch_invariance_is_passed_on(argv[1], argv[3]);
+    test_a_world_writable_cache(argv[1]);
   } else {
     if (lacks_gpu(ingot_preload(runtime, 0, "grouped_fp8_gemm"))) return 77;
     enter_primary_context();

@@ -30,11 +30,11 @@ void in_threads(int count, Body body) {
   for (std::future<void>& result : results) result.get();
 }
 
-// Starts eight ranks at once on the fixture's cache, and returns how many compiles they made in all.
-int compiles_of_eight_ranks(const ToyFixture& fixture) {
+// Starts the ranks at once on the fixture's cache, and returns how many compiles they made in all.
+int compiles_of_ranks(const ToyFixture& fixture, std::size_t count) {
   std::array<int, 2> gate{};
   REQUIRE(::pipe(gate.data()) == 0);
-  std::array<pid_t, 8> ranks{};
+  std::vector<pid_t> ranks(count);
   for (pid_t& rank : ranks) {
     rank = spawn([&] {
       const auto engine = fixture.start();
@@ -65,14 +65,14 @@ void check_cache_is_whole(const ToyFixture& fixture) {
 
 }  // namespace
 
-TEST_CASE_METHOD(ToyFixture, "C1: eight processes on a cold cache compile each program once") {
-  CHECK(compiles_of_eight_ranks(*this) == 3);
+TEST_CASE_METHOD(ToyFixture, "C1: 32 processes on a cold cache compile each program once") {
+  CHECK(compiles_of_ranks(*this, 32) == 3);
   check_cache_is_whole(*this);
 }
 
 TEST_CASE_METHOD(ToyFixture, "C3: eight processes succeed where locks do not work") {
   const FaultScope scope(GENERATE(FileFault::locks_unsupported, FileFault::locks_node_local));
-  CHECK(compiles_of_eight_ranks(*this) >= 3);
+  CHECK(compiles_of_ranks(*this, 8) >= 3);
   check_cache_is_whole(*this);
 }
 

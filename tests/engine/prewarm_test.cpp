@@ -16,18 +16,21 @@ Strings ids_serving(const Engine& engine, const std::vector<FeatureValues>& call
 }
 
 // One letter for each job: compiled, found, or error.
-std::string outcomes(const ToyFixture& fixture, bool check_only) {
-  const auto engine = fixture.start();
+std::string outcomes(Engine& engine, const PrewarmOptions& options) {
   PrewarmPlan plan;
-  for (const Program& program : engine->registry().named("toy").manifest.programs) {
+  for (const Program& program : engine.registry().named("toy").manifest.programs) {
     plan.add(program, Platform::parse("sm_90"));
   }
-  run_prewarm(engine->store(), plan.jobs, {1, check_only});
+  run_prewarm(engine.store(), plan.jobs, options);
   std::string letters;
   for (const PrewarmJob& job : plan.jobs) {
     letters += job.error ? 'e' : job.binary->compiled ? 'c' : 'f';
   }
   return letters;
+}
+
+std::string outcomes(const ToyFixture& fixture, bool check_only) {
+  return outcomes(*fixture.start(), {1, check_only});
 }
 
 }  // namespace
@@ -70,13 +73,46 @@ TEST_CASE_METHOD(ToyFixture, "S7: one failure stops no other job, and a rerun do
   CHECK(outcomes(*this, true) == "feff");
 }
 
-TEST_CASE_METHOD(ToyFixture, "S7: what could not be saved has not been prewarmed") {
+TEST_CASE_METHOD(ToyFixture, "S7: what could not be saved has not been prewarmed, until there is room") {
+  const auto engine = start();
   std::string letters;
   {
     const FaultScope scope(FileFault::disk_full);
-    letters = outcomes(*this, false);
+    letters = outcomes(*engine, {});
   }
   CHECK(letters == "eeee");
+  CHECK(outcomes(*engine, {}) == "cccc");
+  CHECK(outcomes(*this, true) == "ffff");
+}
+
+TEST_CASE_METHOD(ToyFixture, "S7, C9: prewarm puts back what was pruned since its runtime compiled it") {
+  const auto engine = start();
+  CHECK(outcomes(*engine, {}) == "cccc");
+  fs::remove_all(options.cache_dir);
+  CHECK(outcomes(*engine, {}) == "cccc");
+  CHECK(outcomes(*this, true) == "ffff");
+  CHECK(engine->counters().compiles == 4);
+}
+
+TEST_CASE_METHOD(ToyFixture,
+                 "S1: children forked after a parallel prewarm serve from it, and compile the rest") {
+  driver.gpus.push_back({10, 0, "NVIDIA B200", 148});
+  const auto engine = start();
+  REQUIRE(outcomes(*engine, {.threads = 3}) == "cccc");
+  REQUIRE(driver.retained_contexts == 0);
+  std::array<pid_t, 4> children{};
+  for (pid_t& child : children) {
+    child = spawn([&] {
+      engine->preload(0, "toy");
+      if (engine->counters().hits != 4) return 97;
+      call_toy(*engine, "anywhere", 1);
+      return static_cast<int>(engine->counters().compiles) - 4;
+    });
+  }
+  std::multiset<int> compiles;
+  for (const pid_t child : children) compiles.insert(wait_for(child));
+  CHECK(compiles == std::multiset{0, 0, 0, 1});
+  CHECK_FALSE(call_toy(*engine, "anywhere", 1).record.compiled);
 }
 
 TEST_CASE_METHOD(ToyFixture, "D2: a complete cache passes prewarm and its check with no NVRTC") {

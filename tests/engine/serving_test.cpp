@@ -1,4 +1,6 @@
 // Route, fetch or compile, load and launch: with real NVRTC and real files, over the fake driver.
+#include <cstdlib>
+
 #include "tests/support/catch.h"
 #include "tests/support/file_faults.h"
 #include "tests/support/toy.h"
@@ -60,14 +62,14 @@ TEST_CASE_METHOD(
   CHECK(server->counters().compiles == 0);
 }
 
-TEST_CASE_METHOD(ToyFixture, "preload leaves nothing for any call to load, and launches nothing") {
+TEST_CASE_METHOD(ToyFixture, "G2: preload leaves nothing for any call to load, and launches nothing") {
   const auto engine = start();
   engine->preload(0, "toy");
   CHECK(engine->counters().loads == 4);
   CHECK(driver.launches == 0);
   driver.on_load = [] { return CUDA_ERROR_UNKNOWN; };
   for (const char* program : {"anywhere", "family", "narrow", "greedy"}) call_toy(*engine, program);
-  CHECK(driver.launches == 4);
+  CHECK((driver.launches == 4 && driver.synchronisations == 0));
   check_error(error_of([&] { engine->preload(0, "troy"); }), ErrorCode::invalid_argument,
               {"did you mean 'toy'"});
 }
@@ -180,6 +182,7 @@ TEST_CASE_METHOD(ToyFixture,
                  "C3, C8: when the cache cannot be written, serving goes on from memory with one warning") {
   const auto [fault, warning] = GENERATE(table<FileFault, std::string>({
       {FileFault::disk_full, "No space left on device"},
+      {FileFault::no_room_for_folders, "No space left on device"},
       {FileFault::stale_handle_on_rename, "Stale file handle"},
       {FileFault::rename_shows_late, ""},
   }));
@@ -198,12 +201,23 @@ TEST_CASE_METHOD(ToyFixture,
   CHECK(contains(join(warnings), warning));
 }
 
-TEST_CASE_METHOD(ToyFixture, "C8: with no home folder, serving goes on and says what to set") {
-  Settings settings(options);
-  settings.cache.roots.clear();
-  Engine engine(settings, sources, toy_definitions());
-  call_toy(engine);
-  CHECK(contains(join(log.messages(LogLevel::warning)), "INGOT_CACHE_DIR"));
+TEST_CASE_METHOD(ToyFixture, "C8: with no usable home folder, serving goes on with one warning") {
+  const auto [home, warning] = GENERATE(table<const char*, std::string>({
+      {nullptr, "set INGOT_CACHE_DIR"},
+      {"", "set INGOT_CACHE_DIR"},
+      {"/dev/null", "cannot create /dev/null/.cache"},
+  }));
+  options.cache_dir.clear();
+  const auto serve = [&, home = home, warning = warning] {
+    ::unsetenv("XDG_CACHE_HOME");
+    ::unsetenv("HOME");
+    if (home != nullptr) ::setenv("HOME", home, 1);
+    const auto engine = start();
+    for (const char* program : {"anywhere", "family"}) call_toy(*engine, program);
+    const Strings warnings = log.messages(LogLevel::warning);
+    return driver.launches == 2 && warnings.size() == 1 && contains(warnings[0], warning) ? 0 : 1;
+  };
+  CHECK(wait_for(spawn(serve)) == 0);
 }
 
 TEST_CASE_METHOD(ToyFixture, "C9, G4: deleting the cache harms no running process") {

@@ -1,6 +1,5 @@
 #include "jit_cache/cache.h"
 
-#include <fcntl.h>
 #include <sys/stat.h>
 
 #include <csignal>
@@ -32,12 +31,6 @@ struct CacheFixture {
     return root.path / "v1/sm_90a" / file_name(entry.id);
   }
 };
-
-void set_age(const fs::path& file, std::chrono::hours age) {
-  const timespec then{std::time(nullptr) - std::chrono::seconds(age).count(), 0};
-  const std::array times = {then, then};
-  REQUIRE(::utimensat(AT_FDCWD, file.c_str(), times.data(), 0) == 0);
-}
 
 Strings keys_of(const std::vector<Listing>& listings) {
   return names_of(listings, [](const Listing& listing) { return listing.location.id.key; });

@@ -64,6 +64,15 @@ def test_bad_settings_are_refused_and_leave_the_runtime_as_it_was(fake, tmp_path
     ]
 
 
+def test_a_cache_that_any_user_can_write_is_refused_unless_allowed(fake, tmp_path, example):
+    tmp_path.chmod(0o777)
+    with pytest.raises(ArgumentError, match="'cache_dir'.*any user can write"):
+        ingot_kernels.configure(cache_dir=tmp_path)
+    ingot_kernels.configure(cache_dir=tmp_path, operator_dirs=example, allow_world_writable_cache=True)
+    ingot_kernels.prewarm("rms_norm", arch="sm_90")
+    assert len(list(tmp_path.glob("v1/sm_90a/*.bin"))) == 2
+
+
 def test_a_recording_is_a_shape_file_for_the_command(fake, tmp_path, example):
     recording = tmp_path / "served.jsonl"
     ingot_kernels.configure(record_shapes=recording, operator_dirs=example)

@@ -31,6 +31,7 @@ ssize_t __real_write(int descriptor, const void* bytes, size_t count);
 ssize_t __real_read(int descriptor, void* bytes, size_t count);
 int __real_rename(const char* from, const char* to);
 int __real_flock(int descriptor, int operation);
+int __real_mkdir(const char* path, mode_t mode);
 
 ssize_t __wrap_read(int descriptor, void* bytes, size_t count) {
   FileFault once = FileFault::stale_handle_once;
@@ -54,6 +55,10 @@ int __wrap_rename(const char* from, const char* to) {
   const int result = __real_rename(from, to);
   die_if(FileFault::die_after_rename);
   return result;
+}
+
+int __wrap_mkdir(const char* path, mode_t mode) {
+  return active == FileFault::no_room_for_folders ? refuse_with(ENOSPC) : __real_mkdir(path, mode);
 }
 
 int __wrap_flock(int descriptor, int operation) {

@@ -6,6 +6,7 @@ namespace ingot::test {
 enum class FileFault {
   none,
   disk_full,
+  no_room_for_folders,
   stale_handle_once,  // on the next read
   reads_fail,
   die_while_writing,

@@ -1,9 +1,12 @@
 #include "tests/support/scratch.h"
 
+#include <fcntl.h>
+#include <sys/stat.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
 #include <algorithm>
+#include <array>
 #include <cstdlib>
 
 #include "runtime/compile/nvrtc_file.h"
@@ -40,6 +43,12 @@ std::vector<fs::path> files_under(const fs::path& folder) {
   }
   std::sort(files.begin(), files.end());
   return files;
+}
+
+void set_age(const fs::path& file, std::chrono::hours age) {
+  const timespec then{std::time(nullptr) - std::chrono::seconds(age).count(), 0};
+  const std::array times = {then, then};
+  if (::utimensat(AT_FDCWD, file.c_str(), times.data(), 0) != 0) fail_io("touch", file);
 }
 
 LogCallback LogCapture::callback() {

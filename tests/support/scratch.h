@@ -3,6 +3,7 @@
 
 #include <sys/types.h>
 
+#include <chrono>
 #include <functional>
 #include <mutex>
 #include <vector>
@@ -31,6 +32,9 @@ class Scratch {
 
 // Every regular file below the folder.
 std::vector<fs::path> files_under(const fs::path& folder);
+
+// As if it had been neither written nor read for that long.
+void set_age(const fs::path& file, std::chrono::hours age);
 
 class LogCapture {
  public:

@@ -1,4 +1,5 @@
 import os
+import random
 import shutil
 import time
 
@@ -27,6 +28,29 @@ def test_verify_finds_damage_and_prewarm_repairs_it(warm):
     assert "1 damaged" in findings(warm.json("doctor"), "note")
     assert warm("prewarm", "--arch", "sm_90").stderr.count("damaged") == 1
     assert victim.read_bytes() == sound
+
+
+def test_no_entry_of_the_catalogue_passes_once_it_is_cut_or_has_a_bit_flipped(warm):
+    draw = random.Random(1)
+    for index, entry in enumerate(warm.entries()):
+        data = bytearray(entry.read_bytes())
+        place = draw.randrange(len(data))
+        data[place] ^= 1 << draw.randrange(8)
+        entry.write_bytes(data if index % 2 else data[:place])
+    assert len(warm.json("cache", "verify", status=1)["damaged"]) == PROGRAMS
+    assert warm.json("prewarm", "--arch", "sm_90", "--check", status=1)["failed"] == PROGRAMS
+
+
+def test_a_root_that_any_user_can_write_is_refused_unless_allowed(warm, fake_gpu):
+    warm.cache.chmod(0o777)
+    cause = f"any user can write {warm.cache};"
+    for command in (("prewarm", "--arch", "sm_90", "--check"), ("cache", "verify"), ("cache", "prune", "--all")):
+        assert cause in warm(*command, status=2).stderr
+        warm(*command, "--allow-world-writable-cache")
+    warm("cache", "ls", INGOT_ALLOW_WORLD_WRITABLE_CACHE=1)
+    report = warm.json("doctor", status=1, **fake_gpu("9.0"))
+    assert cause in findings(report, "error")
+    assert "libnvrtc" in findings(report, "ok")
 
 
 def test_prune_bounds_the_writable_root_alone(warm, complete_cache):

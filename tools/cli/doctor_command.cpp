@@ -41,6 +41,9 @@ class Examination {
   }
 
   std::shared_ptr<Engine> open_engine(Settings settings) {
+    // Nothing is loaded here, and examine_cache() reports a root that a server would refuse.
+    roots_ = settings.cache.roots;
+    for (jit_cache::Root& root : settings.cache.roots) root.may_be_world_writable = true;
     try {
       std::shared_ptr<Engine> engine = make_engine(settings);
       const Strings& files = settings.route_files;
@@ -144,25 +147,33 @@ class Examination {
       note("cache", unless_cache_complete(),
            "there is no home folder: set INGOT_CACHE_DIR to keep compiled programs");
     }
-    for (const jit_cache::Root& root : engine_.store().cache().roots()) {
-      const std::vector<jit_cache::Listing> listings = survey(root);
-      const std::string summary = fmt::format("{} ({}), {} entries", root.path.string(),
-                                              root.writable ? "writable" : "read-only", listings.size());
-      const auto damaged =
-          std::count_if(listings.begin(), listings.end(), [](const auto& l) { return !l.damage.empty(); });
-      std::error_code error;
-      if (root.writable && !can_write(root.path)) {
-        note("cache", unless_cache_complete(),
-             root.path.string() + " cannot be written: set INGOT_CACHE_DIR to a folder that can");
-      } else if (!root.writable && !fs::is_directory(root.path, error)) {
-        note("cache", "error", root.path.string() + " is given as a read-only root, but it is not a folder");
-      } else if (damaged > 0) {
-        note("cache", "note",
-             fmt::format("{}; {} damaged, which `ingot cache verify` names and `ingot prewarm` rebuilds",
-                         summary, damaged));
-      } else {
-        note("cache", "ok", summary);
+    for (const jit_cache::Root& root : roots_) {
+      try {
+        examine_root(root);
+      } catch (const Error& error) {
+        note("cache", "error", error.what());
       }
+    }
+  }
+
+  void examine_root(const jit_cache::Root& root) {
+    const std::vector<jit_cache::Listing> listings = survey(root);
+    const std::string summary = fmt::format("{} ({}), {} entries", root.path.string(),
+                                            root.writable ? "writable" : "read-only", listings.size());
+    const auto damaged =
+        std::count_if(listings.begin(), listings.end(), [](const auto& l) { return !l.damage.empty(); });
+    std::error_code error;
+    if (root.writable && !can_write(root.path)) {
+      note("cache", unless_cache_complete(),
+           root.path.string() + " cannot be written: set INGOT_CACHE_DIR to a folder that can");
+    } else if (!root.writable && !fs::is_directory(root.path, error)) {
+      note("cache", "error", root.path.string() + " is given as a read-only root, but it is not a folder");
+    } else if (damaged > 0) {
+      note("cache", "note",
+           fmt::format("{}; {} damaged, which `ingot cache verify` names and `ingot prewarm` rebuilds",
+                       summary, damaged));
+    } else {
+      note("cache", "ok", summary);
     }
   }
 
@@ -170,6 +181,7 @@ class Examination {
   bool healthy_ = true;
   int usable_gpus_ = 0;
   int missing_ = 0;
+  std::vector<jit_cache::Root> roots_;
   std::shared_ptr<Engine> owned_;
   Engine& engine_;
 };

@@ -71,6 +71,9 @@ class CommandLine {
         ->check(kNotEmpty);
     add_list(app, "--readonly-cache-dir", runtime.readonly_cache_dirs, "DIR",
              "A read-only cache root (INGOT_READONLY_CACHE_DIRS)");
+    app.add_flag_callback(
+        "--allow-world-writable-cache", [&runtime] { runtime.allow_world_writable_cache = true; },
+        "Use cache roots that any user can write (INGOT_ALLOW_WORLD_WRITABLE_CACHE)");
     add_list(app, "--routes", runtime.route_files, "FILE",
              "A route table that goes before the built-in ones (INGOT_ROUTES)");
     add_list(app, "--operators", runtime.operator_dirs, "DIR",

@@ -15,6 +15,7 @@ def start_runtime(
     nvrtc: bytes,
     no_compile: bool,
     batch_invariant: bool,
+    allow_world_writable_cache: bool,
     /,
 ) -> Runtime: ...
 

@@ -83,6 +83,7 @@ def configure(
     nvrtc: Path | None = None,
     no_compile: bool = False,
     batch_invariant: bool = False,
+    allow_world_writable_cache: bool = False,
 ) -> None:
     """Starts the runtime that later calls use. The INGOT_* variables fill in what is not given.
 
@@ -100,6 +101,7 @@ def configure(
             _encoded("nvrtc", nvrtc),
             bool(no_compile),
             bool(batch_invariant),
+            bool(allow_world_writable_cache),
         )
 
 

@@ -23,7 +23,7 @@ std::vector<std::string> paths_of(const std::vector<nb::bytes>& paths) {
 Runtime* start_runtime(const nb::bytes& cache_dir, const std::vector<nb::bytes>& readonly_cache_dirs,
                        const std::vector<nb::bytes>& route_files, const std::vector<nb::bytes>& operator_dirs,
                        const nb::bytes& record_shapes, const nb::bytes& nvrtc, bool no_compile,
-                       bool batch_invariant) {
+                       bool batch_invariant, bool allow_world_writable_cache) {
   return new Runtime({.cache_dir = path_of(cache_dir),
                       .readonly_cache_dirs = paths_of(readonly_cache_dirs),
                       .route_files = paths_of(route_files),
@@ -31,7 +31,8 @@ Runtime* start_runtime(const nb::bytes& cache_dir, const std::vector<nb::bytes>&
                       .no_compile = no_compile,
                       .operator_dirs = paths_of(operator_dirs),
                       .record_shapes = path_of(record_shapes),
-                      .batch_invariant = batch_invariant});
+                      .batch_invariant = batch_invariant,
+                      .allow_world_writable_cache = allow_world_writable_cache});
 }
 
 nb::dict counters_of(const Runtime& runtime) {

@@ -67,6 +67,7 @@ typedef struct ingot_runtime_options {
   int32_t no_compile;
   int32_t ignore_environment;
   int64_t batch_invariant;
+  int64_t allow_world_writable_cache;
 } ingot_runtime_options;
 
 /* `options` may be null. */
