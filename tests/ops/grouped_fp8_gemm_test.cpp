@@ -246,9 +246,9 @@ TEST_CASE_METHOD(GemmFixture, "the host's feature indices are the manifest's") {
   const Features& features = engine_of(runtime).registry().defined_by(kDefinition).manifest.features;
   const auto name = [&](FeatureIndex index) { return features[index].name; };
   CHECK(names_of(std::array{kM, kN, kK, kGroups, kAlignment, kScales, kLayout, kEpilogue, kValidRows,
-                            kRowsPerGroup},
+                            kRowsPerGroup, kTiles},
                  name) == Strings{"m", "n", "k", "groups", "alignment", "scales", "layout", "epilogue",
-                                  "valid_rows", "rows_per_group"});
+                                  "valid_rows", "rows_per_group", "tiles"});
 }
 
 TEST_CASE_METHOD(GemmFixture, "R3: a Hopper with less shared memory is served by a program that fits") {

@@ -108,6 +108,13 @@ def test_neighbours_with_one_choice_share_a_rule(ingot):
     ]
 
 
+def test_a_layer_that_was_timed_only_on_small_batches_does_not_choose_for_large_ones(ingot):
+    small = [line(sampling(batch, 1000), winner("probs_pair")) for batch in (1, 2)]
+    keep(ingot, small + [line(sampling(batch), winner("probs_eight")) for batch in (1, 2, 4, 512)])
+    assert ingot.json(*TUNE)["worst_tuned_regret"] == 0
+    assert [explain(ingot, sampling(batch, 1000))["program"] for batch in (2, 512)] == ["probs_pair", "probs_eight"]
+
+
 def test_a_drift_that_all_programs_share_is_not_noise(ingot):
     def drifting(name):
         return {other: [[us, 1.2 * us, 1.4 * us]] for other, us in winner(name, 1.06).items()}

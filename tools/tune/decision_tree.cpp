@@ -106,6 +106,19 @@ struct Division {
   double score = kCannotRun;
 };
 
+// From the least to the greatest value of a size at which a batch near the largest was timed. A part of the
+// layers outside that would lend what wins on its small batches to far larger ones.
+std::pair<double, double> span_of_large_batches(const Points& points, std::size_t axis) {
+  constexpr double kNear = 4;
+  const double largest = std::ranges::max(points, {}, &Point::batch)->batch;
+  std::pair span{kCannotRun, -kCannotRun};
+  for (const Point* point : points) {
+    if (point->batch * kNear < largest) continue;
+    span = {std::min(span.first, point->values[axis]), std::max(span.second, point->values[axis])};
+  }
+  return span;
+}
+
 Division best_along(const Points& points, std::size_t axis, const Feature& feature, Criterion criterion) {
   std::map<double, Points> by_value;
   for (const Point* point : points) by_value[point->values[axis]].push_back(point);
@@ -113,12 +126,14 @@ Division best_along(const Points& points, std::size_t axis, const Feature& featu
   Totals lower(points.front()->costs.size(), criterion);
   Totals upper = lower;
   upper.add(points);
+  const auto [first, last] = span_of_large_batches(points, axis);
   Division best;
   for (auto each = by_value.begin(); each != by_value.end() && by_value.size() > 1; ++each) {
     if (!choice && std::next(each) == by_value.end()) break;
     lower.add(each->second);
     upper.add(each->second, -1);
-    if (const double score = lower.score() + upper.score(); score < best.score) {
+    const bool safe = choice || feature.varies || (first <= each->first && each->first < last);
+    if (const double score = lower.score() + upper.score(); safe && score < best.score) {
       best = {axis, choice ? each->first : cut_between(feature, each->first, std::next(each)->first), score};
     }
     if (choice) {

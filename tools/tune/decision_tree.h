@@ -12,6 +12,7 @@ constexpr double kCannotRun = std::numeric_limits<double>::infinity();
 struct Point {
   const Timings* timings;
   FeatureValues values;
+  double batch = 0;
   std::map<std::string, Standing> standings;
   std::vector<const Program*> members{};  // by design; null if none can run it
   std::vector<double> costs{};            // likewise: regret beyond the noise, or kCannotRun

@@ -76,7 +76,9 @@ class Fitter {
   }
 
   [[nodiscard]] Point point_of(const Timings& timings) const {
-    Point point{&timings, completed(timings.shape), timings.standings()};
+    const std::optional<std::size_t> batch = batch_feature(timings.shape);
+    Point point{&timings, completed(timings.shape), batch ? timings.shape.values[*batch] : 0,
+                timings.standings()};
     if (const Program* program = choice_for(timings.shape, environment_.get()).program.program;
         program != nullptr && op_.manifest.launch) {
       point.values = op_.manifest.launch->settled_by(*program, point.values);

@@ -47,6 +47,8 @@ void complete_features(FeatureValues& values) {
   }
   values[kValidRows] = std::min(values[kValidRows], m);
   values[kRowsPerGroup] = values[kValidRows] / values[kGroups];
+  values[kTiles] = std::min(values[kValidRows], values[kGroups]) * std::ceil(values[kRowsPerGroup] / 128) *
+                   std::ceil(values[kN] / 128);
 }
 
 }  // namespace

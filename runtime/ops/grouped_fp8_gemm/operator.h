@@ -22,6 +22,7 @@ enum FeatureIndex : std::size_t {
   kBatchInvariant,
   kValidRows,
   kRowsPerGroup,
+  kTiles,
 };
 
 // As the call gives them. Throws Error(invalid_argument).
