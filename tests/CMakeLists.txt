@@ -56,6 +56,14 @@ target_link_options(ingot_tests PRIVATE LINKER:--wrap=read,--wrap=write,--wrap=r
 
 set_source_files_properties(comm/protocol_model_test.cpp PROPERTIES COMPILE_OPTIONS -O2)
 
+if(NOT INGOT_SANITIZE MATCHES thread)
+  file(GLOB file_tests CONFIGURE_DEPENDS files/*.cpp)
+  target_sources(ingot_tests PRIVATE ${file_tests})
+  set_source_files_properties(files/fixtures_test.cpp PROPERTIES COMPILE_DEFINITIONS
+                              INGOT_FIXTURES="${CMAKE_CURRENT_SOURCE_DIR}/fixtures")
+  add_subdirectory(fuzz)
+endif()
+
 # Plain C programs, over the fake driver and then over the real one.
 enable_language(C)
 function(ingot_c_program name source)

@@ -111,7 +111,7 @@ Platform Platform::parse(std::string_view text) {
 
 std::vector<Platform> Platform::parse_list(std::string_view text) {
   std::vector<Platform> platforms;
-  for (const std::string& piece : split(text, ",; \t")) {
+  for (const std::string& piece : split(text, ",; \t\r\n")) {
     Platform platform = parse(piece);
     const auto same = [&](const Platform& other) { return other.name == platform.name; };
     if (std::none_of(platforms.begin(), platforms.end(), same)) platforms.push_back(std::move(platform));

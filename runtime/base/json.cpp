@@ -6,6 +6,8 @@
 #include <array>
 #include <cmath>
 
+#include "runtime/base/spelling.h"
+
 namespace ingot {
 
 std::string Problem::text() const {
@@ -69,9 +71,14 @@ const Json* Json::find(std::string_view key) const {
 }
 
 const Json& Json::at(std::string_view key) const {
-  const Json* member = find(key);
-  if (member == nullptr) reject(fmt::format("'{}' is missing", key));
-  return *member;
+  if (const Json* member = find(key)) return *member;
+  // Keys such as "schema" are needed before it is known which others are allowed.
+  const Strings wanted = {std::string(key)};
+  for (const Json& member : children_) {
+    if (closest_name(member.key_, wanted) == nullptr) continue;
+    member.reject(fmt::format("'{0}' is missing (did you mean '{0}' for '{1}'?)", key, member.key_));
+  }
+  reject(fmt::format("'{}' is missing", key));
 }
 
 std::string Json::string_or_empty(std::string_view key) const {

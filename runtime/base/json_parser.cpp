@@ -5,12 +5,14 @@
 #include <nlohmann/json.hpp>
 #include <set>
 
+#include "runtime/base/input_limits.h"
 #include "runtime/base/json.h"
 
 namespace ingot {
 namespace {
 
-constexpr std::size_t kMaxDepth = 32;
+// The library quotes all that it has read since the last string or number.
+constexpr std::size_t kLongestQuote = 60;
 
 // An iterator whose position the parser's client can see.
 struct SharedCursor {
@@ -50,6 +52,9 @@ class Json::Builder {
     while (nlohmann::json::sax_parse(SharedCursor{&position_}, SharedCursor{&end_}, this,
                                      nlohmann::json::input_format_t::json, /*strict=*/false,
                                      /*ignore_comments=*/true)) {
+      // A byte-order mark is taken only at the very start of a value, and joined files have one on a later
+      // line.
+      position_ = std::find_if(position_, end_, [](char letter) { return letter != '\r' && letter != '\n'; });
       after_last_value_ = position_;
     }
     return std::move(values_);
@@ -68,20 +73,28 @@ class Json::Builder {
   bool end_array() { return close(); }
 
   bool key(std::string& name) {
-    if (!open_.back().keys.insert(name).second) reject(line(), fmt::format("key '{}' appears twice", name));
+    if (name.size() > kMaxKeyBytes)
+      reject(line(), fmt::format("a key is longer than {} bytes", kMaxKeyBytes));
+    if (!open_.back().keys.insert(name).second) {
+      reject(line(), fmt::format("key '{}' appears twice; remove this or the one on line {}", name,
+                                 open_.back().value->at(name).line()));
+    }
     open_.back().next_key = std::move(name);
     return true;
   }
 
-  bool parse_error(std::size_t /*offset*/, const std::string& /*token*/,
-                   const nlohmann::json::exception& error) {
-    const std::string_view message = error.what();
+  bool parse_error(std::size_t /*offset*/, const std::string& token, const nlohmann::json::exception& error) {
     if (open_.empty() && only_blanks_remain()) return false;
-    if (after_trailing_comma()) reject(line(), fmt::format("remove the comma before '{}'", position_[-1]));
+    std::string message = error.what();
     // The library's own position restarts with each value of a sequence.
-    const std::size_t cause = message.find(" - ");
-    reject(line(), fmt::format("not valid JSON: {}",
-                               message.substr(cause == std::string_view::npos ? 0 : cause + 3)));
+    if (const std::size_t cause = message.find(" - "); cause != std::string::npos)
+      message.erase(0, cause + 3);
+    if (const std::string advice = advice_on(message); !advice.empty()) reject(line(), advice);
+    if (token.size() > kLongestQuote) {
+      if (const std::size_t quote = message.find(token); quote != std::string::npos)
+        message.replace(quote, token.size() - kLongestQuote, "...");
+    }
+    reject(line(), "not valid JSON: " + message);
   }
 
  private:
@@ -92,6 +105,8 @@ class Json::Builder {
   };
 
   bool add(Kind kind, double number = 0, std::string text = {}) {
+    if (++value_count_ > kMaxJsonValues)
+      reject(line(), fmt::format("there are more than {} values", kMaxJsonValues));
     Json& value = (open_.empty() ? values_ : open_.back().value->children_).emplace_back();
     value.kind_ = kind;
     value.number_ = number;
@@ -100,7 +115,8 @@ class Json::Builder {
     value.line_ = line();
     if (!open_.empty()) value.key_ = open_.back().next_key;
     if (kind == Kind::array || kind == Kind::object) {
-      if (open_.size() == kMaxDepth) reject(line(), fmt::format("values nest more than {} deep", kMaxDepth));
+      if (open_.size() == kMaxJsonDepth)
+        reject(line(), fmt::format("values nest more than {} deep", kMaxJsonDepth));
       open_.push_back({&value, value.key_, {}});
     }
     return true;
@@ -122,11 +138,16 @@ class Json::Builder {
     return nlohmann::json::accept(std::string(after_last_value_, end_) + "\n0", /*ignore_comments=*/true);
   }
 
-  [[nodiscard]] bool after_trailing_comma() const {
-    std::string_view read(begin_, static_cast<std::size_t>(position_ - begin_));
-    if (!read.ends_with('}') && !read.ends_with(']')) return false;
-    read.remove_suffix(1);
-    return read.substr(0, read.find_last_not_of(" \t\r\n") + 1).ends_with(',');
+  // For the slips that people make; otherwise empty. A closing bracket is unexpected only after a comma.
+  [[nodiscard]] std::string advice_on(std::string_view message) const {
+    const bool in_array = !open_.empty() && open_.back().value->is_array();
+    if (in_array && message.starts_with("unexpected ']'")) return "remove the comma before ']'";
+    if (message == "unexpected '}'; expected string literal") return "remove the comma before '}'";
+    if (open_.empty() && message.starts_with("unexpected ','"))
+      return "remove the comma, which is outside any list";
+    if (message.starts_with("invalid literal") && position_[-1] == '#')
+      return "comments start with //, not with #";
+    return {};
   }
 
   [[noreturn]] void reject(int at_line, std::string cause) const {
@@ -140,6 +161,7 @@ class Json::Builder {
   const char* counted_;
   const char* after_last_value_;
   int line_ = 1;
+  std::size_t value_count_ = 0;
   std::vector<Json> values_;
   std::vector<Container> open_;
 };
@@ -149,6 +171,9 @@ std::vector<Json> Json::parse_sequence(std::string_view text, const std::string&
 }
 
 Json Json::parse(std::string_view text, const std::string& file) {
+  if (text.size() > kMaxDocumentBytes) {
+    throw FileError(Problem{file, 0, {}, fmt::format("it is larger than {} MiB", kMaxDocumentBytes >> 20)});
+  }
   std::vector<Json> values = parse_sequence(text, file);
   if (values.empty()) throw FileError(Problem{file, 0, {}, "the file is empty"});
   if (values.size() > 1) values[1].reject("a second value follows the first; the file must hold only one");

@@ -6,26 +6,10 @@
 #include <charconv>
 #include <cmath>
 #include <cstdlib>
-#include <numeric>
+
+#include "runtime/base/spelling.h"
 
 namespace ingot {
-namespace {
-
-std::size_t edit_distance(std::string_view from, std::string_view to) {
-  std::vector<std::size_t> row(to.size() + 1);
-  std::iota(row.begin(), row.end(), 0);
-  for (const char letter : from) {
-    std::size_t diagonal = row[0]++;
-    for (std::size_t j = 1; j < row.size(); ++j) {
-      const std::size_t replaced = diagonal + (letter == to[j - 1] ? 0 : 1);
-      diagonal = row[j];
-      row[j] = std::min({replaced, row[j] + 1, row[j - 1] + 1});
-    }
-  }
-  return row.back();
-}
-
-}  // namespace
 
 Strings split(std::string_view text, std::string_view separators) {
   Strings pieces;
@@ -67,15 +51,7 @@ std::string format_number(double value) {
 }
 
 std::string unknown_name(std::string_view kind, std::string_view name, const Strings& known) {
-  const std::string lowered = lower_case(name);
-  const std::string* closest = nullptr;
-  std::size_t limit = std::min<std::size_t>((name.size() + 2) / 3, 3) + (name.size() > 1 ? 1 : 0);
-  for (const std::string& candidate : known) {
-    if (const std::size_t distance = edit_distance(lowered, candidate); distance < limit) {
-      limit = distance;
-      closest = &candidate;
-    }
-  }
+  const std::string* closest = closest_name(name, known);
   if (closest != nullptr) return fmt::format("unknown {} '{}' (did you mean '{}'?)", kind, name, *closest);
   return fmt::format("unknown {} '{}' (known: {})", kind, name, join(known));
 }

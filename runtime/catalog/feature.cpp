@@ -4,6 +4,7 @@
 
 #include "runtime/base/architecture.h"
 #include "runtime/base/error.h"
+#include "runtime/base/input_limits.h"
 
 namespace ingot {
 namespace {
@@ -20,6 +21,20 @@ std::vector<double> read_list(const Feature& feature, const Json& list) {
   return values;
 }
 
+// Spelt as for --arch. A target stands for the devices that run it.
+std::vector<double> read_devices(const Feature& feature, const Json& list) {
+  std::vector<double> values;
+  for (const Json& item : list.array()) {
+    try {
+      for (const Architecture device : Platform::parse(item.string()).devices)
+        values.push_back(static_cast<double>(device));
+    } catch (const Error&) {
+      values.push_back(feature.read(item));  // for its message, which has the line
+    }
+  }
+  return values.empty() ? read_list(feature, list) : values;
+}
+
 void read_bounds(const Feature& feature, const Json& object, Condition& condition) {
   if (const Json* min = object.find("min")) condition.min = feature.read(*min);
   if (const Json* max = object.find("max")) condition.max = feature.read(*max);
@@ -34,7 +49,7 @@ void read_bounds(const Feature& feature, const Json& object, Condition& conditio
 Condition read_condition(const Feature& feature, const Json& object) {
   Condition condition{.feature = feature.domain.feature, .library = feature.library};
   if (condition.feature == Features::kDevice) {
-    condition.in = read_list(feature, object);
+    condition.in = read_devices(feature, object);
     return condition;
   }
   if (object.members().empty()) object.reject(fmt::format("the condition on '{}' is empty", feature.name));
@@ -67,6 +82,21 @@ Feature choice_feature(std::string name, std::size_t index, Strings choices) {
   return {std::move(name), Feature::Type::choice, domain, std::move(choices)};
 }
 
+Strings read_choices(const Json& list) {
+  if (list.array().empty()) list.reject("'values' is empty");
+  if (list.array().size() > kMaxChoices) {
+    list.reject(fmt::format("there are {} values, and the limit is {}", list.array().size(), kMaxChoices));
+  }
+  Strings choices;
+  for (const Json& item : list.array()) {
+    if (std::count(choices.begin(), choices.end(), item.string()) != 0) {
+      item.reject(fmt::format("'values' has '{}' twice", item.string()));
+    }
+    choices.push_back(item.string());
+  }
+  return choices;
+}
+
 Feature read_declaration(const Json& object, std::size_t index) {
   object.allow_only(
       {"type", "values", "min", "max", "multiple_of", "default", "source", "varies", "description"});
@@ -74,10 +104,7 @@ Feature read_declaration(const Json& object, std::size_t index) {
                   read_enum<Feature::Type>(object.at("type"), {"integer", "real", "choice"}),
                   {index, 0, kLargestInteger}};
   if (feature.type == Feature::Type::choice) {
-    const Strings choices =
-        names_of(object.at("values").array(), [](const Json& item) { return item.string(); });
-    if (choices.empty()) object.reject("'values' is empty");
-    feature = choice_feature(feature.name, index, choices);
+    feature = choice_feature(feature.name, index, read_choices(object.at("values")));
   } else {
     read_bounds(feature, object, feature.domain);
   }

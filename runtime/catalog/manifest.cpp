@@ -4,6 +4,7 @@
 
 #include <algorithm>
 
+#include "runtime/base/input_limits.h"
 #include "runtime/catalog/launch_shapes.h"
 
 namespace ingot {
@@ -16,12 +17,23 @@ int read_int(const Json& object, std::string_view key, int min, int max) {
   return value != nullptr ? static_cast<int>(value->integer(min, max)) : min;
 }
 
+std::optional<Target> target_spelt(std::string_view text) {
+  try {
+    const Platform platform = Platform::parse(text);
+    return platform.names_target ? std::optional(platform.targets.front()) : std::nullopt;
+  } catch (const Error&) {
+    return std::nullopt;
+  }
+}
+
 Build read_build(const Json& object, const Program& program) {
-  const std::optional<Target> target = target_named(object.key());
+  const std::optional<Target> target = target_spelt(object.key());
   if (!target) {
     object.reject(
         unknown_name("target", object.key(), names_of(kTargets, [](Target t) { return name_of(t); })));
   }
+  if (program.build_for(*target) != nullptr)
+    object.reject(fmt::format("target {} appears twice", name_of(*target)));
   if (program.library) {
     if (!object.members().empty()) object.reject("a library chooses its own launch shape");
     return {*target};
@@ -170,7 +182,12 @@ void Manifest::check_envelope(const Json& root, Origin origin) {
   if (origin == Origin::folder) keys.insert(keys.end(), {"arguments", "pdl"});
   if (origin == Origin::built_in) keys.emplace_back("launch");
   root.allow_only(keys);
-  if (root.at("programs").array().empty()) root.at("programs").reject("'programs' is empty");
+  const Json& programs = root.at("programs");
+  if (programs.array().empty()) programs.reject("'programs' is empty");
+  if (programs.array().size() > kMaxPrograms) {
+    programs.reject(
+        fmt::format("there are {} programs, and the limit is {}", programs.array().size(), kMaxPrograms));
+  }
 }
 
 Manifest Manifest::read(const Json& root, const SourceTree& sources, const std::string& folder,

@@ -5,6 +5,7 @@
 #include <cfloat>
 
 #include "runtime/base/error.h"
+#include "runtime/base/spelling.h"
 
 namespace ingot {
 namespace {
@@ -133,6 +134,11 @@ Signature::Signature(const Json& manifest, const Features& features)
           fmt::format("'{}' is a feature; the kernel gets those of the call anyway", argument.key()));
     }
     if (argument.find("tensor") == nullptr && argument.find("scalar") == nullptr) {
+      const Strings kinds = {"tensor", "scalar"};
+      for (const Json& member : argument.members()) {
+        if (closest_name(member.key(), kinds) != nullptr)
+          member.reject(unknown_name("key", member.key(), kinds));
+      }
       argument.reject(fmt::format("'{}' must be a \"tensor\" or a \"scalar\"", argument.key()));
     }
     parameters.push_back(argument.find("scalar") != nullptr ? read_scalar(argument)

@@ -3,218 +3,174 @@
 #include <fmt/core.h>
 
 #include <algorithm>
-#include <map>
-#include <numeric>
+
+#include "runtime/route/call_search.h"
 
 namespace ingot {
 namespace {
 
-// One way for a rule to win: its own conditions and one of its programs' limits.
-struct Clause {
-  const Rule* rule;
-  const Program* program;
-  Conditions conditions;
-  std::size_t features_tested = 0;  // it has no condition on this feature or later ones
-
-  [[nodiscard]] bool accepts(std::size_t feature, double value) const {
-    return std::all_of(conditions.begin(), conditions.end(),
-                       [&](const Condition& c) { return c.feature != feature || c.holds(value); });
-  }
+// A list of rules on one architecture.
+struct DeviceView {
+  Environment environment;
+  Region calls;
+  std::vector<Clause> clauses;
 };
 
-using Clauses = std::vector<const Clause*>;
-
-std::vector<Clause> clauses_of(std::span<const Rule> rules, const Environment& environment) {
-  std::vector<Clause> clauses;
-  for (const Rule& rule : rules) {
-    for (const Program* program : rule.use) {
-      if (!environment.fits(*program)) continue;
-      Clause clause{&rule, program, rule.conditions};
-      clause.conditions.insert(clause.conditions.end(), program->limits.begin(), program->limits.end());
-      for (const Condition& c : clause.conditions) {
-        clause.features_tested = std::max(clause.features_tested, c.feature + 1);
-      }
-      clauses.push_back(std::move(clause));
-    }
-  }
-  return clauses;
-}
-
-// Every least common multiple of some of the moduli, up to `limit`.
-std::set<std::int64_t> common_multiples(const std::set<std::int64_t>& moduli, std::int64_t base,
-                                        double limit) {
-  std::set<std::int64_t> multiples = {base};
-  for (const std::int64_t modulus : moduli) {
-    for (const std::int64_t known : std::set(multiples)) {
-      const std::int64_t factor = modulus / std::gcd(known, modulus);
-      if (static_cast<double>(known) * static_cast<double>(factor) <= limit) multiples.insert(known * factor);
-    }
-  }
-  return multiples;
-}
-
-// Adds the first whole number strictly between the bounds that `step` divides, but no modulus that does
-// not divide `step` does.
-void add_multiple(std::int64_t step, const std::set<std::int64_t>& moduli, double above, double below,
-                  std::set<double>& values) {
-  const auto first = static_cast<std::int64_t>(std::floor(above / static_cast<double>(step))) + 1;
-  for (std::int64_t value = first * step; static_cast<double>(value) < below; value += step) {
-    const auto divides_only_value = [&](std::int64_t modulus) {
-      return value % modulus == 0 && step % modulus != 0;
-    };
-    if (std::none_of(moduli.begin(), moduli.end(), divides_only_value)) {
-      values.insert(static_cast<double>(value));
-      return;
-    }
-  }
-}
-
-// One value of each class within `range`.
-std::set<double> representatives(const Feature& feature, const Condition& range, const Clauses& clauses) {
-  std::set<double> cuts = {range.min, range.max};
-  std::set<std::int64_t> moduli;
-  for (const Clause* clause : clauses) {
-    for (const Condition& condition : clause->conditions) {
-      if (condition.feature != range.feature) continue;
-      cuts.insert({condition.min, condition.max});
-      cuts.insert(condition.in.begin(), condition.in.end());
-      if (condition.multiple_of != 0) moduli.insert(static_cast<std::int64_t>(condition.multiple_of));
-    }
-  }
-  std::erase_if(cuts, [&](double cut) { return cut < range.min || cut > range.max; });
-
-  std::set<double> values = cuts;
-  const auto steps = common_multiples(
-      moduli, std::max<std::int64_t>(static_cast<std::int64_t>(range.multiple_of), 1), range.max);
-  for (auto low = cuts.begin(), high = std::next(low); high != cuts.end(); low = high++) {
-    if (feature.type == Feature::Type::real) {
-      values.insert(std::midpoint(*low, *high));
-    } else {
-      for (const std::int64_t step : steps) add_multiple(step, moduli, *low, *high, values);
-    }
-  }
-  std::erase_if(values, [&](double value) { return !range.holds(value); });
-  return values;
-}
-
-// For each clause that wins some call within the bounds, and for null if some call has no route: one
-// such call. Narrows the clauses feature by feature, merging the paths that leave the same ones alive.
-std::map<const Clause*, FeatureValues> winners(const std::vector<Clause>& clauses, const Features& features,
-                                               const FeatureValues& low, const FeatureValues& high) {
-  Clauses all;
-  for (const Clause& clause : clauses) all.push_back(&clause);
-  std::map<Clauses, FeatureValues> paths = {{all, unknown_features()}};
-
-  for (std::size_t feature = 0; feature < features.size(); ++feature) {
-    Condition range = features[feature].domain;
-    if (!std::isnan(low[feature])) {
-      range.min = low[feature];
-      range.max = high[feature];
-    }
-    std::map<Clauses, FeatureValues> next;
-    for (auto [alive, call] : paths) {
-      for (const double value : representatives(features[feature], range, alive)) {
-        Clauses survivors;
-        for (const Clause* clause : alive) {
-          if (!clause->accepts(feature, value)) continue;
-          survivors.push_back(clause);
-          if (clause->features_tested <= feature + 1) break;  // it now beats all that follow
-        }
-        call[feature] = value;
-        next.try_emplace(std::move(survivors), call);
-      }
-    }
-    paths = std::move(next);
-  }
-
-  std::map<const Clause*, FeatureValues> calls;
-  for (const auto& [alive, call] : paths) calls.try_emplace(alive.empty() ? nullptr : alive.front(), call);
-  return calls;
-}
-
-// Calls visit(environment, rule or null, call) for each outcome on each architecture.
-template <class Visit>
-void for_each_outcome(std::span<const Rule> rules, const Features& features, Visit visit) {
+std::vector<DeviceView> views_of(std::span<const Rule> rules, const Features& features, Effort& effort) {
+  std::vector<DeviceView> views;
   for (const Architecture architecture : kArchitectures) {
     const Environment environment{architecture, targets_of(architecture)};
     FeatureValues bounds = unknown_features();
     environment.describe_in(bounds);
-    const std::vector<Clause> clauses = clauses_of(rules, environment);
-    for (const auto& [clause, call] : winners(clauses, features, bounds, bounds)) {
-      visit(environment, clause != nullptr ? clause->rule : nullptr, call);
+    views.push_back({environment, Region(features, bounds, bounds), clauses_of(rules, environment, effort)});
+  }
+  return views;
+}
+
+Region calls_for(const Clause& clause, const Region& among, Effort& effort) {
+  return among.where(clause.rule->conditions, effort).where(clause.program->limits, effort);
+}
+
+// The clauses of the rules before this one, and its own.
+std::pair<std::span<const Clause>, std::span<const Clause>> split_at(const Rule& rule,
+                                                                     const DeviceView& view) {
+  const auto begin = view.clauses.begin();
+  const auto own =
+      std::partition_point(begin, view.clauses.end(), [&](const Clause& c) { return c.rule < &rule; });
+  const auto later =
+      std::partition_point(own, view.clauses.end(), [&](const Clause& c) { return c.rule == &rule; });
+  return {{begin, own}, {own, later}};
+}
+
+bool wins_a_call(const Rule& rule, const DeviceView& view, const Region& among, Effort& effort) {
+  const Region matching = among.where(rule.conditions, effort);
+  if (matching.empty()) return false;
+  const auto clauses = split_at(rule, view);
+  return std::any_of(clauses.second.begin(), clauses.second.end(), [&](const Clause& clause) {
+    return escaping_call(matching.where(clause.program->limits, effort), clauses.first, effort).has_value();
+  });
+}
+
+std::string cause_of_death(const Rule& dead, const Rules& rules, const std::vector<DeviceView>& views,
+                           Effort& effort) {
+  std::set<const Rule*> takers;
+  bool suits_a_call = false;
+  for (const DeviceView& view : views) {
+    for (const Clause& clause : split_at(dead, view).second) {
+      suits_a_call = suits_a_call || !calls_for(clause, view.calls, effort).empty();
     }
   }
-}
-
-std::set<const Rule*> reachable(std::span<const Rule> rules, const Features& features) {
-  std::set<const Rule*> reached;
-  for_each_outcome(rules, features, [&](const Environment&, const Rule* rule, const FeatureValues&) {
-    if (rule != nullptr) reached.insert(rule);
-  });
-  return reached;
-}
-
-std::string cause_of_death(const Rule& dead, const Rules& rules, const Features& features) {
-  if (reachable({&dead, 1}, features).empty()) {
+  if (!suits_a_call) {
     return "it can never be chosen: no legal call both meets its conditions and suits one of its programs";
   }
-  Rules earlier(rules.data(), &dead);
-  for (Rule& rule : earlier) {
-    rule.conditions.insert(rule.conditions.end(), dead.conditions.begin(), dead.conditions.end());
+  for (const DeviceView& view : views) {
+    const Region wanted = view.calls.where(dead.conditions, effort);
+    for (const Rule* rule = rules.data(); rule != &dead && !wanted.empty(); ++rule) {
+      if (!takers.contains(rule) && wins_a_call(*rule, view, wanted, effort)) takers.insert(rule);
+    }
   }
-  const Strings takers =
-      names_of(reachable(earlier, features), [](const Rule* rule) { return "'" + rule->id + "'"; });
-  return fmt::format("it is shadowed: every call that it could take goes first to {}", join(takers, " or "));
+  return fmt::format("it is shadowed: every call that it could take goes first to {}",
+                     join(names_of(takers, [](const Rule* rule) { return "'" + rule->id + "'"; }), " or "));
+}
+
+// The first that `search` finds on an architecture. An operator's own table comes last and seldom leaves
+// anything, in which case the users' tables before it need no search.
+template <class Search>
+std::optional<FeatureValues> first_gap(const Rules& rules, const Manifest& manifest, Search search) {
+  Effort effort(rules.size());
+  const auto gap_in = [&](std::span<const Rule> some) -> std::optional<FeatureValues> {
+    for (const DeviceView& view : views_of(some, manifest.features, effort)) {
+      if (const std::optional<FeatureValues> gap = search(view, effort)) return gap;
+    }
+    return std::nullopt;
+  };
+  const auto in_another_file = [&](const Rule& rule) { return rule.file != rules.back().file; };
+  const auto last_file = std::find_if(rules.rbegin(), rules.rend(), in_another_file).base();
+  try {
+    return last_file == rules.begin() || gap_in({last_file, rules.end()}) ? gap_in(rules) : std::nullopt;
+  } catch (const Effort::Exhausted&) {
+    throw FileError(Problem{rules.empty() ? manifest.op : rules.back().file,
+                            0,
+                            {},
+                            "the check for gaps gave up, since the rules overlap in too many ways; end the "
+                            "table with a rule that has no conditions"});
+  }
 }
 
 }  // namespace
 
 std::vector<Problem> find_dead_rules(const Rules& rules, const Manifest& manifest) {
-  const std::set<const Rule*> reached = reachable(rules, manifest.features);
+  Effort effort(rules.size());
+  // Naming who shadows a rule is a courtesy, which must not use up what the check needs.
+  Effort for_causes(0);
   std::vector<Problem> problems;
-  for (const Rule& rule : rules) {
-    if (!reached.contains(&rule)) {
-      problems.push_back({rule.file, rule.line, rule.id, cause_of_death(rule, rules, manifest.features)});
+  const Rule* current = rules.data();
+  try {
+    const std::vector<DeviceView> views = views_of(rules, manifest.features, effort);
+    for (const Rule& rule : rules) {
+      current = &rule;
+      const auto wins = [&](const DeviceView& view) { return wins_a_call(rule, view, view.calls, effort); };
+      if (std::any_of(views.begin(), views.end(), wins)) continue;
+      problems.push_back({rule.file, rule.line, rule.id, "it is shadowed, or can never be chosen"});
+      try {
+        problems.back().cause = cause_of_death(rule, rules, views, for_causes);
+      } catch (const Effort::Exhausted&) {
+        continue;
+      }
     }
+  } catch (const Effort::Exhausted&) {
+    problems.push_back(
+        {current->file, current->line, current->id,
+         "the check for shadowed rules gave up here, since the rules overlap in too many ways; "
+         "simplify their conditions, or move this rule and the rest to another file"});
+    throw FileError(std::move(problems));
   }
   return problems;
 }
 
 std::optional<FeatureValues> find_gap(const Rules& rules, const Manifest& manifest) {
-  std::optional<FeatureValues> gap;
-  for_each_outcome(rules, manifest.features,
-                   [&](const Environment& environment, const Rule* rule, const FeatureValues& call) {
-                     if (rule == nullptr && !gap && !environment.programs_of(manifest).empty()) gap = call;
-                   });
-  return gap;
+  return first_gap(rules, manifest, [&](const DeviceView& view, Effort& effort) {
+    const bool has_programs = !view.environment.programs_of(manifest).empty();
+    return has_programs ? lowest_escaping_call(view.calls, view.clauses, effort) : std::nullopt;
+  });
 }
 
 std::optional<FeatureValues> find_unrouted(const Rules& rules, const Manifest& manifest) {
-  // Each program gets a last rule, with no ID, which can win only what the table leaves.
-  Rules extended = rules;
-  for (const Program& program : manifest.programs) {
-    if (program.helper) continue;
-    Rule& last = extended.emplace_back();
-    last.use = {&program};
-    if (!program.library) continue;
-    const Feature& backend = manifest.features[*manifest.backend_feature];
-    last.conditions = {{.feature = backend.domain.feature, .in = {backend.parse(program.backend())}}};
-  }
-  std::optional<FeatureValues> gap;
-  for_each_outcome(extended, manifest.features,
-                   [&](const Environment&, const Rule* rule, const FeatureValues& call) {
-                     if (rule != nullptr && rule->id.empty() && !gap) gap = call;
-                   });
-  return gap;
+  return first_gap(
+      rules, manifest, [&](const DeviceView& view, Effort& effort) -> std::optional<FeatureValues> {
+        for (const Program& program : manifest.programs) {
+          if (program.helper || !view.environment.fits(program)) continue;
+          Conditions wanted = program.limits;
+          if (program.library) {
+            const Feature& backend = manifest.features[*manifest.backend_feature];
+            wanted.push_back({.feature = backend.domain.feature, .in = {backend.parse(program.backend())}});
+          }
+          if (const auto gap = lowest_escaping_call(view.calls.where(wanted, effort), view.clauses, effort))
+            return gap;
+        }
+        return std::nullopt;
+      });
 }
 
 std::set<const Program*> programs_between(const Rules& rules, const Manifest& manifest,
                                           const Environment& environment, const FeatureValues& low,
                                           const FeatureValues& high) {
   std::set<const Program*> programs;
-  const std::vector<Clause> clauses = clauses_of(rules, environment);
-  for (const auto& [clause, call] : winners(clauses, manifest.features, low, high)) {
-    if (clause != nullptr) programs.insert(route(rules, manifest.features, environment, call).program);
+  Effort effort(rules.size());
+  try {
+    const Region between(manifest.features, low, high);
+    const std::vector<Clause> clauses = clauses_of(rules, environment, effort);
+    for (auto clause = clauses.begin(); clause != clauses.end(); ++clause) {
+      if (programs.contains(clause->program)) continue;
+      if (escaping_call(calls_for(*clause, between, effort), {clauses.begin(), clause}, effort)) {
+        programs.insert(clause->program);
+      }
+    }
+  } catch (const Effort::Exhausted&) {
+    for (const Rule& rule : rules) {
+      std::copy_if(rule.use.begin(), rule.use.end(), std::inserter(programs, programs.end()),
+                   [&](const Program* program) { return environment.fits(*program); });
+    }
   }
   return programs;
 }

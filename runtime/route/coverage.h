@@ -1,6 +1,5 @@
-// Questions about all calls at once. Conditions cut each feature into finitely many classes of values
-// that they cannot tell apart, so trying one value of each class settles them. Features are taken to be
-// independent of one another.
+// Questions about all calls at once. Features are taken to be independent of one another. The work on
+// each is bounded in proportion to the number of rules; past that, the first three throw FileError.
 #pragma once
 
 #include <optional>
@@ -22,7 +21,7 @@ std::optional<FeatureValues> find_gap(const Rules& rules, const Manifest& manife
 std::optional<FeatureValues> find_unrouted(const Rules& rules, const Manifest& manifest);
 
 // The programs that route() picks for calls whose features lie between `low` and `high`. A feature
-// that is unknown in `low` takes every value.
+// that is unknown in `low` takes every value. Where that is too much work to tell, all that the rules name.
 std::set<const Program*> programs_between(const Rules& rules, const Manifest& manifest,
                                           const Environment& environment, const FeatureValues& low,
                                           const FeatureValues& high);

@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <set>
 
+#include "runtime/base/input_limits.h"
 #include "runtime/catalog/launch_shapes.h"
 #include "runtime/route/coverage.h"
 
@@ -119,6 +120,10 @@ Rules read_rules(const Json& table, const std::string& file, const Manifest& man
   if (kind == RuleList::launches && !manifest.launch) {
     list->reject(
         fmt::format("{} takes no 'launch_rules': each of its programs has one launch shape", manifest.op));
+  }
+  if (list->array().size() > kMaxRules) {
+    list->reject(
+        fmt::format("'{}' has {} rules, and the limit is {}", list->key(), list->array().size(), kMaxRules));
   }
   Rules rules;
   std::vector<Problem> problems;

@@ -68,7 +68,8 @@ TEST_CASE("JSON values know their lines, whatever editor saved the file") {
 }
 
 TEST_CASE("faults in JSON are named with their line") {
-  CHECK(json_fault("{\"a\": 1,\n\"a\": 2}") == "f.json:2: key 'a' appears twice");
+  CHECK(json_fault("{\"a\": 1,\n\"a\": 2}") ==
+        "f.json:2: key 'a' appears twice; remove this or the one on line 1");
   CHECK(json_fault("[1,\n]") == "f.json:2: remove the comma before ']'");
   CHECK(json_fault(" \n") == "f.json: the file is empty");
   CHECK(json_fault("") == "f.json: the file is empty");

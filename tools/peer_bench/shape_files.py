@@ -1,6 +1,7 @@
 """Reads one operator's shapes from JSON arrays or JSON Lines."""
 
 import json
+import re
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -8,14 +9,30 @@ from typing import Any
 import ingot_kernels
 
 WORKLOADS = Path(__file__).resolve().parents[1] / "bench/workloads"
+_STRING_OR_COMMENT = re.compile(r'("(?:[^"\\]|\\.)*")|//[^\n]*|/\*.*?\*/', re.DOTALL)
+_NOT_BLANK = re.compile(r"[^\s\ufeff]")
+
+
+def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    keys = [key for key, _ in pairs]
+    if repeated := [key for key in keys if keys.count(key) > 1]:
+        raise ValueError(f"key '{repeated[0]}' appears twice")
+    return dict(pairs)
+
+
+def _values_in(file: Path) -> Iterator[Any]:
+    # Comments become blanks, so that errors keep their lines.
+    text = _STRING_OR_COMMENT.sub(
+        lambda found: found[1] or re.sub(".", " ", found[0]), file.read_text(encoding="utf-8-sig")
+    )
+    decoder, end = json.JSONDecoder(object_pairs_hook=_without_repeats), 0
+    while start := _NOT_BLANK.search(text, end):
+        value, end = decoder.raw_decode(text, start.start())
+        yield from value if isinstance(value, list) else [value]
 
 
 def _objects_in(file: Path, op: str) -> Iterator[dict[str, Any]]:
-    text = file.read_text(encoding="utf-8-sig").strip()
-    objects = (
-        json.loads(text) if text.startswith("[") else [json.loads(line) for line in text.splitlines() if line.strip()]
-    )
-    for each in objects:
+    for each in _values_in(file):
         if not isinstance(each, dict):
             raise ValueError(f"a shape must be an object, not {each!r}")
         if each.pop("op", op) != op:

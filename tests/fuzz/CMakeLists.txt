@@ -1,0 +1,25 @@
+# tools/fuzz.sh builds these for libFuzzer. Any other build replays their seeds as tests.
+function(ingot_fuzz_target reader layer)
+  set(target ingot_fuzz_${reader})
+  add_executable(${target} ${reader}.cpp)
+  target_link_libraries(${target} PRIVATE ingot_fuzz_driver ${layer})
+  if(INGOT_SANITIZE MATCHES fuzzer)
+    target_link_options(${target} PRIVATE -fsanitize=fuzzer)
+  else()
+    target_compile_options(${target} PRIVATE -O0)
+    add_test(NAME "the seeds of the ${reader} fuzzer"
+             COMMAND ${target} ${PROJECT_SOURCE_DIR}/tests/fixtures/${reader} ${CMAKE_CURRENT_SOURCE_DIR}/seeds/${reader})
+    set_tests_properties("the seeds of the ${reader} fuzzer" PROPERTIES LABELS host TIMEOUT 180)
+  endif()
+endfunction()
+
+add_library(ingot_fuzz_driver OBJECT entry_point.cpp)
+target_link_libraries(ingot_fuzz_driver PUBLIC ingot_base)
+if(NOT INGOT_SANITIZE MATCHES fuzzer)
+  target_sources(ingot_fuzz_driver PRIVATE replay.cpp)
+endif()
+
+ingot_fuzz_target(table ingot_api)
+ingot_fuzz_target(manifest ingot_route)
+ingot_fuzz_target(shape_file ingot_api)
+ingot_fuzz_target(cache_entry ingot_jit_cache)
