@@ -21,7 +21,12 @@ def test_marks_comments_and_blank_lines_change_nothing(ingot, text):
 
 
 @pytest.mark.parametrize(
-    ("text", "message"), [('{"m": 1, "m": 2}', "key 'm' appears twice"), (f'/*\n*/{SHAPE}\n{{"m": 1,}}', ".*line 3")]
+    ("text", "message"),
+    [
+        ('{"m": 1, "m": 2}', "key 'm' appears twice"),
+        ('{"name": null, "m": "1"}', "'m' must be a number"),
+        (f'/*\n*/{SHAPE}\n{{"m": 1,}}', ".*line 3"),
+    ],
 )
 def test_a_slip_is_named(ingot, text, message):
     with pytest.raises(ValueError, match=f"shapes: {message}"):

@@ -37,10 +37,14 @@ def _objects_in(file: Path, op: str) -> Iterator[dict[str, Any]]:
             raise ValueError(f"a shape must be an object, not {each!r}")
         if each.pop("op", op) != op:
             continue
+        each = {key: value for key, value in each.items() if value is not None}
+        for key, value in each.items():
+            if key != "name" and isinstance(value, str) and value[:1].isdigit():
+                raise ValueError(f"'{key}' must be a number, not a string")
         each.setdefault("name", " ".join(f"{key}={value}" for key, value in each.items()))
         # The runtime knows which keys and values are legal.
         ingot_kernels.explain_route(op, each, arch="sm_90")
-        yield {key: value for key, value in each.items() if value is not None}
+        yield each
 
 
 def read_objects(files: list[Path], op: str, names: list[str]) -> list[dict[str, Any]]:
