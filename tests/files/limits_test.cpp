@@ -103,6 +103,17 @@ TEST_CASE("a table with as many rules as the limit is checked to the end, and a 
               {"table:1: 'rules' has 2001 rules, and the limit is 2000"});
 }
 
+TEST_CASE("a domain may be wider than 64-bit integers") {
+  const Manifest manifest = manifest_with(R"("x": {"type": "integer", "min": -1e300, "max": 1e300})");
+  const std::string thirds = rule_when(0, R"("x": {"min": 1, "multiple_of": 3})") + ",";
+  CHECK(rules_for(manifest, thirds + rule_when(1, R"("x": {"min": 3, "multiple_of": 2})")).size() == 2);
+  check_error(error_of([&] {
+                rules_for(manifest,
+                          thirds + rule_when(1, R"("x": {"min": 1, "max": 1e15, "multiple_of": 6})"));
+              }),
+              ErrorCode::invalid_file, {"rule 'r1': it is shadowed"});
+}
+
 TEST_CASE("the checks give up on exponentially many kinds of call, and say so") {
   const Manifest manifest = manifest_with(kThreeSizes, 2);
   // Forty moduli have 2^40 patterns of divisibility, of which hundreds of millions occur.

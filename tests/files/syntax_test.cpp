@@ -50,7 +50,7 @@ struct HandWrittenFiles : ToyFixture {
 TEST_CASE_METHOD(HandWrittenFiles, "a byte-order mark, CRLF, comments and blank lines change nothing") {
   const std::string start = GENERATE("", "\xEF\xBB\xBF", "\xEF\xBB\xBF// first\n\n");
   const std::string line_end = GENERATE("\n", "\r\n", "\r\n \t\r\n", " // \"a\": [,\n", "/* two\nlines */\n");
-  for (auto& [name, text] : texts) text = start + with_every(text + "\n", "\n", line_end);
+  for (auto& [name, text] : texts) text = with_every(text.append("\n"), "\n", line_end).insert(0, start);
   CHECK(choices() == kChoices);
 }
 
