@@ -22,7 +22,7 @@ jit_cache::Entry to_entry(const jit_cache::EntryId& id, const Program& program, 
 
 Binary from_entry(jit_cache::Entry entry, const CompileUnit& unit) {
   const auto number = [&](const char* name) {
-    return static_cast<int>(parse_number(entry.note(name)).value_or(0));
+    return static_cast<int>(std::clamp(parse_number(entry.note(name)).value_or(0), 0.0, 1e9));
   };
   const Resources resources{number("registers"), number("spill_bytes"), number("stack_bytes")};
   const Version compiler = Version::parse(entry.note("compiler")).value_or(Version{});

@@ -11,6 +11,12 @@ from hopper import PROGRAMS
 DECODE = {"op": "grouped_fp8_gemm", "m": 65152, "n": 512, "k": 4096, "groups": 512, "valid_rows": 10}
 
 
+def by_depth(ingot):
+    """A table that does not depend on the hint, so that a shape needs one program."""
+    deep = {"id": "deep", "when": {"k": {"min": 4096}}, "use": ["few_rows_n64"]}
+    return "--routes", ingot.table("depth.json", deep, {"id": "rest", "use": ["many_rows"]})
+
+
 def counts(report):
     return report["compiled"], report["cached"], report["failed"]
 
@@ -27,7 +33,8 @@ def test_prewarm_fills_the_cache_with_no_gpu_and_shows_progress(ingot):
 
 def test_eight_ranks_at_once_compile_a_program_once(ingot):
     shapes = ingot.write("shapes.json", [DECODE])
-    ranks = [ingot.start("prewarm", "--arch", "sm_90", "--shapes", shapes, "--json") for _ in range(8)]
+    routes = by_depth(ingot)
+    ranks = [ingot.start("prewarm", "--arch", "sm_90", "--shapes", shapes, *routes, "--json") for _ in range(8)]
     reports = [json.loads(rank.communicate(timeout=120)[0]) for rank in ranks]
     assert [rank.returncode for rank in ranks] == [0] * 8
     assert sorted(map(counts, reports)) == [(0, 1, 0)] * 7 + [(1, 0, 0)]
@@ -50,7 +57,9 @@ def test_shapes_select_the_programs_that_explain_names(warm, workload):
         words = [f"{key}={value}" for key, value in shape.items()]
         explained = warm.json("routes", "explain", "--arch", "sm_90", *words)
         report = warm.json("prewarm", "--arch", "sm_90", "--shapes", warm.write("one.json", [shape]))
-        assert [row["id"] for row in report["programs"]] == [explained["program"]]
+        built = [row["id"] for row in report["programs"]]
+        # Others serve it with no hint, or with one between that and its own.
+        assert explained["program"] in built and not any(each.startswith("swiglu") for each in built)
 
 
 @pytest.mark.parametrize(
@@ -64,7 +73,7 @@ def test_shapes_select_the_programs_that_explain_names(warm, workload):
 )
 def test_shape_files_are_read_as_people_write_them(warm, text):
     shapes = warm.write("shapes", text)
-    report = warm.json("prewarm", "--arch", "sm_90", "--op", "grouped_fp8_gemm", "--shapes", shapes)
+    report = warm.json("prewarm", "--arch", "sm_90", "--op", "grouped_fp8_gemm", "--shapes", shapes, *by_depth(warm))
     assert [row["id"] for row in report["programs"]] == ["few_rows_n64"]
 
 

@@ -47,8 +47,12 @@ def test_a_diff_keeps_a_grouped_gemms_padding_as_it_moves_the_hint(ingot):
 def test_a_diff_moves_a_masked_gemm_by_whole_groups_and_ignores_the_servers_tables(ingot):
     layer = {"op": "grouped_fp8_gemm", "n": 512, "k": 4096, "groups": 96, "layout": "masked"}
     shapes = ingot.write("shapes.json", [layer | {"m": 96 * rows} for rows in (4, 1024)])
-    new = ingot.table("new.json", {"id": "a", "when": {"m": {"min": 3000, "max": 9000}}, "use": ["few_rows_n128"]})
-    moves = ingot.json(*DIFF, "built-in", new, "--shapes", shapes, INGOT_ROUTES=new)["moves"]
+    rest = {"id": "rest", "use": ["many_rows"]}
+    old = ingot.table("old.json", rest)
+    new = ingot.table(
+        "new.json", {"id": "a", "when": {"m": {"min": 3000, "max": 9000}}, "use": ["few_rows_n128"]}, rest
+    )
+    moves = ingot.json(*DIFF, old, new, "--shapes", shapes, INGOT_ROUTES=new)["moves"]
     assert {move["shape"].split()[0] for move in moves} == {"m=3072", "m=8928"}
 
 

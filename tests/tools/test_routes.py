@@ -20,19 +20,23 @@ def test_the_shapes_in_a_built_in_rules_evidence_take_that_rule(ingot):
     for rule in TUNED["rules"]:
         example = rule["evidence"]["times"][0]
         # A model's call may have been drawn in several layouts.
-        namesakes = [each for each in shapes if each.get("name") == example["shape"]]
+        name, unhinted, _ = example["shape"].partition(" with no hint")
+        namesakes = [each for each in shapes if each.get("name") == name]
         words = [[f"{key}={value}" for key, value in each.items() if key != "op"] for each in namesakes]
-        reports = [ingot.json(*EXPLAIN, *each) for each in words or [example["shape"].split()]]
+        reports = [
+            ingot.json(*EXPLAIN, *(word for word in each if not (unhinted and word.startswith("valid_rows="))))
+            for each in words or [name.split()]
+        ]
         assert (rule["id"], next(iter(example["us"]))) in [(each["rule"], each["program"]) for each in reports]
 
 
 def test_explain_says_why_every_other_program_lost(ingot):
     report = ingot.json(*EXPLAIN, *LAYER, "valid_rows=1050")
     assert (report["features"]["rows_per_group"], report["features"]["tiles"]) == (10.5, 800)
-    assert re.search(r"needs k <= \d+, but it is 2048", str(report["passed_over"]))
+    assert re.search(r"needs valid_rows <= \d+, but it is 1050", str(report["passed_over"]))
     losers = {program for row in report["passed_over"] for program in row["programs"]}
-    assert losers >= {"few_rows_n128", "many_rows", "many_rows_pair"}
-    assert "runs few_rows_n64 for sm_90a" in ingot(*EXPLAIN, *LAYER, "valid_rows=1050").stdout
+    assert losers | {report["program"]} >= {"few_rows_n64", "few_rows_n128", "many_rows", "many_rows_pair"}
+    assert f"runs {report['program']} for sm_90a" in ingot(*EXPLAIN, *LAYER, "valid_rows=1050").stdout
 
 
 def test_explain_marks_another_gpu_untuned(ingot, fake_gpu):

@@ -174,7 +174,18 @@ def test_a_grouped_gemm_with_no_hint_is_timed_with_the_rows_that_routes_estimate
     shape = {"op": "grouped_fp8_gemm", "m": 66024, "n": 512, "k": 4096, "groups": 512}
     keep(ingot, [line(shape | {"valid_rows": rows}, {"few_rows_n64": rows}) for rows in (1000, 66024)])
     (row,) = ingot.json(*TUNE, "--shapes", ingot.write("shapes.json", [shape]))["shapes"]
-    assert row["us"] == 1000
+    assert row["best_us"] == 1000
+
+
+def test_a_small_batch_also_chooses_for_the_call_that_gives_no_hint(ingot):
+    layer = {"op": "grouped_fp8_gemm", "m": 65152, "n": 512, "k": 4096, "groups": 512}
+    times = {10: (10, 13), 400: (100, 98), 2000: (400, 300)}
+    keep(
+        ingot,
+        [line(layer | {"valid_rows": rows}, {"few_rows_n64": x, "few_rows_n128": y}) for rows, (x, y) in times.items()],
+    )
+    assert len(ingot.json(*TUNE)["shapes"]) == 3
+    assert explain(ingot, layer)["program"] == "few_rows_n64"
 
 
 def test_the_all_reduce_gets_launch_rules_and_keeps_its_algorithms(ingot):

@@ -27,6 +27,20 @@ Standing standing_in(const Leaf& leaf, const Point& point) {
   return standing_of(point, leaf.choice_for(point));
 }
 
+// The same call from a caller that gives no hint of its rows, if routes would take that for a larger one. Not
+// if they would take most of the padding for rows: such a call cannot be told from a large one.
+std::optional<Timings> without_hint(Timings timings) {
+  const std::optional<std::size_t> hint = batch_feature(timings.shape);
+  if (!hint || timings.shape.op->manifest.features[*hint].source != Feature::Source::hint)
+    return std::nullopt;
+  const double rows = std::exchange(timings.shape.values[*hint], unknown_features()[*hint]);
+  const double estimate = completed(timings.shape)[*hint];
+  const double padded = timings.shape.values[batch_feature(timings.shape).value()];
+  if (estimate < 2 * rows || estimate > padded / 2) return std::nullopt;
+  timings.shape.name += " with no hint";
+  return timings;
+}
+
 class Fitter {
  public:
   Fitter(const std::vector<Timings>& all, const Setting& setting, Reach reach)
@@ -39,7 +53,11 @@ class Fitter {
     for (Design& design : designs_) {
       std::erase_if(design, [&](const Program* each) { return !may_choose(*each, all); });
     }
-    for (const Timings& timings : all) points_.push_back(point_of(timings));
+    for (const Timings& timings : all) {
+      points_.push_back(point_of(timings));
+      if (std::optional<Timings> twin = without_hint(timings)) unhinted_.push_back(std::move(*twin));
+    }
+    for (const Timings& timings : unhinted_) points_.push_back(point_of(timings));
     for (std::size_t i = Features::kFirstOfCall; i < features_.size(); ++i) {
       if (is_axis(features_[i])) axes_.push_back(i);
     }
@@ -62,6 +80,7 @@ class Fitter {
         fit.regret[static_cast<std::size_t>(point - points_.data())] = standing_in(leaf, *point).regret;
       }
     }
+    fit.regret.resize(points_.size() - unhinted_.size());
     return fit;
   }
 
@@ -76,9 +95,9 @@ class Fitter {
   }
 
   [[nodiscard]] Point point_of(const Timings& timings) const {
-    const std::optional<std::size_t> batch = batch_feature(timings.shape);
-    Point point{&timings, completed(timings.shape), batch ? timings.shape.values[*batch] : 0,
-                timings.standings()};
+    Point point{&timings, completed(timings.shape), 0, timings.standings()};
+    if (const auto batch = batch_feature({timings.shape.op, {}, point.values}))
+      point.batch = point.values[*batch];
     if (const Program* program = choice_for(timings.shape, environment_.get()).program.program;
         program != nullptr && op_.manifest.launch) {
       point.values = op_.manifest.launch->settled_by(*program, point.values);
@@ -224,7 +243,8 @@ class Fitter {
   const Setting& setting_;
   RecordedEnvironment environment_;
   Reach reach_;
-  std::vector<Point> points_;
+  std::vector<Timings> unhinted_;
+  std::vector<Point> points_;  // of the given shapes, then of those
   std::vector<std::size_t> axes_;
 };
 
