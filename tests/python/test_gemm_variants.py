@@ -38,14 +38,14 @@ def test_masked_scales_are_found_in_either_layout(fake, groups, rows, arrange):
 
 
 def test_expected_m_steers_the_route(fake):
-    t = masked_operands(rows=512)
+    t = masked_operands(rows=8192)
     kernels = []
-    for expected_m in (1, 512):
+    for expected_m in (1, 8192):
         out = gemm.batch_deepgemm_fp8_nt_groupwise(
             t["a"], t["b"], t["a_scale"], t["b_scale"], t["m_indices"], expected_m
         )
         kernels.append(fake.last.kernel)
-    assert out.shape == (3, 512, 256) and b"few_rows" in kernels[0] and b"many_rows" in kernels[1]
+    assert out.shape == (3, 8192, 256) and b"few_rows" in kernels[0] and b"many_rows" in kernels[1]
 
 
 @pytest.mark.parametrize("mode", ["MN", "K"])

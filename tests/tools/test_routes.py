@@ -33,7 +33,7 @@ def test_the_shapes_in_a_built_in_rules_evidence_take_that_rule(ingot):
 def test_explain_says_why_every_other_program_lost(ingot):
     report = ingot.json(*EXPLAIN, *LAYER, "valid_rows=1050")
     assert (report["features"]["rows_per_group"], report["features"]["tiles"]) == (10.5, 800)
-    assert re.search(r"needs valid_rows <= \d+, but it is 1050", str(report["passed_over"]))
+    assert re.search(r"needs tiles <= \d+, but it is 800", str(report["passed_over"]))
     losers = {program for row in report["passed_over"] for program in row["programs"]}
     assert losers | {report["program"]} >= {"few_rows_n64", "few_rows_n128", "many_rows", "many_rows_pair"}
     assert f"runs {report['program']} for sm_90a" in ingot(*EXPLAIN, *LAYER, "valid_rows=1050").stdout

@@ -62,7 +62,7 @@ class Fitter {
       if (is_axis(features_[i])) axes_.push_back(i);
     }
     // Ratios and derived sizes of a layer come first, and so win ties: they carry over to other layers.
-    std::ranges::stable_partition(axes_, [&](std::size_t i) {
+    std::stable_partition(axes_.begin(), axes_.end(), [&](std::size_t i) {
       const Feature& feature = features_[i];
       return feature.source == Feature::Source::derived &&
              (feature.type == Feature::Type::real || !feature.varies);
