@@ -58,6 +58,7 @@ struct InvarianceFixture {
 TEST_CASE_METHOD(InvarianceFixture, "R8: batch-invariant FP4 calls on Hopper never split K") {
   using kernels::mm_fp4::ManyRowsParams;
   driver.params_bytes = sizeof(ManyRowsParams);
+  driver.params_of = "_many_";
   options.batch_invariant = GENERATE(false, true);
   Runtime runtime(options);
   for (const std::int64_t m : {1, 16, 17, 33, 65, 20000}) {

@@ -262,6 +262,7 @@ TEST_CASE_METHOD(MmFp4Fixture, "the workspace depends on no pointer, and holds n
 TEST_CASE_METHOD(MmFp4Fixture,
                  "the runs of a last wave cover each shared slab once, and keep their sums apart") {
   driver.params_bytes = sizeof(kernels::mm_fp4::ManyRowsParams);
+  driver.params_of = "_many_";
   int uneven = 0;
   for (const unsigned tiles : {1U, 7U, 40U, 67U, 100U, 131U, 132U, 133U, 144U, 215U, 264U, 300U}) {
     for (const unsigned slabs : {1U, 15U, 16U, 43U, 64U, 4096U}) {

@@ -247,7 +247,8 @@ CUresult cuLaunchKernelEx(const CUlaunchConfig* config, CUfunction function, voi
   last_launch.stream = config->hStream;
   last_launch.blocks_y = config->gridDimY;
   last_launch.blocks_z = config->gridDimZ;
-  std::memcpy(last_launch.params.data(), params[0], state->params_bytes);
+  if (std::string_view(last_launch.kernel).find(state->params_of) != std::string_view::npos)
+    std::memcpy(last_launch.params.data(), params[0], state->params_bytes);
   for (unsigned i = 0; i < config->numAttrs; ++i) {
     const CUlaunchAttribute& attribute = config->attrs[i];
     if (attribute.id == CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION) {

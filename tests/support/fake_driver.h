@@ -53,6 +53,7 @@ struct FakeDriver {
   CUresult launch_result = CUDA_SUCCESS;
   std::function<CUresult()> on_load{};
   std::size_t params_bytes = 0;
+  std::string_view params_of{};  // in the names of the kernels that have so many
   CUresult peer_access_result = CUDA_SUCCESS;
 
   std::atomic<bool> capturing = false;

@@ -19,7 +19,7 @@ class Ingot:
         # No test may depend on whether this machine has a GPU.
         self.env.update(HOME=str(home), INGOT_CACHE_DIR=str(self.cache), INGOT_DRIVER=str(home / "no-driver.so"))
         # So that a test can preload a library into a sanitised build.
-        self.env["ASAN_OPTIONS"] = "verify_asan_link_order=0"
+        self.env["ASAN_OPTIONS"] = os.environ.get("ASAN_OPTIONS", "") + ":verify_asan_link_order=0"
 
     def start(self, *args, **env):
         merged = {k: str(v) for k, v in {**self.env, **env}.items() if v is not None}

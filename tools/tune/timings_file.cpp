@@ -80,18 +80,23 @@ TimingsFile::TimingsFile(fs::path path, const Registry& registry) : path_(std::m
     if (const Json* wrong = line.find("wrong")) {
       timings.wrong = names_of(wrong->array(), [](const Json& id) { return id.string(); });
     }
-    lines_.push_back({read_setting(line.at("setting"), timings.shape.op->manifest.features), timings});
+    keep({read_setting(line.at("setting"), timings.shape.op->manifest.features), timings});
   }
   if (!text_.empty() && !text_.ends_with('\n')) text_ += '\n';
 }
 
 const Timings* TimingsFile::find(const Shape& shape, const Setting& setting) const {
-  const std::string words = words_of(shape);
-  const auto found = std::find_if(lines_.rbegin(), lines_.rend(), [&](const Line& line) {
-    const Shape& known = line.timings.shape;
-    return known.op == shape.op && words_of(known) == words && same(line.setting, setting, *shape.op);
-  });
-  return found != lines_.rend() ? &found->timings : nullptr;
+  const Timings* latest = nullptr;
+  for (auto [each, end] = by_words_.equal_range(words_of(shape)); each != end; ++each) {
+    const Line& line = lines_[each->second];
+    if (line.timings.shape.op == shape.op && same(line.setting, setting, *shape.op)) latest = &line.timings;
+  }
+  return latest;
+}
+
+void TimingsFile::keep(Line line) {
+  by_words_.emplace(words_of(line.timings.shape), lines_.size());
+  lines_.push_back(std::move(line));
 }
 
 std::optional<Setting> TimingsFile::latest_setting(const Operator& op) const {
@@ -119,7 +124,7 @@ void TimingsFile::add(const Timings& timings, const Setting& setting) {
                  {"us", timings.samples}};
   if (!timings.wrong.empty()) line["wrong"] = timings.wrong;
   text_ += line.dump(-1, ' ', false, Report::error_handler_t::replace) + '\n';
-  lines_.push_back({setting, timings});
+  keep({setting, timings});
   save();
 }
 

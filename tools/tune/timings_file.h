@@ -27,9 +27,12 @@ class TimingsFile {
     Timings timings;
   };
 
+  void keep(Line line);
+
   fs::path path_;
   std::string text_;
   std::vector<Line> lines_;
+  std::multimap<std::string, std::size_t> by_words_;  // of a shape: its lines, in order
 };
 
 }  // namespace ingot::tune
