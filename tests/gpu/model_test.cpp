@@ -64,6 +64,15 @@ const std::vector<Mutant> kMutants = {
 
 }  // namespace
 
+// Every test on Hopper starts by loading this, so it is checked where there is no GPU too.
+TEST_CASE("the model's catalogue loads, with only Blackwell's programs", "[model]") {
+  const ModelSources sources(Target::sm_90a, {});
+  const std::unique_ptr<Engine> engine = sources.new_engine();
+  const Manifest& manifest = engine->registry().named("grouped_fp8_gemm").manifest;
+  CHECK(manifest.find("fp32_n128") != nullptr);
+  CHECK(manifest.find("many_rows") == nullptr);
+}
+
 TEST_CASE("the model catches kernels that are broken on purpose", "[model]") {
   const auto testbed = Testbed::open();
   if (!testbed) return;

@@ -78,44 +78,47 @@ void check_sound(const model::Report& report) {
 
 bool uses_tcgen05(std::string_view source) { return source.find("sm100_") != std::string_view::npos; }
 
-ModelEngine::ModelEngine(const bench::Gpu& gpu, const std::vector<Edit>& edits) : gpu_(gpu) {
-  SourceTree sources = builtin_sources();
-  sources.merge(model_sources());
-  sources["kernels/common/tcgen05.cuh"] = sources.at("tests/gpu/model/tcgen05.cuh");
-  for (const OperatorDefinition* definition : kModelled) retarget(sources, *definition);
+ModelSources::ModelSources(Target target, const std::vector<Edit>& edits) : tree_(builtin_sources()) {
+  // The tuned tables name Hopper's programs.
+  std::erase_if(tree_, [](const auto& file) { return file.first.starts_with("routes/sm_"); });
+  tree_.merge(model_sources());
+  tree_["kernels/common/tcgen05.cuh"] = tree_.at("tests/gpu/model/tcgen05.cuh");
+  for (const OperatorDefinition* definition : kModelled) retarget(*definition, target);
   for (const Edit& edit : edits) {
-    std::string text(sources.at(edit.file));
+    std::string text(tree_.at(edit.file));
     const std::size_t place = text.find(edit.from);
     INFO(edit.file << " must hold " << edit.from);
     REQUIRE(place != std::string::npos);
-    replace(sources, edit.file, text.replace(place, edit.from.size(), edit.to));
+    replace(edit.file, text.replace(place, edit.from.size(), edit.to));
   }
-  engine_ = std::make_unique<Engine>(Settings(shared_cache_options()), sources, kModelled);
 }
 
-void ModelEngine::replace(SourceTree& sources, std::string_view file, std::string text) {
-  sources[file] = texts_[file] = std::move(text);
+std::unique_ptr<Engine> ModelSources::new_engine() const {
+  return std::make_unique<Engine>(Settings(shared_cache_options()), tree_, kModelled);
+}
+
+void ModelSources::replace(std::string_view file, std::string text) {
+  tree_[file] = texts_[file] = std::move(text);
 }
 
 // Hopper's programs and those of libraries are left out, and helpers stay as they are.
-void ModelEngine::retarget(SourceTree& sources, const OperatorDefinition& definition) {
-  Report manifest = Report::parse(sources.at(definition.manifest));
+void ModelSources::retarget(const OperatorDefinition& definition, Target target) {
+  Report manifest = Report::parse(tree_.at(definition.manifest));
   Report programs = Report::array();
   Strings ids;
   for (Report program : manifest["programs"]) {
     const std::string source = program.value("source", "");
     if (source.empty() || source.starts_with("sm90_")) continue;
     if (uses_tcgen05(source)) {
-      program["targets"] =
-          Report::object({{name_of(gpu_.environment().targets.front()), program["targets"]["sm_100f"]}});
+      program["targets"] = Report::object({{name_of(target), program["targets"]["sm_100f"]}});
       ids.push_back(program["id"]);
     }
     programs.push_back(program);
   }
   manifest["programs"] = programs;
-  replace(sources, definition.manifest, manifest.dump());
+  replace(definition.manifest, manifest.dump());
   const Report rule = {{"id", "any"}, {"use", ids}};
-  replace(sources, definition.table,
+  replace(definition.table,
           Report{{"schema", 1}, {"op", manifest["op"]}, {"rules", Report::array({rule})}}.dump());
 }
 

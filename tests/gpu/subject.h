@@ -41,21 +41,35 @@ struct Edit {
   std::string_view to;
 };
 
-// The Blackwell programs, compiled for this GPU with the model in the place of kernels/common/tcgen05.cuh.
-// Their source and parameters are otherwise those that ship, unless an edit breaks them on purpose.
+// The Blackwell programs, compiled for another target with the model in the place of
+// kernels/common/tcgen05.cuh. Their source and parameters are otherwise those that ship, unless an edit
+// breaks them on purpose.
+class ModelSources {
+ public:
+  ModelSources(Target target, const std::vector<Edit>& edits);
+
+  // It must not outlive these.
+  [[nodiscard]] std::unique_ptr<Engine> new_engine() const;
+
+ private:
+  void replace(std::string_view file, std::string text);
+  void retarget(const OperatorDefinition& definition, Target target);
+
+  std::map<std::string_view, std::string> texts_;
+  SourceTree tree_;
+};
+
 class ModelEngine {
  public:
-  explicit ModelEngine(const bench::Gpu& gpu, const std::vector<Edit>& edits = {});
+  explicit ModelEngine(const bench::Gpu& gpu, const std::vector<Edit>& edits = {})
+      : gpu_(gpu), sources_(gpu.environment().targets.front(), edits), engine_(sources_.new_engine()) {}
 
   Engine& engine() { return *engine_; }
   Subject subject(std::string_view id);
 
  private:
-  void replace(SourceTree& sources, std::string_view file, std::string text);
-  void retarget(SourceTree& sources, const OperatorDefinition& definition);
-
   const bench::Gpu& gpu_;
-  std::map<std::string_view, std::string> texts_;
+  ModelSources sources_;
   std::unique_ptr<Engine> engine_;
 };
 
