@@ -8,7 +8,7 @@ ROOT = Path(__file__).resolve().parents[2]
 
 def column_of(row):
     # These convert the FP4 GEMM's operands, and have no tensor-core instruction to model.
-    if row["id"] in ("expand", "align", "narrow"):
+    if row["id"] in ("expand", "align", "narrow") and row["target"] != "sm_90a":
         return 4
     if row["op"] != "grouped_fp8_gemm":
         return {"mm_fp4": 3, "fp8_quantize": 4, "fp4_quantize": 4, "sampling": 5, "allreduce_fusion": 6}[row["op"]]
