@@ -47,7 +47,7 @@ T __ldcg(const T*);
 template <class T>
 void __stcg(T*, T);
 unsigned __byte_perm(unsigned, unsigned, unsigned);
-unsigned __ballot_sync(unsigned, int);
+unsigned __ballot_sync(unsigned, int), __match_any_sync(unsigned, unsigned);
 unsigned min(unsigned, unsigned), max(unsigned, unsigned);
 float fmaxf(float, float), fminf(float, float), logf(float);
 int __ffs(unsigned), __clz(unsigned), __popc(unsigned);

@@ -86,6 +86,11 @@ set(c_mm_fp4_test ingot_c_mm_fp4_test ${PROJECT_BINARY_DIR}/test-cache)
 add_test(NAME "the C API of mm_fp4" COMMAND ${c_mm_fp4_test} $<TARGET_FILE:ingot_fake_driver>)
 set_tests_properties("the C API" "the C API of sampling" "the C API of mm_fp4" PROPERTIES LABELS host TIMEOUT 180)
 
+ingot_c_program(ingot_c_moe_test api/c_moe_test.c)
+set(c_moe_test ingot_c_moe_test ${PROJECT_BINARY_DIR}/test-cache)
+add_test(NAME "the C API of the MoE layer" COMMAND ${c_moe_test} $<TARGET_FILE:ingot_fake_driver>)
+set_tests_properties("the C API of the MoE layer" PROPERTIES LABELS host TIMEOUT 180)
+
 ingot_c_program(ingot_c_allreduce_test api/c_allreduce_test.c)
 set(c_allreduce_test ingot_c_allreduce_test ${PROJECT_BINARY_DIR}/test-cache)
 add_test(NAME "the C API of the all-reduce" COMMAND ${c_allreduce_test} $<TARGET_FILE:ingot_fake_driver>)
@@ -106,8 +111,9 @@ if(NOT INGOT_SANITIZE)
 
   add_test(NAME "the C API of the FP4 quantisers on a GPU" COMMAND ${c_fp4_quantize_test})
   add_test(NAME "the C API of the all-reduce on a GPU" COMMAND ${c_allreduce_test})
+  add_test(NAME "the C API of the MoE layer on a GPU" COMMAND ${c_moe_test})
   set_tests_properties("the C API of the FP4 quantisers on a GPU" "the C API of the all-reduce on a GPU"
-                       PROPERTIES LABELS gpu TIMEOUT 180 SKIP_RETURN_CODE 77)
+                       "the C API of the MoE layer on a GPU" PROPERTIES LABELS gpu TIMEOUT 180 SKIP_RETURN_CODE 77)
 
   add_library(ingot_fake_profiler MODULE support/fake_profiler.cpp)
   target_link_libraries(ingot_fake_profiler PRIVATE ingot_cuda_headers)
@@ -117,6 +123,6 @@ if(NOT INGOT_SANITIZE)
   target_link_libraries(ingot_gpu_tests PRIVATE ingot_test_scratch)
   ingot_embed(ingot_gpu_tests ingot::test::model_sources tests/gpu/model/*)
   set_source_files_properties(gpu/fp4_problem.cpp gpu/host_problem.cpp gpu/quantize_reference.cpp gpu/sampling_reference.cpp
-                              gpu/fp4_quantize_reference.cpp
+                              gpu/fp4_quantize_reference.cpp gpu/moe_problem.cpp
                               PROPERTIES COMPILE_OPTIONS -O2)
 endif()

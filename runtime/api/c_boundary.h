@@ -18,7 +18,8 @@ struct ingot_runtime {
 struct ingot_prepared {
   std::variant<ingot::PreparedGroupedFp8Gemm, ingot::PreparedQuantizeFp8, ingot::PreparedQuantizeFp4,
                ingot::PreparedMmFp4, ingot::PreparedSample, ingot::PreparedFilterTokens,
-               ingot::PreparedSampleChain, ingot::PreparedAllreduceFusion, ingot::PreparedOperator>
+               ingot::PreparedSampleChain, ingot::PreparedAllreduceFusion, ingot::PreparedOperator,
+               ingot::PreparedMoeLayer>
       call;
 };
 // NOLINTEND(readability-identifier-naming)
@@ -52,6 +53,10 @@ inline constexpr std::size_t kFirstChainPointersSize = 64;
 inline constexpr std::size_t kFirstCommunicatorOptionsSize = 80;
 inline constexpr std::size_t kFirstAllreduceArgsSize = 136;
 inline constexpr std::size_t kFirstAllreducePointersSize = 80;
+inline constexpr std::size_t kFirstMoeLayerArgsSize = 192;
+inline constexpr std::size_t kFirstMoeLayerPointersSize = 88;
+inline constexpr std::size_t kFirstMoeDispatchArgsSize = 144;
+inline constexpr std::size_t kFirstMoeCombineArgsSize = 80;
 
 // Keeps the exception in flight as the thread's latest failure.
 ingot_status note_failure() noexcept;

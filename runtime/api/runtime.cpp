@@ -9,15 +9,19 @@
 #include "runtime/ops/fp8_quantize/operator.h"
 #include "runtime/ops/grouped_fp8_gemm/operator.h"
 #include "runtime/ops/mm_fp4/operator.h"
+#include "runtime/ops/moe/routing.h"
 #include "runtime/ops/sampling/operator.h"
 
 namespace ingot {
 namespace {
 
-constexpr std::array kBuiltinOperators = {
-    &ops::grouped_fp8_gemm::kDefinition, &ops::fp8_quantize::kDefinition,
-    &ops::sampling::kDefinition,         &ops::mm_fp4::kDefinition,
-    &ops::fp4_quantize::kDefinition,     &ops::allreduce_fusion::kDefinition};
+constexpr std::array kBuiltinOperators = {&ops::grouped_fp8_gemm::kDefinition,
+                                          &ops::fp8_quantize::kDefinition,
+                                          &ops::sampling::kDefinition,
+                                          &ops::mm_fp4::kDefinition,
+                                          &ops::fp4_quantize::kDefinition,
+                                          &ops::allreduce_fusion::kDefinition,
+                                          &ops::moe::kDefinition};
 
 }  // namespace
 

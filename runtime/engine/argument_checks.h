@@ -18,6 +18,17 @@ inline void check_pointer(std::string_view name, const void* pointer, std::uintp
   }
 }
 
+inline void check_range(std::string_view name, std::int64_t value, std::int64_t min, std::int64_t max) {
+  if (value < min) refuse(name, "must be at least {}, not {}", min, value);
+  if (value > max) refuse(name, "must be at most {}, not {}", max, value);
+}
+
+// A positive one.
+inline void check_multiple(std::string_view name, std::int64_t value, std::int64_t unit, std::int64_t max) {
+  check_range(name, value, unit, max);
+  if (value % unit != 0) refuse(name, "must be a multiple of {}, not {}", unit, value);
+}
+
 inline void check_launch(const Launch& launch) {
   if (launch.max_sms < 0) refuse("max_sms", "must not be negative, but it is {}", launch.max_sms);
 }

@@ -41,9 +41,9 @@ static void test_layouts(void) {
 }
 
 /* The fake driver reads no memory. */
-static ingot_grouped_fp8_gemm_args args_at(size_t address) {
+static ingot_grouped_fp8_gemm_args args_at(size_t place) {
   ingot_grouped_fp8_gemm_args args = kSizes;
-  void* pointer = (void*)address; /* NOLINT(performance-no-int-to-ptr) */
+  void* pointer = address(place);
   args.a = args.b = args.d = pointer;
   args.a_scales = args.b_scales = pointer;
   args.m_indices = pointer;

@@ -26,11 +26,14 @@ static inline void check(int holds, int line, const char* claim) {
 static void* driver = NULL;
 
 /* ISO C has no cast from dlsym's result to a function. */
-#define IMPORT(function, name)                    \
-  do {                                            \
-    void* address = dlsym(driver, name);          \
-    memcpy(&(function), &address, sizeof(void*)); \
+#define IMPORT(function, name)                   \
+  do {                                           \
+    void* symbol = dlsym(driver, name);          \
+    memcpy(&(function), &symbol, sizeof(void*)); \
   } while (0)
+
+/* The fake driver reads no memory. */
+static inline void* address(uintptr_t value) { return (void*)value; } /* NOLINT(performance-no-int-to-ptr) */
 
 static inline int launches(void) {
   int (*count)(void) = NULL;

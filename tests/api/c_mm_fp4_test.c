@@ -5,9 +5,6 @@
 
 #include "c_checks.h"
 
-/* The fake driver reads no memory. */
-static void* address(uintptr_t value) { return (void*)value; } /* NOLINT(performance-no-int-to-ptr) */
-
 /* One block in each row, with no pointers. */
 static ingot_mm_fp4_args one_block(int64_t m) {
   const ingot_mm_fp4_args args = {.struct_size = sizeof(args),

@@ -6,17 +6,11 @@
 #include "ingot/allreduce_fusion.h"
 #include "kernels/allreduce_fusion/params.h"
 #include "tests/support/catch.h"
-#include "tests/support/fake_driver.h"
+#include "tests/support/fake_calls.h"
 #include "tests/support/scratch.h"
 #include "tools/bench/allreduce/rendezvous.h"
 
 namespace ingot::test::on_host {
-
-inline RuntimeOptions fake_options() {
-  RuntimeOptions options = shared_cache_options();
-  options.driver = INGOT_FAKE_DRIVER;
-  return options;
-}
 
 inline FakeDriver& two_fake_gpus() {
   FakeDriver& driver = reset_fake_driver();

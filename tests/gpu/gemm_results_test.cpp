@@ -111,9 +111,13 @@ TEST_CASE("a few SMs are right on thin and crowded tiles in turn", "[races]") {
 TEST_CASE("a wrong hint, or none, changes no result") {
   const auto testbed = Testbed::open();
   if (!testbed) return;
-  HostProblem problem(testbed->gpu, spec_of({900, 3, 0, 700}));
+  // Wide enough that the hints lead to several programs.
+  ProblemSpec spec = spec_of({900, 3, 0, 700});
+  spec.n = 4096;
+  spec.k = 256;
+  HostProblem problem(testbed->gpu, spec);
   for (const std::optional<std::int64_t> hint :
-       {std::optional<std::int64_t>(), {0}, {200}, {400}, {1'000'000}}) {
+       {std::optional<std::int64_t>(), {0}, {120}, {150}, {400}, {1'000'000}}) {
     problem.args.valid_rows = hint;
     CHECK(problem.judge(problem.run(testbed->runtime, testbed->gpu.launch())).all_right());
   }

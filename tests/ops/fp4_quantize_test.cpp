@@ -3,25 +3,13 @@
 
 #include "kernels/fp4_quantize/params.h"
 #include "tests/support/catch.h"
-#include "tests/support/fake_driver.h"
+#include "tests/support/fake_calls.h"
 #include "tests/support/scratch.h"
 
 namespace ingot::test::fp4_quantize {
 namespace {
 
 using kernels::fp4_quantize::RowParams;
-
-// Never read: the fake driver runs nothing.
-template <class T = void>
-T* address(std::uintptr_t value) {
-  return reinterpret_cast<T*>(value);  // NOLINT(performance-no-int-to-ptr)
-}
-
-RuntimeOptions fake_options() {
-  RuntimeOptions options = shared_cache_options();
-  options.driver = INGOT_FAKE_DRIVER;
-  return options;
-}
 
 template <class Args>
 using Refusals = std::vector<std::pair<std::string_view, void (*)(Args&)>>;

@@ -5,7 +5,7 @@
 
 #include "kernels/fp8_quantize/params.h"
 #include "tests/support/catch.h"
-#include "tests/support/fake_driver.h"
+#include "tests/support/fake_calls.h"
 #include "tests/support/scratch.h"
 
 namespace ingot::test::quantize {
@@ -13,18 +13,6 @@ namespace {
 
 using kernels::fp8_quantize::PackParams;
 using kernels::fp8_quantize::TokenParams;
-
-// Never read: the fake driver runs nothing.
-template <class T = void>
-T* address(std::uintptr_t value) {
-  return reinterpret_cast<T*>(value);  // NOLINT(performance-no-int-to-ptr)
-}
-
-RuntimeOptions fake_options() {
-  RuntimeOptions options = shared_cache_options();
-  options.driver = INGOT_FAKE_DRIVER;
-  return options;
-}
 
 template <class Args>
 struct Refusal {

@@ -5,7 +5,7 @@
 
 #include "kernels/mm_fp4/params.h"
 #include "tests/support/catch.h"
-#include "tests/support/fake_driver.h"
+#include "tests/support/fake_calls.h"
 #include "tests/support/scratch.h"
 
 namespace ingot::test::fp4_gemm {
@@ -18,18 +18,6 @@ using kernels::mm_fp4::FewRowsParams;
 constexpr std::array kFormats = {Fp4Format::nvfp4, Fp4Format::mxfp4};
 constexpr std::array kLayouts = {Fp4ScaleLayout::tiles_128x4, Fp4ScaleLayout::tiles_8x4,
                                  Fp4ScaleLayout::linear};
-
-// Never read: the fake driver runs nothing.
-template <class T = void>
-T* address(std::uintptr_t value) {
-  return reinterpret_cast<T*>(value);  // NOLINT(performance-no-int-to-ptr)
-}
-
-RuntimeOptions fake_options() {
-  RuntimeOptions options = shared_cache_options();
-  options.driver = INGOT_FAKE_DRIVER;
-  return options;
-}
 
 // With no workspace.
 MmFp4Args call_of(std::int64_t m, std::int64_t n, std::int64_t k, Fp4Format format = Fp4Format::nvfp4,

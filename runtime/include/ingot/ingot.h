@@ -8,6 +8,7 @@
 #include "ingot/grouped_fp8_gemm.h"
 #include "ingot/log.h"
 #include "ingot/mm_fp4.h"
+#include "ingot/moe.h"
 #include "ingot/runtime.h"
 #include "ingot/sampling.h"
 #include "ingot/user_operator.h"

@@ -27,11 +27,6 @@ static_assert(static_cast<Input>(InputType::bf16) == Input::kBf16 &&
               static_cast<Input>(InputType::fp32) == Input::kFp32 &&
               static_cast<Input>(InputType::e4m3) == Input::kE4M3);
 
-void check_range(const char* name, std::int64_t value, std::int64_t min, std::int64_t max) {
-  if (value < min) refuse(name, "must be at least {}, not {}", min, value);
-  if (value > max) refuse(name, "must be at most {}, not {}", max, value);
-}
-
 void check_floor(float floor) {
   if (!std::isfinite(floor) || floor < kLowestFloor) {
     refuse("amax_floor", "must be finite and at least {}, not {}", kLowestFloor, floor);

@@ -46,11 +46,10 @@ class Call : public RoutedCall {
     bind(pointers, binding);
     check_pointers(binding.pointers, epilogue_, Nulls::refused);
   }
-
- private:
-  // Encodes only the tensor maps whose pointer changes.
+  // Checks nothing, and encodes only the tensor maps whose pointer changes.
   void bind(const Pointers& pointers, Binding& binding) const;
 
+ private:
   kernels::grouped_fp8_gemm::Params unbound_{};
   Pointers pointers_;
   Epilogue epilogue_;

@@ -3,7 +3,7 @@
 Importing this package does not touch CUDA.
 """
 
-from . import _core, comm, gemm, quantization, sampling
+from . import _core, comm, gemm, moe, quantization, sampling
 from ._errors import ArgumentError, Error
 from ._runtime import (
     Counters,
@@ -34,6 +34,7 @@ __all__ = [
     "explain_route",
     "gemm",
     "loaded_programs",
+    "moe",
     "preload",
     "prewarm",
     "quantization",

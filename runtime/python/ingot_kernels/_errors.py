@@ -25,6 +25,12 @@ def refusal(argument: str, rule: str) -> ArgumentError:
     return ArgumentError(f"'{argument}' {rule}", "invalid_argument", argument)
 
 
+def is_second(name: str, value: str | None, first: str, second: str) -> bool:
+    if value not in (None, first, second):
+        raise refusal(name, f"must be {first!r} or {second!r}, not {value!r}")
+    return value == second
+
+
 def renamed(error: ArgumentError, names: Mapping[str, str]) -> ArgumentError:
     """For a function that has other names for the same arguments."""
     message = re.sub(r"'(\w+)'", lambda quoted: f"'{names.get(quoted[1], quoted[1])}'", str(error))

@@ -66,6 +66,15 @@ def new_scale_words(like: torch.Tensor, shape: Sequence[int], *, packed: bool, m
     return like.new_empty_strided(shape, (shape[-1] * column, 1, column)[-len(shape) :], dtype=dtype)
 
 
+def _new_workspace(like: torch.Tensor, size: int) -> torch.Tensor:
+    if not _HAVE_TORCH or not isinstance(like, torch.Tensor):
+        raise refusal("workspace", f"must be given, with {size} bytes, since the operands are not PyTorch tensors")
+    return like.new_empty(size, dtype=torch.uint8)
+
+
+_core.allocate_workspaces_with(_new_workspace)
+
+
 def sm_count() -> int:
     return int(torch.cuda.get_device_properties(torch.cuda.current_device()).multi_processor_count)
 

@@ -1,6 +1,7 @@
 // The grouped GEMM on tensors.
 #include "runtime/base/error.h"
 #include "runtime/python/native/gemm_tensors.h"
+#include "runtime/python/native/layouts.h"
 #include "runtime/python/native/origins.h"
 #include "runtime/python/native/values.h"
 
@@ -8,14 +9,6 @@ namespace ingot::python {
 namespace {
 
 using Handle = nb::handle;
-
-GroupLayout group_layout_of(Handle layout) {
-  const std::string_view name = view_of("layout", layout);
-  if (name == "contiguous") return GroupLayout::contiguous;
-  if (name == "masked") return GroupLayout::masked;
-  if (name == "indptr") return GroupLayout::indptr;
-  refuse("layout", "must be \"contiguous\", \"masked\" or \"indptr\", not \"{}\"", name);
-}
 
 struct PreparedGemm {
   // Each launch reads every tensor afresh, since one may have been given other storage.

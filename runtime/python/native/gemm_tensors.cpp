@@ -1,11 +1,10 @@
 #include "runtime/python/native/gemm_tensors.h"
 
 #include "runtime/base/error.h"
+#include "runtime/python/native/layouts.h"
 
 namespace ingot::python {
 namespace {
-
-std::int64_t whole_units(std::int64_t size, std::int64_t unit) { return (size + unit - 1) / unit; }
 
 // A tensor with a row for each token: [m, columns], or in the masked layout [groups, rows, columns].
 class TokenRows {
@@ -59,17 +58,6 @@ class TokenRows {
   std::size_t rows_;  // the dimension
 };
 
-ScaleLayout b_scale_layout(const Tensor& scales) {
-  const std::int64_t per_group = scales.shape[1] * scales.shape[2];
-  if (scales.has_strides(std::array{per_group, scales.shape[2], std::int64_t{1}}))
-    return ScaleLayout::k_major;
-  if (scales.has_strides(std::array{per_group, std::int64_t{1}, scales.shape[1]}))
-    return ScaleLayout::mn_major;
-  refuse(scales.name,
-         "must be contiguous, as it is or with its last two dimensions swapped, but its strides are {}",
-         scales.describe(scales.strides));
-}
-
 }  // namespace
 
 GemmTensors::GemmTensors(Operands& operands, const GemmObjects& objects)
@@ -103,13 +91,13 @@ GroupedFp8GemmArgs GemmTensors::arguments(GroupLayout layout) const {
   const std::int64_t rows = tokens.rows();
   const std::int64_t n = b.shape[1];
   const std::int64_t k = tokens.columns();
-  const std::int64_t words = whole_units(k, per_word);
+  const std::int64_t words = parts_of(k, per_word);
   const bool per_row = packed && b_scale.shape[1] == n;
   b.require_shape({groups, n, k}, "[groups, n, k]");
   tokens.require_shape(groups, rows, k, "k");
   token_scales.require_shape(groups, rows, words, packed ? "ceil(k / 512)" : "ceil(k / 128)");
   b_scale.require_shape(
-      {groups, per_row ? n : whole_units(n, 128), words},
+      {groups, per_row ? n : parts_of(n, 128), words},
       packed ? "[groups, n or ceil(n / 128), ceil(k / 512)]" : "[groups, ceil(n / 128), ceil(k / 128)]");
   if (layout == GroupLayout::contiguous) m_indices.require_shape({rows}, "[m]");
   if (layout == GroupLayout::masked) m_indices.require_shape({groups}, "[groups]");
@@ -140,7 +128,7 @@ GroupedFp8GemmArgs GemmTensors::arguments(GroupLayout layout) const {
   token_scales.lay_out_scales(args.a_scale_layout, args.a_scale_stride, args.a_scale_group_stride);
   if (out_scale) {
     const TokenRows result_scales(*out_scale, scale_type, masked);
-    result_scales.require_shape(groups, rows, whole_units(n / 2, per_word),
+    result_scales.require_shape(groups, rows, parts_of(n / 2, per_word),
                                 packed ? "ceil(n / 1024)" : "n / 256");
     result_scales.lay_out_scales(args.d_scale_layout, args.d_scale_stride, args.d_scale_group_stride);
     args.epilogue = Epilogue::swiglu;

@@ -3,15 +3,13 @@
 #include "runtime/python/native/mm_fp4_tensors.h"
 #include "runtime/python/native/origins.h"
 #include "runtime/python/native/values.h"
+#include "runtime/python/native/workspace.h"
 
 namespace ingot::python {
 namespace fp4_gemm {
 namespace {
 
 using Handle = nb::handle;
-
-// Gives that many bytes on a tensor's device. Never released.
-Handle allocate_workspace;
 
 Fp4Format format_of(Handle block_size, Handle use_nvfp4) {
   const bool nvfp4 = integer_of("use_nvfp4", use_nvfp4) != 0;
@@ -55,25 +53,6 @@ Fp4Backend backend_of(Handle backend) {
          name == "trtllm" ? "its weights and their scales have shuffled rows, which no program here reads"
                           : "Ingot has no such back end");
 }
-
-// The caller's, or else PyTorch's memory until this ends. Its allocator then hands the memory only to later
-// work on the same stream, or in the same graph.
-class Workspace {
- public:
-  Workspace(Operands& operands, Handle given, Handle a, std::int64_t bytes) {
-    if (given.is_none()) {
-      if (bytes == 0) return;
-      given = owned_ = allocate_workspace(a, bytes);
-    }
-    data_ = read_workspace(operands, given, bytes).data;
-  }
-
-  [[nodiscard]] void* data() const { return data_; }
-
- private:
-  nb::object owned_;
-  void* data_ = nullptr;
-};
 
 struct PreparedProduct {
   // Each launch reads every tensor afresh, since one may have been given other storage.
@@ -130,8 +109,6 @@ auto multiply(Runtime& runtime, Handle a, Handle b, Handle a_descale, Handle b_d
 
 void bind_mm_fp4(nb::module_& module, nb::class_<Runtime>& runtime) {
   using fp4_gemm::PreparedProduct;
-  module.def("allocate_workspaces_with",
-             [](nb::handle allocate) { fp4_gemm::allocate_workspace = allocate.inc_ref(); });
   nb::class_<PreparedProduct> prepared(module, "PreparedMmFp4");
   prepared.def_prop_ro("program",
                        [](const PreparedProduct& self) { return python_text(self.call.program()); });

@@ -141,15 +141,6 @@ void MmFp4Tensors::require_like(const MmFp4Tensors& prepared) const {
   if (a_descale) a_descale->require_like(*prepared.a_descale);
 }
 
-Tensor read_workspace(Operands& operands, nb::handle workspace, std::int64_t needed_bytes) {
-  const Tensor tensor = operands.read("workspace", workspace);
-  tensor.require(kByte, 1);
-  tensor.require_contiguous();
-  if (tensor.shape[0] < needed_bytes)
-    refuse("workspace", "must have at least {} bytes for this call, not {}", needed_bytes, tensor.shape[0]);
-  return tensor;
-}
-
 void rethrow_for_fp4_tensors(const Error& error) {
   struct Owner {
     std::string_view field;

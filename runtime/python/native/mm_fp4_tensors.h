@@ -34,9 +34,6 @@ struct MmFp4Tensors {
   Tensor out;
 };
 
-// Contiguous bytes.
-Tensor read_workspace(Operands& operands, nb::handle workspace, std::int64_t needed_bytes);
-
 // The runtime names sizes, strides and pointers, but the caller gave tensors.
 [[noreturn]] void rethrow_for_fp4_tensors(const Error& error);
 

@@ -3,6 +3,7 @@
 
 #include "ingot/fp8_quantize.h"
 #include "runtime/base/error.h"
+#include "runtime/python/native/layouts.h"
 #include "runtime/python/native/origins.h"
 #include "runtime/python/native/tensor.h"
 #include "runtime/python/native/values.h"
@@ -10,8 +11,6 @@
 namespace ingot::python {
 namespace quantization {
 namespace {
-
-std::int64_t parts_of(std::int64_t size, std::int64_t part) { return (size + part - 1) / part; }
 
 template <class Args>
 void enqueue(void (*function)(Runtime&, const Args&, const Launch&), Runtime& runtime, const Args& args,
@@ -31,20 +30,6 @@ Tensor as_stack(Tensor tensor, Dtype dtype) {
   }
   tensor.require(dtype, 3);
   return tensor;
-}
-
-// The layout of the last two dimensions, and the stride of the one that is not contiguous.
-std::pair<ScaleLayout, std::int64_t> word_layout_of(const Tensor& words) {
-  const std::size_t row = words.dimensions - 2;
-  const std::size_t word = row + 1;
-  const auto fits = [&](std::size_t inner, std::size_t outer) {
-    return (!words.steps(inner) || words.strides[inner] == 1) &&
-           (!words.steps(outer) || words.strides[outer] >= words.shape[inner]);
-  };
-  if (fits(word, row)) return {ScaleLayout::k_major, words.strides[row]};
-  if (fits(row, word)) return {ScaleLayout::mn_major, words.strides[word]};
-  refuse(words.name, "must be row-major or column-major, but its shape is {} and its strides are {}",
-         words.describe(words.shape), words.describe(words.strides));
 }
 
 // The runtime would take a stride of 0 for the dense one.

@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, Literal
 
-from .. import _core
 from .._errors import refusal
 from .._runtime import runtime
 from .._torch import custom_op, is_compiling, require_tensor, torch
@@ -19,15 +18,6 @@ ScaleLayout = Literal["128x4", "8x4", "linear"]
 # PyTorch need not be installed.
 _BFLOAT16: Any = getattr(torch, "bfloat16", None)
 _FLOAT16: Any = getattr(torch, "float16", None)
-
-
-def _new_workspace(like: Tensor, size: int) -> Tensor:
-    if torch is None or not isinstance(like, torch.Tensor):
-        raise refusal("workspace", f"must be given, with {size} bytes, since 'a' is not a PyTorch tensor")
-    return like.new_empty(size, dtype=torch.uint8)
-
-
-_core.allocate_workspaces_with(_new_workspace)
 
 
 def _run(*arguments: object) -> None:

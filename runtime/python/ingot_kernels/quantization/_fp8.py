@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Literal
 
-from .._errors import refusal
+from .._errors import is_second, refusal
 from .._runtime import runtime
 from .._torch import custom_op, is_compiling, new_e4m3, new_scale_words, require_tensor
 
@@ -38,12 +38,6 @@ _traced_pack = custom_op(
 
 def _parts(size: int, part: int) -> int:
     return (size + part - 1) // part
-
-
-def _is_second(name: str, value: str | None, first: str, second: str) -> bool:
-    if value not in (None, first, second):
-        raise refusal(name, f"must be {first!r} or {second!r}, not {value!r}")
-    return value == second
 
 
 def _refuse_beside(output: str, name: str, value: object) -> None:
@@ -91,8 +85,8 @@ def quantize_fp8(
     if out is None:
         out = new_e4m3(x, (m, k))
     if out_scale is None:
-        packed = _is_second("scale_format", scale_format, "fp32", "ue8m0")
-        mn_major = _is_second("scale_layout", scale_layout, "k_major", "mn_major")
+        packed = is_second("scale_format", scale_format, "fp32", "ue8m0")
+        mn_major = is_second("scale_layout", scale_layout, "k_major", "mn_major")
         words = _parts(k, _BLOCK * _CODES_PER_WORD if packed else _BLOCK)
         out_scale = new_scale_words(x, (m, words), packed=packed, mn_major=mn_major)
     else:
@@ -151,7 +145,7 @@ def pack_ue8m0(
         rows = weight_rows
     if out is None:
         shape = (*scale.shape[:-2], rows, _parts(scale.shape[-1], _CODES_PER_WORD))
-        out = new_scale_words(scale, shape, packed=True, mn_major=_is_second("layout", layout, "k_major", "mn_major"))
+        out = new_scale_words(scale, shape, packed=True, mn_major=is_second("layout", layout, "k_major", "mn_major"))
     else:
         _refuse_beside("out", "layout", layout)
         require_tensor("out", out, scale.dim())

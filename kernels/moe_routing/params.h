@@ -1,0 +1,54 @@
+// The one argument of each moe_routing program. Host and device both compile this file. Strides count
+// elements. A slot is one of a token's top_k choices: slot t * top_k + j is token t's j-th.
+#pragma once
+
+#include "kernels/common/types.h"
+
+namespace ingot::kernels::moe_routing {
+
+// A warp holds a token's slots, one to a lane.
+constexpr u32 kMostTopK = 32;
+// Each block keeps three words for each expert in shared memory.
+constexpr u32 kMostExperts = 2048;
+
+// What a warp takes of a token at a time.
+constexpr u32 kDispatchColumns = 512;
+constexpr u32 kCombineColumns = 256;
+
+// The bit of the status word.
+constexpr u32 kExpertOutOfRange = 1;
+
+struct DispatchParams {
+  const void* x;
+  const void* ids;
+  u8* a;
+  u32* scales;
+  i32* m_indices;
+  i32* rows;
+  u32* status;  // may be null
+  u32 x_row_stride;
+  u32 scale_row_stride;
+  u32 scale_word_stride;
+  u32 tokens;
+  u32 hidden;
+  u32 experts;
+  u32 top_k;
+  u32 m;
+  u32 alignment;  // 1 in the indptr layout
+  bool wide_ids;
+  bool packed;
+};
+
+struct CombineParams {
+  const u16* d;
+  const i32* rows;
+  const float* weights;
+  u16* out;
+  u32 out_row_stride;
+  u32 tokens;
+  u32 hidden;
+  u32 top_k;
+  u32 m;
+};
+
+}  // namespace ingot::kernels::moe_routing

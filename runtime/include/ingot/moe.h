@@ -1,0 +1,137 @@
+// The experts of a mixture-of-experts layer in FP8: one call, or its first and last steps apart.
+//
+// A slot is one of a token's `top_k` choices. One whose expert is -1 is served elsewhere, and adds nothing.
+// Nothing waits for the device, so every call can be captured in a graph and replayed with other choices.
+//
+// Pointers are device pointers, and may be null if there are no tokens. Matrices and their strides are
+// aligned to 16 bytes. Strides count elements; 0 means dense. Each function throws Error before launching
+// anything.
+#pragma once
+
+#include "ingot/grouped_fp8_gemm.h"
+
+namespace ingot {
+
+enum class ExpertIdType { int32 = 0, int64 = 1 };
+
+// With expert e = topk_ids[t, j], and each product's input quantised as quantize_fp8() does:
+//   out[t] = sum_j topk_weights[t, j] * down[e] (up[e] x[t] * silu(gate[e] x[t]))
+struct MoeLayerArgs {
+  std::int64_t tokens = 0;        // at most 2^24
+  std::int64_t hidden = 0;        // a multiple of 16
+  std::int64_t intermediate = 0;  // a multiple of 128
+  std::int64_t experts = 0;       // at most 2048
+  std::int64_t top_k = 0;         // at most 32
+
+  const void* x = nullptr;              // BF16 [tokens, hidden]
+  const void* topk_ids = nullptr;       // [tokens, top_k]
+  const float* topk_weights = nullptr;  // [tokens, top_k]
+  // The weights and their scales are dense, and as the grouped GEMM's b and b_scales.
+  const void* gate_up = nullptr;  // E4M3 [experts, 2 * intermediate, hidden], the gate's rows first
+  const void* gate_up_scales = nullptr;
+  const void* down = nullptr;  // E4M3 [experts, hidden, intermediate]
+  const void* down_scales = nullptr;
+  void* out = nullptr;  // BF16 [tokens, hidden]; it may be x
+
+  // Aligned to 256 bytes. Its contents matter neither before nor after, but calls that overlap in time need
+  // one each.
+  void* workspace = nullptr;
+  std::int64_t workspace_bytes = 0;
+
+  ExpertIdType id_type = ExpertIdType::int32;
+  ScaleFormat scale_format = ScaleFormat::fp32;  // of the weights, and so of the activations
+  ScaleLayout weight_scale_layout = ScaleLayout::k_major;
+  bool weight_scales_per_row = false;
+  std::int64_t x_row_stride = 0;
+  std::int64_t out_row_stride = 0;
+
+  // Each expert's rows start at a multiple of this, which is one of 32. 0 leaves no gaps between them.
+  std::int64_t alignment = 0;
+  // About how many slots are served here, if not all. It only steers the routes.
+  std::optional<std::int64_t> valid_rows{};
+  // Optional. An expert that is out of range counts as -1, and ORs in kStatusLabelOutOfRange.
+  std::uint32_t* status = nullptr;
+  // A token gets the same bits in a batch of any size, at any position.
+  bool batch_invariant = false;
+};
+
+// Enqueues four kernels, or none if there are no tokens. Each has a route of its own, so `launch.program`
+// must be empty.
+INGOT_API void moe_layer(Runtime& runtime, const MoeLayerArgs& args, const Launch& launch = {});
+
+// From the sizes, the scale format and the alignment alone. What is enough for a batch is enough for a
+// smaller one.
+[[nodiscard]] INGOT_API std::int64_t moe_layer_workspace_bytes(const MoeLayerArgs& args);
+
+// What a prepared call may change at each launch, so that one serves all of a model's layers. Null keeps what
+// was prepared.
+struct MoeLayerPointers {
+  const void* x = nullptr;
+  const void* topk_ids = nullptr;
+  const float* topk_weights = nullptr;
+  const void* gate_up = nullptr;
+  const void* gate_up_scales = nullptr;
+  const void* down = nullptr;
+  const void* down_scales = nullptr;
+  void* out = nullptr;
+  void* workspace = nullptr;  // of the prepared `workspace_bytes`
+  std::uint32_t* status = nullptr;
+};
+
+// Its program() is that of the gate and up projections.
+using PreparedMoeLayer = Prepared<MoeLayerPointers>;
+
+// Checks and routes the call, and loads its programs. Pointers may be left null until a launch.
+[[nodiscard]] INGOT_API PreparedMoeLayer prepare_moe_layer(Runtime& runtime, const MoeLayerArgs& args,
+                                                           const Launch& launch = {});
+
+// The first step: makes the a, a_scales and m_indices of a grouped GEMM. Experts come in order, and so do
+// each one's slots. Padding rows of `a` and `a_scales` are left untouched.
+struct MoeDispatchArgs {
+  std::int64_t tokens = 0;
+  std::int64_t hidden = 0;
+  std::int64_t experts = 0;
+  std::int64_t top_k = 0;
+  std::int64_t m = 0;  // at least moe_dispatch_rows()
+
+  const void* x = nullptr;
+  const void* topk_ids = nullptr;
+  void* a = nullptr;  // E4M3 [m, hidden]
+  void* a_scales = nullptr;
+  std::int32_t* m_indices = nullptr;  // [m], or [experts + 1] for indptr
+  std::int32_t* rows = nullptr;       // [tokens, top_k]: each slot's row, or -1
+
+  ExpertIdType id_type = ExpertIdType::int32;
+  GroupLayout layout = GroupLayout::contiguous;  // or indptr
+  std::int64_t alignment = 128;                  // only for contiguous
+  ScaleFormat scale_format = ScaleFormat::fp32;
+  ScaleLayout a_scale_layout = ScaleLayout::k_major;
+  std::int64_t a_scale_stride = 0;  // of the index that is not contiguous
+  std::int64_t x_row_stride = 0;
+  std::uint32_t* status = nullptr;
+};
+
+// Enqueues one kernel. With no tokens it writes nothing, not even m_indices.
+INGOT_API void moe_dispatch(Runtime& runtime, const MoeDispatchArgs& args, const Launch& launch = {});
+
+// The most rows that any choices can take, from the sizes, the layout and the alignment alone.
+[[nodiscard]] INGOT_API std::int64_t moe_dispatch_rows(const MoeDispatchArgs& args);
+
+// The last step: out[t] = sum_j topk_weights[t, j] * d[rows[t, j]], in FP32 and in the order of j. A slot
+// whose row is not one of the m is left out, whatever its weight.
+struct MoeCombineArgs {
+  std::int64_t tokens = 0;
+  std::int64_t hidden = 0;
+  std::int64_t top_k = 0;
+  std::int64_t m = 0;
+
+  const void* d = nullptr;  // BF16 [m, hidden]
+  const std::int32_t* rows = nullptr;
+  const float* topk_weights = nullptr;
+  void* out = nullptr;  // BF16 [tokens, hidden]; it must not overlap d
+  std::int64_t out_row_stride = 0;
+};
+
+INGOT_API void moe_combine(Runtime& runtime, const MoeCombineArgs& args, const Launch& launch = {});
+
+}  // namespace ingot

@@ -1,0 +1,186 @@
+#include "runtime/ops/moe/layer.h"
+
+#include <utility>
+
+namespace ingot::ops::moe {
+namespace {
+
+constexpr std::int64_t kPartAlignment = 256;
+constexpr std::int64_t kLongestSide = std::int64_t{1} << 20;
+
+GroupLayout layout_of(const MoeLayerArgs& args) {
+  return args.alignment == 0 ? GroupLayout::indptr : GroupLayout::contiguous;
+}
+
+// The arguments of each step, but for their pointers.
+MoeDispatchArgs dispatch_of(const MoeLayerArgs& args, std::int64_t m) {
+  return {.tokens = args.tokens,
+          .hidden = args.hidden,
+          .experts = args.experts,
+          .top_k = args.top_k,
+          .m = m,
+          .id_type = args.id_type,
+          .layout = layout_of(args),
+          .alignment = args.alignment,
+          .scale_format = args.scale_format,
+          .x_row_stride = args.x_row_stride};
+}
+
+GroupedFp8GemmArgs product_of(const MoeLayerArgs& args, std::int64_t m, std::int64_t n, std::int64_t k) {
+  GroupedFp8GemmArgs product{.m = m,
+                             .n = n,
+                             .k = k,
+                             .groups = args.experts,
+                             .valid_rows = args.valid_rows.value_or(args.tokens * args.top_k),
+                             .b_scale_layout = args.weight_scale_layout,
+                             .scale_format = args.scale_format,
+                             .b_scales_per_row = args.weight_scales_per_row,
+                             .layout = layout_of(args),
+                             .batch_invariant = args.batch_invariant};
+  if (args.alignment != 0) product.alignment = args.alignment;
+  return product;
+}
+
+GroupedFp8GemmArgs gate_up_of(const MoeLayerArgs& args, const WorkspaceMap& map) {
+  GroupedFp8GemmArgs product = product_of(args, map.m, 2 * args.intermediate, args.hidden);
+  product.epilogue = Epilogue::swiglu;
+  product.d_scale_layout = ScaleLayout::mn_major;
+  product.d_scale_stride = map.scale_column;
+  return product;
+}
+
+GroupedFp8GemmArgs down_of(const MoeLayerArgs& args, const WorkspaceMap& map) {
+  GroupedFp8GemmArgs product = product_of(args, map.m, args.hidden, args.intermediate);
+  product.a_scale_layout = ScaleLayout::mn_major;
+  product.a_scale_stride = map.scale_column;
+  return product;
+}
+
+MoeCombineArgs combine_of(const MoeLayerArgs& args, std::int64_t m) {
+  return {.tokens = args.tokens,
+          .hidden = args.hidden,
+          .top_k = args.top_k,
+          .m = m,
+          .out_row_stride = args.out_row_stride};
+}
+
+}  // namespace
+
+WorkspaceMap::WorkspaceMap(const MoeLayerArgs& args)
+    : m(most_rows(dispatch_of(args, 0))), scale_column((m + 3) / 4 * 4) {
+  check_multiple("hidden", args.hidden, 16, kLongestSide);
+  check_multiple("intermediate", args.intermediate, 128, kLongestSide / 2);
+  const auto take = [&](std::int64_t size) {
+    return std::exchange(bytes, bytes + kernels::ceil_div(size, kPartAlignment) * kPartAlignment);
+  };
+  constexpr std::int64_t kWord = 4;
+  wide_rows = take(m * args.hidden * 2);
+  token_scales = take(m * words_for(args.hidden, args.scale_format) * kWord);
+  activated = take(m * args.intermediate);
+  activated_scales = take(scale_column * words_for(args.intermediate, args.scale_format) * kWord);
+  m_indices = take((args.alignment == 0 && m != 0 ? args.experts + 1 : m) * kWord);
+  slot_rows = take(args.tokens * args.top_k * kWord);
+}
+
+LayerCall::LayerCall(Engine& engine, const MoeLayerArgs& args, const Launch& launch, Nulls nulls)
+    : map_(args),
+      pointers_{args.x,    args.topk_ids,    args.topk_weights, args.gate_up,   args.gate_up_scales,
+                args.down, args.down_scales, args.out,          args.workspace, args.status},
+      id_type_(args.id_type) {
+  if (!launch.program.empty())
+    refuse("program", "cannot be pinned for a layer, whose steps each have a route; give a route table");
+  check_enum("weight_scale_layout", args.weight_scale_layout, ScaleLayout::mn_major, "k_major or mn_major");
+  if (args.workspace_bytes < map_.bytes) {
+    refuse("workspace_bytes", "must be at least {}, not {}; moe_layer_workspace_bytes() gives that",
+           map_.bytes, args.workspace_bytes);
+  }
+  if (args.tokens != 0) check(pointers_, nulls);
+  steps_ = Steps{{engine, dispatch_of(args, map_.m), launch, Nulls::allowed},
+                 {engine, gate_up_of(args, map_), launch, Nulls::allowed},
+                 {engine, down_of(args, map_), launch, Nulls::allowed},
+                 {engine, combine_of(args, map_.m), launch, Nulls::allowed}};
+  device = steps_->gate_up.device;
+  kernel = steps_->gate_up.kernel;
+}
+
+void LayerCall::check(const Pointers& pointers, Nulls nulls) const {
+  constexpr std::uintptr_t kMatrix = 16;
+  constexpr std::uintptr_t kWord = 4;
+  check_pointer("x", pointers.x, kMatrix, nulls);
+  check_pointer("topk_ids", pointers.topk_ids, id_type_ == ExpertIdType::int64 ? 2 * kWord : kWord, nulls);
+  check_pointer("topk_weights", pointers.topk_weights, kWord, nulls);
+  check_pointer("gate_up", pointers.gate_up, kMatrix, nulls);
+  check_pointer("gate_up_scales", pointers.gate_up_scales, kWord, nulls);
+  check_pointer("down", pointers.down, kMatrix, nulls);
+  check_pointer("down_scales", pointers.down_scales, kWord, nulls);
+  check_pointer("out", pointers.out, kMatrix, nulls);
+  check_pointer("workspace", pointers.workspace, kPartAlignment, nulls);
+  check_pointer("status", pointers.status, kWord, Nulls::allowed);
+}
+
+LayerCall::Binding LayerCall::bound() const {
+  Binding binding{steps_->gate_up.bound(), steps_->down.bound(), steps_->dispatch.bound().params,
+                  steps_->combine.bound().params, pointers_};
+  if (pointers_.workspace != nullptr) hand_out(binding);
+  return binding;
+}
+
+void LayerCall::rebind(const Pointers& pointers, Binding& binding) const {
+  const auto replace = [&](auto... members) {
+    ((binding.pointers.*members =
+          pointers.*members != nullptr ? pointers.*members : binding.pointers.*members),
+     ...);
+  };
+  replace(&Pointers::x, &Pointers::topk_ids, &Pointers::topk_weights, &Pointers::gate_up,
+          &Pointers::gate_up_scales, &Pointers::down, &Pointers::down_scales, &Pointers::out,
+          &Pointers::workspace, &Pointers::status);
+  check(binding.pointers, Nulls::refused);
+  hand_out(binding);
+}
+
+void LayerCall::hand_out(Binding& binding) const {
+  const Pointers& given = binding.pointers;
+  auto* const workspace = static_cast<kernels::u8*>(given.workspace);
+  DispatchParams& dispatch = binding.dispatch;
+  dispatch.x = given.x;
+  dispatch.ids = given.topk_ids;
+  dispatch.a = workspace + map_.wide_rows;
+  dispatch.scales = reinterpret_cast<kernels::u32*>(workspace + map_.token_scales);
+  dispatch.m_indices = reinterpret_cast<std::int32_t*>(workspace + map_.m_indices);
+  dispatch.rows = reinterpret_cast<std::int32_t*>(workspace + map_.slot_rows);
+  dispatch.status = given.status;
+  steps_->gate_up.bind({.a = dispatch.a,
+                        .a_scales = dispatch.scales,
+                        .b = given.gate_up,
+                        .b_scales = given.gate_up_scales,
+                        .m_indices = dispatch.m_indices,
+                        .d = workspace + map_.activated,
+                        .d_scales = workspace + map_.activated_scales},
+                       binding.gate_up);
+  steps_->down.bind({.a = workspace + map_.activated,
+                     .a_scales = workspace + map_.activated_scales,
+                     .b = given.down,
+                     .b_scales = given.down_scales,
+                     .m_indices = dispatch.m_indices,
+                     .d = workspace + map_.wide_rows},
+                    binding.down);
+  CombineParams& combine = binding.combine;
+  combine.d = reinterpret_cast<const kernels::u16*>(workspace + map_.wide_rows);
+  combine.rows = dispatch.rows;
+  combine.weights = given.topk_weights;
+  combine.out = static_cast<kernels::u16*>(given.out);
+}
+
+void LayerCall::launch(const Binding& binding, Launch launch) const {
+  const auto enqueue = [&](const RoutedCall& step, const void* params) {
+    step.kernel->launch(step.grid, params, launch);
+    // The next step sets itself up while this one runs.
+    launch.pdl = true;
+  };
+  enqueue(steps_->dispatch, &binding.dispatch);
+  enqueue(steps_->gate_up, &binding.gate_up.params);
+  enqueue(steps_->down, &binding.down.params);
+  enqueue(steps_->combine, &binding.combine);
+}
+
+}  // namespace ingot::ops::moe

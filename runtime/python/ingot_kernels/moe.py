@@ -1,0 +1,154 @@
+"""The experts of a mixture-of-experts layer in FP8: one call, or its first and last steps apart. See docs/moe.md."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Literal, NamedTuple
+
+from . import _core
+from ._errors import is_second
+from ._runtime import runtime
+from ._torch import custom_op, is_compiling, new_bfloat16, new_e4m3, new_scale_words, require_tensor, torch
+
+if TYPE_CHECKING:
+    from torch import Tensor
+
+__all__ = ["Dispatched", "combine", "dispatch", "moe_layer", "workspace_bytes"]
+
+_traced_layer = custom_op(
+    "moe_layer",
+    "Tensor x, Tensor topk_ids, Tensor topk_weights, Tensor gate_up, Tensor gate_up_scale, Tensor down, "
+    "Tensor down_scale, Tensor(o!) out, Tensor(w!)? workspace, Tensor(s!)? status, int alignment, "
+    "SymInt? valid_rows, bool batch_invariant, bool pdl, int max_sms",
+    lambda *arguments: runtime().moe_layer(*arguments),
+)
+_traced_dispatch = custom_op(
+    "moe_dispatch",
+    "Tensor x, Tensor topk_ids, Tensor(a!) a, Tensor(q!) a_scale, Tensor(m!) m_indices, Tensor(r!) rows, "
+    "Tensor(s!)? status, int experts, str layout, int alignment, bool pdl, int max_sms, str? program",
+    lambda *arguments: runtime().moe_dispatch(*arguments),
+)
+_traced_combine = custom_op(
+    "moe_combine",
+    "Tensor d, Tensor rows, Tensor topk_weights, Tensor(o!) out, bool pdl, int max_sms",
+    lambda *arguments: runtime().moe_combine(*arguments),
+)
+
+
+def moe_layer(
+    x: Tensor,
+    topk_ids: Tensor,
+    topk_weights: Tensor,
+    gate_up: Tensor,
+    gate_up_scale: Tensor,
+    down: Tensor,
+    down_scale: Tensor,
+    out: Tensor | None = None,
+    *,
+    workspace: Tensor | None = None,
+    alignment: int = 0,
+    valid_rows: int | None = None,
+    status: Tensor | None = None,
+    batch_invariant: bool = False,
+    pdl: bool = False,
+    max_sms: int = 0,
+) -> Tensor:
+    """Each token through its experts' SwiGLU networks, weighted and summed, on the current stream.
+
+    Args:
+        x: bfloat16 [tokens, hidden].
+        topk_ids: int32 or int64 [tokens, top_k]. An expert of -1 is served elsewhere, and adds nothing.
+        topk_weights: float32 [tokens, top_k].
+        gate_up: float8_e4m3fn [experts, 2 * intermediate, hidden], the gate's rows first.
+        gate_up_scale: As the grouped GEMM's `b_scale`. Its format is the activations' too.
+        down: float8_e4m3fn [experts, hidden, intermediate].
+        down_scale: In the same form.
+        out: bfloat16 [tokens, hidden], which may be `x`; allocated if it is not given.
+        workspace: uint8 [bytes], aligned to 256 bytes. Without it, the call gets one from PyTorch.
+        alignment: Each expert's rows start at a multiple of this, which is one of 32. 0 leaves no gaps.
+        valid_rows: About how many choices are served here, if not all. It only steers the routes.
+        status: int32 [1]. An expert that is out of range counts as -1, and ORs in `gemm.LABEL_OUT_OF_RANGE`.
+        batch_invariant: A token gets the same bits in a batch of any size, at any position.
+        pdl: Programmatic dependent launch, of the first kernel. The others always have it.
+        max_sms: Leaves the other SMs to other work; 0 takes all.
+    """
+    if out is None:
+        require_tensor("x", x, 2)
+        out = new_bfloat16(x, x.shape)
+    run = _traced_layer if is_compiling() else runtime().moe_layer
+    options = (alignment, valid_rows, batch_invariant, pdl, max_sms)
+    run(x, topk_ids, topk_weights, gate_up, gate_up_scale, down, down_scale, out, workspace, status, *options)
+    return out
+
+
+def workspace_bytes(
+    *, tokens: int, hidden: int, intermediate: int, experts: int, top_k: int, alignment: int = 0
+) -> int:
+    """Enough for `moe_layer` on up to that many tokens, with scales of either format."""
+    return _core.moe_workspace_bytes(tokens, hidden, intermediate, experts, top_k, alignment)
+
+
+class Dispatched(NamedTuple):
+    """The first three are the grouped GEMM's. `rows` is int32 [tokens, top_k]: each choice's row, or -1."""
+
+    a: Tensor
+    a_scale: Tensor
+    m_indices: Tensor
+    rows: Tensor
+
+
+def _most_rows(tokens: int, experts: int, top_k: int, layout: Literal["contiguous", "indptr"], alignment: int) -> int:
+    if not is_compiling():
+        return _core.moe_dispatch_rows(tokens, experts, top_k, layout, alignment)
+    # A compiled graph's sizes are symbols, which the extension cannot take.
+    slots = tokens * top_k
+    return slots if layout == "indptr" else (slots + min(slots, experts) * (alignment - 1)) // alignment * alignment
+
+
+def dispatch(
+    x: Tensor,
+    topk_ids: Tensor,
+    experts: int,
+    *,
+    layout: Literal["contiguous", "indptr"] = "contiguous",
+    alignment: int = 128,
+    scale_format: Literal["fp32", "ue8m0"] = "fp32",
+    scale_layout: Literal["k_major", "mn_major"] = "k_major",
+    status: Tensor | None = None,
+    pdl: bool = False,
+    max_sms: int = 0,
+    program: str | None = None,
+) -> Dispatched:
+    """Quantises each token into a row for each of its experts, with as many rows as any choices can take.
+
+    Experts come in order, and so do each one's tokens. Padding rows of `a` and `a_scale` hold anything.
+    """
+    require_tensor("x", x, 2)
+    require_tensor("topk_ids", topk_ids, 2)
+    packed = is_second("scale_format", scale_format, "fp32", "ue8m0")
+    mn_major = is_second("scale_layout", scale_layout, "k_major", "mn_major")
+    tokens, hidden = x.shape
+    m = _most_rows(tokens, experts, topk_ids.shape[1], layout, alignment)
+    # With no tokens nothing is launched, and every offset is 0.
+    new_indices = x.new_zeros if tokens == 0 else x.new_empty
+    result = Dispatched(
+        new_e4m3(x, (m, hidden)),
+        new_scale_words(x, (m, -(-hidden // (512 if packed else 128))), packed=packed, mn_major=mn_major),
+        new_indices(experts + 1 if layout == "indptr" else m, dtype=torch.int32),
+        x.new_empty(topk_ids.shape, dtype=torch.int32),
+    )
+    run = _traced_dispatch if is_compiling() else runtime().moe_dispatch
+    run(x, topk_ids, *result, status, experts, layout, alignment, pdl, max_sms, program)
+    return result
+
+
+def combine(
+    d: Tensor, rows: Tensor, topk_weights: Tensor, out: Tensor | None = None, *, pdl: bool = False, max_sms: int = 0
+) -> Tensor:
+    """`out[t] = sum_j topk_weights[t, j] * d[rows[t, j]]` in FP32, leaving out rows of -1. `d` and `out` are bfloat16."""
+    if out is None:
+        require_tensor("d", d, 2)
+        require_tensor("rows", rows, 2)
+        out = new_bfloat16(d, (rows.shape[0], d.shape[1]))
+    run = _traced_combine if is_compiling() else runtime().moe_combine
+    run(d, rows, topk_weights, out, pdl, max_sms)
+    return out

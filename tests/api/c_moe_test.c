@@ -1,0 +1,157 @@
+/* The C API of the MoE layer, from plain C99.
+ *   ingot_c_moe_test CACHE FAKE_DRIVER   checks the interface
+ *   ingot_c_moe_test CACHE               checks a result on a GPU, or exits with 77 */
+#include <stdlib.h>
+
+#include "c_checks.h"
+
+enum { kSide = 128 };
+
+/* One token and one expert, with no pointers. */
+static ingot_moe_layer_args small_layer(void) {
+  ingot_moe_layer_args args = {.struct_size = sizeof(args),
+                               .tokens = 1,
+                               .hidden = kSide,
+                               .intermediate = kSide,
+                               .experts = 1,
+                               .top_k = 1};
+  OK(ingot_moe_layer_workspace_bytes(&args, &args.workspace_bytes));
+  return args;
+}
+
+#define REFUSED_WITH(job, field, value)                                \
+  do {                                                                 \
+    ingot_moe_##job##_args spoilt = args;                              \
+    spoilt.field = (value);                                            \
+    REFUSED(ingot_moe_##job(runtime, 0, NULL, &spoilt, NULL), #field); \
+  } while (0)
+
+static void test_layer(ingot_runtime* runtime) {
+  ingot_moe_layer_args args = small_layer();
+  const ingot_launch_options pinned = {.struct_size = sizeof(pinned), .program = "combine"};
+  ingot_moe_layer_pointers pointers = {.struct_size = sizeof(pointers)};
+  ingot_prepared* prepared = NULL;
+  const int before = launches();
+  REFUSED(ingot_moe_layer_workspace_bytes(&args, NULL), "bytes");
+  OK(ingot_prepare_moe_layer(runtime, 0, &args, NULL, &prepared));
+  REFUSED(ingot_launch_moe_layer(prepared, NULL, NULL), "x");
+  pointers.x = pointers.topk_ids = pointers.topk_weights = args.x = args.topk_ids = args.topk_weights =
+      address(256);
+  pointers.gate_up = pointers.gate_up_scales = args.gate_up = args.gate_up_scales = address(256);
+  pointers.down = pointers.down_scales = args.down = args.down_scales = address(256);
+  pointers.out = pointers.workspace = args.out = args.workspace = address(512);
+  REFUSED_WITH(layer, tokens, -1);
+  REFUSED_WITH(layer, hidden, 24);
+  REFUSED_WITH(layer, intermediate, 192);
+  REFUSED_WITH(layer, experts, 2049);
+  REFUSED_WITH(layer, top_k, 33);
+  REFUSED_WITH(layer, x, address(8));
+  REFUSED_WITH(layer, topk_ids, NULL);
+  REFUSED_WITH(layer, topk_weights, NULL);
+  REFUSED_WITH(layer, gate_up, NULL);
+  REFUSED_WITH(layer, gate_up_scales, NULL);
+  REFUSED_WITH(layer, down, NULL);
+  REFUSED_WITH(layer, down_scales, NULL);
+  REFUSED_WITH(layer, out, NULL);
+  REFUSED_WITH(layer, workspace, address(128));
+  REFUSED_WITH(layer, workspace_bytes, args.workspace_bytes - 1);
+  REFUSED_WITH(layer, id_type, 2);
+  REFUSED_WITH(layer, scale_format, 2);
+  REFUSED_WITH(layer, weight_scale_layout, 2);
+  REFUSED_WITH(layer, x_row_stride, 64);
+  REFUSED_WITH(layer, out_row_stride, 132);
+  REFUSED_WITH(layer, alignment, 48);
+  REFUSED_WITH(layer, valid_rows, -1);
+  REFUSED_WITH(layer, status, address(2));
+  REFUSED(ingot_moe_layer(runtime, 0, NULL, &args, &pinned), "program");
+  CHECK(launches() == before);
+  OK(ingot_moe_layer(runtime, 0, NULL, &args, NULL));
+  OK(ingot_launch_moe_layer(prepared, NULL, &pointers));
+  CHECK(launches() == before + 8);
+  ingot_prepared_destroy(prepared);
+}
+
+static void test_dispatch(ingot_runtime* runtime) {
+  ingot_moe_dispatch_args args = {
+      .struct_size = sizeof(args), .tokens = 2, .hidden = 256, .experts = 9, .top_k = 3};
+  const int before = launches();
+  OK(ingot_moe_dispatch_rows(&args, &args.m));
+  CHECK(args.m == 768);
+  args.x = args.topk_ids = args.a = args.a_scales = args.m_indices = args.rows = address(256);
+  REFUSED_WITH(dispatch, tokens, 1 << 25);
+  REFUSED_WITH(dispatch, hidden, 0);
+  REFUSED_WITH(dispatch, experts, 0);
+  REFUSED_WITH(dispatch, top_k, 0);
+  REFUSED_WITH(dispatch, m, 767);
+  REFUSED_WITH(dispatch, x, NULL);
+  REFUSED_WITH(dispatch, topk_ids, address(2));
+  REFUSED_WITH(dispatch, a, NULL);
+  REFUSED_WITH(dispatch, a_scales, NULL);
+  REFUSED_WITH(dispatch, m_indices, NULL);
+  REFUSED_WITH(dispatch, rows, NULL);
+  REFUSED_WITH(dispatch, id_type, -1);
+  REFUSED_WITH(dispatch, layout, INGOT_MASKED);
+  REFUSED_WITH(dispatch, alignment, 16);
+  REFUSED_WITH(dispatch, scale_format, 2);
+  REFUSED_WITH(dispatch, a_scale_layout, 2);
+  REFUSED_WITH(dispatch, a_scale_stride, 1);
+  REFUSED_WITH(dispatch, x_row_stride, 260);
+  REFUSED_WITH(dispatch, status, address(1));
+  OK(ingot_moe_dispatch(runtime, 0, NULL, &args, NULL));
+  CHECK(launches() == before + 1);
+}
+
+static void test_combine(ingot_runtime* runtime) {
+  ingot_moe_combine_args args = {.struct_size = sizeof(args), .tokens = 2, .hidden = 256, .top_k = 3, .m = 6};
+  const int before = launches();
+  args.d = args.rows = args.out = address(256);
+  args.topk_weights = address(512);
+  REFUSED_WITH(combine, tokens, -1);
+  REFUSED_WITH(combine, hidden, 8);
+  REFUSED_WITH(combine, top_k, 33);
+  REFUSED_WITH(combine, m, -1);
+  REFUSED_WITH(combine, d, NULL);
+  REFUSED_WITH(combine, rows, NULL);
+  REFUSED_WITH(combine, topk_weights, NULL);
+  REFUSED_WITH(combine, out, address(8));
+  REFUSED_WITH(combine, out_row_stride, 128);
+  OK(ingot_moe_combine(runtime, 0, NULL, &args, NULL));
+  CHECK(launches() == before + 1);
+}
+
+/* Every input and weight is 1, under scales of 1/4. So gate and up are 32, their SwiGLU 1024, and its
+ * projection 32768, of which the token takes half. */
+static void test_result(ingot_runtime* runtime, ingot_moe_layer_args args) {
+  static uint8_t ones[2 * kSide * kSide];
+  const float scales[2] = {0.25F, 0.25F};
+  const float weight = 0.5F;
+  const int32_t expert = 0;
+  uint16_t row[kSide];
+  void* zeros = calloc((size_t)args.workspace_bytes, 1);
+  memset(ones, 0x38, sizeof(ones));
+  for (int i = 0; i < kSide; ++i) row[i] = 0x3F80;
+  args.x = args.out = on_gpu(row, sizeof(row));
+  args.topk_ids = on_gpu(&expert, sizeof(expert));
+  args.topk_weights = on_gpu(&weight, sizeof(weight));
+  args.gate_up = args.down = on_gpu(ones, sizeof(ones));
+  args.gate_up_scales = args.down_scales = on_gpu(scales, sizeof(scales));
+  args.workspace = on_gpu(zeros, (size_t)args.workspace_bytes);
+  free(zeros);
+  OK(ingot_moe_layer(runtime, 0, NULL, &args, NULL));
+  from_gpu(row, args.out, sizeof(row));
+  CHECK(row[0] == 0x4680 && row[kSide - 1] == 0x4680);
+}
+
+int main(int argc, char** argv) {
+  ingot_runtime* runtime = start_test(argc, argv);
+  if (argc > 2) {
+    test_layer(runtime);
+    test_dispatch(runtime);
+    test_combine(runtime);
+  } else {
+    if (lacks_gpu(ingot_preload(runtime, 0, "moe_routing"))) return 77;
+    enter_primary_context();
+    test_result(runtime, small_layer());
+  }
+  return finish_test(runtime);
+}

@@ -1,0 +1,142 @@
+#include "tests/gpu/moe_problem.h"
+
+#include <algorithm>
+#include <array>
+#include <cstring>
+#include <random>
+
+#include "tests/gpu/quantize_reference.h"
+#include "tests/gpu/scale_array.h"
+
+namespace ingot::test::moe {
+namespace {
+
+using bench::nearest;
+
+constexpr std::size_t kBlock = 128;
+
+std::size_t blocks_of(std::size_t size) { return (size + kBlock - 1) / kBlock; }
+
+std::vector<float> as_quantised(std::span<const float> row, ScaleFormat format) {
+  const std::vector<float> scales = scales_of(row, format);
+  std::vector<float> rounded(row.size());
+  for (std::size_t i = 0; i < row.size(); ++i)
+    rounded[i] = nearest(InputType::e4m3, row[i] / scales[i / kBlock]) * scales[i / kBlock];
+  return rounded;
+}
+
+}  // namespace
+
+Batch::Batch(std::size_t of_tokens, std::size_t of_hidden, std::size_t of_experts, std::size_t of_top_k,
+             Load load, unsigned seed)
+    : tokens(of_tokens), hidden(of_hidden), experts(of_experts), top_k(of_top_k) {
+  std::mt19937 random(seed);
+  std::normal_distribution<float> normal;
+  for (std::size_t i = 0; i < tokens * hidden; ++i)
+    x.push_back(nearest(InputType::bf16, normal(random) * static_cast<float>(1 + i / 100 % 3)));
+  const std::array<std::int64_t, 4> strays = {-1, -2, static_cast<std::int64_t>(experts), INT32_MAX};
+  for (std::size_t slot = 0; slot < tokens * top_k; ++slot) {
+    const std::size_t expert = load == Load::one_expert ? experts - 1
+                               : load == Load::spread   ? slot
+                                                        : random();
+    ids.push_back(static_cast<std::int64_t>(expert % experts));
+    // The first token has no expert at all.
+    if (load == Load::stray && (slot < top_k || random() % 3 == 0)) ids.back() = strays[slot % strays.size()];
+    weights.push_back(is_served(slot) ? 0.1F + std::abs(normal(random)) : NAN);
+  }
+}
+
+bool Batch::is_served(std::size_t slot) const { return static_cast<std::size_t>(ids[slot]) < experts; }
+
+std::vector<std::int32_t> Batch::rows(std::size_t alignment, std::vector<std::int32_t>& starts) const {
+  std::vector<std::int32_t> of_slot(ids.size(), -1);
+  std::size_t next = 0;
+  starts.clear();
+  for (std::size_t expert = 0; expert <= experts; ++expert) {
+    next = (next + alignment - 1) / alignment * alignment;
+    starts.push_back(static_cast<std::int32_t>(next));
+    for (std::size_t slot = 0; slot < ids.size() && expert < experts; ++slot) {
+      if (static_cast<std::size_t>(ids[slot]) == expert) of_slot[slot] = static_cast<std::int32_t>(next++);
+    }
+  }
+  return of_slot;
+}
+
+std::vector<std::uint8_t> Batch::ids_as(ExpertIdType type) const {
+  const std::size_t width = type == ExpertIdType::int64 ? 8 : 4;
+  std::vector<std::uint8_t> bytes(ids.size() * width);
+  for (std::size_t slot = 0; slot < ids.size(); ++slot) {
+    // Its low word alone would name an expert.
+    const std::int64_t id = width == 8 && ids[slot] == INT32_MAX ? std::int64_t{1} << 32 : ids[slot];
+    std::memcpy(&bytes[slot * width], &id, width);
+  }
+  return bytes;
+}
+
+Matrices::Matrices(std::size_t experts, std::size_t of_rows, std::size_t of_columns, unsigned seed)
+    : rows(of_rows), columns(of_columns) {
+  std::mt19937 random(seed);
+  std::normal_distribution<float> normal;
+  values.resize(experts * rows * columns);
+  for (float& value : values) value = nearest(InputType::e4m3, normal(random));
+  scales.resize(experts * blocks_of(rows) * blocks_of(columns));
+  for (float& scale : scales) scale = std::ldexp(1.0F, -4 - static_cast<int>(random() % 3));
+}
+
+std::vector<std::uint32_t> Matrices::scale_words(ScaleFormat format) const {
+  const std::size_t blocks = blocks_of(columns);
+  ScaleArray array(format, ScaleLayout::k_major, 1, scales.size() / blocks, blocks, false);
+  for (std::size_t i = 0; i < scales.size(); ++i) array.set(i / blocks, i % blocks, scales[i]);
+  return array.words;
+}
+
+std::vector<float> Matrices::times(std::size_t expert, std::span<const float> vector) const {
+  std::vector<float> product(rows);
+  for (std::size_t row = 0; row < rows; ++row) {
+    const float* const of_row = &values[(expert * rows + row) * columns];
+    const float* const row_scales = &scales[(expert * blocks_of(rows) + row / kBlock) * blocks_of(columns)];
+    double sum = 0;
+    for (std::size_t i = 0; i < columns; ++i) sum += double{of_row[i]} * row_scales[i / kBlock] * vector[i];
+    product[row] = nearest(InputType::bf16, sum);
+  }
+  return product;
+}
+
+std::vector<float> scales_of(std::span<const float> row, ScaleFormat format) {
+  std::vector<float> scales(blocks_of(row.size()));
+  for (std::size_t i = 0; i < row.size(); ++i)
+    scales[i / kBlock] = std::max(scales[i / kBlock], std::abs(row[i]));
+  for (float& scale : scales) scale = quantize::scale_of(scale, 1e-10F, format == ScaleFormat::ue8m0);
+  return scales;
+}
+
+double worst_token_error(const Batch& batch, const Matrices& gate_up, const Matrices& down,
+                         ScaleFormat format, std::span<const std::uint16_t> out) {
+  double worst = 0;
+  for (std::size_t token = 0; token < batch.tokens; ++token) {
+    const auto input = as_quantised(std::span(batch.x).subspan(token * batch.hidden, batch.hidden), format);
+    std::vector<double> wanted(batch.hidden);
+    for (std::size_t slot = token * batch.top_k; slot < (token + 1) * batch.top_k; ++slot) {
+      if (!batch.is_served(slot)) continue;
+      const auto expert = static_cast<std::size_t>(batch.ids[slot]);
+      const std::vector<float> both = gate_up.times(expert, input);
+      std::vector<float> activated(down.columns);
+      for (std::size_t i = 0; i < activated.size(); ++i)
+        activated[i] = nearest(InputType::bf16, quantize::exact_swiglu(both[i], both[activated.size() + i]));
+      const std::vector<float> result = down.times(expert, as_quantised(activated, format));
+      for (std::size_t i = 0; i < batch.hidden; ++i) wanted[i] += double{batch.weights[slot]} * result[i];
+    }
+    double error = 0;
+    double length = 0;
+    for (std::size_t i = 0; i < batch.hidden; ++i) {
+      const auto got = std::bit_cast<float>(std::uint32_t{out[token * batch.hidden + i]} << 16);
+      error += std::pow(got - wanted[i], 2);
+      length += wanted[i] * wanted[i];
+    }
+    if (std::isnan(error)) return INFINITY;
+    if (error != 0) worst = std::max(worst, std::sqrt(error / length));
+  }
+  return worst;
+}
+
+}  // namespace ingot::test::moe

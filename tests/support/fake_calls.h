@@ -1,0 +1,21 @@
+// For calls over the fake driver.
+#pragma once
+
+#include "tests/support/fake_driver.h"
+#include "tests/support/scratch.h"
+
+namespace ingot::test {
+
+// Never read: the fake driver runs nothing.
+template <class T = void>
+T* address(std::uintptr_t value) {
+  return reinterpret_cast<T*>(value);  // NOLINT(performance-no-int-to-ptr)
+}
+
+inline RuntimeOptions fake_options() {
+  RuntimeOptions options = shared_cache_options();
+  options.driver = INGOT_FAKE_DRIVER;
+  return options;
+}
+
+}  // namespace ingot::test
