@@ -11,7 +11,14 @@ def column_of(row):
     if row["id"] in ("expand", "align", "narrow") and row["target"] != "sm_90a":
         return 4
     if row["op"] != "grouped_fp8_gemm":
-        return {"mm_fp4": 3, "fp8_quantize": 4, "fp4_quantize": 4, "sampling": 5, "allreduce_fusion": 6}[row["op"]]
+        return {
+            "mm_fp4": 3,
+            "fp8_quantize": 4,
+            "fp4_quantize": 4,
+            "moe_routing": 4,
+            "sampling": 5,
+            "allreduce_fusion": 6,
+        }[row["op"]]
     return 2 if "swiglu" in row["id"] else 1 if row["id"].startswith("bs_") else 0
 
 

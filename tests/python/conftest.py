@@ -33,6 +33,21 @@ def fake(monkeypatch):
 
 
 @pytest.fixture
+def allocated(monkeypatch):
+    """The tensors that the package has asked PyTorch for."""
+    from fake_gpu import OnGpu0, aligned
+
+    made = []
+
+    def new_empty(like, size, dtype=None):
+        made.append(aligned(*([size] if isinstance(size, int) else size), dtype=dtype or like.dtype, on=type(like)))
+        return made[-1]
+
+    monkeypatch.setattr(OnGpu0, "new_empty", new_empty, raising=False)
+    return made
+
+
+@pytest.fixture
 def gpu():
     """A new runtime over the real driver."""
     import ingot_kernels

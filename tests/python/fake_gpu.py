@@ -62,6 +62,13 @@ def empty(*shape, dtype=torch.float32, on=OnGpu0):
     return torch.zeros(shape, dtype=dtype).as_subclass(on)
 
 
+def aligned(*shape, dtype=torch.uint8, on=OnGpu0):
+    """Aligned as PyTorch aligns a GPU's memory."""
+    size = torch.Size(shape).numel() * dtype.itemsize
+    memory = torch.zeros(size + 512, dtype=torch.uint8)
+    return memory[-memory.data_ptr() % 512 :][:size].view(dtype).view(shape).as_subclass(on)
+
+
 def operands(m=256, n=256, k=384, groups=3, on=OnGpu0):
     return {
         "a": empty(m, k, dtype=torch.float8_e4m3fn, on=on),

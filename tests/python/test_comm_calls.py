@@ -189,3 +189,11 @@ def test_the_older_names_take_flat_tensors(fake):
         with pytest.raises(ArgumentError, match=f"'{argument}'"):
             comm.trtllm_allreduce_fusion(**given | change)
     comm.trtllm_destroy_ipc_workspace_for_all_reduce_fusion(handles)
+
+
+@pytest.mark.parametrize("options", [{}, {"use_fp32_lamport": True}, {"dtype": torch.float32}])
+def test_a_workspace_says_whether_it_was_sized_for_fp32(fake, options):
+    workspace = comm.create_allreduce_fusion_workspace("trtllm", 1, 0, 8, 512, **options)
+    assert workspace.metadata["use_fp32_lamport"] == bool(options)
+    assert workspace.is_buffer_size_sufficient(1, 8, 512, torch.float32) == bool(options)
+    workspace.destroy()

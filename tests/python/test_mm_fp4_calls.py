@@ -6,19 +6,13 @@ import inspect
 import pytest
 import torch
 from fake_gpu import OnGpu0, OnGpu1, stream_of
+from fake_gpu import aligned as empty
 from ingot_kernels import ArgumentError, Error, gemm
 
 BF16, FP16, BYTE, E4M3 = torch.bfloat16, torch.float16, torch.uint8, torch.float8_e4m3fn
 # Enough rows that Hopper expands the activations into a workspace.
 MANY = 1000
 MX = {"block_size": 32, "use_nvfp4": False}
-
-
-def empty(*shape, dtype=BYTE, on=OnGpu0):
-    """Aligned as PyTorch aligns a GPU's memory."""
-    size = torch.Size(shape).numel() * dtype.itemsize
-    memory = torch.zeros(size + 512, dtype=BYTE)
-    return memory[-memory.data_ptr() % 512 :][:size].view(dtype).view(shape).as_subclass(on)
 
 
 def operands(m=2, n=200, k=512, block=16, on=OnGpu0):
@@ -28,19 +22,6 @@ def operands(m=2, n=200, k=512, block=16, on=OnGpu0):
         "a_descale": empty(-(-m // 128) * 128, k // block, on=on),
         "b_descale": empty(-(-n // 128) * 128, k // block, on=on).T,
     }
-
-
-@pytest.fixture
-def allocated(monkeypatch):
-    """The tensors that the package has asked PyTorch for."""
-    made = []
-
-    def new_empty(like, size, dtype):
-        made.append(empty(*([size] if isinstance(size, int) else size), dtype=dtype, on=type(like)))
-        return made[-1]
-
-    monkeypatch.setattr(OnGpu0, "new_empty", new_empty, raising=False)
-    return made
 
 
 class Operand(ctypes.Structure):

@@ -60,6 +60,7 @@ def test_bad_settings_are_refused_and_leave_the_runtime_as_it_was(fake, tmp_path
         "mm_fp4",
         "fp4_quantize",
         "allreduce_fusion",
+        "moe_routing",
         "rms_norm",
     ]
 

@@ -8,13 +8,19 @@ from types import ModuleType
 
 import fp4_suite
 import gemm_suite
+import moe_suite
 import sampling_suite
 import torch
 from chart import draw
 from results import Row, geometric_means, print_row, print_summaries, summaries
 
 # Each has read_shapes, importable_libraries, host_costs and compare.
-SUITES: dict[str, ModuleType] = {"grouped_fp8_gemm": gemm_suite, "mm_fp4": fp4_suite, "sampling": sampling_suite}
+SUITES: dict[str, ModuleType] = {
+    "grouped_fp8_gemm": gemm_suite,
+    "mm_fp4": fp4_suite,
+    "moe_layer": moe_suite,
+    "sampling": sampling_suite,
+}
 
 
 def main() -> int:

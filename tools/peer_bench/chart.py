@@ -13,7 +13,12 @@ from results import Row
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
-OPERATORS = {"grouped_fp8_gemm": "Grouped FP8 GEMM", "sampling": "Sampling", "mm_fp4": "FP4 GEMM"}
+OPERATORS = {
+    "grouped_fp8_gemm": "Grouped FP8 GEMM",
+    "sampling": "Sampling",
+    "mm_fp4": "FP4 GEMM",
+    "moe_layer": "MoE layer",
+}
 PEERS = {"deep_gemm": "DeepGEMM", "flashinfer": "FlashInfer", "humming": "Humming", "cublas_bf16": "cuBLAS BF16"}
 AHEAD, BEHIND, MUTED = "#0969da", "#d1490b", "#59636e"
 # Each kind of dot: its legend, marker, edge and face.

@@ -2,11 +2,13 @@
 
 import json
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
 import ingot_kernels
+
+Check = Callable[[dict[str, Any]], object]
 
 WORKLOADS = Path(__file__).resolve().parents[1] / "bench/workloads"
 _STRING_OR_COMMENT = re.compile(r'("(?:[^"\\]|\\.)*")|//[^\n]*|/\*.*?\*/', re.DOTALL)
@@ -31,7 +33,7 @@ def _values_in(file: Path) -> Iterator[Any]:
         yield from value if isinstance(value, list) else [value]
 
 
-def _objects_in(file: Path, op: str) -> Iterator[dict[str, Any]]:
+def _objects_in(file: Path, op: str, check: Check) -> Iterator[dict[str, Any]]:
     for each in _values_in(file):
         if not isinstance(each, dict):
             raise ValueError(f"a shape must be an object, not {each!r}")
@@ -42,17 +44,18 @@ def _objects_in(file: Path, op: str) -> Iterator[dict[str, Any]]:
             if key != "name" and isinstance(value, str) and value[:1].isdigit():
                 raise ValueError(f"'{key}' must be a number, not a string")
         each.setdefault("name", " ".join(f"{key}={value}" for key, value in each.items()))
-        # The runtime knows which keys and values are legal.
-        ingot_kernels.explain_route(op, each, arch="sm_90")
+        check(each)
         yield each
 
 
-def read_objects(files: list[Path], op: str, names: list[str]) -> list[dict[str, Any]]:
-    """Those of these names, or all if there are none. Raises ValueError."""
+def read_objects(files: list[Path], op: str, names: list[str], check: Check | None = None) -> list[dict[str, Any]]:
+    """Those of these names, or all if there are none. Raises ValueError, as `check` must for a bad shape."""
+    # The runtime knows which keys and values are legal for an operator that it routes.
+    check = check or (lambda shape: ingot_kernels.explain_route(op, shape, arch="sm_90"))
     objects: list[dict[str, Any]] = []
     for file in files:
         try:
-            objects += _objects_in(file, op)
+            objects += _objects_in(file, op, check)
         except ValueError as error:
             raise ValueError(f"{file}: {error}") from None
     if unknown := set(names) - {each["name"] for each in objects}:

@@ -44,6 +44,7 @@ class AllReduceFusionWorkspace:
         self.world_size = world_size
         self.why_no_peer_memory = communicator.why_no_peer_memory()
         self._capacity_bytes = capacity_bytes
+        self.metadata: dict[str, object] = {}
         self.handle = next(_handles)
         _communicators[self.handle] = communicator
 
@@ -99,6 +100,7 @@ def create_allreduce_fusion_workspace(
     timeout_seconds: float = 60,
     max_sms: int = 0,
     device: int | str | torch.device | None = None,
+    use_fp32_lamport: bool = False,
 ) -> AllReduceFusionWorkspace:
     """Every rank calls this at once. It returns when all have loaded their programs and agree, or raises on all.
 
@@ -112,11 +114,12 @@ def create_allreduce_fusion_workspace(
         no_peer_memory: Uses NCCL even so.
         timeout_seconds: How long a call waits for the other ranks.
         max_sms: The SMs that a call may fill; 0 means all.
+        use_fp32_lamport: The same as a `dtype` of float32.
     """
     if backend not in ("auto", "trtllm"):
         raise refusal("backend", f"must be 'auto' or 'trtllm', not {backend!r}")
     types = [torch.bfloat16, torch.float16, torch.float32]
-    dtype = dtype or torch.bfloat16
+    dtype = torch.float32 if use_fp32_lamport else dtype or torch.bfloat16
     if dtype not in types:
         raise refusal("dtype", f"must be bfloat16, float16 or float32, not {dtype}")
     if max_token_num is None or hidden_dim is None:
@@ -138,4 +141,7 @@ def create_allreduce_fusion_workspace(
         communicator = runtime().communicator(rank, world_size, joined, *sizes, *options)
     except ArgumentError as error:
         raise renamed(error, _NAMES) from None
-    return AllReduceFusionWorkspace(communicator, rank, world_size, max_token_num * hidden_dim * dtype.itemsize)
+    workspace = AllReduceFusionWorkspace(communicator, rank, world_size, max_token_num * hidden_dim * dtype.itemsize)
+    # SGLang reads this, and serves without fusion if it is absent.
+    workspace.metadata["use_fp32_lamport"] = dtype == torch.float32
+    return workspace

@@ -1,0 +1,110 @@
+"""What the MoE calls hand to their kernels, and what they refuse."""
+
+import ctypes
+from ctypes import c_bool, c_uint32, c_void_p
+
+import pytest
+import torch
+from fake_gpu import OnGpu1, aligned, empty, stream_of
+from ingot_kernels import ArgumentError, moe
+
+pytestmark = pytest.mark.usefixtures("allocated")
+BF16, E4M3, INT32 = torch.bfloat16, torch.float8_e4m3fn, torch.int32
+SIZES = {"tokens": 5, "hidden": 640, "intermediate": 256, "experts": 4, "top_k": 3}
+
+
+class DispatchParams(ctypes.Structure):
+    _fields_ = [("pointers", c_void_p * 7), ("strides", c_uint32 * 3), ("sizes", c_uint32 * 6), ("flags", c_bool * 2)]
+
+
+class CombineParams(ctypes.Structure):
+    _fields_ = [("pointers", c_void_p * 4), ("out_row_stride", c_uint32), ("sizes", c_uint32 * 4)]
+
+
+def params(fake, kind):
+    return kind.from_buffer_copy(fake.last, type(fake.last).gemm.offset)
+
+
+def layer(**where):
+    return {
+        "x": empty(5, 640, dtype=BF16, **where),
+        "topk_ids": empty(5, 3, dtype=torch.int64, **where),
+        "topk_weights": empty(5, 3, **where),
+        "gate_up": empty(4, 512, 640, dtype=E4M3, **where),
+        "gate_up_scale": empty(4, 4, 5, **where),
+        "down": empty(4, 640, 256, dtype=E4M3, **where),
+        "down_scale": empty(4, 5, 2, **where),
+    }
+
+
+def test_the_layer_is_four_launches_that_end_in_its_output(fake):
+    tensors = layer(on=OnGpu1)
+    before = fake.launches
+    out = moe.moe_layer(**tensors)
+    assert (out.dtype, out.shape, fake.launches - before) == (BF16, (5, 640), 4)
+    assert (fake.last.device, fake.last.stream, fake.last.pdl) == (1, stream_of(1), True)
+    p = params(fake, CombineParams)
+    assert list(p.pointers)[2:] == [tensors["topk_weights"].data_ptr(), out.data_ptr()]
+    assert list(p.sizes) == [5, 640, 3, 15]
+
+
+def test_no_tokens_launch_nothing(fake):
+    tensors = {name: each[:0] if each.dim() == 2 else each for name, each in layer().items()}
+    before = fake.launches
+    assert moe.moe_layer(**tensors).shape == (0, 640)
+    assert moe.dispatch(tensors["x"], tensors["topk_ids"], 4, layout="indptr").m_indices.tolist() == [0] * 5
+    assert fake.launches == before
+
+
+@pytest.mark.parametrize("alignment", [0, 64])
+def test_the_stated_workspace_is_used_and_a_smaller_one_is_refused(fake, alignment):
+    given = aligned(moe.workspace_bytes(**SIZES, alignment=alignment))
+    moe.moe_layer(**layer(), workspace=given, alignment=alignment)
+    assert params(fake, CombineParams).pointers[0] == given.data_ptr()
+    with pytest.raises(ArgumentError, match="'workspace'"):
+        moe.moe_layer(**layer(), workspace=given[:-1], alignment=alignment)
+
+
+@pytest.mark.parametrize(
+    ("name", "value"),
+    [
+        ("x", empty(5, 640, dtype=torch.float16)),
+        ("topk_ids", empty(5, 3)),
+        ("topk_ids", empty(4, 3, dtype=INT32)),
+        ("topk_weights", empty(5, 3, dtype=BF16)),
+        ("topk_weights", empty(3, 5).T),
+        ("gate_up", empty(4, 256, 640, dtype=E4M3)),
+        ("gate_up_scale", empty(4, 5, 4)),
+        ("down", empty(4, 640, 256, dtype=E4M3, on=OnGpu1)),
+        ("down_scale", empty(4, 5, 1, dtype=INT32)),
+        ("down_scale", None),
+        ("out", empty(5, 512, dtype=BF16)),
+        ("status", empty(2, dtype=INT32)),
+        ("alignment", 48),
+    ],
+)
+def test_a_wrong_argument_is_named_and_nothing_is_launched(fake, name, value):
+    before = fake.launches
+    with pytest.raises(ArgumentError, match=f"'{name}'"):
+        moe.moe_layer(**{**layer(), name: value})
+    assert fake.launches == before
+
+
+def test_dispatch_makes_what_the_grouped_gemm_takes(fake):
+    x, ids = empty(5, 704, dtype=BF16)[:, :640], empty(5, 3, dtype=INT32)
+    result = moe.dispatch(x, ids, 4, alignment=32, scale_format="ue8m0", scale_layout="mn_major")
+    assert [tuple(each.shape) for each in result] == [(128, 640), (128, 2), (128,), (5, 3)]
+    p = params(fake, DispatchParams)
+    assert list(p.pointers) == [each.data_ptr() for each in (x, ids, *result)] + [None]
+    assert (list(p.strides), list(p.sizes), list(p.flags)) == ([704, 1, 128], [5, 640, 4, 3, 128, 32], [False, True])
+    assert [len(each) for each in moe.dispatch(x, ids, 4, layout="indptr")] == [15, 15, 5, 5]
+    with pytest.raises(ArgumentError, match="'layout'"):
+        moe.dispatch(x, ids, 4, layout="masked")
+
+
+def test_combine_takes_a_strided_output(fake):
+    d, rows, weights = empty(40, 640, dtype=BF16), empty(5, 3, dtype=INT32), empty(5, 3)
+    out = moe.combine(d, rows, weights, empty(5, 704, dtype=BF16)[:, :640])
+    p = params(fake, CombineParams)
+    assert list(p.pointers) == [each.data_ptr() for each in (d, rows, weights, out)]
+    assert (p.out_row_stride, list(p.sizes)) == (704, [5, 640, 3, 40])

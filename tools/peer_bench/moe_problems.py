@@ -1,0 +1,64 @@
+"""Shapes of the MoE layer, random operands for them, and the layer's definition."""
+
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+BLOCK = 128
+
+
+@dataclass(frozen=True)
+class Shape:
+    name: str
+    tokens: int
+    hidden: int
+    intermediate: int
+    experts: int
+    top_k: int
+
+
+def _values(codes: Tensor, scales: Tensor, tile_rows: int) -> Tensor:
+    return codes.float() * scales.repeat_interleave(tile_rows, 0).repeat_interleave(BLOCK, 1)
+
+
+def _rounded(x: Tensor) -> Tensor:
+    scales = x.view(len(x), -1, BLOCK).abs().amax(2).clamp(1e-10) / 448
+    return _values((x / scales.repeat_interleave(BLOCK, 1)).to(torch.float8_e4m3fn), scales, 1)
+
+
+def _random_weights(experts: int, n: int, k: int) -> tuple[Tensor, Tensor]:
+    codes = torch.randn(experts, n, k, dtype=torch.bfloat16).mul_(100).clamp_(-448, 448).to(torch.float8_e4m3fn)
+    return codes, (torch.rand(experts, n // BLOCK, k // BLOCK) + 0.5) / (100 * k**0.5)
+
+
+class Problem:
+    """Each token picks distinct experts uniformly."""
+
+    def __init__(self, shape: Shape, seed: int, device: str = "cuda") -> None:
+        torch.manual_seed(seed)
+        self.shape = shape
+        with torch.device(device):
+            self.x = torch.randn(shape.tokens, shape.hidden, dtype=torch.bfloat16)
+            scores, ids = torch.randn(shape.tokens, shape.experts).topk(shape.top_k)
+            self.topk_ids, self.topk_weights = ids.int(), scores.softmax(1)
+            self.gate_up = _random_weights(shape.experts, 2 * shape.intermediate, shape.hidden)
+            self.down = _random_weights(shape.experts, shape.hidden, shape.intermediate)
+
+    def definition(self) -> Tensor:
+        x = _rounded(self.x.float())
+        out = torch.zeros_like(x)
+        for expert in self.topk_ids.unique().tolist():  # type: ignore[no-untyped-call]
+            tokens, choices = torch.where(self.topk_ids == expert)
+            gate_up, down = (
+                _values(codes[expert], scales[expert], BLOCK) for codes, scales in (self.gate_up, self.down)
+            )
+            gate, up = (x[tokens] @ gate_up.T).bfloat16().float().chunk(2, 1)
+            activated = _rounded(torch.nn.functional.silu(gate) * up)
+            out[tokens] += self.topk_weights[tokens, choices, None] * (activated @ down.T)
+        return out
+
+
+def worst_token_difference(out: Tensor, wanted: Tensor) -> float:
+    """Relative. A token that was left unwritten counts as 1."""
+    return round(float(((out.float() - wanted).norm(dim=1) / wanted.norm(dim=1)).nan_to_num(1, 1).max()), 6)
