@@ -46,6 +46,14 @@ Batch::Batch(std::size_t of_tokens, std::size_t of_hidden, std::size_t of_expert
   }
 }
 
+void Batch::coarsen() {
+  for (std::size_t i = 0; i < x.size(); ++i) {
+    // A largest magnitude of 7 makes the scale a power of two.
+    const float whole = i % hidden % kBlock == 0 ? 7 : std::clamp(std::round(x[i]), -7.0F, 7.0F);
+    x[i] = std::ldexp(whole, -static_cast<int>((i / hidden + i % hidden / kBlock) % 3));
+  }
+}
+
 bool Batch::is_served(std::size_t slot) const { return static_cast<std::size_t>(ids[slot]) < experts; }
 
 std::vector<std::int32_t> Batch::rows(std::size_t alignment, std::vector<std::int32_t>& starts) const {
@@ -78,7 +86,7 @@ Matrices::Matrices(std::size_t experts, std::size_t of_rows, std::size_t of_colu
   std::mt19937 random(seed);
   std::normal_distribution<float> normal;
   values.resize(experts * rows * columns);
-  for (float& value : values) value = nearest(InputType::e4m3, normal(random));
+  for (float& value : values) value = std::clamp(std::round(normal(random)), -4.0F, 4.0F);
   scales.resize(experts * blocks_of(rows) * blocks_of(columns));
   for (float& scale : scales) scale = std::ldexp(1.0F, -4 - static_cast<int>(random() % 3));
 }

@@ -20,6 +20,10 @@ struct Batch {
   Batch(std::size_t of_tokens, std::size_t of_hidden, std::size_t of_experts, std::size_t of_top_k,
         Load load = Load::even, unsigned seed = 1);
 
+  // Leaves values whose quantising, and whose products with Matrices, are exact even in a tensor core's short
+  // sums. Otherwise a last bit that differs can tip an activation's rounding to E4M3.
+  void coarsen();
+
   [[nodiscard]] bool is_served(std::size_t slot) const;
   // Each slot's row, or -1. `starts` gets each expert's first row, and then the end.
   std::vector<std::int32_t> rows(std::size_t alignment, std::vector<std::int32_t>& starts) const;
@@ -44,7 +48,7 @@ struct Matrices {
 
   std::size_t rows;
   std::size_t columns;
-  std::vector<float> values;  // that E4M3 holds
+  std::vector<float> values;  // small whole numbers
   std::vector<float> scales;
 };
 

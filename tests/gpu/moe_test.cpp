@@ -163,6 +163,7 @@ struct Layer {
   // Also fills the output and the workspace with NaN.
   Batch load(std::size_t tokens, Load kind, unsigned seed = 1) {
     Batch batch(tokens, kHidden, kExperts, kTopK, kind, seed);
+    batch.coarsen();
     args.tokens = size(tokens);
     x.upload(encode(InputType::bf16, batch.x));
     ids.upload(batch.ids_as(ExpertIdType::int32));
@@ -173,8 +174,8 @@ struct Layer {
   }
 
   void check(const Batch& batch, const Halves& result) const {
-    // The two sides round the same values to E4M3, but for the few that their BF16 roundings put across a
-    // step of 2^-3. A wrong expert, row, scale or weight gives an error near 1.
+    // The GPU's approximate sigmoid puts a rare activation across a step of E4M3. A wrong expert, row, scale
+    // or weight gives an error near 1.
     CHECK(worst_token_error(batch, gate_up, down, args.scale_format, result) < 0.04);
     const auto bytes = workspace.download<std::uint8_t>();
     const auto used = moe_layer_workspace_bytes(args);

@@ -14,32 +14,47 @@ def values(codes, scales, tile_rows):
     return codes.float() * scales.repeat_interleave(tile_rows, -2).repeat_interleave(128, -1)
 
 
-def rounded(x):
-    scales = x.unflatten(1, (-1, 128)).abs().amax(2) / 448
+def rounded(x, power_of_two):
+    scales = x.unflatten(1, (-1, 128)).abs().amax(2).clamp(1e-10) / 448
+    scales = scales.double().log2().sub(1e-6).ceil().exp2().float() if power_of_two else scales
     return values((x / scales.repeat_interleave(128, 1)).to(torch.float8_e4m3fn), scales, 1)
 
 
-def new_weights(**options):
-    shapes = (2 * INTERMEDIATE, HIDDEN), (HIDDEN, INTERMEDIATE)
-    matrices = (torch.randn(EXPERTS, n, k, device="cuda") / k**0.5 for n, k in shapes)
-    return [part for each in matrices for part in q.quantize_fp8_blocks(each, **options)]
+def whole_numbers(largest, *shape):
+    """With these and powers of two the first product is exact, so no last bit can tip a rounding to E4M3."""
+    return torch.randint(-largest, largest + 1, shape, device="cuda").float()
+
+
+def new_weights():
+    parts = []
+    for n, k in (2 * INTERMEDIATE, HIDDEN), (HIDDEN, INTERMEDIATE):
+        parts.append(whole_numbers(2, EXPERTS, n, k).to(torch.float8_e4m3fn))
+        parts.append(whole_numbers(1, EXPERTS, n // 128, k // 128).exp2() / 128)
+    return parts
 
 
 def new_batch(tokens):
     weights, ids = torch.rand(tokens, EXPERTS, device="cuda").topk(TOP_K)
     ids[::3, 1] = -1
-    return torch.randn(tokens, HIDDEN, device="cuda").bfloat16(), ids, weights
+    x = whole_numbers(7, tokens, HIDDEN // 128, 128)
+    x[..., 0] = 7
+    return (x * whole_numbers(1, tokens, HIDDEN // 128, 1).exp2()).flatten(1).bfloat16(), ids, weights
 
 
-def check(out, x, ids, topk_weights, weights):
+def errors(out, x, ids, topk_weights, weights, power_of_two=False):
     gate_up, down = values(*weights[:2], 128), values(*weights[2:], 128)
     wanted = torch.zeros_like(x, dtype=torch.float32)
     for expert in range(len(down)):
-        gate, up = (rounded(x.float()) @ gate_up[expert].T).bfloat16().float().chunk(2, 1)
-        share = (topk_weights * (ids == expert)).sum(1, keepdim=True)
-        wanted += share * (rounded(torch.nn.functional.silu(gate) * up) @ down[expert].T)
-    # A few activations land across a step of E4M3. A wrong expert, row or weight gives about 1.
-    assert ((out - wanted).norm(dim=1) / wanted.norm(dim=1)).max() < 0.04
+        gate, up = (rounded(x.float(), power_of_two) @ gate_up[expert].T).bfloat16().float().chunk(2, 1)
+        activated = rounded((torch.nn.functional.silu(gate) * up).bfloat16().float(), power_of_two)
+        wanted += (topk_weights * (ids == expert)).sum(1, keepdim=True) * (activated @ down[expert].T)
+    return (out - wanted).norm(dim=1) / wanted.norm(dim=1)
+
+
+def check(*arguments, **options):
+    # Two roundings to BF16; and the GPU's approximate sigmoid puts a rare activation across a step of E4M3.
+    each = errors(*arguments, **options)
+    assert each.median() < 2**-8 and each.max() < 0.04
 
 
 @pytest.mark.parametrize("tokens", [1, 45, 700])
@@ -49,18 +64,14 @@ def test_the_layer_follows_its_definition(tokens, alignment):
     check(moe.moe_layer(*batch, *weights, alignment=alignment), *batch, weights)
 
 
-def test_packed_scales_give_what_their_powers_of_two_give():
-    batch, (gate_up, gate_up_scale, down, down_scale) = new_batch(45), new_weights(power_of_two=True)
-    for options in ({}, {"layout": "mn_major"}):
-        rows = [{"weight_rows": each.shape[1]} if options else {} for each in (gate_up, down)]
-        first, second = (
-            q.pack_ue8m0(gate_up_scale, **options, **rows[0]),
-            q.pack_ue8m0(down_scale, **options, **rows[1]),
-        )
-        out = moe.moe_layer(*batch, gate_up, first, down, second).float()
-        wanted = moe.moe_layer(*batch, gate_up, gate_up_scale, down, down_scale).float()
-        # The activations' scales differ, so each side has its own two roundings to E4M3.
-        assert ((out - wanted).norm(dim=1) / wanted.norm(dim=1)).max() < 0.125
+@pytest.mark.parametrize("per_row", [False, True])
+def test_packed_scales_make_the_activations_scales_powers_of_two(per_row):
+    batch, weights = new_batch(45), new_weights()
+    packed = list(weights)
+    for i in (1, 3):
+        options = {"layout": "mn_major", "weight_rows": weights[i - 1].shape[1]} if per_row else {}
+        packed[i] = q.pack_ue8m0(weights[i], **options)
+    check(moe.moe_layer(*batch, *packed), *batch, weights, power_of_two=True)
 
 
 def steps(x, ids, topk_weights, gate_up, gate_up_scale, down, down_scale):
@@ -107,4 +118,5 @@ def test_compiled_calls_give_the_same_bits(call):
 def test_the_example_in_the_manual_follows_the_definition():
     names = {}
     exec((ROOT / "docs/moe.md").read_text().split("```python")[1].split("```")[0], names)
-    check(*(names[name] for name in ("out", "x", "topk_ids", "topk_weights")), [*names["gate_up"], *names["down"]])
+    tensors = (names[name] for name in ("out", "x", "topk_ids", "topk_weights"))
+    assert errors(*tensors, [*names["gate_up"], *names["down"]]).max() < 0.04

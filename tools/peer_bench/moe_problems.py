@@ -54,7 +54,7 @@ class Problem:
                 _values(codes[expert], scales[expert], BLOCK) for codes, scales in (self.gate_up, self.down)
             )
             gate, up = (x[tokens] @ gate_up.T).bfloat16().float().chunk(2, 1)
-            activated = _rounded(torch.nn.functional.silu(gate) * up)
+            activated = _rounded(torch.nn.functional.silu(gate).mul_(up).bfloat16().float())
             out[tokens] += self.topk_weights[tokens, choices, None] * (activated @ down.T)
         return out
 

@@ -14,7 +14,7 @@ from shape_files import read_objects
 from timing import LONG_LEAD_CYCLES, device_times, host_times
 
 OP = "moe_layer"
-# Roundings to BF16 put a few activations across a step of E4M3. A wrong expert, row or weight gives about 1.
+# The tensor cores' short sums put a few activations across a step of E4M3. A wrong expert, row or weight gives about 1.
 MOST_DIFFERENCE = 0.04
 
 

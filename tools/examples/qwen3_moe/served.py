@@ -1,5 +1,7 @@
 """All that a `transformers` user adds: Qwen3-MoE's experts and its sampling, served by Ingot."""
 
+from typing import cast
+
 import torch
 from ingot_kernels import moe, quantization, sampling
 from torch import Tensor, nn
@@ -39,5 +41,5 @@ class IngotSampler(LogitsProcessor):
     def __call__(self, input_ids: torch.LongTensor, scores: torch.FloatTensor) -> torch.FloatTensor:
         tokens = input_ids.new_empty(len(scores))
         sampling.sample(scores, temperature=self.temperature, top_k=self.top_k, top_p=self.top_p, out=tokens)
-        scores.scatter_(1, tokens[:, None], torch.inf)
-        return scores
+        # A copy, since `generate` may return these very logits.
+        return cast(torch.FloatTensor, scores.scatter(1, tokens[:, None], torch.inf))
