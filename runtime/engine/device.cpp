@@ -57,7 +57,7 @@ Device::~Device() {
   driver_.cuDevicePrimaryCtxRelease(handle_);
 }
 
-std::unique_ptr<Kernel> Device::load(const Program& program) {
+std::unique_ptr<Kernel> Device::load(const Operator& op, const Program& program) {
   const TraceRange range(("load " + program.name()).c_str());
   const Stopwatch stopwatch;
   Builds builds = program.builds_for(environment_.targets);
@@ -73,6 +73,7 @@ std::unique_ptr<Kernel> Device::load(const Program& program) {
     if (rejects_image(result)) return driver_.describe(result);
     if (result != CUDA_SUCCESS) driver_.fail_call(result, "loading " + program.name());
     kernel = std::make_unique<Kernel>(driver_, module, program, *binary.build);
+    if (op.manifest.launch) kernel->fix_carve_out(*op.manifest.launch, environment_.shared_bytes);
     kernel->record = {
         ordinal_,   program.op,      program.id,         std::string(name_of(binary.build->target)),
         binary.key, binary.compiled, stopwatch.seconds()};

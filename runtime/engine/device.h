@@ -31,7 +31,7 @@ class Device {
   // The program must fit the device. Loads it on first use; other programs are not held up meanwhile.
   const Kernel& kernel(const Operator& op, const Program& program) {
     return kernels_[op.index][program.index].get(
-        [&] { return program.library ? load_library(op, program) : load(program); });
+        [&] { return program.library ? load_library(op, program) : load(op, program); });
   }
 
   // Starts the library on this device on first use.
@@ -45,7 +45,7 @@ class Device {
   void list_loaded(std::vector<LoadedProgram>& records) const;
 
  private:
-  std::unique_ptr<Kernel> load(const Program& program);
+  std::unique_ptr<Kernel> load(const Operator& op, const Program& program);
   std::unique_ptr<Kernel> load_library(const Operator& op, const Program& program);
 
   const Driver& driver_;

@@ -1,5 +1,7 @@
 #include "runtime/engine/kernel.h"
 
+#include <algorithm>
+
 #include "runtime/base/error.h"
 #include "runtime/engine/trace.h"
 
@@ -56,6 +58,19 @@ Kernel::Kernel(const Driver& driver, CUmodule module, const Program& program, co
   const LaunchConfig one_cluster(build, {static_cast<unsigned>(build.cluster)}, {});
   driver.check(driver.cuOccupancyMaxActiveClusters(&resident_clusters_, function_, one_cluster.get()),
                "counting the clusters that fit");
+}
+
+void Kernel::fix_carve_out(const LaunchShapes& launch, int shared_bytes_of_sm) const {
+  constexpr int kReservedPerBlock = 1024;
+  int least_threads = build_.threads;
+  for (const Program& shape : launch.shapes)
+    least_threads = std::min(least_threads, shape.builds.front().threads);
+  const int bytes =
+      build_.threads * build_.blocks_per_sm / least_threads * (build_.shared_bytes + kReservedPerBlock);
+  const int percent = std::min(100 * bytes / shared_bytes_of_sm + 1, 100);
+  driver_.check(
+      driver_.cuFuncSetAttribute(function_, CU_FUNC_ATTRIBUTE_PREFERRED_SHARED_MEMORY_CARVEOUT, percent),
+      "setting the share of shared memory");
 }
 
 void Kernel::launch_as(const Build& shape, Grid grid, const void* params, const Launch& launch) const {

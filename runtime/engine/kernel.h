@@ -44,6 +44,11 @@ class Kernel {
   // A cluster cannot span groups of SMs, so fewer may run at once than the SMs would suggest.
   [[nodiscard]] std::int64_t resident_clusters() const { return resident_clusters_; }
 
+  // Left to itself, the driver divides an SM's memory between L1 and shared memory anew for each block size,
+  // and an SM must be idle to change that. A launch could then wait for ever behind ranks that spin on the
+  // same GPU.
+  void fix_carve_out(const LaunchShapes& launch, int shared_bytes_of_sm) const;
+
   // `params` is the kernel's one argument.
   void launch(Grid grid, const void* params, const Launch& launch) const {
     launch_as(build_, grid, params, launch);

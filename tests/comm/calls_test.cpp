@@ -39,6 +39,18 @@ TEST_CASE_METHOD(Fixture, "G2: after set-up no call loads code or waits for the 
   CHECK(driver.synchronisations == waits_of_set_up);
 }
 
+TEST_CASE_METHOD(
+    Fixture, "all programs and shapes ask for one share of shared memory, which holds the smallest blocks") {
+  const Group group(runtime, 2);
+  AllreduceFusionArgs args = norm_of(3);
+  args.hidden = 512;
+  for (const char* pin : {"oneshot_bf16@64x1", "oneshot_bf16@1024x1", "twoshot_bf16@256x2"}) {
+    allreduce_fusion(group[0], args, {.program = pin});
+    // 16 blocks of 3200 bytes, of 227 KiB.
+    CHECK(driver.last_carve_out == 23);
+  }
+}
+
 TEST_CASE_METHOD(Fixture, "R2: on Blackwell, two-shot FP4 launches 128x7 for 16 tokens, and not for 17") {
   driver.gpus.assign(2, {10, 0, "NVIDIA B200", 148});
   const Group group(runtime, 8);

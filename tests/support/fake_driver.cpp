@@ -19,6 +19,7 @@ struct CUfunc_st {
   int compiled_for;
   std::string name;
   unsigned shared_limit = 48 * 1024;
+  int carve_out = -1;
 };
 
 struct CUmod_st {
@@ -164,9 +165,11 @@ CUresult cuFuncGetAttribute(int* value, CUfunction_attribute attribute, CUfuncti
                                                                           : 65536 / state->max_threads);
 }
 
-CUresult cuFuncSetAttribute(CUfunction function, CUfunction_attribute /*attribute*/, int bytes) {
-  if (bytes > gpu(function->device).shared_bytes) return CUDA_ERROR_INVALID_VALUE;
-  return give(&function->shared_limit, static_cast<unsigned>(bytes));
+CUresult cuFuncSetAttribute(CUfunction function, CUfunction_attribute attribute, int value) {
+  if (attribute == CU_FUNC_ATTRIBUTE_PREFERRED_SHARED_MEMORY_CARVEOUT)
+    return value > 100 ? CUDA_ERROR_INVALID_VALUE : give(&function->carve_out, value);
+  if (value > gpu(function->device).shared_bytes) return CUDA_ERROR_INVALID_VALUE;
+  return give(&function->shared_limit, static_cast<unsigned>(value));
 }
 
 // As if the SMs came in groups of 22.
@@ -245,6 +248,7 @@ CUresult cuLaunchKernelEx(const CUlaunchConfig* config, CUfunction function, voi
   last_launch = {function->device, function->compiled_for, function->name.c_str(), config->gridDimX,
                  config->blockDimX};
   last_launch.stream = config->hStream;
+  state->last_carve_out = function->carve_out;
   last_launch.blocks_y = config->gridDimY;
   last_launch.blocks_z = config->gridDimZ;
   if (std::string_view(last_launch.kernel).find(state->params_of) != std::string_view::npos)

@@ -61,6 +61,7 @@ struct FakeDriver {
   std::atomic<int> live_modules = 0;
   std::atomic<int> retained_contexts = 0;
   std::atomic<int> launches = 0;
+  std::atomic<int> last_carve_out = -1;  // in percent, or -1 if the driver chooses
   std::atomic<int> synchronisations = 0;
   std::atomic<int> encoded_maps = 0;
   std::atomic<int> live_allocations = 0;
