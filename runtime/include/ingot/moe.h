@@ -33,8 +33,8 @@ struct MoeLayerArgs {
   const void* down_scales = nullptr;
   void* out = nullptr;  // BF16 [tokens, hidden]; it may be x
 
-  // Aligned to 256 bytes. Its contents matter neither before nor after, but calls that overlap in time need
-  // one each.
+  // Aligned to 256 bytes, and apart from all else. Its contents matter neither before nor after, but calls
+  // that overlap in time need one each.
   void* workspace = nullptr;
   std::int64_t workspace_bytes = 0;
 

@@ -106,16 +106,20 @@ LayerCall::LayerCall(Engine& engine, const MoeLayerArgs& args, const Launch& lau
 void LayerCall::check(const Pointers& pointers, Nulls nulls) const {
   constexpr std::uintptr_t kMatrix = 16;
   constexpr std::uintptr_t kWord = 4;
-  check_pointer("x", pointers.x, kMatrix, nulls);
-  check_pointer("topk_ids", pointers.topk_ids, id_type_ == ExpertIdType::int64 ? 2 * kWord : kWord, nulls);
-  check_pointer("topk_weights", pointers.topk_weights, kWord, nulls);
-  check_pointer("gate_up", pointers.gate_up, kMatrix, nulls);
-  check_pointer("gate_up_scales", pointers.gate_up_scales, kWord, nulls);
-  check_pointer("down", pointers.down, kMatrix, nulls);
-  check_pointer("down_scales", pointers.down_scales, kWord, nulls);
-  check_pointer("out", pointers.out, kMatrix, nulls);
   check_pointer("workspace", pointers.workspace, kPartAlignment, nulls);
-  check_pointer("status", pointers.status, kWord, Nulls::allowed);
+  const auto operand = [&](const char* name, const void* pointer, std::uintptr_t alignment, Nulls of_this) {
+    check_pointer(name, pointer, alignment, of_this);
+    check_starts_outside(name, pointer, "workspace", pointers.workspace, map_.bytes);
+  };
+  operand("x", pointers.x, kMatrix, nulls);
+  operand("topk_ids", pointers.topk_ids, id_type_ == ExpertIdType::int64 ? 2 * kWord : kWord, nulls);
+  operand("topk_weights", pointers.topk_weights, kWord, nulls);
+  operand("gate_up", pointers.gate_up, kMatrix, nulls);
+  operand("gate_up_scales", pointers.gate_up_scales, kWord, nulls);
+  operand("down", pointers.down, kMatrix, nulls);
+  operand("down_scales", pointers.down_scales, kWord, nulls);
+  operand("out", pointers.out, kMatrix, nulls);
+  operand("status", pointers.status, kWord, Nulls::allowed);
 }
 
 LayerCall::Binding LayerCall::bound() const {

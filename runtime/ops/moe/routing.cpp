@@ -87,6 +87,7 @@ DispatchCall::DispatchCall(Engine& engine, const MoeDispatchArgs& args, const La
   check_pointer("m_indices", args.m_indices, sizeof(u32), nulls);
   check_pointer("rows", args.rows, sizeof(u32), nulls);
   check_pointer("status", args.status, sizeof(u32), Nulls::allowed);
+  check_starts_outside("x", args.x, "a", args.a, args.m * args.hidden);
   const bool k_major = args.a_scale_layout == ScaleLayout::k_major;
   const auto scale_stride = static_cast<u32>(
       settled_stride("a_scale_stride", args.a_scale_stride, k_major ? words : args.m, 1, kLongestStride));
@@ -126,6 +127,7 @@ CombineCall::CombineCall(Engine& engine, const MoeCombineArgs& args, const Launc
   check_pointer("rows", args.rows, sizeof(u32), nulls);
   check_pointer("topk_weights", args.topk_weights, sizeof(float), nulls);
   check_pointer("out", args.out, kVectorBytes, nulls);
+  check_starts_outside("out", args.out, "d", args.d, args.m * args.hidden * 2);
   params_ = {.d = static_cast<const kernels::u16*>(args.d),
              .rows = args.rows,
              .weights = args.topk_weights,

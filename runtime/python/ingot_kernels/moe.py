@@ -144,7 +144,10 @@ def dispatch(
 def combine(
     d: Tensor, rows: Tensor, topk_weights: Tensor, out: Tensor | None = None, *, pdl: bool = False, max_sms: int = 0
 ) -> Tensor:
-    """`out[t] = sum_j topk_weights[t, j] * d[rows[t, j]]` in FP32, but for rows of -1. `d` and `out` are bfloat16."""
+    """`out[t] = sum_j topk_weights[t, j] * d[rows[t, j]]` in FP32, but for rows of -1.
+
+    `d` and `out` are bfloat16, and must not overlap.
+    """
     if out is None:
         require_tensor("d", d, 2)
         require_tensor("rows", rows, 2)
