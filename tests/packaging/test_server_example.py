@@ -7,7 +7,14 @@ from pathlib import Path
 
 import pytest
 
-HAS_GPU = shutil.which("nvidia-smi") and subprocess.run(["nvidia-smi", "-L"], capture_output=True).returncode == 0
+
+def local_architecture():
+    query = ["nvidia-smi", "--id=0", "--query-gpu=compute_cap", "--format=csv,noheader"]
+    answer = subprocess.run(query, capture_output=True, text=True).stdout.strip() if shutil.which(query[0]) else None
+    return answer if answer in ("9.0", "10.0", "10.3", "10.7") else None
+
+
+GPU = local_architecture()
 NO_NVRTC = "/nonexistent/libnvrtc.so"
 
 
@@ -22,7 +29,7 @@ def image(shop):
     shop.run("cmake", "-S", shop.root / "tools/examples/server", "-B", build, "-GNinja", *options)
     shop.run("cmake", "--build", build)
     cache = shop.folder / "prewarmed"
-    prewarm = prefix / "bin/ingot", "prewarm", "--arch", "sm_90,sm_100,sm_103,sm_107" if HAS_GPU else "sm_90"
+    prewarm = prefix / "bin/ingot", "prewarm", "--arch", GPU or "9.0"
     shop.run(*prewarm, "--cache-dir", cache, INGOT_DRIVER="/nonexistent/libcuda.so")
     shop.run("chmod", "-R", "a-w", cache)
     shop.run(*prewarm, "--readonly-cache-dir", cache, "--check", INGOT_NVRTC=NO_NVRTC)
@@ -31,7 +38,7 @@ def image(shop):
 
 
 def serve(server, *arguments, **env):
-    env = {**os.environ, "INGOT_NVRTC": NO_NVRTC, **env}
+    env = {**os.environ, "INGOT_NVRTC": NO_NVRTC, "INGOT_CACHE_DIR": server.parent / "unused", **env}
     return subprocess.run([server, *arguments], env=env, capture_output=True, text=True, timeout=600)
 
 
@@ -43,12 +50,13 @@ def test_it_builds_against_the_installed_package_and_links_no_compiler(shop, ima
     assert (without_gpu.returncode, without_gpu.stderr[:13]) == (1, "server: CUDA:")
 
 
-@pytest.mark.skipif(not HAS_GPU, reason="there is no GPU")
+@pytest.mark.skipif(not GPU, reason="there is no GPU that Ingot supports")
 def test_a_million_calls_compile_nothing_and_take_no_more_memory(shop, image):
     server, cache = image
     result = serve(server, cache, LD_DEBUG="files")
     assert result.returncode == 0, result.stdout + result.stderr[-2000:]
+    print(result.stdout)
     assert "served: 1000000 calls" in result.stdout
     assert "libcuda.so" in result.stderr and "libnvrtc" not in result.stderr.replace(NO_NVRTC, "")
-    cold = serve(server, shop.folder / "empty", INGOT_CACHE_DIR=shop.folder / "empty")
+    cold = serve(server, shop.folder / "empty")
     assert cold.returncode == 1 and "prewarm" in cold.stderr
