@@ -4,9 +4,9 @@
 
 namespace ingot::kernels::allreduce_fusion {
 
-INGOT_KERNEL(const __grid_constant__ Params p) {
+INGOT_KERNEL(const __grid_constant__ Params p, const LaunchState launch) {
   Epilogue epilogue(p);
-  join_stream_order();
+  join_stream_order(launch);
   const Link& link = p.link;
   Vector own = load_if_live(p.input, place_of(p, first_token()));
   prefetch(p.residual_in, place_of(p, first_token()));

@@ -58,9 +58,9 @@ class TwoShot {
 };
 
 // Each step runs a token ahead of the next, so that a long message waits for the link's latency only once.
-INGOT_KERNEL(const __grid_constant__ Params p) {
+INGOT_KERNEL(const __grid_constant__ Params p, const LaunchState launch) {
   Epilogue epilogue(p);
-  join_stream_order();
+  join_stream_order(launch);
   Vector own = load_if_live(p.input, place_of(p, first_token()));
   prefetch(p.input, place_of(p, first_token() + token_step()));
   epilogue.load_constants();

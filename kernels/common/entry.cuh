@@ -1,7 +1,7 @@
 // A program's entry point. The runtime defines the INGOT_* macros from the manifest.
 #pragma once
 
-#include "kernels/common/types.h"
+#include "kernels/common/launch_state.h"
 
 #define INGOT_KERNEL \
   extern "C" __global__ void __launch_bounds__(INGOT_THREADS, INGOT_BLOCKS_PER_SM) INGOT_ENTRY
@@ -16,11 +16,14 @@ __forceinline__ Layout& shared_memory() {
   return *reinterpret_cast<Layout*>(dynamic_shared);
 }
 
-// Under programmatic dependent launch, global memory is off limits until this returns. Dependents may
-// start at once: their own wait covers this whole grid.
-__forceinline__ void join_stream_order() {
-  asm volatile("griddepcontrol.wait;" ::: "memory");
-  asm volatile("griddepcontrol.launch_dependents;");
+// The PDL wait: under programmatic dependent launch, global memory is off limits until this returns.
+__forceinline__ void join_stream_order() { asm volatile("griddepcontrol.wait;" ::: "memory"); }
+
+// The same, and then lets the next kernel start if the launch asks for that. Otherwise it starts when this
+// grid ends, which is safe even if it reads before its own wait.
+__forceinline__ void join_stream_order(const LaunchState& launch) {
+  join_stream_order();
+  if (launch.release_early) asm volatile("griddepcontrol.launch_dependents;");
 }
 
 }  // namespace ingot::kernels

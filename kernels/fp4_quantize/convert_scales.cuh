@@ -5,8 +5,8 @@
 
 namespace ingot::kernels::fp4_quantize {
 
-INGOT_KERNEL(const __grid_constant__ ConvertParams p) {
-  join_stream_order();
+INGOT_KERNEL(const __grid_constant__ ConvertParams p, const LaunchState launch) {
+  join_stream_order(launch);
   const u32 padded_rows = p.to_map.padded_rows(p.rows);
 #pragma unroll 1
   for (Walk walk(ceil_div(p.to_map.columns, kScalesPerRun)); walk.row < p.groups * padded_rows;

@@ -28,8 +28,8 @@ __forceinline__ void store_decoded(const RowParams& p, u64 element, u32 word, fl
   static_cast<uint4*>(p.wide)[element / 8] = {pair(0), pair(2), pair(4), pair(6)};
 }
 
-INGOT_KERNEL(const __grid_constant__ RowParams p) {
-  join_stream_order();
+INGOT_KERNEL(const __grid_constant__ RowParams p, const LaunchState launch) {
+  join_stream_order(launch);
   const float given = p.global_scale != nullptr ? *p.global_scale : 1;
   const float factor = p.inverse_global_scale ? given : __frcp_rn(given);
 #pragma unroll 1

@@ -63,9 +63,9 @@ __forceinline__ void quantize_slices(const RowParams& p, Walk& walk, Loading& fi
   }
 }
 
-INGOT_KERNEL(const __grid_constant__ RowParams p) {
+INGOT_KERNEL(const __grid_constant__ RowParams p, const LaunchState launch) {
   Walk walk(p.k / kSlice);
-  join_stream_order();
+  join_stream_order(launch);
   Loading first;
   Loading second;
   first.start(p, walk);

@@ -63,8 +63,8 @@ __forceinline__ void quantize_tiles(const BlockParams& p) {
   }
 }
 
-INGOT_KERNEL(const __grid_constant__ BlockParams p) {
-  join_stream_order();
+INGOT_KERNEL(const __grid_constant__ BlockParams p, const LaunchState launch) {
+  join_stream_order(launch);
   switch (p.input) {
     case Input::kBf16: return quantize_tiles<Input::kBf16>(p);
     case Input::kFp16: return quantize_tiles<Input::kFp16>(p);

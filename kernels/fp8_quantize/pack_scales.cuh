@@ -13,8 +13,8 @@ __forceinline__ u32 exact_code(u32 bits) {
   return __float_as_uint(from_ue8m0(code)) == bits ? code : kNanCode;
 }
 
-INGOT_KERNEL(const __grid_constant__ PackParams p) {
-  join_stream_order();
+INGOT_KERNEL(const __grid_constant__ PackParams p, const LaunchState launch) {
+  join_stream_order(launch);
   const u32 words = ceil_div(p.k_blocks, kCodesPerWord);
   // Neighbouring threads write neighbouring words.
   const bool along_rows = p.packed_row_stride == 1;

@@ -112,8 +112,8 @@ __forceinline__ void quantize_live_rows(const TokenParams& p) {
   }
 }
 
-INGOT_KERNEL(const __grid_constant__ TokenParams p) {
-  join_stream_order();
+INGOT_KERNEL(const __grid_constant__ TokenParams p, const LaunchState launch) {
+  join_stream_order(launch);
   if (p.labels != nullptr) {
     quantize_live_rows(p);
   } else {

@@ -215,11 +215,11 @@ __forceinline__ void schedule_tiles(const Params& p, Shared& shared) {
   });
 }
 
-INGOT_KERNEL(const __grid_constant__ Params p) {
+INGOT_KERNEL(const __grid_constant__ Params p, const LaunchState launch) {
   Shared& shared = shared_memory<Shared>();
   const u32 warp = warp_index();
   if (warp == kScaleFetcher) shared.scales.init(32, 1);
-  const u32 base = shared.start(p, warp);
+  const u32 base = shared.start(p, launch, warp);
   if constexpr (LEAD_TABLE != 0) {
     for (u32 tile = threadIdx.x; tile * kTileRows < p.m; tile += INGOT_THREADS) {
       copy_word_async(&shared.leaders[tile], reinterpret_cast<const u32*>(p.labels) + tile * kTileRows);

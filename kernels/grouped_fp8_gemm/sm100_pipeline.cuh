@@ -46,7 +46,7 @@ struct Pipeline {
 
   // Called by all threads, after any other ring's init. Returns the base of the block's tensor memory.
   // Global memory may be used from then on.
-  __forceinline__ u32 start(const Params& p, u32 warp) {
+  __forceinline__ u32 start(const Params& p, const LaunchState& launch, u32 warp) {
     prefetch_labels(p);
 
     if (warp == 1) stages.init(1, 1);
@@ -57,7 +57,7 @@ struct Pipeline {
       prefetch_tensor_map(p.a);
       prefetch_tensor_map(p.a_tall);
     }
-    join_stream_order();
+    join_stream_order(launch);
     // Not before: a predecessor that shares the SM may still be waiting for its own columns.
     __syncwarp();
     if (warp == 0) tcgen05::allocate(tensor_memory, kTensorColumns);

@@ -120,11 +120,11 @@ struct SumWarp {
   }
 };
 
-INGOT_KERNEL(const __grid_constant__ Params p) {
+INGOT_KERNEL(const __grid_constant__ Params p, const LaunchState launch) {
   Shared& shared = shared_memory<Shared>();
   const u32 warp = warp_index();
   if (warp == kScaleFetcher) shared.chunks.init(32, 32 * kSumWarps);
-  const u32 base = shared.start(p, warp);
+  const u32 base = shared.start(p, launch, warp);
 
   if (warp == kScheduler) {
     schedule<Items>(p, shared.queue, [&](auto& writer) {

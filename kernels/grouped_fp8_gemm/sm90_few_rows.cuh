@@ -190,11 +190,11 @@ struct MathWarp {
   }
 };
 
-INGOT_KERNEL(const __grid_constant__ Params p) {
+INGOT_KERNEL(const __grid_constant__ Params p, const LaunchState launch) {
   Shared& shared = shared_memory<Shared>();
   const u32 warp = warp_index();
   if (SWIGLU && warp == 3) shared.inbox.init(1, kCluster * kMathWarps);
-  shared.start(p, warp);
+  shared.start(p, launch, warp);
   if (warp >= kMathWarps) {
     shared.serve(
         p, warp,

@@ -142,11 +142,11 @@ struct MathWarp {
   }
 };
 
-INGOT_KERNEL(const __grid_constant__ Params p) {
+INGOT_KERNEL(const __grid_constant__ Params p, const LaunchState launch) {
   Shared& shared = shared_memory<Shared>();
   const u32 warp = warp_index();
   if (SWIGLU && warp < kMathWarps) shared.exchanges[warp].init();
-  shared.start(p, warp);
+  shared.start(p, launch, warp);
   if (warp >= kMathWarps) {
     shrink_registers<56>();
     shared.serve(

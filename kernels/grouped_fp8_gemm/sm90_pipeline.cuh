@@ -25,7 +25,7 @@ struct Pipeline {
   Ring<QueuedTile<kTileRows>, kStages + kChunks + 2> queue;
 
   // Called by all threads. Global memory may be used once it returns.
-  __forceinline__ void start(const Params& p, u32 warp) {
+  __forceinline__ void start(const Params& p, const LaunchState& launch, u32 warp) {
     prefetch_labels(p);
     // A stage is filled by the combiner's lanes and the loader's one.
     if (warp == 0) stages.init(32 + 1, kMathWarps * (32 + Stage::kSharers - 1));
@@ -41,7 +41,7 @@ struct Pipeline {
       prefetch_tensor_map(p.b);
       prefetch_tensor_map(p.a);
     }
-    join_stream_order();
+    join_stream_order(launch);
   }
 
   // Called by the service warps. One thread runs `load(stage, barrier, tile, k)` to start a stage's copies.

@@ -20,8 +20,8 @@ __forceinline__ u32 run_of_scales(const AlignParams& p, u32 index) {
   return run;
 }
 
-INGOT_KERNEL(const __grid_constant__ AlignParams p) {
-  join_stream_order();
+INGOT_KERNEL(const __grid_constant__ AlignParams p, const LaunchState launch) {
+  join_stream_order(launch);
   const u32 thread = blockIdx.x * INGOT_THREADS + threadIdx.x;
   const u32 threads = gridDim.x * INGOT_THREADS;
   if (p.scales != nullptr) {

@@ -90,8 +90,8 @@ __forceinline__ void expand_slabs(const ExpandParams& p, u32 first_slab, u32 row
   }
 }
 
-INGOT_KERNEL(const __grid_constant__ ExpandParams p) {
-  join_stream_order();
+INGOT_KERNEL(const __grid_constant__ ExpandParams p, const LaunchState launch) {
+  join_stream_order(launch);
   const u32 thread = blockIdx.x * INGOT_THREADS + threadIdx.x;
   const u32 threads = gridDim.x * INGOT_THREADS;
   const u32 row_slabs = ceil_div(p.k, kSlab);

@@ -7,8 +7,8 @@
 
 namespace ingot::kernels::mm_fp4 {
 
-INGOT_KERNEL(const __grid_constant__ NarrowParams p) {
-  join_stream_order();
+INGOT_KERNEL(const __grid_constant__ NarrowParams p, const LaunchState launch) {
+  join_stream_order(launch);
   const Finish finish(p.d, 1);
   const u32 pairs = ceil_div(p.n, 2U);
   const u64 threads = u64{gridDim.x} * INGOT_THREADS;

@@ -186,7 +186,7 @@ struct EpilogueWarp {
   }
 };
 
-INGOT_KERNEL(const __grid_constant__ BlockScaledParams p) {
+INGOT_KERNEL(const __grid_constant__ BlockScaledParams p, const LaunchState launch) {
   Shared& shared = shared_memory<Shared>();
   NarrowPipeline& pipeline = shared.pipeline;
   const u32 warp = warp_index();
@@ -197,7 +197,7 @@ INGOT_KERNEL(const __grid_constant__ BlockScaledParams p) {
     fence_barrier_init();
   }
   if (warp == kLoader && elect_one()) prefetch_first_weights(p, share);
-  const u32 base = pipeline.start(p, warp);
+  const u32 base = pipeline.start(p, launch, warp);
   if (warp == kLoader) {
     load_tiles(p, shared, share);
   } else if (warp == kMultiplier) {

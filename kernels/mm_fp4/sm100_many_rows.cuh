@@ -129,11 +129,11 @@ struct EpilogueWarp {
   }
 };
 
-INGOT_KERNEL(const __grid_constant__ BlockScaledParams p) {
+INGOT_KERNEL(const __grid_constant__ BlockScaledParams p, const LaunchState launch) {
   Shared& shared = shared_memory<Shared>();
   WidePipeline& pipeline = shared.pipeline;
   const u32 warp = warp_index();
-  const u32 base = pipeline.start(p, warp);
+  const u32 base = pipeline.start(p, launch, warp);
   if (warp == kLoader) {
     load_tiles(p, shared);
   } else if (warp == kMultiplier) {

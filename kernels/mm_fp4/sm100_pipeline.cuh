@@ -126,7 +126,7 @@ struct Pipeline {
 
   // Called by all threads, after any other barrier's init. Returns the base of the block's tensor memory,
   // except to the loader, which does not wait for it. Global memory may be used from then on.
-  __forceinline__ u32 start(const BlockScaledParams& p, u32 warp) {
+  __forceinline__ u32 start(const BlockScaledParams& p, const LaunchState& launch, u32 warp) {
     if (warp == 1 && elect_one()) {
 #pragma unroll
       for (u32 i = 0; i < STAGES; ++i) {
@@ -143,7 +143,7 @@ struct Pipeline {
     }
     __syncwarp();
     sync_cluster();
-    join_stream_order();
+    join_stream_order(launch);
     if (warp == kLoader) return 0;
     // Not before: a predecessor that shares the SM may still be waiting for its own columns.
     if (warp == 0) tcgen05::allocate(tensor_memory, kTensorColumns);

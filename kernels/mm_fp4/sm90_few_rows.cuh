@@ -239,8 +239,8 @@ __forceinline__ void run_tile(const FewRowsParams& p, u32 tile, u32 first_token)
   add_up_and_store(p, shared, sums, finish, tile, first_token);
 }
 
-INGOT_KERNEL(const __grid_constant__ FewRowsParams p) {
-  join_stream_order();
+INGOT_KERNEL(const __grid_constant__ FewRowsParams p, const LaunchState launch) {
+  join_stream_order(launch);
   const u32 tiles = ceil_div(p.sizes.n, 128U) * (128 / TILE_N);
 #pragma unroll 1
   for (u32 tile = blockIdx.x; tile < tiles; tile += gridDim.x) {

@@ -287,7 +287,7 @@ struct MathGroup {
   }
 };
 
-INGOT_KERNEL(const __grid_constant__ ManyRowsParams p) {
+INGOT_KERNEL(const __grid_constant__ ManyRowsParams p, const LaunchState launch) {
   Shared& shared = shared_memory<Shared>();
   const u32 warp = warp_index();
   if (warp == 0) shared.stages.init(2, kMathGroups * 128);
@@ -298,7 +298,7 @@ INGOT_KERNEL(const __grid_constant__ ManyRowsParams p) {
   __syncthreads();
   if (warp < kMathGroups * 4) {
     grow_registers<232>();
-    join_stream_order();
+    join_stream_order(launch);
     MathGroup math{p, shared, warp / 4};
     for_items(p, [&](const Item& item) { math.run(item); });
     return;
@@ -310,7 +310,7 @@ INGOT_KERNEL(const __grid_constant__ ManyRowsParams p) {
       load_weights(p, stage, full, item, slab);
     });
   } else if (warp % 4 == 1) {
-    join_stream_order();
+    join_stream_order(launch);
     feed(p, shared, [&](Stage& stage, Mbarrier& full, const Item& item, u32 slab) {
       full.arrive_expecting(sizeof(stage.tokens));
       tma_load(stage.tokens, p.tokens, {0, item.first_token, slab * 2}, full);

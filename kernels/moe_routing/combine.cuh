@@ -58,7 +58,7 @@ __forceinline__ void combine_piece(const CombineParams& p, const Slot& own, u32 
       pack_bf16(sum[6], sum[7])};
 }
 
-INGOT_KERNEL(const __grid_constant__ CombineParams p) {
+INGOT_KERNEL(const __grid_constant__ CombineParams p, const LaunchState launch) {
   constexpr u32 kWarps = INGOT_THREADS / 32;
   const u32 pieces = ceil_div(p.hidden, kCombineColumns);
   const u32 warps = gridDim.x * kWarps;
@@ -70,7 +70,7 @@ INGOT_KERNEL(const __grid_constant__ CombineParams p) {
     prefetch_to_l2(p.rows + token * p.top_k + lane_index());
     prefetch_to_l2(p.weights + token * p.top_k + lane_index());
   }
-  join_stream_order();
+  join_stream_order(launch);
 
   Slot slot(p, token);
   while (token < p.tokens) {

@@ -77,7 +77,7 @@ __forceinline__ void place_round(const DispatchParams& p, Shared& shared, Span r
   }
 }
 
-INGOT_KERNEL(const __grid_constant__ DispatchParams p) {
+INGOT_KERNEL(const __grid_constant__ DispatchParams p, const LaunchState launch) {
   Shared& shared = shared_memory<Shared>();
   const u32 warp = warp_index();
   const u32 least = p.tokens / gridDim.x;
@@ -87,7 +87,7 @@ INGOT_KERNEL(const __grid_constant__ DispatchParams p) {
   const u32 round_tokens = kRoundSlots / p.top_k;
   const auto round_from = [&](u32 token) { return Span{token, min(token + round_tokens, end)}; };
   shared.placement.clear(p);
-  join_stream_order();
+  join_stream_order(launch);
 
   // The first load is in flight while the slots are counted.
   Span round = round_from(first);

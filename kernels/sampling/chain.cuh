@@ -154,8 +154,8 @@ __forceinline__ void sample_chain(const Params& p, Team& team, u32 request) {
     atomicAdd(p.drafts.accepted + request, static_cast<i32>(verdict.accepted));
 }
 
-INGOT_KERNEL(const __grid_constant__ Params p) {
-  join_stream_order();
+INGOT_KERNEL(const __grid_constant__ Params p, const LaunchState launch) {
+  join_stream_order(launch);
   Team team;
   for (u32 request = blockIdx.x / kBlocks; request < p.outputs; request += gridDim.x / kBlocks) {
     sample_chain(p, team, request);

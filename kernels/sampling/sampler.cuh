@@ -152,8 +152,8 @@ __forceinline__ u64 source_row(const Params& p, u32 output) {
   return p.wide_ids ? static_cast<const i64*>(p.indices)[output] : static_cast<const i32*>(p.indices)[output];
 }
 
-INGOT_KERNEL(const __grid_constant__ Params p) {
-  join_stream_order();
+INGOT_KERNEL(const __grid_constant__ Params p, const LaunchState launch) {
+  join_stream_order(launch);
   Team team;
   for (u32 output = blockIdx.x / kBlocks; output < p.outputs; output += gridDim.x / kBlocks) {
     const u64 row = source_row(p, output);

@@ -115,7 +115,11 @@ Struct read_struct(const char* name, const Struct* given, std::size_t oldest_siz
 inline Launch launch_of(int device, CUstream_st* stream, const ingot_launch_options* given) {
   if (given == nullptr) return {device, stream};
   const auto c = read_struct("options", given, kFirstLaunchSize);
-  return {device, stream, c.pdl != 0, c.max_sms, text_or_empty(c.program)};
+  Launch launch{device, stream, c.pdl != 0, c.max_sms, text_or_empty(c.program)};
+  if (c.release < INGOT_RELEASE_AS_PDL || c.release > INGOT_RELEASE_AT_END)
+    refuse("release", "must be one of INGOT_RELEASE_*, not {}", c.release);
+  if (c.release != INGOT_RELEASE_AS_PDL) launch.release_early = c.release == INGOT_RELEASE_EARLY;
+  return launch;
 }
 
 template <class Prepare>

@@ -67,14 +67,26 @@ ingot_status ingot_preload(ingot_runtime* runtime, int32_t device, const char* o
   return guarded([&] { runtime_of(runtime).preload(device, text_or_empty(op)); });
 }
 
+ingot_status ingot_check(ingot_runtime* runtime) {
+  return guarded([&] { runtime_of(runtime).check(); });
+}
+
 ingot_status ingot_get_counters(ingot_runtime* runtime, ingot_counters* counters) {
   return guarded([&] {
     const std::size_t size = required("counters", counters).struct_size;
     check_struct_size("counters", size, kFirstCountersSize);
     const ingot::Counters now = runtime_of(runtime).counters();
-    const ingot_counters known{
-        size,      now.hits,      now.misses,          now.compiles,        now.compile_failures,
-        now.loads, now.fallbacks, now.damaged_entries, now.compile_seconds, now.load_seconds};
+    const ingot_counters known{size,
+                               now.hits,
+                               now.misses,
+                               now.compiles,
+                               now.compile_failures,
+                               now.loads,
+                               now.fallbacks,
+                               now.damaged_entries,
+                               now.compile_seconds,
+                               now.load_seconds,
+                               now.invalid_data};
     std::memset(counters, 0, size);
     std::memcpy(counters, &known, std::min(size, sizeof(known)));
   });

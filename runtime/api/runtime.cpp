@@ -55,6 +55,8 @@ std::string Runtime::explain_route(std::string_view op, std::string_view shape, 
       Explanation(engine_of(*this), std::string(op), split(shape, " \t\n"), std::string(arch)).report());
 }
 
+void Runtime::check() { engine_of(*this).check(); }
+
 Counters Runtime::counters() const { return engine_ ? engine_->counters() : Counters{}; }
 
 std::vector<LoadedProgram> Runtime::loaded_programs() const {

@@ -21,6 +21,7 @@ const char* to_string(ErrorCode code) noexcept {
     case ErrorCode::io_failed: return "io_failed";
     case ErrorCode::internal: return "internal";
     case ErrorCode::peer_failed: return "peer_failed";
+    case ErrorCode::invalid_data: return "invalid_data";
   }
   return "unknown";
 }

@@ -29,6 +29,8 @@ void collect_includes(std::string_view text, const SourceTree& sources, CompileU
 constexpr std::string_view kSignatureCheck =
     R"cuda(template <class> constexpr bool ingot_takes_arguments = false;
 template <> constexpr bool ingot_takes_arguments<void(Arguments)> = true;
+namespace ingot::kernels { struct LaunchState; }
+template <> constexpr bool ingot_takes_arguments<void(Arguments, ingot::kernels::LaunchState)> = true;
 static_assert(ingot_takes_arguments<decltype(INGOT_ENTRY)>, "declare the kernel as INGOT_KERNEL(Arguments args)");
 )cuda";
 

@@ -37,6 +37,9 @@ Driver::Driver(const std::string& path) : library(open_driver(path)), version(ch
     fail(ErrorCode::driver_unavailable, "the CUDA driver cannot start: {}", describe(result));
   }
   check(cuDeviceGetCount(&device_count), "counting the GPUs");
+  if (version < Version{12, 4}) return;
+  cuStreamGetGreenCtx = INGOT_SYMBOL(library, cuStreamGetGreenCtx);
+  cuGreenCtxGetDevResource = INGOT_SYMBOL(library, cuGreenCtxGetDevResource);
 }
 
 void Driver::fail_call(CUresult result, std::string_view action) const {
@@ -52,12 +55,28 @@ std::string Driver::describe(CUresult result) const {
   return fmt::format("{} ({})", name, meaning);
 }
 
-int Driver::current_device() const {
+CUcontext Driver::current_context() const {
   CUcontext context = nullptr;
-  CUdevice device = 0;
   check(cuCtxGetCurrent(&context), "reading the current context");
-  if (context != nullptr) check(cuCtxGetDevice(&device), "reading the current device");
+  return context;
+}
+
+int Driver::current_device() const {
+  CUdevice device = 0;
+  if (current_context() != nullptr) check(cuCtxGetDevice(&device), "reading the current device");
   return device;
+}
+
+int Driver::green_context_sms(CUstream stream) const {
+  CUgreenCtx green = nullptr;
+  // This fails for a default stream if the thread has no context.
+  if (cuStreamGetGreenCtx == nullptr || cuStreamGetGreenCtx(stream, &green) != CUDA_SUCCESS ||
+      green == nullptr)
+    return 0;
+  CUdevResource resource{};
+  check(cuGreenCtxGetDevResource(green, &resource, CU_DEV_RESOURCE_TYPE_SM),
+        "counting a green context's SMs");
+  return static_cast<int>(resource.sm.smCount);
 }
 
 CUdevice Driver::handle(int ordinal) const {
@@ -82,9 +101,7 @@ GpuInfo Driver::info(int ordinal) const {
 }
 
 ContextScope::ContextScope(const Driver& driver, CUcontext context) : driver_(driver) {
-  CUcontext current = nullptr;
-  driver_.check(driver_.cuCtxGetCurrent(&current), "reading the current context");
-  if (current == context) return;
+  if (driver_.current_context() == context) return;
   driver_.check(driver_.cuCtxPushCurrent(context), "entering the device's context");
   pushed_ = true;
 }

@@ -35,8 +35,11 @@ struct Driver {
   [[noreturn]] void fail_call(CUresult result, std::string_view action) const;
   [[nodiscard]] std::string describe(CUresult result) const;
 
+  [[nodiscard]] CUcontext current_context() const;
   // That of the calling thread's context, or 0 if it has none.
   [[nodiscard]] int current_device() const;
+  // 0 unless the stream belongs to a green context.
+  [[nodiscard]] int green_context_sms(CUstream stream) const;
   [[nodiscard]] CUdevice handle(int ordinal) const;
   [[nodiscard]] GpuInfo info(int ordinal) const;
 
@@ -57,6 +60,10 @@ struct Driver {
   INGOT_IMPORT(cuCtxGetDevice);
   INGOT_IMPORT(cuCtxPushCurrent);
   INGOT_IMPORT(cuCtxPopCurrent);
+  INGOT_IMPORT(cuCtxSynchronize);
+  INGOT_IMPORT(cuMemHostAlloc);
+  INGOT_IMPORT(cuMemFreeHost);
+  INGOT_IMPORT(cuStreamIsCapturing);
   INGOT_IMPORT(cuThreadExchangeStreamCaptureMode);
   INGOT_IMPORT(cuModuleLoadData);
   INGOT_IMPORT(cuModuleUnload);
@@ -66,6 +73,10 @@ struct Driver {
   INGOT_IMPORT(cuOccupancyMaxActiveClusters);
   INGOT_IMPORT(cuTensorMapEncodeTiled);
   INGOT_IMPORT(cuLaunchKernelEx);
+  // Null in a driver from before green contexts.
+  decltype(::cuStreamGetGreenCtx)* cuStreamGetGreenCtx = nullptr;  // NOLINT(readability-identifier-naming)
+  decltype(::cuGreenCtxGetDevResource)* cuGreenCtxGetDevResource =
+      nullptr;  // NOLINT(readability-identifier-naming)
 };
 
 // Makes a context current for its lifetime, unless it already is.

@@ -3,6 +3,7 @@
 //   bound(), which gives a binding: the kernel's argument, as its member `params`;
 //   rebind(pointers, binding), which replaces some of its pointers, and checks that none is left missing.
 // A call of several steps also has launch(binding, launch), and then its binding can be anything.
+// One with a workspace also has uses_prepared_workspace(pointers).
 // These are used only if there is a kernel, and with the device's context current.
 #pragma once
 
@@ -10,6 +11,8 @@
 
 #include "runtime/engine/argument_checks.h"
 #include "runtime/engine/engine.h"
+#include "runtime/engine/overlap.h"
+#include "runtime/engine/workspace_claim.h"
 
 namespace ingot {
 
@@ -39,7 +42,7 @@ void launch_bound(const Call& call, const Binding& binding, const Launch& launch
 template <class Call>
 void launch_once(const Call& call, const Launch& launch) {
   if (call.kernel == nullptr) return;
-  const ContextScope scope = call.device->enter();
+  const ContextScope scope = call.device->enter(launch.stream);
   launch_bound(call, call.bound(), launch);
 }
 
@@ -56,7 +59,10 @@ template <class Call>
 class PlanOf final : public CallPlan {
  public:
   PlanOf(Engine& engine, const Call& call, const Launch& launch)
-      : engine_(engine.shared_from_this()), call_(call), pdl_(launch.pdl) {
+      : engine_(engine.shared_from_this()),
+        call_(call),
+        pdl_(launch.pdl),
+        release_early_(launch.release_early) {
     if (call_.kernel == nullptr) return;
     const ContextScope scope = call_.device->enter();
     binding_ = call_.bound();
@@ -66,10 +72,15 @@ class PlanOf final : public CallPlan {
 
   void launch(CUstream stream, const void* pointers) const override {
     if (call_.kernel == nullptr) return;
-    const ContextScope scope = call_.device->enter();
+    const ContextScope scope = call_.device->enter(stream);
+    const auto& given = *static_cast<const typename Call::Pointers*>(pointers);
     auto binding = binding_;
-    call_.rebind(*static_cast<const typename Call::Pointers*>(pointers), binding);
-    launch_bound(call_, binding, {.stream = stream, .pdl = pdl_});
+    call_.rebind(given, binding);
+    std::optional<WorkspaceClaim::Hold> hold;
+    if constexpr (requires { call_.uses_prepared_workspace(given); }) {
+      if (call_.uses_prepared_workspace(given)) hold.emplace(workspace_, call_.device->driver(), stream);
+    }
+    launch_bound(call_, binding, {.stream = stream, .pdl = pdl_, .release_early = release_early_});
   }
 
  private:
@@ -77,6 +88,8 @@ class PlanOf final : public CallPlan {
   std::shared_ptr<Engine> engine_;
   Call call_;
   bool pdl_;
+  std::optional<bool> release_early_;
+  mutable WorkspaceClaim workspace_;
 };
 
 }  // namespace ingot

@@ -43,6 +43,13 @@ Device::Device(const Driver& driver, int ordinal, const Registry& registry, Prog
   for (const Operator& op : registry.operators()) kernels_.emplace_back(op.manifest.programs.size());
   const CaptureExemption exemption(driver_);
   driver_.check(driver_.cuDevicePrimaryCtxRetain(&context_, handle_), "opening the device's primary context");
+  try {
+    const ContextScope scope = enter();
+    invalid_data_.emplace(driver_, registry);
+  } catch (const Error&) {
+    driver_.cuDevicePrimaryCtxRelease(handle_);
+    throw;
+  }
 }
 
 Device::~Device() {
@@ -51,10 +58,34 @@ Device::~Device() {
     const CaptureExemption exemption(driver_);
     plans_.clear();
     kernels_.clear();
+    invalid_data_.reset();
   } catch (const Error&) {
     // At process exit the driver may have shut down first, and has then freed everything itself.
   }
   driver_.cuDevicePrimaryCtxRelease(handle_);
+}
+
+ContextScope Device::enter(CUstream stream) const {
+  if (stream != nullptr && stream != CU_STREAM_LEGACY && stream != CU_STREAM_PER_THREAD) return enter();
+  CUcontext current = driver_.current_context();
+  if (current == context_ || current == nullptr || driver_.current_device() != handle_) return enter();
+  // A green context shares the primary one's code, and no other does.
+  if (driver_.green_context_sms(stream) == 0) {
+    refuse("stream",
+           "is a default stream of the thread's context, but Ingot works only in the device's "
+           "primary context and its green contexts");
+  }
+  return {driver_, current};
+}
+
+void Device::synchronize() const {
+  const ContextScope scope = enter();
+  driver_.check(driver_.cuCtxSynchronize(), "waiting for the device");
+}
+
+int Device::sm_limit(const Launch& launch) const {
+  const int green = driver_.green_context_sms(launch.stream);
+  return green != 0 && (launch.max_sms == 0 || green < launch.max_sms) ? green : launch.max_sms;
 }
 
 std::unique_ptr<Kernel> Device::load(const Operator& op, const Program& program) {
@@ -72,7 +103,7 @@ std::unique_ptr<Kernel> Device::load(const Operator& op, const Program& program)
     const CUresult result = driver_.cuModuleLoadData(&module, binary.cubin.bytes.data());
     if (rejects_image(result)) return driver_.describe(result);
     if (result != CUDA_SUCCESS) driver_.fail_call(result, "loading " + program.name());
-    kernel = std::make_unique<Kernel>(driver_, module, program, *binary.build);
+    kernel = std::make_unique<Kernel>(driver_, module, program, *binary.build, invalid_data_->of(op));
     if (op.manifest.launch) kernel->fix_carve_out(*op.manifest.launch, environment_.shared_bytes);
     kernel->record = {
         ordinal_,   program.op,      program.id,         std::string(name_of(binary.build->target)),
@@ -120,7 +151,7 @@ vendor::PlanCache& Device::plans(Library library) {
 unsigned Device::persistent_blocks(const Build& build, std::int64_t useful_clusters,
                                    const Launch& launch) const {
   auto sms = static_cast<std::int64_t>(environment_.sm_count);
-  if (launch.max_sms > 0) sms = std::min<std::int64_t>(sms, launch.max_sms);
+  if (const int limit = sm_limit(launch); limit > 0) sms = std::min<std::int64_t>(sms, limit);
   const std::int64_t clusters = std::min(sms * build.blocks_per_sm / build.cluster, useful_clusters);
   return static_cast<unsigned>(std::max<std::int64_t>(clusters, 1) * build.cluster);
 }

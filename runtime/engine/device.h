@@ -4,6 +4,7 @@
 #include <vector>
 
 #include "runtime/base/lazy.h"
+#include "runtime/engine/invalid_data.h"
 #include "runtime/engine/kernel.h"
 #include "runtime/engine/program_store.h"
 #include "runtime/engine/registry.h"
@@ -26,7 +27,16 @@ class Device {
   [[nodiscard]] const Driver& driver() const { return driver_; }
   [[nodiscard]] const Environment& environment() const { return environment_; }
   [[nodiscard]] CUcontext context() const { return context_; }
+  [[nodiscard]] int ordinal() const { return ordinal_; }
+  InvalidDataCounts& invalid_data() { return *invalid_data_; }
+
   [[nodiscard]] ContextScope enter() const { return {driver_, context_}; }
+  // To launch on the stream. A default stream is that of the thread's context, if that is on this device.
+  [[nodiscard]] ContextScope enter(CUstream stream) const;
+  void synchronize() const;
+
+  // The bound that `max_sms` or the stream's green context puts on a call, or 0 for none.
+  [[nodiscard]] int sm_limit(const Launch& launch) const;
 
   // The program must fit the device. Loads it on first use; other programs are not held up meanwhile.
   const Kernel& kernel(const Operator& op, const Program& program) {
@@ -58,6 +68,7 @@ class Device {
   Tally& tally_;
   CUdevice handle_;
   CUcontext context_ = nullptr;
+  std::optional<InvalidDataCounts> invalid_data_;
   std::vector<std::vector<Lazy<Kernel>>> kernels_;  // by operator, then program
   std::vector<Lazy<vendor::PlanCache>> plans_{kLibraries.size()};
 };

@@ -109,7 +109,30 @@ void Engine::preload(int ordinal, std::string_view op_name) {
   }
 }
 
+std::vector<Device*> Engine::open_devices() const {
+  std::vector<Device*> open;
+  if (const Gpus* all = gpus_.peek()) {
+    for (const Lazy<Device>& slot : all->devices) {
+      if (Device* gpu = slot.peek()) open.push_back(gpu);
+    }
+  }
+  return open;
+}
+
+void Engine::check() {
+  const std::vector<Device*> devices = open_devices();
+  for (const Device* gpu : devices) gpu->synchronize();
+  Strings causes;
+  for (Device* gpu : devices) {
+    for (const std::string& cause : gpu->invalid_data().take_news())
+      causes.push_back(fmt::format("on device {}, {}", gpu->ordinal(), cause));
+  }
+  if (!causes.empty()) fail(ErrorCode::invalid_data, "some outputs are invalid: {}", join(causes, "; "));
+}
+
 Counters Engine::counters() const {
+  std::uint64_t invalid_data = 0;
+  for (Device* gpu : open_devices()) invalid_data += gpu->invalid_data().total();
   return {tally_.hits,
           tally_.misses,
           tally_.compiles,
@@ -118,16 +141,13 @@ Counters Engine::counters() const {
           tally_.fallbacks,
           store_.cache().damaged_count(),
           tally_.compile_seconds,
-          tally_.load_seconds};
+          tally_.load_seconds,
+          invalid_data};
 }
 
 std::vector<LoadedProgram> Engine::loaded_programs() const {
   std::vector<LoadedProgram> records;
-  if (const Gpus* all = gpus_.peek()) {
-    for (const Lazy<Device>& slot : all->devices) {
-      if (const Device* gpu = slot.peek()) gpu->list_loaded(records);
-    }
-  }
+  for (const Device* gpu : open_devices()) gpu->list_loaded(records);
   return records;
 }
 

@@ -41,6 +41,7 @@ class Engine : public std::enable_shared_from_this<Engine> {
   }
 
   void preload(int ordinal, std::string_view op_name);
+  void check();
   [[nodiscard]] Counters counters() const;
   [[nodiscard]] std::vector<LoadedProgram> loaded_programs() const;
 
@@ -56,6 +57,8 @@ class Engine : public std::enable_shared_from_this<Engine> {
   Gpus& gpus() {
     return gpus_.get([&] { return std::make_unique<Gpus>(settings_.driver); });
   }
+
+  [[nodiscard]] std::vector<Device*> open_devices() const;
 
   Settings settings_;
   Logger logger_;

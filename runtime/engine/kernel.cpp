@@ -35,9 +35,11 @@ Kernel::Kernel(const Driver& driver, const Program& program, const Build& build)
       name_(program.name()),
       module_(nullptr, driver.cuModuleUnload) {}
 
-Kernel::Kernel(const Driver& driver, CUmodule module, const Program& program, const Build& build)
+Kernel::Kernel(const Driver& driver, CUmodule module, const Program& program, const Build& build,
+               kernels::u64* invalid_counts)
     : Kernel(driver, program, build) {
   module_.reset(module);
+  invalid_counts_ = invalid_counts;
   // Taking the handle also ends the driver's lazy loading, so the first launch has nothing left to load.
   driver.check(driver.cuModuleGetFunction(&function_, module, program.entry_point().c_str()),
                "finding the kernel");
@@ -76,8 +78,9 @@ void Kernel::fix_carve_out(const LaunchShapes& launch, int shared_bytes_of_sm) c
 void Kernel::launch_as(const Build& shape, Grid grid, const void* params, const Launch& launch) const {
   const TraceRange range(name_.c_str());
   const LaunchConfig config(shape, grid, launch);
-  void* argument = const_cast<void*>(params);
-  if (const CUresult result = driver_.cuLaunchKernelEx(config.get(), function_, &argument, nullptr);
+  kernels::LaunchState state{invalid_counts_, launch.release_early.value_or(launch.pdl)};
+  std::array<void*, 2> arguments = {const_cast<void*>(params), &state};
+  if (const CUresult result = driver_.cuLaunchKernelEx(config.get(), function_, arguments.data(), nullptr);
       result != CUDA_SUCCESS) [[unlikely]] {
     driver_.fail_call(result, fmt::format("launching {} on device {}", name_, record.device));
   }

@@ -3,6 +3,7 @@
 #include <memory>
 
 #include "ingot/runtime.h"
+#include "kernels/common/launch_state.h"
 #include "runtime/catalog/manifest.h"
 #include "runtime/driver/driver.h"
 
@@ -29,11 +30,19 @@ class LaunchConfig {
   std::array<CUlaunchAttribute, 2> attributes_{};
 };
 
+// The launch of one of a call's kernels. Those overlap each other whatever the caller asks, since each waits.
+constexpr Launch step_of(Launch call, bool first, bool last) {
+  call.release_early = !last || call.release_early.value_or(call.pdl);
+  call.pdl = !first || call.pdl;
+  return call;
+}
+
 // A program loaded into one context, which must be current for everything done with it.
 class Kernel {
  public:
   // Takes over the module. Throws Error(unsupported_device) if the code cannot be launched.
-  Kernel(const Driver& driver, CUmodule module, const Program& program, const Build& build);
+  Kernel(const Driver& driver, CUmodule module, const Program& program, const Build& build,
+         kernels::u64* invalid_counts);
   // Stands for a library's program, which has no code to launch.
   Kernel(const Driver& driver, const Program& program, const Build& build);
 
@@ -49,7 +58,7 @@ class Kernel {
   // same GPU.
   void fix_carve_out(const LaunchShapes& launch, int shared_bytes_of_sm) const;
 
-  // `params` is the kernel's one argument.
+  // `params` is the kernel's first argument. Its second, if it has one, is the LaunchState.
   void launch(Grid grid, const void* params, const Launch& launch) const {
     launch_as(build_, grid, params, launch);
   }
@@ -65,6 +74,7 @@ class Kernel {
   std::string name_;
   std::unique_ptr<CUmod_st, decltype(Driver::cuModuleUnload)> module_;
   CUfunction function_ = nullptr;
+  kernels::u64* invalid_counts_ = nullptr;
   int resident_clusters_ = INT32_MAX;
 };
 

@@ -193,7 +193,7 @@ TEST_CASE_METHOD(Fixture, "a prepared all-reduce takes new pointers, and keeps t
          last_params().gamma == array(3)));
   CHECK(last_params().link.ranks[1]->tickets == protocol::kFirstTicket);
   prepared.reset();
-  CHECK(driver.live_allocations == 0);
+  CHECK(driver.allocations_of_calls() == 0);
 }
 
 }  // namespace

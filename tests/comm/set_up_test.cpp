@@ -34,7 +34,7 @@ TEST_CASE_METHOD(Fixture,
     }
     CHECK(runtime.counters().loads == loads);
   }
-  CHECK(driver.live_allocations == 0);
+  CHECK(driver.allocations_of_calls() == 0);
 }
 
 TEST_CASE("A8: a mailbox holds every message up to the largest, by either algorithm") {
@@ -58,7 +58,7 @@ TEST_CASE_METHOD(Fixture, "A7: what fails on one rank fails on all, by name, and
       check_error(group.error(rank), ErrorCode::peer_failed, {"rank 1 ", cause});
     CHECK(contains(group.error(1).what(), cause));
     CHECK(group.error(1).argument() == argument);
-    CHECK(driver.live_allocations == 0);
+    CHECK(driver.allocations_of_calls() == 0);
   };
   check_all([](auto& options, auto&) { options.max_tokens = 199; }, "largest message of 2852864 bytes", "");
   check_all([](auto& options, auto&) { options.max_tokens = INT64_MAX; }, "which is 1 GiB", "max_tokens");
@@ -112,7 +112,7 @@ TEST_CASE_METHOD(Fixture, "A7: with no peer access all ranks take NCCL, and reme
     options.nccl_comm = &comms.at(static_cast<std::size_t>(options.rank));
   });
   CHECK(contains(group[1].why_no_peer_memory(), "enabling peer access"));
-  CHECK(driver.live_allocations == 2 * 2);
+  CHECK(driver.allocations_of_calls() == 2 * 2);
 
   allreduce_fusion(group[1], norm_of(3));
   CHECK(contains(last_fake_launch().kernel, "nccl_bf16"));

@@ -63,7 +63,7 @@ TEST_CASE_METHOD(MoeFixture, "the MoE layer is four launches with no wait, on ea
   layer.scale_format = gpu.major == 10 ? ScaleFormat::ue8m0 : ScaleFormat::fp32;
   moe_layer(runtime, layer, {.stream = address<CUstream_st>(8)});
   CHECK(driver.launches == 4);
-  CHECK(driver.synchronisations + driver.live_allocations == 0);
+  CHECK((driver.synchronisations == 0 && driver.allocations_of_calls() == 0));
   CHECK(last_fake_launch().kernel == std::string_view("ingot_moe_routing_combine"));
   CHECK(last_fake_launch().stream == address<CUstream_st>(8));
   CHECK(last_fake_launch().pdl);

@@ -116,6 +116,9 @@ class Launch(ctypes.Structure):
         ("stream", c_void_p),
         ("more_blocks", c_uint32 * 2),
         ("gemm", GemmParams),
+        ("other_params", ctypes.c_char * (1024 - ctypes.sizeof(GemmParams))),
+        ("invalid", POINTER(c_uint64)),
+        ("release_early", c_bool),
     ]
 
 

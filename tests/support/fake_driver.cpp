@@ -12,6 +12,7 @@
 
 struct CUctx_st {
   int device;
+  int green_sms = 0;
 };
 
 struct CUfunc_st {
@@ -73,6 +74,13 @@ int architecture_of(const void* cubin) {
 }  // namespace
 
 FakeDriver& reset_fake_driver() { return *(state = fresh_state()); }
+
+CUcontext fake_context(int green_sms) {
+  static CUctx_st context{0};
+  context.green_sms = green_sms;
+  return &context;
+}
+
 const FakeLaunch& last_fake_launch() { return last_launch; }
 
 }  // namespace ingot::test
@@ -187,12 +195,14 @@ CUresult cuTensorMapEncodeTiled(CUtensorMap* map, CUtensorMapDataType /*type*/, 
   ++state->encoded_maps;
   *map = {{reinterpret_cast<cuuint64_t>(base), sizes[0], sizes[1], sizes[2], strides[0], strides[1], box[0],
            box[1], box[2]}};
+  if (state->sets_bit_85) map->opaque[1] |= 1U << 21;
   return CUDA_SUCCESS;
 }
 
 // Device memory is the host's, so that a test can read it.
 CUresult cuMemHostAlloc(void** pointer, std::size_t bytes, unsigned /*flags*/) {
   if (current() == nullptr) return CUDA_ERROR_INVALID_CONTEXT;
+  if (state->capturing && capture_mode != CU_STREAM_CAPTURE_MODE_RELAXED) state->capture_invalidated = true;
   ++state->live_allocations;
   return give(pointer, std::aligned_alloc(512, (bytes + 511) / 512 * 512));
 }
@@ -226,6 +236,20 @@ CUresult cuMemsetD32Async(CUdeviceptr address, unsigned word, std::size_t count,
 }
 // NOLINTEND(performance-no-int-to-ptr)
 
+CUresult cuStreamIsCapturing(CUstream /*stream*/, CUstreamCaptureStatus* status) {
+  return give(status, state->capturing ? CU_STREAM_CAPTURE_STATUS_ACTIVE : CU_STREAM_CAPTURE_STATUS_NONE);
+}
+
+CUresult cuStreamGetGreenCtx(CUstream stream, CUgreenCtx* green) {
+  if (stream == nullptr && current() == nullptr) return CUDA_ERROR_INVALID_CONTEXT;
+  const bool is_green = stream == nullptr && current()->green_sms != 0;
+  return give(green, is_green ? reinterpret_cast<CUgreenCtx>(current()) : nullptr);
+}
+
+CUresult cuGreenCtxGetDevResource(CUgreenCtx green, CUdevResource* resource, CUdevResourceType /*type*/) {
+  return give(&resource->sm.smCount, static_cast<unsigned>(reinterpret_cast<CUcontext>(green)->green_sms));
+}
+
 CUresult cuStreamCreate(CUstream* stream, unsigned /*flags*/) { return give(stream, nullptr); }
 CUresult cuStreamDestroy(CUstream /*stream*/) { return CUDA_SUCCESS; }
 CUresult cuCtxSynchronize() {
@@ -248,6 +272,8 @@ CUresult cuLaunchKernelEx(const CUlaunchConfig* config, CUfunction function, voi
   last_launch = {function->device, function->compiled_for, function->name.c_str(), config->gridDimX,
                  config->blockDimX};
   last_launch.stream = config->hStream;
+  last_launch.state = *static_cast<const ingot::kernels::LaunchState*>(params[1]);
+  last_launch.context = current();
   state->last_carve_out = function->carve_out;
   last_launch.blocks_y = config->gridDimY;
   last_launch.blocks_z = config->gridDimZ;
@@ -262,6 +288,7 @@ CUresult cuLaunchKernelEx(const CUlaunchConfig* config, CUfunction function, voi
   }
   if (last_launch.blocks % last_launch.cluster != 0) return CUDA_ERROR_INVALID_CLUSTER_SIZE;
   ++state->launches;
+  if (state->on_launch) state->on_launch(last_launch);
   return CUDA_SUCCESS;
 }
 // NOLINTEND(readability-inconsistent-declaration-parameter-name)

@@ -12,6 +12,7 @@
 #include <vector>
 
 #include "ingot/export.h"
+#include "kernels/common/launch_state.h"
 
 namespace ingot::test {
 
@@ -35,6 +36,8 @@ struct FakeLaunch {
   unsigned blocks_y = 0;
   unsigned blocks_z = 0;
   alignas(8) std::array<std::byte, 1024> params{};  // the first FakeDriver::params_bytes
+  kernels::LaunchState state{};
+  CUcontext context = nullptr;
 
   template <class Params>
   [[nodiscard]] Params params_as() const {
@@ -52,8 +55,10 @@ struct FakeDriver {
   int max_threads = 1024;
   CUresult launch_result = CUDA_SUCCESS;
   std::function<CUresult()> on_load{};
+  std::function<void(const FakeLaunch&)> on_launch{};
   std::size_t params_bytes = 0;
   std::string_view params_of{};  // in the names of the kernels that have so many
+  bool sets_bit_85 = false;      // of each tensor map
   CUresult peer_access_result = CUDA_SUCCESS;
 
   std::atomic<bool> capturing = false;
@@ -65,10 +70,15 @@ struct FakeDriver {
   std::atomic<int> synchronisations = 0;
   std::atomic<int> encoded_maps = 0;
   std::atomic<int> live_allocations = 0;
+
+  // Each open device has one of its own, for its counts of bad data.
+  [[nodiscard]] int allocations_of_calls() const { return live_allocations - retained_contexts; }
 };
 
 // Back to one H100, or to what INGOT_FAKE_GPU ("8.0") and INGOT_FAKE_CUDA ("12080") say.
 INGOT_API FakeDriver& reset_fake_driver();
+// A context of GPU 0 that is not the primary one: a green one with that many SMs, or for 0 an ordinary one.
+INGOT_API CUcontext fake_context(int green_sms);
 // The calling thread's.
 INGOT_API const FakeLaunch& last_fake_launch();
 

@@ -42,7 +42,10 @@ std::optional<HostCost> measure_host_cost(Gpu& gpu, Runtime& runtime, const Laun
   const Call plan(engine_of(runtime), args, launch);
   const LaunchConfig config(plan.kernel->build(), plan.grid, launch);
   auto binding = plan.bound();
-  void* argument = &binding.params;
+  kernels::LaunchState state{
+      plan.device->invalid_data().of(engine_of(runtime).registry().named(plan.kernel->program().op)),
+      launch.pdl};
+  std::array<void*, 2> arguments = {&binding.params, &state};
   const auto prepared = prepare(runtime, args, launch);
   const Driver& driver = gpu.driver();
   std::vector<double> calls;
@@ -53,7 +56,7 @@ std::optional<HostCost> measure_host_cost(Gpu& gpu, Runtime& runtime, const Laun
     prepared_launches.push_back(
         microseconds_per_call(gpu, [&] { prepared.launch(launch.stream, pointers); }));
     bare_launches.push_back(microseconds_per_call(gpu, [&] {
-      driver.check(driver.cuLaunchKernelEx(config.get(), plan.kernel->function(), &argument, nullptr),
+      driver.check(driver.cuLaunchKernelEx(config.get(), plan.kernel->function(), arguments.data(), nullptr),
                    "a bare launch");
     }));
   }

@@ -20,8 +20,9 @@ enum class ErrorCode {
   driver_unavailable = 8,    // the driver is missing or too old, or finds no GPU
   driver_failed = 9,         // a call of the Driver API, or of one of NVIDIA's libraries, failed
   io_failed = 10,
-  internal = 11,     // the host ran out of memory or threads, or Ingot is at fault
-  peer_failed = 12,  // a rank is dead, late or at odds with the others; the message names it
+  internal = 11,      // the host ran out of memory or threads, or Ingot is at fault
+  peer_failed = 12,   // a rank is dead, late or at odds with the others; the message names it
+  invalid_data = 13,  // from Runtime::check(): kernels met bad data on the device
 };
 
 class INGOT_API Error : public std::runtime_error {

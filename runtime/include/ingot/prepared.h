@@ -24,8 +24,8 @@ class INGOT_API PreparedCall {
   std::shared_ptr<const CallPlan> plan_;
 };
 
-// Sizes, strides, device, program, `pdl` and `max_sms` are fixed; the stream is not. It never changes, so
-// any number of threads may launch it at once.
+// Sizes, strides, device, program, `pdl` and `max_sms` are fixed; the stream is not. Any number of
+// threads may launch it at once. A prepared workspace serves one stream, so other launches bring their own.
 template <class Pointers>
 class Prepared : public PreparedCall {
  public:

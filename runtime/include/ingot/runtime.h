@@ -3,6 +3,7 @@
 
 #include <cstdint>
 #include <memory>
+#include <optional>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -59,6 +60,9 @@ struct Launch {
   int max_sms = 0;
   // Runs this program instead of the table's choice, or refuses the call.
   std::string_view program{};
+  // Lets the next kernel on the stream start before this call has finished, if that one is a dependent
+  // launch. It must then wait before it reads. By default this follows `pdl`.
+  std::optional<bool> release_early{};
 };
 
 struct Counters {
@@ -70,7 +74,8 @@ struct Counters {
   std::uint64_t fallbacks = 0;        // calls that a matching rule's first program could not run
   std::uint64_t damaged_entries = 0;  // cache entries that failed their check
   double compile_seconds = 0;
-  double load_seconds = 0;  // in the driver
+  double load_seconds = 0;         // in the driver
+  std::uint64_t invalid_data = 0;  // how often kernels have met bad data so far; check() says what it was
 };
 
 struct LoadedProgram {
@@ -116,6 +121,10 @@ class INGOT_API Runtime {
   // `shape` is such as "m=4096 n=512 k=7168 groups=8".
   [[nodiscard]] std::string explain_route(std::string_view op, std::string_view shape,
                                           std::string_view arch = {});
+
+  // Waits for the devices that the runtime has used. Throws Error(invalid_data), naming each operator and
+  // cause, if kernels have met bad data since the last check. The outputs that depended on it are NaN, or -1.
+  void check();
 
   [[nodiscard]] Counters counters() const;
   [[nodiscard]] std::vector<LoadedProgram> loaded_programs() const;

@@ -28,8 +28,9 @@ FewRows::FewRows(const RoutedCall& call, const Problem& problem, const LaunchPar
     : kernel_(call.kernel), sizes_(problem.sizes) {
   const u32 tiles = ceil_div(sizes_.n, 128U) * (128 / params.tile_n);
   constexpr u32 kMostAlongY = 65535;
-  grid_ = launch.max_sms > 0 ? Grid{call.device->persistent_blocks(kernel_->build(), tiles, launch)}
-                             : Grid{tiles, std::min(ceil_div(sizes_.m, params.tile_m), kMostAlongY)};
+  grid_ = call.device->sm_limit(launch) > 0
+              ? Grid{call.device->persistent_blocks(kernel_->build(), tiles, launch)}
+              : Grid{tiles, std::min(ceil_div(sizes_.m, params.tile_m), kMostAlongY)};
 }
 
 void FewRows::launch(const Operands& operands, const Launch& launch) const {

@@ -12,7 +12,7 @@ bool expands_to_fp16(const Problem& problem) {
   return problem.given.d.fp16 && !problem.mx;
 }
 
-MatmulShape shape_of(const Problem& problem, bool block_scaled, const Launch& launch) {
+MatmulShape shape_of(const Problem& problem, bool block_scaled, int max_sms) {
   const auto [m, n, k] = problem.sizes;
   const Operands& given = problem.given;
   MatmulShape shape{.m = m,
@@ -23,7 +23,7 @@ MatmulShape shape_of(const Problem& problem, bool block_scaled, const Launch& la
                     .d_stride = static_cast<std::int64_t>(given.d.row_bytes / 2),
                     .operands = expands_to_fp16(problem) ? Element::fp16 : Element::bf16,
                     .output = given.d.fp16 ? Element::fp16 : Element::bf16,
-                    .max_sms = launch.max_sms};
+                    .max_sms = max_sms};
   if (problem.activations != Activations::fp4)
     shape.a_stride = static_cast<std::int64_t>(given.a.row_bytes / 2);
   if (!block_scaled) return shape;
@@ -46,7 +46,7 @@ LibraryMatmul::LibraryMatmul(const RoutedCall& call, const Operator& op, const P
   const Program& program = call.kernel->program();
   const bool block_scaled = params.design == LaunchParams::Design::library_block_scaled;
   vendor::PlanCache& plans = call.device->plans(*program.library);
-  MatmulShape shape = shape_of(problem, block_scaled, launch);
+  MatmulShape shape = shape_of(problem, block_scaled, call.device->sm_limit(launch));
   const vendor::Planned& direct = plans.find(shape);
   plan_ = direct.plan.get();
   if (plan_ == nullptr && !block_scaled) {

@@ -80,17 +80,20 @@ void Call::rebind(const Pointers& pointers, Operands& operands) const {
   bind_pointers(problem_, pointers, operands, Nulls::refused);
 }
 
-void Call::launch(const Operands& operands, Launch launch) const {
+void Call::launch(const Operands& operands, const Launch& launch) const {
   u8* const workspace = operands.scratch;
   if (parts_.bytes() != 0) check_pointer("workspace", workspace, 1, Nulls::refused);
-  // Each kernel may start while the one before it in this call runs. The tokens go last: see
-  // sm90_many_rows.cuh.
+  // The tokens go last: see sm90_many_rows.cuh. A library's kernel may read before it waits.
+  const bool a = steps_->a.launches();
+  const bool b = steps_->b.launches();
+  const bool library = kernel->program().library.has_value();
+  Launch conversion = launch;
+  conversion.release_early = false;
   Operands converted = operands;
-  converted.b = steps_->b.run(operands.b, workspace, launch);
-  launch.pdl = launch.pdl || steps_->b.launches();
-  converted.a = steps_->a.run(operands.a, workspace, launch);
-  launch.pdl = launch.pdl || steps_->a.launches();
-  std::visit([&](const auto& design) { design.launch(converted, launch); }, steps_->design);
+  converted.b = steps_->b.run(operands.b, workspace, step_of(conversion, true, library && !a));
+  converted.a = steps_->a.run(operands.a, workspace, step_of(conversion, !b, library));
+  std::visit([&](const auto& design) { design.launch(converted, step_of(launch, !a && !b, true)); },
+             steps_->design);
 }
 
 }  // namespace ingot::ops::mm_fp4

@@ -37,7 +37,10 @@ class Call : public RoutedCall {
 
   [[nodiscard]] Operands bound() const { return problem_.given; }
   void rebind(const Pointers& pointers, Operands& operands) const;
-  void launch(const Operands& operands, Launch launch) const;
+  void launch(const Operands& operands, const Launch& launch) const;
+  [[nodiscard]] bool uses_prepared_workspace(const Pointers& pointers) const {
+    return pointers.workspace == nullptr && parts_.bytes() != 0;
+  }
 
  private:
   using Design = std::variant<FewRows, ManyRows, BlockScaled, LibraryMatmul>;

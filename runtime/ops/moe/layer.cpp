@@ -175,11 +175,10 @@ void LayerCall::hand_out(Binding& binding) const {
   combine.out = static_cast<kernels::u16*>(given.out);
 }
 
-void LayerCall::launch(const Binding& binding, Launch launch) const {
+void LayerCall::launch(const Binding& binding, const Launch& launch) const {
   const auto enqueue = [&](const RoutedCall& step, const void* params) {
-    step.kernel->launch(step.grid, params, launch);
-    // The next step sets itself up while this one runs.
-    launch.pdl = true;
+    step.kernel->launch(step.grid, params,
+                        step_of(launch, &step == &steps_->dispatch, &step == &steps_->combine));
   };
   enqueue(steps_->dispatch, &binding.dispatch);
   enqueue(steps_->gate_up, &binding.gate_up.params);

@@ -39,7 +39,8 @@ class LayerCall : public RoutedCall {
 
   [[nodiscard]] Binding bound() const;
   void rebind(const Pointers& pointers, Binding& binding) const;
-  void launch(const Binding& binding, Launch launch) const;
+  void launch(const Binding& binding, const Launch& launch) const;
+  static bool uses_prepared_workspace(const Pointers& pointers) { return pointers.workspace == nullptr; }
 
  private:
   struct Steps {

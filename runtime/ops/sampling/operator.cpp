@@ -36,8 +36,8 @@ CallBase::CallBase(Engine& engine, const Params& params, const Distribution* fro
   select(engine, op, values, values, launch);
   // Rows take different times, so unless SMs are rationed, the GPU deals them out.
   const Build& build = kernel->build();
-  grid = {launch.max_sms > 0 ? device->persistent_blocks(build, params.outputs, launch)
-                             : params.outputs * static_cast<unsigned>(build.cluster)};
+  grid = {device->sm_limit(launch) > 0 ? device->persistent_blocks(build, params.outputs, launch)
+                                       : params.outputs * static_cast<unsigned>(build.cluster)};
 }
 
 }  // namespace ingot::ops::sampling

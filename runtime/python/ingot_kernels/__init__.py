@@ -8,6 +8,7 @@ from ._errors import ArgumentError, Error
 from ._runtime import (
     Counters,
     LoadedProgram,
+    check,
     configure,
     counters,
     dump_routes,
@@ -27,6 +28,7 @@ __all__ = [
     "LoadedProgram",
     "Operator",
     "PreparedOperator",
+    "check",
     "comm",
     "configure",
     "counters",

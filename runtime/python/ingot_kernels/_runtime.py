@@ -28,6 +28,7 @@ class Counters(TypedDict):
     damaged_entries: int
     compile_seconds: float
     load_seconds: float
+    invalid_data: int
 
 
 class LoadedProgram(TypedDict):
@@ -134,6 +135,14 @@ def explain_route(op: str, shape: Mapping[str, object], *, arch: str | None = No
     """The choice for one shape, as `ingot routes explain --json` gives it."""
     words = " ".join(f"{key}={value}" for key, value in shape.items() if value is not None and key != "name")
     return dict(json.loads(runtime().explain_route(op, words, _listed(arch))))
+
+
+def check() -> None:
+    """Waits for the GPUs in use, and raises `Error` with the causes if kernels have met bad data since the last check.
+
+    The outputs that depended on it are NaN, or -1. `counters()["invalid_data"]` counts the same with no wait.
+    """
+    runtime().check()
 
 
 def counters() -> Counters:

@@ -47,6 +47,7 @@ nb::dict counters_of(const Runtime& runtime) {
   counters["damaged_entries"] = now.damaged_entries;
   counters["compile_seconds"] = now.compile_seconds;
   counters["load_seconds"] = now.load_seconds;
+  counters["invalid_data"] = now.invalid_data;
   return counters;
 }
 
@@ -58,6 +59,7 @@ nb::class_<Runtime> bind_runtime(nb::module_& module) {
   nb::class_<Runtime> type(module, "Runtime");
   module.def("start_runtime", start_runtime, nb::rv_policy::reference);
   type.def("counters", counters_of)
+      .def("check", &Runtime::check, without_gil)
       .def("loaded_programs", [](const Runtime& self) { return text_of(report_of(self.loaded_programs())); })
       .def(
           "preload", [](Runtime& self, int device, Text op) { self.preload(device, op); }, without_gil)

@@ -55,6 +55,13 @@ void set_dimensions(Tensor& tensor, std::size_t count) {
   tensor.dimensions = count;
 }
 
+// PyTorch may put off a negation, and neither way of reading a tensor sees that.
+bool is_lazily_negated(nb::handle object) {
+  static const nb::handle name = PyUnicode_InternFromString("is_neg");
+  const nb::object is_neg = nb::getattr(object.type(), name, nb::none());
+  return !is_neg.is_none() && is_neg(object).is(Py_True);
+}
+
 // Both return the CUDA device, or -1 for any other.
 int read_through(const ExchangeApi& api, nb::handle object, Tensor& tensor) {
   nb::dlpack::dltensor view;
@@ -186,6 +193,7 @@ Tensor Operands::read(std::string_view name, nb::handle object) {
   }
   if (device != device_)
     refuse(name, "must be on cuda:{}, as {} is, not on cuda:{}", device_, device_owner_, device);
+  if (is_lazily_negated(object)) refuse(name, "has PyTorch's lazy negation set; call resolve_neg() on it");
   // To a prepared call, null would mean the pointer that it had before.
   if (tensor.data == nullptr && !tensor.empty()) refuse(name, "has no storage");
   if (!std::exchange(any_, true)) api_ = api;

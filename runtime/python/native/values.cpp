@@ -62,10 +62,13 @@ nb::str python_text(std::string_view text) {
 }
 
 Launch launch_options(nb::handle pdl, nb::handle max_sms, nb::handle program) {
-  return {.pdl = integer_of("pdl", pdl) != 0,
+  // None takes the half of dependent launch that is safe beside any kernel: the early start.
+  const bool asked = !pdl.is_none() && integer_of("pdl", pdl) != 0;
+  return {.pdl = asked || pdl.is_none(),
           .max_sms = static_cast<int>(
               std::clamp<std::int64_t>(integer_of("max_sms", max_sms), INT32_MIN, INT32_MAX)),
-          .program = program.is_none() ? std::string_view() : view_of("program", program)};
+          .program = program.is_none() ? std::string_view() : view_of("program", program),
+          .release_early = asked};
 }
 
 }  // namespace ingot::python

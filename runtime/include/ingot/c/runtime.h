@@ -35,7 +35,8 @@ enum {
   INGOT_DRIVER_FAILED = 9,
   INGOT_IO_FAILED = 10,
   INGOT_INTERNAL = 11,
-  INGOT_PEER_FAILED = 12
+  INGOT_PEER_FAILED = 12,
+  INGOT_INVALID_DATA = 13
 };
 
 /* Such as "invalid_argument". */
@@ -81,6 +82,10 @@ enum { INGOT_CURRENT_DEVICE = -1 };
 /* Loads every program of the operator, or of all if it is null. */
 INGOT_API ingot_status ingot_preload(ingot_runtime* runtime, int32_t device, const char* op);
 
+/* Waits for the devices that the runtime has used. Gives INGOT_INVALID_DATA, with a message that names each
+ * cause, if kernels have met bad data since the last check. */
+INGOT_API ingot_status ingot_check(ingot_runtime* runtime);
+
 typedef struct ingot_counters {
   size_t struct_size;
   uint64_t hits;
@@ -92,6 +97,7 @@ typedef struct ingot_counters {
   uint64_t damaged_entries;
   double compile_seconds;
   double load_seconds;
+  uint64_t invalid_data;
 } ingot_counters;
 
 INGOT_API ingot_status ingot_get_counters(ingot_runtime* runtime, ingot_counters* counters);
@@ -117,12 +123,16 @@ INGOT_API void ingot_free_text(char* text);
 
 /* ---- Calls ---- */
 
+/* When a dependent launch that follows the call may start. */
+enum { INGOT_RELEASE_AS_PDL = 0, INGOT_RELEASE_EARLY = 1, INGOT_RELEASE_AT_END = 2 };
+
 /* Every call names its device, by ordinal or as INGOT_CURRENT_DEVICE, and its stream. These may be null. */
 typedef struct ingot_launch_options {
   size_t struct_size;
   const char* program;
   int32_t pdl;
   int32_t max_sms;
+  int64_t release;
 } ingot_launch_options;
 
 /* A call that has been checked and routed. Any number of threads may launch it at once, through the
