@@ -31,11 +31,9 @@ __forceinline__ void store_fp8(const Params& p, Place place, const Floats& y, Sc
   }
 }
 
-__forceinline__ void store_nvfp4(const Params& p, Place place, Floats y) {
+__forceinline__ void store_nvfp4(const Params& p, Place place, const Floats& y) {
   constexpr u32 kLanes = fp4_block(false) / kValues;
-#pragma unroll
-  for (float& value : y.each) value *= shared().quantizer_factor;
-  const Nvfp4Scale scale(fp8_quantize::largest_of_lanes<kLanes>(y.largest()));
+  const Nvfp4Scale scale(largest_in_block<kLanes>(y.each), shared().quantizer_factor);
   if (!place.live) return;
   float eight[kE2M1PerWord] = {};
 #pragma unroll
@@ -72,7 +70,7 @@ __forceinline__ void store_token_fp8(const Params& p, Place place, const Floats&
 
 // What multiplies the norm first, for the quantisers that have a `scale_factor`.
 __forceinline__ float quantizer_factor(const Params& p) {
-  return p.quantizer == Quantizer::kNvfp4 ? finite_global_scale(*p.scale_factor) : 1 / *p.scale_factor;
+  return p.quantizer == Quantizer::kNvfp4 ? *p.scale_factor : 1 / *p.scale_factor;
 }
 
 // Shared by the grid.

@@ -3,6 +3,7 @@
 #pragma once
 
 #include "kernels/common/fp4_scales.h"
+#include "kernels/common/invalid.cuh"
 #include "kernels/common/quantize.cuh"
 
 namespace ingot::kernels {
@@ -55,23 +56,47 @@ __forceinline__ float from_nvfp4_scale(u32 code) {
   return scale;
 }
 
-// That of a tensor of zeros is infinite, and must not turn them into NaN.
-__forceinline__ float finite_global_scale(float scale) {
-  constexpr float kLargest = 0x1.FFFFFEp127F;
-  return fmaxf(fminf(scale, kLargest), -kLargest);
+constexpr float kLargestFinite = 0x1.FFFFFEp127F;
+
+// The largest magnitude in a block that kLanes neighbouring lanes hold, or NaN if any value is. With more
+// lanes than one, the whole warp calls this.
+template <int kLanes, u32 kCount>
+__forceinline__ float largest_in_block(const float (&values)[kCount]) {
+  float largest = fabsf(values[0]);
+  const auto take = [&](float other) { asm("max.NaN.f32 %0, %0, %1;" : "+f"(largest) : "f"(other)); };
+#pragma unroll
+  for (u32 i = 1; i < kCount; ++i) take(fabsf(values[i]));
+#pragma unroll
+  for (int distance = 1; distance < kLanes; distance *= 2)
+    take(__shfl_xor_sync(kAllLanes, largest, distance));
+  return largest;
 }
 
-// For values that have been multiplied by the global scale. `largest` is their largest magnitude, and no NaN.
+// The largest magnitude that a global scale can serve. That of a tensor of zeros is infinite, and serves
+// zeros.
+__forceinline__ float limit_under(float global_scale) {
+  return global_scale > kLargestFinite ? 0 : global_scale > 0 ? kLargestFinite : -1;
+}
+
+// What to count for an NVFP4 block that is invalid().
+__forceinline__ Cause nvfp4_cause(float global_scale) {
+  return limit_under(global_scale) > 0 ? Cause::kNotFinite : Cause::kGlobalScale;
+}
+
+// Both kinds of scale take largest_in_block(). That of an invalid() block is NaN, and its values become +6.
 //
 // Quotients come from a reciprocal in two parts, which is good to 2^-40. That rounds as the exact quotient
 // does: a tie times the divisor has few bits, so any other FP32 dividend is more than half a place away. Both
 // parts are positive, which keeps infinities and the sign of zero.
 class Nvfp4Scale {
  public:
-  __forceinline__ explicit Nvfp4Scale(float largest) {
+  __forceinline__ Nvfp4Scale(float largest, float global_scale)
+      : factor_(fminf(global_scale, kLargestFinite)) {
     constexpr float kSixthHigh = 0x1.555554p-3F;
     constexpr auto kSixthLow = static_cast<float>(1.0 / kLargestE2M1 - kSixthHigh);
-    code_ = pack_e4m3(fmaf(largest, kSixthHigh, largest * kSixthLow), 0);
+    const float scaled = largest * factor_;
+    code_ = largest <= limit_under(global_scale) ? pack_e4m3(fmaf(scaled, kSixthHigh, scaled * kSixthLow), 0)
+                                                 : kNan;
     const float scale = from_nvfp4_scale(code_);
     float inverse;
     asm("rcp.approx.ftz.f32 %0, %1;" : "=f"(inverse) : "f"(scale));
@@ -80,16 +105,24 @@ class Nvfp4Scale {
   }
 
   [[nodiscard]] __forceinline__ u32 code() const { return code_; }
+  [[nodiscard]] __forceinline__ bool invalid() const { return code_ == kNan; }
 
+  // Applies the global scale too.
   [[nodiscard]] __forceinline__ u32 quantize_eight(const float* values) const {
     float quotients[kE2M1PerWord];
 #pragma unroll
-    for (u32 i = 0; i < kE2M1PerWord; ++i) quotients[i] = fmaf(values[i], high_, values[i] * low_);
+    for (u32 i = 0; i < kE2M1PerWord; ++i) {
+      const float value = values[i] * factor_;
+      quotients[i] = fmaf(value, high_, value * low_);
+    }
     const u32 word = pack_e2m1(quotients);
     return code_ == 0 ? 0 : word;
   }
 
  private:
+  static constexpr u32 kNan = 0x7F;
+
+  float factor_;
   u32 code_;
   float high_;
   float low_;
@@ -99,12 +132,13 @@ class Mxfp4Scale {
  public:
   // 6 is 1.5 * 2^2, so a fraction above a half carries into the next exponent.
   __forceinline__ explicit Mxfp4Scale(float largest)
-      : code_(max((__float_as_uint(largest) + 0x3FFFFF) >> 23, 2U) - 2) {}
+      : code_(largest <= kLargestFinite ? max((__float_as_uint(largest) + 0x3FFFFF) >> 23, 2U) - 2 : kNan) {}
 
   [[nodiscard]] __forceinline__ u32 code() const { return code_; }
+  [[nodiscard]] __forceinline__ bool invalid() const { return code_ == kNan; }
 
   [[nodiscard]] __forceinline__ u32 quantize_eight(const float* values) const {
-    const float inverse = __uint_as_float((254 - code_) << 23);
+    const float inverse = from_ue8m0(invalid() ? kNan : 254 - code_);
     float quotients[kE2M1PerWord];
 #pragma unroll
     for (u32 i = 0; i < kE2M1PerWord; ++i) quotients[i] = values[i] * inverse;
@@ -112,6 +146,8 @@ class Mxfp4Scale {
   }
 
  private:
+  static constexpr u32 kNan = 0xFF;
+
   u32 code_;
 };
 

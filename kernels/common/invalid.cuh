@@ -2,6 +2,7 @@
 #pragma once
 
 #include "kernels/common/launch_state.h"
+#include "kernels/common/warp.cuh"
 
 namespace ingot::kernels {
 
@@ -11,6 +12,12 @@ constexpr u32 kInvalidWord = 0xFFFFFFFF;
 // For Runtime::check(). It crosses the bus, so keep it off the path of valid data.
 __forceinline__ void count_invalid(const LaunchState& launch, Cause cause, u32 times = 1) {
   atomicAdd(launch.invalid + static_cast<u32>(cause), u64{times});
+}
+
+// The sum of the lanes' counts, in one crossing. The whole warp calls this, with one cause.
+__forceinline__ void count_invalid_in_warp(const LaunchState& launch, Cause cause, u32 times) {
+  times = __reduce_add_sync(kAllLanes, times);
+  if (times != 0 && lane_index() == 0) count_invalid(launch, cause, times);
 }
 
 }  // namespace ingot::kernels

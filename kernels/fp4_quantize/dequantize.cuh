@@ -32,14 +32,21 @@ INGOT_KERNEL(const __grid_constant__ RowParams p, const LaunchState launch) {
   join_stream_order(launch);
   const float given = p.global_scale != nullptr ? *p.global_scale : 1;
   const float factor = p.inverse_global_scale ? given : __frcp_rn(given);
+  const float limit = limit_under(p.inverse_global_scale ? __frcp_rn(given) : given);
+  u32 invalid = 0;
 #pragma unroll 1
   for (Walk walk(p.k / kDecodedPerThread); walk.row < p.m; walk.advance()) {
     const u32 k = walk.column * kDecodedPerThread;
     const u32 word = reinterpret_cast<const u32*>(p.q + u64{walk.row} * p.q_row_bytes)[walk.column];
     const u32 code = p.scales[p.map.offset(walk.row, p.mx ? k / fp4_block(true) : k / fp4_block(false))];
-    store_decoded(p, u64{walk.row} * p.wide_row_stride + k, word,
-                  p.mx ? from_ue8m0(code) : from_nvfp4_scale(code) * factor);
+    float scale = p.mx ? from_ue8m0(code) : from_nvfp4_scale(code);
+    if (scale > limit) {
+      scale = __uint_as_float(kInvalidWord);
+      if (k % fp4_block(false) == 0) ++invalid;
+    }
+    store_decoded(p, u64{walk.row} * p.wide_row_stride + k, word, scale * factor);
   }
+  count_invalid_in_warp(launch, Cause::kGlobalScale, invalid);
 }
 
 }  // namespace ingot::kernels::fp4_quantize
