@@ -1,8 +1,8 @@
 #pragma once
 
-#include <chrono>
+#include <functional>
 
-#include "runtime/base/files.h"
+#include "runtime/base/watchdog.h"
 
 namespace ingot::jit_cache {
 
@@ -12,18 +12,24 @@ inline constexpr std::string_view kLockSuffix = ".lock";
 // is safe without it, so where locking fails or the holder stalls, the caller goes on unlocked.
 class BuildLock {
  public:
+  enum class Wait : bool { no, yes };
+
   BuildLock() = default;
-  BuildLock(fs::path path, std::chrono::milliseconds patience);
+  // The watchdog runs `entry` for each try, as work on `place`.
+  BuildLock(Watchdog& watchdog, fs::path place, const std::function<fs::path()>& entry, Wait wait);
   BuildLock(const BuildLock&) = delete;
   BuildLock& operator=(const BuildLock&) = delete;
   ~BuildLock();
 
-  [[nodiscard]] bool held() const { return file_.is_open(); }
+  [[nodiscard]] bool held() const { return held_ != nullptr; }
   [[nodiscard]] bool timed_out() const { return timed_out_; }
 
  private:
-  fs::path path_;
-  File file_;
+  struct Held;
+
+  Watchdog* watchdog_ = nullptr;
+  fs::path place_;
+  std::shared_ptr<Held> held_;
   bool timed_out_ = false;
 };
 

@@ -1,5 +1,6 @@
 // The disk cache: keys and bytes under <root>/v1/<target>/, in one writable root and any number of
-// read-only ones. Reading takes no lock and writes nothing, but for removing a damaged entry.
+// read-only ones. Reading takes no lock and writes nothing but the time of use, unless it removes a damaged
+// entry.
 #pragma once
 
 #include <atomic>
@@ -16,21 +17,12 @@ namespace ingot::jit_cache {
 
 struct CacheOptions {
   std::vector<Root> roots;  // in search order; at most one is writable
-  // How long to wait for another process's compile before doing it too.
-  std::chrono::milliseconds lock_patience{20'000};
+  // How long to wait for another process's compile, or for the file system, before going on without it.
+  std::chrono::milliseconds patience = Watchdog::kPatience;
 };
 
-// A file whose name says that it is an entry.
-struct Location {
-  EntryId id;
-  fs::path path;
-  bool writable = false;
-};
-
-// Reads and checks the file. If it is gone, there is neither entry nor damage.
-Decoded inspect(const Location& location);
-
-// Whatever touches a root throws as require_protected() does, the constructor included.
+// No root can stop a server or hold it up for long. Look-ups pass over what they cannot read or trust, warn
+// of it, and add the cause to `problems`.
 class Cache {
  public:
   Cache(CacheOptions options, Logger& logger);
@@ -40,17 +32,18 @@ class Cache {
   [[nodiscard]] const Root* writable_root() const;
 
   // Every producer's entry for the key, in search order.
-  [[nodiscard]] std::vector<Location> locate(const std::string& target, const std::string& key) const;
+  [[nodiscard]] std::vector<Location> locate(const std::string& target, const std::string& key,
+                                             Strings* problems = nullptr) const;
 
   // A damaged entry is reported once, removed if it may be, and read as absent.
-  std::optional<Entry> read(const Location& location);
+  std::optional<Entry> read(const Location& location, Strings* problems = nullptr);
   // The first sound entry with exactly this ID.
   std::optional<Entry> find(const EntryId& id);
 
   // Look again once this returns: the last holder has probably published the entry.
   [[nodiscard]] BuildLock lock(const EntryId& id) const;
 
-  // Throws Error(io_failed).
+  // Throws Error.
   void publish(const Entry& entry) const;
 
   [[nodiscard]] std::uint64_t damaged_count() const { return damaged_count_; }
@@ -58,6 +51,7 @@ class Cache {
  private:
   CacheOptions options_;
   Logger& logger_;
+  mutable Watchdog watchdog_;
   std::atomic<std::uint64_t> damaged_count_ = 0;
 };
 

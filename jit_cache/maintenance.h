@@ -1,5 +1,4 @@
-// Listing, checking and bounding a cache. All of it is safe while servers use the cache. A root that
-// is not protected is refused.
+// Listing, checking and bounding a cache. All of it is safe while servers use the cache.
 #pragma once
 
 #include <cstdint>
@@ -13,15 +12,16 @@ namespace ingot::jit_cache {
 struct Listing {
   Location location;
   std::uint64_t bytes = 0;
-  // Since it was written or read, as far as the file system records reads.
+  // Since it was written or used.
   std::chrono::seconds idle{};
   std::map<std::string, std::string> notes;
   std::string damage;       // empty if it is sound
   bool unreadable = false;  // `damage` says why; it may be sound all the same
 };
 
-// Reads and checks every entry, leaving its time of last use as it was.
-std::vector<Listing> survey(const Root& root);
+// Reads and checks every entry, leaving its time of last use as it was. For folders that cannot be read or
+// trusted, it adds the cause to `problems`.
+std::vector<Listing> survey(const Root& root, Strings* problems = nullptr);
 
 struct PruneLimits {
   std::optional<std::uint64_t> max_bytes;
@@ -31,6 +31,7 @@ struct PruneLimits {
 struct PruneResult {
   std::vector<Listing> kept;
   std::vector<Listing> removed;
+  Strings problems;  // as survey()'s
 };
 
 // Removes damaged entries and what dead writers left, then the longest idle entries until the limits

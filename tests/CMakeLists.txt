@@ -31,6 +31,10 @@ target_include_directories(ingot_fake_nccl PRIVATE ${PROJECT_SOURCE_DIR} ${PROJE
 target_compile_definitions(ingot_test_catch PUBLIC INGOT_FAKE_NCCL="$<TARGET_FILE:ingot_fake_nccl>")
 add_dependencies(ingot_test_catch ingot_fake_nccl)
 
+add_library(ingot_starved_nvrtc MODULE support/starved_nvrtc.cpp)
+target_link_libraries(ingot_starved_nvrtc PRIVATE ingot_cuda_headers)
+set_target_properties(ingot_starved_nvrtc PROPERTIES CXX_VISIBILITY_PRESET default)
+
 target_compile_definitions(ingot_test_catch PUBLIC INGOT_EXAMPLE_OPERATOR="${PROJECT_SOURCE_DIR}/tools/examples/rms_norm")
 
 set(test_cache INGOT_TEST_CACHE_DIR="${PROJECT_BINARY_DIR}/test-cache")
@@ -52,6 +56,8 @@ if(INGOT_SANITIZE MATCHES thread)
 endif()
 ingot_tests(ingot_tests host support/main.cpp support/toy.cpp support/file_faults.cpp ${host_tests})
 target_link_libraries(ingot_tests PRIVATE ingot_test_scratch ingot_fake_driver ingot_fake_libraries)
+target_compile_definitions(ingot_tests PRIVATE INGOT_STARVED_NVRTC="$<TARGET_FILE:ingot_starved_nvrtc>")
+add_dependencies(ingot_tests ingot_starved_nvrtc)
 target_link_options(ingot_tests PRIVATE LINKER:--wrap=read,--wrap=write,--wrap=rename,--wrap=flock,--wrap=mkdir)
 
 set_source_files_properties(comm/protocol_model_test.cpp PROPERTIES COMPILE_OPTIONS -O2)

@@ -17,9 +17,9 @@ struct TargetFacts {
 constexpr std::array<TargetFacts, kTargets.size()> kTargetFacts = {{
     {"sm_90a", 90, kOldestNvrtc},
     {"sm_100a", 100, kOldestNvrtc},
-    {"sm_103a", 103, kOldestNvrtc},
+    {"sm_103a", 103, kFamilyNvrtc},
     {"sm_107a", 107, {13, 4}},
-    {"sm_100f", 100, kOldestNvrtc},
+    {"sm_100f", 100, kFamilyNvrtc},
 }};
 
 struct ArchitectureFacts {

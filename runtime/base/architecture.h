@@ -21,7 +21,9 @@ inline constexpr std::array kTargets = {Target::sm_90a, Target::sm_100a, Target:
                                         Target::sm_100f};
 
 // The first NVRTC with family targets and --no-cache.
-inline constexpr Version kOldestNvrtc{12, 9};
+inline constexpr Version kOldestNvrtc{12, 8};
+// The first with family targets, and so with code for every architecture.
+inline constexpr Version kFamilyNvrtc{12, 9};
 // What one block may use on every supported architecture.
 inline constexpr int kMaxSharedBytes = 232448;
 

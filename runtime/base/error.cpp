@@ -2,10 +2,12 @@
 
 #include <utility>
 
+#include "runtime/base/text.h"
+
 namespace ingot {
 
 Error::Error(ErrorCode code, const std::string& message, std::string argument)
-    : std::runtime_error(message), code_(code), argument_(std::move(argument)) {}
+    : std::runtime_error(printable(message, "\n\t")), code_(code), argument_(std::move(argument)) {}
 
 const char* to_string(ErrorCode code) noexcept {
   switch (code) {
@@ -28,7 +30,7 @@ const char* to_string(ErrorCode code) noexcept {
 
 void throw_error(ErrorCode code, std::string_view argument, fmt::string_view format, fmt::format_args args) {
   const std::string cause = fmt::vformat(format, args);
-  throw Error(code, argument.empty() ? cause : fmt::format("'{}' {}", argument, cause),
+  throw Error(code, printable(argument.empty() ? cause : fmt::format("'{}' {}", argument, cause)),
               std::string(argument));
 }
 

@@ -1,4 +1,4 @@
-// Throwing ingot::Error with a formatted message.
+// Throwing ingot::Error with a formatted message of one printable line, whatever the arguments hold.
 #pragma once
 
 #include <fmt/core.h>

@@ -11,8 +11,8 @@
 namespace ingot {
 
 std::string Problem::text() const {
-  return fmt::format("{}{}: {}{}", file, line > 0 ? fmt::format(":{}", line) : "",
-                     rule.empty() ? "" : fmt::format("rule '{}': ", rule), cause);
+  return printable(fmt::format("{}{}: {}{}", file, line > 0 ? fmt::format(":{}", line) : "",
+                               rule.empty() ? "" : fmt::format("rule '{}': ", rule), cause));
 }
 
 FileError::FileError(std::vector<Problem> problems)

@@ -2,6 +2,8 @@
 
 #include <fmt/core.h>
 
+#include "runtime/base/files.h"
+
 namespace ingot {
 
 void Logger::info(std::string_view message) {
@@ -18,7 +20,7 @@ bool Logger::warn_once(const std::string& topic, std::string_view message) {
 
 void Logger::emit(LogLevel level, std::string_view message) noexcept {
   try {
-    if (callback_) callback_(level, message);
+    if (callback_) callback_(level, printable(message));
   } catch (...) {
     // A broken log must not fail the call that it describes.
   }
@@ -27,6 +29,7 @@ void Logger::emit(LogLevel level, std::string_view message) noexcept {
 LogCallback log_to_stderr(LogLevel threshold) {
   return [threshold](LogLevel level, std::string_view message) {
     if (level < threshold) return;
+    const WriteSignalGuard guard;
     fmt::print(stderr, "ingot: {}{}\n", level == LogLevel::warning ? "warning: " : "", message);
   };
 }

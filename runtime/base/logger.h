@@ -8,7 +8,7 @@
 
 namespace ingot {
 
-// Hands messages to a callback, one at a time.
+// Hands messages to a callback, one at a time, each as one printable line.
 class Logger {
  public:
   explicit Logger(LogCallback callback) : callback_(std::move(callback)) {}

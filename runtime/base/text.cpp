@@ -38,6 +38,29 @@ std::string lower_case(std::string_view text) {
   return lowered;
 }
 
+std::string printable(std::string_view text, std::string_view kept) {
+  std::string safe;
+  for (std::size_t i = 0; i < text.size(); ++i) {
+    const auto byte = [&](std::size_t ahead) -> unsigned {
+      return i + ahead < text.size() ? static_cast<unsigned char>(text[i + ahead]) : 0;
+    };
+    const bool punctuation = byte(0) == 0xe2 && byte(1) >> 1 == 0x40 && byte(2) >> 6 == 2;
+    const unsigned code = punctuation ? 0x2000 | (byte(1) & 1) << 6 | (byte(2) & 0x3f) : 0;
+    if ((byte(0) < 0x20 || byte(0) == 0x7f) && kept.find(text[i]) == std::string_view::npos) {
+      safe += text[i] == '\n' ? "\\n" : fmt::format("\\x{:02x}", byte(0));
+    } else if (byte(0) == 0xc2 && byte(1) >= 0x80 && byte(1) < 0xa0) {
+      safe += fmt::format("\\u{:04x}", byte(1));
+      i += 1;
+    } else if ((code >= 0x2028 && code <= 0x202e) || (code >= 0x2066 && code <= 0x2069)) {
+      safe += fmt::format("\\u{:04x}", code);
+      i += 2;
+    } else {
+      safe += text[i];
+    }
+  }
+  return safe;
+}
+
 std::optional<double> parse_number(std::string_view text) {
   double value = 0;
   const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), value);

@@ -17,6 +17,10 @@ std::string join(const Strings& pieces, std::string_view separator = ", ");
 
 std::string lower_case(std::string_view text);
 
+// With escapes such as \x1b for what would steer a terminal or forge a line: control characters, other than
+// those in `kept`, and Unicode's line separators and overrides of direction. A second pass changes nothing.
+std::string printable(std::string_view text, std::string_view kept = {});
+
 // The whole of `text` as a finite number.
 std::optional<double> parse_number(std::string_view text);
 

@@ -40,6 +40,7 @@ std::optional<std::string> search_notes(const File& file, const Elf64_Phdr& segm
 
 std::optional<std::string> read_build_id(const fs::path& library) {
   const File file(library, O_RDONLY);
+  if (!file.is_open()) fail_io("read", library);
   Elf64_Ehdr header{};
   if (!read_at(file, 0, header) || std::memcmp(header.e_ident, ELFMAG, SELFMAG) != 0 ||
       header.e_ident[EI_CLASS] != ELFCLASS64) {

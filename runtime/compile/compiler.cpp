@@ -3,6 +3,7 @@
 #include <nvrtc.h>
 
 #include <algorithm>
+#include <array>
 
 #include "runtime/base/error.h"
 #include "runtime/base/shared_library.h"
@@ -57,6 +58,14 @@ int total_of(std::string_view log, std::string_view unit) {
   return total;
 }
 
+// NVRTC's parts report a lack of memory each in its own way, some as an error in the source.
+bool blames_host(nvrtcResult result, const std::string& log) {
+  if (result != NVRTC_SUCCESS && result != NVRTC_ERROR_COMPILATION) return true;
+  const std::string words = lower_case(log);
+  return std::ranges::any_of(std::array{"out of memory", "memory allocation", "allocate memory", "bad_alloc"},
+                             [&](const char* sign) { return words.find(sign) != std::string::npos; });
+}
+
 }  // namespace
 
 Compiler::Compiler(const NvrtcFile& file) : path_(file.library) {
@@ -77,7 +86,8 @@ Compiler::Compiler(const NvrtcFile& file) : path_(file.library) {
 Compiler::~Compiler() = default;
 
 bool Compiler::knows(Target target) const {
-  return std::find(architectures_.begin(), architectures_.end(), number_of(target)) != architectures_.end();
+  return version_ >= nvrtc_needed_for(target) &&
+         std::find(architectures_.begin(), architectures_.end(), number_of(target)) != architectures_.end();
 }
 
 void Compiler::require(Target target) const {
@@ -98,12 +108,17 @@ Cubin Compiler::compile(const CompileUnit& unit) const {
   const std::unique_ptr<nvrtcProgram, decltype(api_->nvrtcDestroyProgram)> owner(&program,
                                                                                  api_->nvrtcDestroyProgram);
 
-  const nvrtcResult result = api_->nvrtcCompileProgram(program, static_cast<int>(unit.options.size()),
-                                                       c_strings(unit.options).data());
+  Strings options = unit.options;
+  // An older NVRTC has no cache to turn off.
+  if (version_ < kFamilyNvrtc) std::erase(options, "--no-cache");
+  const nvrtcResult result =
+      api_->nvrtcCompileProgram(program, static_cast<int>(options.size()), c_strings(options).data());
   std::string log = api_->fetch(program, api_->nvrtcGetProgramLogSize, api_->nvrtcGetProgramLog);
   log.erase(log.find_last_not_of(std::string_view("\0\n", 2)) + 1);
   const auto reject = [&](std::string_view cause) {
-    fail(ErrorCode::compile_failed, "compiling {} failed: {}\n{}", unit.name(), cause, log);
+    const std::string message = fmt::format("compiling {} failed: {}\n{}", unit.name(), cause, log);
+    if (blames_host(result, log)) throw Error(ErrorCode::compile_failed, message);
+    throw SourceError(message);
   };
   if (result != NVRTC_SUCCESS) reject(api_->nvrtcGetErrorString(result));
   if (log.find("'" + unit.program.entry_point() + "'") == std::string::npos) {

@@ -4,6 +4,7 @@
 #include <memory>
 #include <string>
 
+#include "ingot/error.h"
 #include "runtime/compile/nvrtc_file.h"
 #include "runtime/compile/unit.h"
 
@@ -22,6 +23,12 @@ struct Cubin {
   Version compiler;
 };
 
+// A compile that failed for what its source says, and would fail again.
+class SourceError : public Error {
+ public:
+  explicit SourceError(const std::string& message) : Error(ErrorCode::compile_failed, message) {}
+};
+
 // Safe to use from several threads.
 class Compiler {
  public:
@@ -34,7 +41,8 @@ class Compiler {
   // Throws Error(compiler_unavailable), naming the version that is needed.
   void require(Target target) const;
 
-  // Throws Error(compile_failed) with the log, also for code that could not be launched as written.
+  // Throws SourceError with the log, also for code that could not be launched as written; or another
+  // Error(compile_failed) where the host is at fault.
   [[nodiscard]] Cubin compile(const CompileUnit& unit) const;
 
  private:

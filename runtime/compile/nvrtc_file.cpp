@@ -26,7 +26,8 @@ std::optional<Builtins> builtins_beside(const fs::path& library) {
   const Strings parts = split(real.filename().string(), ".");
   const std::optional<Version> own = parts.size() > 2 ? Version::parse(parts[2]) : std::nullopt;
   std::optional<Builtins> newest;
-  for (const std::string& name : list_folder(real.parent_path())) {
+  for (const std::string& name :
+       list_folder(real.parent_path(), fs::directory_options::skip_permission_denied)) {
     if (!name.starts_with(kBuiltinsStem)) continue;
     const std::optional<Version> version = Version::parse(name.substr(kBuiltinsStem.size()));
     if (!version || (own && own->major != version->major)) continue;
@@ -49,7 +50,7 @@ NvrtcFile identify(const fs::path& library, const std::optional<Builtins>& built
 
 }  // namespace
 
-NvrtcFile find_nvrtc(const std::string& named, const SearchHints& hints) {
+NvrtcFile find_nvrtc(const std::string& named, const SearchHints& hints, std::optional<int> driver_major) {
   std::error_code error;
   if (!named.empty()) {
     if (!fs::is_regular_file(named, error)) {
@@ -61,15 +62,25 @@ NvrtcFile find_nvrtc(const std::string& named, const SearchHints& hints) {
 
   const std::vector<fs::path> folders = cuda_library_folders(hints, "cuda_nvrtc");
   std::string too_old;
+  fs::path best;
+  std::pair<bool, bool> best_merits;
   for (const fs::path& folder : folders) {
-    for (const char* major : {"13", "12"}) {
-      const fs::path library = folder / (std::string(kLibraryStem) + major);
+    for (const int major : {13, 12}) {
+      const fs::path library = folder / fmt::format("{}{}", kLibraryStem, major);
       if (!fs::is_regular_file(library, error)) continue;
       const std::optional<Builtins> builtins = builtins_beside(library);
-      if (!builtins || builtins->version >= kOldestNvrtc) return identify(library, builtins);
-      too_old += fmt::format(" {} is {}, which is too old.", library.string(), builtins->version.text());
+      const std::pair merits{major <= driver_major.value_or(major),
+                             !builtins || builtins->version >= kFamilyNvrtc};
+      if (builtins && builtins->version < kOldestNvrtc) {
+        too_old += fmt::format(" {} is {}, which is too old.", library.string(), builtins->version.text());
+      } else if (best.empty() || merits > best_merits) {
+        best = library;
+        best_merits = merits;
+      }
     }
+    if (best_merits.first && best_merits.second) break;
   }
+  if (!best.empty()) return identify(best, builtins_beside(best));
   fail(ErrorCode::compiler_unavailable,
        "NVRTC {} or later was not found.{} Install a CUDA toolkit, conda-forge's cuda-nvrtc or the wheel "
        "nvidia-cuda-nvrtc, or set INGOT_NVRTC to its libnvrtc.so. Searched: {}",

@@ -15,8 +15,10 @@ struct NvrtcFile {
   std::string build_id;              // 16 hexadecimal digits
 };
 
-// Takes the named file, or with no name the first that is new enough. Throws
+// Takes the named file. With no name, it takes the first of the best: those whose code a driver of that major
+// version can run, and among them those that have code for every architecture. Throws
 // Error(compiler_unavailable), saying where it looked and how to get one.
-NvrtcFile find_nvrtc(const std::string& named, const SearchHints& hints);
+NvrtcFile find_nvrtc(const std::string& named, const SearchHints& hints,
+                     std::optional<int> driver_major = {});
 
 }  // namespace ingot

@@ -32,6 +32,8 @@ Version checked_version(const SharedLibrary& library) {
 
 }  // namespace
 
+Version driver_version(const std::string& path) { return checked_version(open_driver(path)); }
+
 Driver::Driver(const std::string& path) : library(open_driver(path)), version(checked_version(library)) {
   if (const CUresult result = cuInit(0); result != CUDA_SUCCESS) {
     fail(ErrorCode::driver_unavailable, "the CUDA driver cannot start: {}", describe(result));

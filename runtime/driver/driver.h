@@ -14,6 +14,9 @@ namespace ingot {
 // The first with tensor maps and cuLaunchKernelEx.
 inline constexpr Version kOldestDriver{12, 0};
 
+// Without initialising the driver. Throws Error(driver_unavailable).
+Version driver_version(const std::string& path);
+
 struct GpuInfo {
   std::string name;
   int major = 0;

@@ -21,11 +21,12 @@ void fail_no_route(const Operator& op, const Environment& environment, const Fea
   route(op.rules, op.manifest.features, environment, values, &trace);
   std::string reasons;
   for (const PassedOver& step : trace) {
-    reasons += fmt::format("\n  rule '{}'{} {}", step.rule->id,
-                           step.program != nullptr ? ": program " + step.program->id : "", step.reason);
+    reasons += '\n' + printable(fmt::format("  rule '{}'{} {}", step.rule->id,
+                                            step.program != nullptr ? ": program " + step.program->id : "",
+                                            step.reason));
   }
-  fail(ErrorCode::no_route, "no program of {} can run {}{}", op.manifest.op,
-       op.manifest.features.describe(values), reasons);
+  throw Error(ErrorCode::no_route, fmt::format("no program of {} can run {}{}", op.manifest.op,
+                                               printable(op.manifest.features.describe(values)), reasons));
 }
 
 Route route_launch(const Operator& op, const Program& program, const Environment& environment,
@@ -53,7 +54,8 @@ Engine::Engine(Settings settings, SourceTree sources, Definitions definitions)
       store_(settings_, registry_.sources(), logger_, tally_),
       libraries_(settings_.library_files, settings_.search) {
   registry_.settle_backends(settings_);
-  if (!settings_.record_shapes.empty()) recorder_.emplace(settings_.record_shapes, logger_);
+  if (!settings_.record_shapes.empty())
+    recorder_.emplace(settings_.record_shapes, logger_, settings_.cache.patience);
 }
 
 Device& Engine::device(int ordinal) {

@@ -4,6 +4,7 @@
 #include <thread>
 
 #include "runtime/base/error.h"
+#include "runtime/base/interruption.h"
 #include "runtime/base/stopwatch.h"
 #include "runtime/route/coverage.h"
 
@@ -46,9 +47,13 @@ std::vector<Span> spans_of(const Operator& op, const std::vector<FeatureValues>&
 void run_job(ProgramStore& store, PrewarmJob& job, const PrewarmOptions& options) {
   const Stopwatch stopwatch;
   try {
-    job.binary = options.check_only ? store.find_cached(*job.program, job.builds, options.driver)
-                                    : store.prepare(*job.program, job.builds);
-    if (!job.binary) fail(ErrorCode::not_cached, "the cache has no usable entry for it");
+    throw_if_interrupted();
+    Strings problems;
+    job.binary = options.check_only ? store.find_cached(*job.program, job.builds, options.driver, &problems)
+                                    : store.prepare(*job.program, job.builds,
+                                                    options.driver ? options.driver : options.local_driver);
+    if (!job.binary)
+      fail(ErrorCode::not_cached, "the cache has no usable entry for it{}", as_clauses(problems));
     if (!job.binary->unsaved_reason.empty()) fail(ErrorCode::io_failed, "{}", job.binary->unsaved_reason);
     if (const auto reason =
             options.driver ? too_new_for(*options.driver, job.binary->cubin.compiler) : std::nullopt) {
@@ -95,7 +100,8 @@ std::set<const Program*> programs_serving(const Operator& op, const Platform& pl
 void run_prewarm(ProgramStore& store, std::vector<PrewarmJob>& jobs, const PrewarmOptions& options) {
   std::atomic<std::size_t> next = 0;
   std::mutex progress_mutex;
-  const auto work = [&] {
+  const auto work = [&, token = InterruptionScope::token()] {
+    const InterruptionScope scope(token);
     for (std::size_t index = next++; index < jobs.size(); index = next++) {
       run_job(store, jobs[index], options);
       const std::lock_guard lock(progress_mutex);
@@ -103,8 +109,12 @@ void run_prewarm(ProgramStore& store, std::vector<PrewarmJob>& jobs, const Prewa
     }
   };
   std::vector<std::jthread> helpers;
-  while (helpers.size() + 1 < std::min(static_cast<std::size_t>(options.threads), jobs.size())) {
-    helpers.emplace_back(work);
+  try {
+    while (helpers.size() + 1 < std::min(static_cast<std::size_t>(options.threads), jobs.size())) {
+      helpers.emplace_back(work);
+    }
+  } catch (const std::system_error&) {
+    // The threads that the host allows do it all.
   }
   work();
 }

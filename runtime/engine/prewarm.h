@@ -25,6 +25,8 @@ struct PrewarmPlan {
   Strings skipped;   // programs that have no code for a platform
   Strings unserved;  // what was asked for, but has no program at all
 
+  std::optional<Version> local_driver{};  // as in PrewarmOptions
+
   // Adds a job unless an equal one is there.
   void add(const Program& program, const Platform& platform);
 };
@@ -42,6 +44,8 @@ struct PrewarmOptions {
   std::function<void(const PrewarmJob&)> progress{};
   // The driver that is to run the code, if it is known.
   std::optional<Version> driver{};
+  // Otherwise this host's, if that is known. It only guides the choice of NVRTC.
+  std::optional<Version> local_driver{};
 };
 
 void run_prewarm(ProgramStore& store, std::vector<PrewarmJob>& jobs, const PrewarmOptions& options);

@@ -1,6 +1,7 @@
 #include "runtime/engine/program_store.h"
 
 #include <algorithm>
+#include <set>
 
 #include "runtime/base/error.h"
 #include "runtime/base/stopwatch.h"
@@ -29,7 +30,17 @@ Binary from_entry(jit_cache::Entry entry, const CompileUnit& unit) {
   return {&unit.build, unit.key, {std::move(entry.payload), resources, compiler}};
 }
 
+std::optional<int> major_of(std::optional<Version> driver) {
+  return driver ? std::optional(driver->major) : std::nullopt;
+}
+
 }  // namespace
+
+std::string as_clauses(const Strings& problems) {
+  std::string text;
+  for (const std::string& problem : std::set(problems.begin(), problems.end())) text += "; " + problem;
+  return text;
+}
 
 std::optional<std::string> too_new_for(Version driver, Version compiler) {
   if (compiler.major <= driver.major) return std::nullopt;
@@ -44,18 +55,24 @@ ProgramStore::ProgramStore(const Settings& settings, const SourceTree& sources, 
       tally_(tally),
       cache_(settings.cache, logger) {}
 
-const NvrtcFile& ProgramStore::nvrtc_file() {
-  return nvrtc_file_.get(
-      [&] { return std::make_unique<NvrtcFile>(find_nvrtc(settings_.nvrtc, settings_.search)); });
+ProgramStore::Toolchain& ProgramStore::toolchain(std::optional<Version> driver) {
+  const std::lock_guard lock(mutex_);
+  return toolchains_[major_of(driver)];
 }
 
-const Compiler& ProgramStore::compiler() {
-  return compiler_.get([&] { return std::make_unique<Compiler>(nvrtc_file()); });
+const NvrtcFile& ProgramStore::nvrtc_file(std::optional<Version> driver) {
+  return toolchain(driver).file.get([&] {
+    return std::make_unique<NvrtcFile>(find_nvrtc(settings_.nvrtc, settings_.search, major_of(driver)));
+  });
 }
 
-std::optional<std::string> ProgramStore::compiler_id() {
+const Compiler& ProgramStore::compiler(std::optional<Version> driver) {
+  return toolchain(driver).compiler.get([&] { return std::make_unique<Compiler>(nvrtc_file(driver)); });
+}
+
+std::optional<std::string> ProgramStore::compiler_id(std::optional<Version> driver) {
   try {
-    return nvrtc_file().build_id;
+    return nvrtc_file(driver).build_id;
   } catch (const Error& error) {
     // Having no NVRTC is normal for a server, but a name that leads nowhere may be a slip.
     if (!settings_.nvrtc.empty()) logger_.warn_once("nvrtc", error.what());
@@ -64,21 +81,23 @@ std::optional<std::string> ProgramStore::compiler_id() {
 }
 
 std::optional<Binary> ProgramStore::first_cached(const Program& program, const Builds& builds,
+                                                 std::optional<Version> driver, Strings* problems,
                                                  const std::function<bool(const Binary&)>& accept) {
   for (const Build* build : builds) {
     const CompileUnit unit(sources_, program, *build);
-    std::vector<jit_cache::Location> locations = cache_.locate(std::string(name_of(build->target)), unit.key);
+    std::vector<jit_cache::Location> locations =
+        cache_.locate(std::string(name_of(build->target)), unit.key, problems);
     // With one compiler's entries there is nothing to prefer, and no need even to look for NVRTC.
     const auto differs = [&](const jit_cache::Location& location) {
       return location.id != locations.front().id;
     };
     if (std::any_of(locations.begin(), locations.end(), differs)) {
-      const std::optional<std::string> own = compiler_id();
+      const std::optional<std::string> own = compiler_id(driver);
       std::stable_partition(locations.begin(), locations.end(),
                             [&](const jit_cache::Location& location) { return location.id.producer == own; });
     }
     for (const jit_cache::Location& location : locations) {
-      std::optional<jit_cache::Entry> entry = cache_.read(location);
+      std::optional<jit_cache::Entry> entry = cache_.read(location, problems);
       if (!entry) continue;
       Binary binary = from_entry(std::move(*entry), unit);
       if (accept(binary)) return binary;
@@ -88,39 +107,40 @@ std::optional<Binary> ProgramStore::first_cached(const Program& program, const B
 }
 
 std::optional<Binary> ProgramStore::find_cached(const Program& program, const Builds& builds,
-                                                std::optional<Version> driver) {
-  return first_cached(program, builds, [&](const Binary& binary) {
+                                                std::optional<Version> driver, Strings* problems) {
+  return first_cached(program, builds, driver, problems, [&](const Binary& binary) {
     return !driver || !too_new_for(*driver, binary.cubin.compiler);
   });
 }
 
 void ProgramStore::serve(const Program& program, const Builds& builds, Version driver, const Load& load) {
-  std::string rejections;
+  Strings problems;
   const auto loads = [&](const Binary& binary) {
     std::optional<std::string> rejection = too_new_for(driver, binary.cubin.compiler);
     if (!rejection) rejection = load(binary);
-    if (rejection) rejections += fmt::format("; a cached build was passed over: {}", *rejection);
+    if (rejection) problems.push_back("a cached build was passed over: " + *rejection);
     return !rejection;
   };
-  if (first_cached(program, builds, loads)) {
+  if (first_cached(program, builds, driver, &problems, loads)) {
     ++tally_.hits;
     return;
   }
 
   ++tally_.misses;
-  if (settings_.no_compile) fail_not_cached({sources_, program, *builds.front()}, rejections);
+  if (settings_.no_compile) fail_not_cached({sources_, program, *builds.front()}, problems);
   try {
-    compiler();
+    compiler(driver);
   } catch (const Error& error) {
-    fail(error.code(), "{} is not cached{}, and {}", program.name(), rejections, error.what());
+    fail(error.code(), "{} is not cached{}, and {}", program.name(), as_clauses(problems), error.what());
   }
-  const CompileUnit unit(sources_, program, first_known(builds));
-  if (const std::optional<std::string> reason = too_new_for(driver, compiler().version())) {
+  const CompileUnit unit(sources_, program, first_known(builds, driver));
+  if (const std::optional<std::string> reason = too_new_for(driver, compiler(driver).version())) {
     fail(ErrorCode::driver_unavailable,
-         "cannot build {}: {}; update the driver, or name an older NVRTC with INGOT_NVRTC", unit.name(),
-         *reason);
+         "cannot build {}: {}; update the driver, or install an older NVRTC, as ingot-kernels[cu12] does, or "
+         "name one with INGOT_NVRTC",
+         unit.name(), *reason);
   }
-  const Binary binary = fetch_or_compile(unit);
+  const Binary binary = fetch_or_compile(unit, driver);
   if (!binary.unsaved_reason.empty()) {
     logger_.warn_once("unsaved",
                       "compiled programs stay in memory and will be compiled again at the next start: " +
@@ -132,45 +152,49 @@ void ProgramStore::serve(const Program& program, const Builds& builds, Version d
   }
 }
 
-Binary ProgramStore::prepare(const Program& program, const Builds& builds) {
+Binary ProgramStore::prepare(const Program& program, const Builds& builds, std::optional<Version> driver) {
   const CompileUnit best(sources_, program, *builds.front());
-  const std::optional<std::string> own = settings_.no_compile ? std::nullopt : compiler_id();
+  const std::optional<std::string> own = settings_.no_compile ? std::nullopt : compiler_id(driver);
   if (!own) {
-    if (std::optional<Binary> binary = find_cached(program, builds)) return std::move(*binary);
-    if (settings_.no_compile) fail_not_cached(best, {});
+    Strings problems;
+    if (std::optional<Binary> binary = find_cached(program, builds, driver, &problems))
+      return std::move(*binary);
+    if (settings_.no_compile) fail_not_cached(best, problems);
   } else if (auto entry = cache_.find({std::string(name_of(best.build.target)), best.key, *own})) {
     return from_entry(std::move(*entry), best);
   }
-  const CompileUnit unit(sources_, program, first_known(builds));
-  Binary binary = fetch_or_compile(unit);
+  const CompileUnit unit(sources_, program, first_known(builds, driver));
+  Binary binary = fetch_or_compile(unit, driver);
   // That may be this store's memory of an entry since pruned, or of a disk that was full.
-  binary.unsaved_reason = cache_.find(own_id(unit)) ? "" : save(unit, binary.cubin);
+  const jit_cache::EntryId id = own_id(unit, driver);
+  binary.unsaved_reason = cache_.find(id) ? "" : save(id, program, binary.cubin);
   return binary;
 }
 
-const Build& ProgramStore::first_known(const Builds& builds) {
+const Build& ProgramStore::first_known(const Builds& builds, std::optional<Version> driver) {
+  const Compiler& nvrtc = compiler(driver);
   const auto known =
-      std::find_if(builds.begin(), builds.end(), [&](const Build* b) { return compiler().knows(b->target); });
-  if (known == builds.end()) compiler().require(builds.front()->target);
+      std::find_if(builds.begin(), builds.end(), [&](const Build* b) { return nvrtc.knows(b->target); });
+  if (known == builds.end()) nvrtc.require(builds.front()->target);
   return **known;
 }
 
-Binary ProgramStore::fetch_or_compile(const CompileUnit& unit) {
+Binary ProgramStore::fetch_or_compile(const CompileUnit& unit, std::optional<Version> driver) {
+  const jit_cache::EntryId id = own_id(unit, driver);
   Lazy<Outcome>* slot = nullptr;
   {
-    const std::lock_guard lock(outcomes_mutex_);
-    slot = &outcomes_[unit.key];
+    const std::lock_guard lock(mutex_);
+    slot = &outcomes_[file_name(id)];
   }
   const Outcome& outcome = slot->get([&] {
-    const jit_cache::EntryId id = own_id(unit);
     std::optional<jit_cache::Entry> entry = cache_.find(id);
     if (!entry) {
       const jit_cache::BuildLock lock = cache_.lock(id);
       if (lock.timed_out()) {
-        logger_.warn_once("stalled " + unit.key, "another process has stalled compiling " + unit.name());
+        logger_.warn_once("stalled", "another process has stalled compiling " + unit.name());
       }
       entry = cache_.find(id);
-      if (!entry) return std::make_unique<Outcome>(compile(unit));
+      if (!entry) return std::make_unique<Outcome>(compile(unit, driver));
     }
     return std::make_unique<Outcome>(Outcome{from_entry(std::move(*entry), unit), std::nullopt});
   });
@@ -178,45 +202,48 @@ Binary ProgramStore::fetch_or_compile(const CompileUnit& unit) {
   return outcome.binary;
 }
 
-ProgramStore::Outcome ProgramStore::compile(const CompileUnit& unit) {
+ProgramStore::Outcome ProgramStore::compile(const CompileUnit& unit, std::optional<Version> driver) {
   const TraceRange range(("compile " + unit.name()).c_str());
   const Stopwatch stopwatch;
   Outcome outcome{{&unit.build, unit.key, {}, true}, std::nullopt};
   try {
-    outcome.binary.cubin = compiler().compile(unit);
-  } catch (const Error& error) {
+    outcome.binary.cubin = compiler(driver).compile(unit);
+  } catch (const SourceError& error) {
     ++tally_.compile_failures;
     outcome.failure = error;
     return outcome;
+  } catch (const Error&) {
+    ++tally_.compile_failures;
+    throw;
   }
   const double seconds = stopwatch.seconds();
   ++tally_.compiles;
   tally_.compile_seconds += seconds;
   logger_.info(fmt::format("compiled {} in {:.0f} ms (key {})", unit.name(), seconds * 1e3, unit.key));
-  outcome.binary.unsaved_reason = save(unit, outcome.binary.cubin);
+  outcome.binary.unsaved_reason = save(own_id(unit, driver), unit.program, outcome.binary.cubin);
   return outcome;
 }
 
-jit_cache::EntryId ProgramStore::own_id(const CompileUnit& unit) {
-  return {std::string(name_of(unit.build.target)), unit.key, nvrtc_file().build_id};
+jit_cache::EntryId ProgramStore::own_id(const CompileUnit& unit, std::optional<Version> driver) {
+  return {std::string(name_of(unit.build.target)), unit.key, nvrtc_file(driver).build_id};
 }
 
-std::string ProgramStore::save(const CompileUnit& unit, const Cubin& cubin) {
+std::string ProgramStore::save(const jit_cache::EntryId& id, const Program& program, const Cubin& cubin) {
   try {
-    cache_.publish(to_entry(own_id(unit), unit.program, cubin));
+    cache_.publish(to_entry(id, program, cubin));
     return {};
   } catch (const Error& error) {
     return error.what();
   }
 }
 
-void ProgramStore::fail_not_cached(const CompileUnit& unit, const std::string& detail) const {
+void ProgramStore::fail_not_cached(const CompileUnit& unit, const Strings& problems) const {
   const Strings roots =
       names_of(cache_.roots(), [](const jit_cache::Root& root) { return root.path.string(); });
   fail(ErrorCode::not_cached,
        "{} (key {}) is not in the cache ({}), and compiling is forbidden{}; add it with "
        "`INGOT_NO_COMPILE=0 ingot prewarm --arch {} --op {}`",
-       unit.name(), unit.key, join(roots), detail, name_of(unit.build.target), unit.program.op);
+       unit.name(), unit.key, join(roots), as_clauses(problems), name_of(unit.build.target), unit.program.op);
 }
 
 }  // namespace ingot

@@ -1,36 +1,11 @@
 #include "runtime/engine/shape_recorder.h"
 
-#include <fcntl.h>
-
-#include <unistd.h>
-
-#include <cerrno>
 #include <nlohmann/json.hpp>
 
 #include "runtime/base/error.h"
 
 namespace ingot {
 namespace {
-
-File open_for_append(const fs::path& path) {
-  // A pipe with no reader must fail rather than block.
-  File file(path, O_RDWR | O_CREAT | O_APPEND | O_NONBLOCK);
-  if (!file.is_open()) fail_io("write", path);
-  return file;
-}
-
-// A slip of the path must not spoil some other file. The first line tells, and stays sound whatever
-// other writers are doing.
-void check_is_recording(const File& file, const fs::path& path) {
-  std::array<char, 4096> start{};
-  const ssize_t count = ::pread(file.descriptor(), start.data(), start.size(), 0);
-  if (count <= 0) return;
-  const std::string_view text(start.data(), static_cast<std::size_t>(count));
-  const auto first = nlohmann::json::parse(text.substr(0, text.find('\n')), nullptr, false);
-  if (!first.is_object() || !first.contains("op") || first.contains("schema")) {
-    fail(ErrorCode::io_failed, "{} holds something other than shapes in JSON Lines", path.string());
-  }
-}
 
 std::string shape_line(const Operator& op, const FeatureValues& shape) {
   std::string line = fmt::format(R"({{"op": "{}")", op.manifest.op);
@@ -46,12 +21,23 @@ std::string shape_line(const Operator& op, const FeatureValues& shape) {
 
 }  // namespace
 
-ShapeRecorder::ShapeRecorder(fs::path file, Logger& logger)
-    : file_(std::move(file)), logger_(logger), seen_(2 * kMostShapes) {
+ShapeRecorder::ShapeRecorder(fs::path path, Logger& logger, std::chrono::milliseconds patience)
+    : path_(std::move(path)),
+      file_(std::make_shared<RecordingFile>(path_)),
+      watchdog_(patience),
+      logger_(logger),
+      seen_(2 * kMostShapes) {
   try {
-    check_is_recording(open_for_append(file_), file_);
+    watchdog_.run(path_, [file = file_] {
+      try {
+        file->open();
+      } catch (const Error& error) {
+        refuse("record_shapes", "must name a new file or an earlier recording: {}", error.what());
+      }
+    });
   } catch (const Error& error) {
-    refuse("record_shapes", "must name a new file or an earlier recording: {}", error.what());
+    if (error.code() == ErrorCode::invalid_argument) throw;
+    warn_of_loss(error);
   }
 }
 
@@ -76,35 +62,21 @@ void ShapeRecorder::note(const Operator& op, const FeatureValues& given, const F
   if (slot_of(hash).load(std::memory_order_relaxed) == hash) return;
 
   const std::lock_guard lock(mutex_);
-  if (slot_of(hash).load(std::memory_order_relaxed) == hash) return;
-  if (count_ == kMostShapes) {
-    full_ = true;
-    logger_.warn_once("recording full", fmt::format("{} shapes have been recorded in {}; no more will be",
-                                                    kMostShapes, file_.string()));
-    return;
-  }
+  if (full_ || slot_of(hash).load(std::memory_order_relaxed) == hash) return;
   slot_of(hash).store(hash, std::memory_order_relaxed);
-  ++count_;
   try {
-    append(shape_line(op, shape));
+    full_ = ++count_ > kMostShapes ||
+            !watchdog_.run(path_, [file = file_, line = shape_line(op, shape)] { return file->add(line); });
   } catch (const Error& error) {
-    logger_.warn_once("recording", fmt::format("shapes are missing from the recording: {}", error.what()));
+    warn_of_loss(error);
   }
+  if (full_)
+    logger_.warn_once("recording full",
+                      fmt::format("the recording {} is full; no more shapes will be added", path_.string()));
 }
 
-void ShapeRecorder::append(const std::string& line) {
-  // Opened each time, so that the file can be moved away while the server runs.
-  const File file = open_for_append(file_);
-  const ssize_t count = ::write(file.descriptor(), line.data(), line.size());
-  if (count == static_cast<ssize_t>(line.size())) return;
-  if (count >= 0) {
-    // The disk is full, and half a line would make the whole file unreadable.
-    const off_t end = ::lseek(file.descriptor(), 0, SEEK_CUR);
-    if (end == ::lseek(file.descriptor(), 0, SEEK_END))
-      std::ignore = ::ftruncate(file.descriptor(), end - count);
-    errno = ENOSPC;
-  }
-  fail_io("write", file_);
+void ShapeRecorder::warn_of_loss(const Error& error) {
+  logger_.warn_once("recording", fmt::format("shapes are missing from the recording: {}", error.what()));
 }
 
 }  // namespace ingot

@@ -5,18 +5,18 @@
 #include <mutex>
 #include <vector>
 
-#include "runtime/base/files.h"
 #include "runtime/base/logger.h"
+#include "runtime/engine/recording_file.h"
 #include "runtime/engine/registry.h"
 
 namespace ingot {
 
 class ShapeRecorder {
  public:
-  static constexpr std::size_t kMostShapes = 1 << 16;
+  static constexpr std::size_t kMostShapes = RecordingFile::kMostLines;
 
   // Throws Error(invalid_argument) if the file cannot be written, or holds something other than shapes.
-  ShapeRecorder(fs::path file, Logger& logger);
+  ShapeRecorder(fs::path path, Logger& logger, std::chrono::milliseconds patience);
 
   // `given` is the call as it came, and `completed` as it is routed. A shape seen before costs a hash and
   // a look-up, with no lock.
@@ -25,11 +25,13 @@ class ShapeRecorder {
  private:
   // The slot that holds the hash, or the empty one where it belongs.
   std::atomic<std::uint64_t>& slot_of(std::uint64_t hash);
-  void append(const std::string& line);
+  void warn_of_loss(const Error& error);
 
-  fs::path file_;
+  fs::path path_;
+  std::shared_ptr<RecordingFile> file_;  // shared with work that the watchdog leaves behind
+  Watchdog watchdog_;
   Logger& logger_;
-  std::vector<std::atomic<std::uint64_t>> seen_;  // never more than half full
+  std::vector<std::atomic<std::uint64_t>> seen_;  // about half full at most
   std::atomic<bool> full_ = false;
   std::mutex mutex_;
   std::size_t count_ = 0;

@@ -36,7 +36,7 @@ PrewarmPlan plan_prewarm(Engine& engine, const PrewarmRequest& request) {
   PrewarmPlan plan;
   for (const Platform& platform : platforms_of(request.arch, engine)) {
     // A demanded target that the compiler lacks is an error even if no program lists it.
-    if (may_compile && platform.names_target && nvrtc_needed_for(platform.targets.front()) > kOldestNvrtc) {
+    if (may_compile && platform.names_target && nvrtc_needed_for(platform.targets.front()) > kFamilyNvrtc) {
       engine.store().compiler().require(platform.targets.front());
     }
     for (const Operator* op : operators) {
@@ -62,9 +62,9 @@ void run_plan(Engine& engine, const PrewarmRequest& request, PrewarmPlan& plan,
   if (request.jobs < 0) refuse("jobs", "must not be negative, but it is {}", request.jobs);
   std::optional<Version> driver;
   if (request.arch.empty()) driver = engine.driver().version;
-  run_prewarm(
-      engine.store(), plan.jobs,
-      {request.jobs > 0 ? request.jobs : compile_job_limit(usable_cpus()), request.check, progress, driver});
+  run_prewarm(engine.store(), plan.jobs,
+              {request.jobs > 0 ? request.jobs : compile_job_limit(usable_cpus()), request.check, progress,
+               driver, plan.local_driver});
 }
 
 std::string_view target_of(const PrewarmJob& job) {
@@ -104,7 +104,7 @@ void require_success(const PrewarmPlan& plan) {
     if (reasons.empty()) code = job.error->code();
     reasons.push_back(fmt::format("{} for {}: {}", job.program->name(), target_of(job), job.error->what()));
   }
-  if (!reasons.empty()) fail(code, "{}", join(reasons, "\n"));
+  if (!reasons.empty()) throw Error(code, join(reasons, "\n"));
 }
 
 }  // namespace ingot

@@ -11,9 +11,9 @@ namespace ingot {
 
 using Report = nlohmann::ordered_json;
 
-// Paths need not be UTF-8.
+// Paths need not be UTF-8. The text is ASCII, so that no control character reaches a terminal.
 inline std::string text_of(const Report& report) {
-  return report.dump(2, ' ', false, Report::error_handler_t::replace);
+  return report.dump(2, ' ', true, Report::error_handler_t::replace);
 }
 
 inline Report report_of(const std::vector<LoadedProgram>& programs) {

@@ -46,8 +46,12 @@ Environment environment_for(const Platform& platform, const Shape& shape, Engine
 Target serving_target(const Program& program, const Environment& environment, ProgramStore& store) {
   const Builds builds = program.builds_for(environment.targets);
   if (builds.size() == 1 || program.library) return builds.front()->target;
-  if (const std::optional<Binary> cached = store.find_cached(program, builds)) return cached->build->target;
-  return store.first_known(builds).target;
+  std::optional<Version> driver;
+  if (!std::isnan(environment.cuda_version))
+    driver = Version::from_number(static_cast<int>(environment.cuda_version));
+  if (const std::optional<Binary> cached = store.find_cached(program, builds, driver))
+    return cached->build->target;
+  return store.first_known(builds, driver).target;
 }
 
 // Why each earlier rule lost, then why each program that they did not name did.

@@ -1,7 +1,10 @@
 #include "runtime/inspect/shape_file.h"
 
+#include <fcntl.h>
+
 #include <algorithm>
 #include <set>
+#include <unordered_set>
 
 #include "runtime/base/error.h"
 #include "runtime/base/files.h"
@@ -21,6 +24,24 @@ Strings shape_keys(const Features& features) {
 void check(const Shape& shape) {
   FeatureValues completed = shape.values;
   shape.op->check_and_complete(completed);
+}
+
+// Joined recordings can repeat their lines far beyond the limit on a file. Each repeat is left as an empty
+// line, so that messages count lines rightly.
+std::string read_without_repeats(const fs::path& path) {
+  const File file(path, O_RDONLY);
+  if (!file.is_open()) fail_io("read", path);
+  std::string text;
+  std::unordered_set<std::string> seen;
+  bool recorded = true;  // so far: no line can be part of a list or of a comment
+  for_each_line(file, path, [&](std::string_view line) {
+    const auto has = [&](std::string_view part) { return line.find(part) != std::string_view::npos; };
+    recorded = recorded && (!has("[") && !has("/*") && has("{") == has("}"));
+    const bool repeat =
+        recorded && line.starts_with("{\"op\"") && !has("\"name\"") && !seen.emplace(line).second;
+    append_within_limit(text, repeat ? "\n" : line, path);
+  });
+  return text;
 }
 
 }  // namespace
@@ -56,7 +77,6 @@ std::vector<Shape> parse_shapes(std::string_view text, const std::string& file, 
     const std::string op = object.string_or_empty("op");
     if (!only_op.empty() && !op.empty() && op != only_op) return;
     Shape shape = read_shape(object, registry, only_op);
-    // Each process that shares a recording adds its own line for a shape.
     if (object.find("name") != nullptr || unnamed.emplace(shape.op, shape.name).second)
       shapes.push_back(std::move(shape));
   };
@@ -78,7 +98,7 @@ std::vector<Shape> read_shapes(const std::string& file, const Registry& registry
                                const std::string& only_op) {
   std::string text;
   try {
-    text = read_file(file);
+    text = read_without_repeats(file);
   } catch (const Error& error) {
     refuse("shapes", "must be a readable file: {}", error.what());
   }

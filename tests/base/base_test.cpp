@@ -1,6 +1,8 @@
 #include "runtime/base/architecture.h"
+#include "runtime/base/error.h"
 #include "runtime/base/hash.h"
 #include "runtime/base/json.h"
+#include "runtime/base/logger.h"
 #include "tests/support/catch.h"
 
 namespace ingot::test {
@@ -15,6 +17,18 @@ std::string json_fault(std::string_view text) {
 }
 
 }  // namespace
+
+TEST_CASE("control characters are escaped in errors and logs, and other text is left alone") {
+  const std::string hostile = "a\x1b[2J\n\r\x7f\xc2\x9b\xe2\x80\xa8 é…\\";
+  const std::string safe = R"(a\x1b[2J\n\x0d\x7f\u009b\u2028 é…\)";
+  CHECK(printable(hostile) == safe);
+  CHECK(printable(safe) == safe);
+  CHECK(error_of([&] { fail(ErrorCode::internal, "{}", hostile); }).what() == safe);
+  CHECK(FileError(Problem{"f", 1, hostile, "bad"}).what() == "f:1: rule '" + safe + "': bad");
+  std::string logged;
+  Logger([&](LogLevel /*level*/, std::string_view message) { logged = message; }).info(hostile);
+  CHECK(logged == safe);
+}
 
 TEST_CASE("a device has its own target first, then its family's") {
   CHECK(targets_named_by("sm_90") == "sm_90a");

@@ -131,11 +131,22 @@ TEST_CASE("NVRTC is found beside the nvcc or the Python on the PATH") {
   CHECK(folders.back() == library.parent_path());
 }
 
-TEST_CASE("D3: an NVRTC that is too old is passed over") {
+TEST_CASE(
+    "D3: the NVRTC is the first that suits the driver, and has code for every architecture if any has") {
   const Scratch scratch;
-  install(scratch, "old", "12.8");
-  const fs::path newer = install(scratch, "new", "12.9");
-  CHECK(find_nvrtc("", {{scratch / "old", scratch / "new"}, {}, {}, {}, {}}).library == newer);
+  const auto chosen = [&](const Strings& versions, std::optional<int> driver) {
+    SearchHints hints;
+    for (const std::string& version : versions)
+      hints.library_path.push_back(install(scratch, version, version).parent_path());
+    return find_nvrtc("", hints, driver).library.parent_path().filename().string();
+  };
+  CHECK(chosen({"12.6", "12.8", "12.9"}, {}) == "12.9");
+  CHECK(chosen({"13.0", "12.9"}, {}) == "13.0");
+  CHECK(chosen({"13.0", "12.9"}, 13) == "13.0");
+  CHECK(chosen({"12.9", "13.0"}, 13) == "12.9");
+  CHECK(chosen({"12.8", "13.0"}, 13) == "13.0");
+  CHECK(chosen({"13.0", "12.8", "12.9"}, 12) == "12.9");
+  CHECK(chosen({"13.0", "12.6", "12.8"}, 12) == "12.8");
 }
 
 TEST_CASE("a named NVRTC is never replaced by another") {
@@ -155,7 +166,7 @@ TEST_CASE("a build ID is read from an ELF file, and from nothing else") {
   const Scratch scratch;
   CHECK_FALSE(read_build_id(scratch.write("short", read_file(INGOT_FAKE_DRIVER).substr(0, 100))));
   CHECK_FALSE(read_build_id(scratch.write("text", std::string(4096, 'x'))));
-  CHECK_FALSE(read_build_id(scratch / "absent"));
+  check_error(error_of([&] { read_build_id(scratch / "absent"); }), ErrorCode::io_failed, {"No such file"});
 }
 
 }  // namespace ingot::test

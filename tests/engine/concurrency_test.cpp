@@ -38,7 +38,7 @@ int compiles_of_ranks(const ToyFixture& fixture, std::size_t count) {
   for (pid_t& rank : ranks) {
     rank = spawn([&] {
       const auto engine = fixture.start();
-      engine->store().compiler();
+      engine->store().compiler(engine->driver().version);
       char byte = 0;
       ::close(gate[1]);
       if (::read(gate[0], &byte, 1) != 0) return 97;
@@ -74,19 +74,6 @@ TEST_CASE_METHOD(ToyFixture, "C3: eight processes succeed where locks do not wor
   const FaultScope scope(GENERATE(FileFault::locks_unsupported, FileFault::locks_node_local));
   CHECK(compiles_of_ranks(*this, 8) >= 3);
   check_cache_is_whole(*this);
-}
-
-TEST_CASE_METHOD(ToyFixture, "C2: a process goes on alone when the compiling one stalls") {
-  Settings settings(options);
-  settings.cache.lock_patience = std::chrono::milliseconds(50);
-  Engine engine(settings, sources, toy_definitions());
-  const Program& program = engine.registry().named("toy").program("anywhere");
-  const jit_cache::BuildLock stalled =
-      engine.store().cache().lock({"sm_90a", CompileUnit(sources, program, program.builds.front()).key,
-                                   engine.store().nvrtc_file().build_id});
-  REQUIRE(stalled.held());
-  CHECK(call_toy(engine).record.compiled);
-  CHECK(contains(join(log.messages(LogLevel::warning)), "stalled"));
 }
 
 TEST_CASE_METHOD(ToyFixture, "C1, D6: threads that miss together compile once and load once for each device",

@@ -1,8 +1,8 @@
 #include <sys/resource.h>
 
-#include <csignal>
 #include <thread>
 
+#include "runtime/base/stopwatch.h"
 #include "runtime/inspect/shape_file.h"
 #include "tests/support/catch.h"
 #include "tests/support/file_faults.h"
@@ -19,6 +19,10 @@ struct RecordingFixture : ToyFixture {
     FeatureValues completed = given;
     op.check_and_complete(completed);
     engine.record(op, given, completed);
+  }
+
+  static std::string line_of(std::size_t rows) {
+    return R"({"op": "toy", "rows": )" + std::to_string(rows) + R"(, "width": 64, "mode": "exact"})" + "\n";
   }
 
   [[nodiscard]] std::size_t lines() const { return split(read_file(file), "\n").size(); }
@@ -39,8 +43,7 @@ TEST_CASE_METHOD(RecordingFixture,
 )");
 }
 
-TEST_CASE_METHOD(RecordingFixture,
-                 "threads and processes share a recording, whose reader drops the repeats") {
+TEST_CASE_METHOD(RecordingFixture, "a recording grows with neither threads, ranks nor restarts") {
   const auto serve = [&] {
     const auto engine = start();
     std::vector<std::jthread> threads;
@@ -51,8 +54,10 @@ TEST_CASE_METHOD(RecordingFixture,
     }
     return 0;
   };
-  for (const pid_t child : {spawn(serve), spawn(serve), spawn(serve)}) CHECK(wait_for(child) == 0);
-  CHECK(lines() == 600);
+  for (int start = 0; start < 2; ++start) {
+    for (const pid_t child : {spawn(serve), spawn(serve), spawn(serve)}) CHECK(wait_for(child) == 0);
+    CHECK(lines() == 200);
+  }
   CHECK(read_shapes(file, start()->registry(), "").size() == 200);
 }
 
@@ -72,7 +77,6 @@ TEST_CASE_METHOD(RecordingFixture,
   note(*engine, toy_call(1));
   const std::string before = read_file(file);
   CHECK(wait_for(spawn([&] {
-          std::signal(SIGXFSZ, SIG_IGN);
           const rlimit half_a_line{before.size() + 20, before.size() + 20};
           ::setrlimit(RLIMIT_FSIZE, &half_a_line);
           note(*engine, toy_call(2));
@@ -86,13 +90,51 @@ TEST_CASE_METHOD(RecordingFixture,
   CHECK(read_file(file) == before);
 }
 
-TEST_CASE_METHOD(RecordingFixture, "a recording stops at its limit, and says so") {
+TEST_CASE_METHOD(RecordingFixture, "a recording stops at its limit, whoever filled it, and says so") {
+  std::string earlier;
+  for (std::size_t rows = 5; rows < ShapeRecorder::kMostShapes; ++rows) earlier += line_of(rows);
+  scratch.write("shapes.jsonl", earlier);
   const auto engine = start();
-  for (std::size_t rows = 0; rows < ShapeRecorder::kMostShapes + 10; ++rows) {
-    note(*engine, toy_call(static_cast<double>(rows)));
-  }
+  for (int rows = 0; rows < 10; ++rows) note(*engine, toy_call(rows, 8));
   CHECK(lines() == ShapeRecorder::kMostShapes);
   CHECK(log.messages(LogLevel::warning).size() == 1);
+}
+
+TEST_CASE_METHOD(RecordingFixture,
+                 "a recording is mended after a torn line, and starts anew when it is moved away") {
+  const std::string whole = line_of(1);
+  const std::size_t kept = GENERATE(1U, 20U, 54U);
+  scratch.write("shapes.jsonl", line_of(2) + whole.substr(0, kept));
+  const auto engine = start();
+  note(*engine, toy_call(3));
+  CHECK(read_file(file) == line_of(2) + (kept + 1 == whole.size() ? whole : "") + line_of(3));
+  fs::rename(file, scratch / "old.jsonl");
+  note(*engine, toy_call(2));
+  CHECK(read_file(file) == line_of(2));
+}
+
+TEST_CASE_METHOD(RecordingFixture, "repeated lines do not count towards the limit on a shape file") {
+  std::string repeats;
+  std::size_t count = 0;
+  // Long lines make it quick.
+  for (; repeats.size() <= kMaxFileBytes; ++count) repeats += line_of(count % 7).insert(13, 4000, ' ');
+  scratch.write("shapes.jsonl", repeats);
+  CHECK(read_shapes(file, start()->registry(), "").size() == 7);
+  scratch.write("shapes.jsonl", repeats + "{\"op\": \"troy\"}\n");
+  check_error(error_of([&] { read_shapes(file, start()->registry(), ""); }), ErrorCode::invalid_file,
+              {":" + std::to_string(count + 1) + ":", "troy"});
+}
+
+TEST_CASE_METHOD(RecordingFixture, "a recording on a hung file system holds up one call") {
+  patience = std::chrono::seconds(1);
+  const auto engine = start();
+  const Stopwatch stopwatch;
+  {
+    const FaultScope fault(FileFault::writes_hang);
+    for (int rows = 0; rows < 100; ++rows) note(*engine, toy_call(rows));
+  }
+  CHECK(stopwatch.seconds() < 3);
+  CHECK(contains(join(log.messages(LogLevel::warning)), "does not answer"));
 }
 
 }  // namespace ingot::test

@@ -161,11 +161,11 @@ TEST_CASE_METHOD(
 TEST_CASE_METHOD(ToyFixture,
                  "C7, C8: a user with no name and no right to write hits, and serves misses from memory") {
   prepare_toy(*start(), "anywhere");
-  fs::permissions(fs::path(options.cache_dir) / "v1/sm_90a", fs::perms::owner_write,
-                  fs::perm_options::remove);
+  for (const char* folder : {"v1/sm_90a", ""}) {
+    fs::permissions(fs::path(options.cache_dir) / folder, fs::perms::owner_write, fs::perm_options::remove);
+  }
   const auto engine = start();
-  engine->driver();
-  engine->store().compiler();  // that user may not be able to reach the libraries
+  engine->store().compiler(engine->driver().version);  // that user may not be able to reach the libraries
   CHECK(wait_for(spawn([&] {
           drop_privileges();
           call_toy(*engine);

@@ -1,7 +1,9 @@
 #include "jit_cache/cache.h"
 
+#include <fcntl.h>
 #include <sys/stat.h>
 
+#include <array>
 #include <csignal>
 
 #include "jit_cache/maintenance.h"
@@ -25,7 +27,7 @@ struct CacheFixture {
   LogCapture log;
   Logger logger{log.callback()};
   Root root{scratch / "cache", true};
-  Cache cache{{{root}, 200ms}, logger};
+  Cache cache{{{root}, 1s}, logger};
 
   [[nodiscard]] fs::path path_of(const Entry& entry) const {
     return root.path / "v1/sm_90a" / file_name(entry.id);
@@ -138,7 +140,7 @@ TEST_CASE_METHOD(CacheFixture,
   const BuildLock second = cache.lock(entry_with("aa").id);
   CHECK(second.timed_out());
   CHECK_FALSE(second.held());
-  CHECK(waited.seconds() >= 0.2);
+  CHECK(waited.seconds() >= 1);
 }
 
 TEST_CASE_METHOD(CacheFixture, "C9: pruning keeps the most recently used entries within the limits") {
@@ -153,6 +155,20 @@ TEST_CASE_METHOD(CacheFixture, "C9: pruning keeps the most recently used entries
   CHECK(keys_of(prune(root, {.max_bytes = 3 * each - 1, .max_idle = std::nullopt}).kept) ==
         Strings{"bb", "cc"});
   CHECK(keys_of(survey(root)) == Strings{"bb", "cc"});
+}
+
+TEST_CASE_METHOD(CacheFixture,
+                 "C9: a hit counts as a use, also where the file system does not record reads") {
+  for (const char* key : {"aa", "bb"}) {
+    cache.publish(entry_with(key));
+    // Read since its last change, as far as the times say, so even relatime leaves it alone.
+    const std::array<timespec, 2> times = {timespec{std::time(nullptr) + 1000, 0}, timespec{1, 0}};
+    REQUIRE(::utimensat(AT_FDCWD, path_of(entry_with(key)).c_str(), times.data(), 0) == 0);
+  }
+  REQUIRE(cache.find(entry_with("aa").id));
+  const std::vector<Listing> listings = survey(root);
+  CHECK((listings.at(0).idle >= 0s && listings.at(0).idle < 100s));
+  CHECK(listings.at(1).idle < -100s);
 }
 
 TEST_CASE_METHOD(CacheFixture,

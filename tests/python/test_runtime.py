@@ -65,10 +65,12 @@ def test_bad_settings_are_refused_and_leave_the_runtime_as_it_was(fake, tmp_path
     ]
 
 
-def test_a_cache_that_any_user_can_write_is_refused_unless_allowed(fake, tmp_path, example):
+def test_a_cache_that_any_user_can_write_is_private_unless_allowed(fake, tmp_path, example):
     tmp_path.chmod(0o777)
-    with pytest.raises(ArgumentError, match="'cache_dir'.*any user can write"):
-        ingot_kernels.configure(cache_dir=tmp_path)
+    ingot_kernels.configure(cache_dir=tmp_path, operator_dirs=example)
+    ingot_kernels.prewarm("rms_norm", arch="sm_90")
+    assert len(list(tmp_path.glob("ingot-user-*/v1/sm_90a/*.bin"))) == 2
+    shutil.rmtree(next(tmp_path.glob("ingot-user-*")))
     ingot_kernels.configure(cache_dir=tmp_path, operator_dirs=example, allow_world_writable_cache=True)
     ingot_kernels.prewarm("rms_norm", arch="sm_90")
     assert len(list(tmp_path.glob("v1/sm_90a/*.bin"))) == 2

@@ -16,6 +16,10 @@ int refuse_with(int reason) {
   return -1;
 }
 
+void hang_while(FileFault fault) {
+  while (active == fault) ::usleep(1000);
+}
+
 void die_if(FileFault fault) {
   if (active == fault) ::kill(::getpid(), SIGKILL);
 }
@@ -34,12 +38,14 @@ int __real_flock(int descriptor, int operation);
 int __real_mkdir(const char* path, mode_t mode);
 
 ssize_t __wrap_read(int descriptor, void* bytes, size_t count) {
+  hang_while(FileFault::reads_hang);
   FileFault once = FileFault::stale_handle_once;
   if (active.compare_exchange_strong(once, FileFault::none)) return refuse_with(ESTALE);
   return active == FileFault::reads_fail ? refuse_with(EIO) : __real_read(descriptor, bytes, count);
 }
 
 ssize_t __wrap_write(int descriptor, const void* bytes, size_t count) {
+  hang_while(FileFault::writes_hang);
   if (active != FileFault::disk_full && active != FileFault::die_while_writing) {
     return __real_write(descriptor, bytes, count);
   }
@@ -62,6 +68,7 @@ int __wrap_mkdir(const char* path, mode_t mode) {
 }
 
 int __wrap_flock(int descriptor, int operation) {
+  hang_while(FileFault::locks_hang);
   if (active == FileFault::locks_unsupported) return refuse_with(ENOLCK);
   return active == FileFault::locks_node_local ? 0 : __real_flock(descriptor, operation);
 }

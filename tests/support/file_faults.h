@@ -16,6 +16,9 @@ enum class FileFault {
   rename_shows_late,  // it succeeds, but the name does not appear
   locks_unsupported,
   locks_node_local,  // everyone gets the lock
+  reads_hang,        // until the fault ends
+  writes_hang,
+  locks_hang,
 };
 
 // In force for its lifetime.

@@ -86,9 +86,8 @@ int wait_for(pid_t child) {
   return WIFEXITED(status) ? WEXITSTATUS(status) : -WTERMSIG(status);
 }
 
-void drop_privileges() {
-  constexpr uid_t kUserWithNoName = 54321;
-  if (::geteuid() == 0 && (::setgid(kUserWithNoName) != 0 || ::setuid(kUserWithNoName) != 0)) ::_exit(98);
+void drop_privileges(uid_t user, gid_t group) {
+  if (::geteuid() == 0 && (::setgid(group) != 0 || ::setuid(user) != 0)) ::_exit(98);
 }
 
 RuntimeOptions shared_cache_options() {

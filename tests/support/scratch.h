@@ -52,7 +52,7 @@ pid_t spawn(const std::function<int()>& body);
 int wait_for(pid_t child);
 
 // For a child of root, which may write anywhere.
-void drop_privileges();
+void drop_privileges(uid_t user = 54321, gid_t group = 54321);
 
 // Ignores the environment, and keeps the built-in programs in a cache that all tests of a build share.
 RuntimeOptions shared_cache_options();

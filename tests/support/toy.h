@@ -43,6 +43,8 @@ struct ToyFixture {
                          .driver = INGOT_FAKE_DRIVER,
                          .use_environment = false};
 
+  std::chrono::milliseconds patience = Watchdog::kPatience;
+
   [[nodiscard]] std::unique_ptr<Engine> start() const;
   // Puts a table with these rules before the built-in one.
   void override_with(std::string_view rules);

@@ -41,16 +41,34 @@ def test_no_entry_of_the_catalogue_passes_once_it_is_cut_or_has_a_bit_flipped(wa
     assert warm.json("prewarm", "--arch", "sm_90", "--check", status=1)["failed"] == PROGRAMS
 
 
-def test_a_root_that_any_user_can_write_is_refused_unless_allowed(warm, fake_gpu):
+def test_what_any_user_can_write_is_passed_over_unless_allowed(warm):
     warm.cache.chmod(0o777)
     cause = f"any user can write {warm.cache};"
+    assert cause in findings(warm.json("doctor", status=1), "error")
     for command in (("prewarm", "--arch", "sm_90", "--check"), ("cache", "verify"), ("cache", "prune", "--all")):
-        assert cause in warm(*command, status=2).stderr
+        assert cause in warm(*command, status=1).stderr
         warm(*command, "--allow-world-writable-cache")
     warm("cache", "ls", INGOT_ALLOW_WORLD_WRITABLE_CACHE=1)
-    report = warm.json("doctor", status=1, **fake_gpu("9.0"))
-    assert cause in findings(report, "error")
-    assert "libnvrtc" in findings(report, "ok")
+
+
+def test_every_command_finds_the_private_folder_of_an_open_volume(ingot):
+    ingot.cache.mkdir()
+    ingot.cache.chmod(0o777)
+    compiled = ingot.json("prewarm", "--arch", "sm_90", "--op", "moe_routing")["compiled"]
+    assert ingot.json("prewarm", "--arch", "sm_90", "--op", "moe_routing", "--check")["cached"] == compiled > 0
+    assert len(ingot.json("cache", "verify")["entries"]) == compiled
+    assert f"ingot-user-{os.geteuid()}" in findings(ingot.json("doctor"), "note")
+    assert ingot.json("cache", "prune", "--all")["removed"] == compiled
+
+
+def test_a_root_that_cannot_be_read_does_not_pass_for_an_empty_one(ingot):
+    # No user, even root, gets through a loop of links.
+    (ingot.home / "loop").symlink_to("loop")
+    for root, cause in (("loop", "Too many levels of symbolic links"), ("mistyped", "mistyped does not exist")):
+        for command in (("cache", "verify"), ("prewarm", "--arch", "sm_90", "--op", "moe_routing", "--check")):
+            assert cause in ingot(*command, "--readonly-cache-dir", root, "--json", status=1).stdout
+        ingot("doctor", "--readonly-cache-dir", root, status=1)
+    assert "Too many levels" in ingot("cache", "prune", "--cache-dir", "loop", status=1).stderr
 
 
 def test_prune_bounds_the_writable_root_alone(warm, complete_cache):

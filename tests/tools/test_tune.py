@@ -1,7 +1,9 @@
 """`ingot tune --offline` on times from a made-up GPU, whose best choices are known."""
 
 import json
+import os
 import random
+import re
 
 import pytest
 
@@ -55,6 +57,42 @@ def best_sampler(batch, vocab):
 def keep_three_regions(ingot):
     grid = [(batch, vocab) for batch in (1, 4, 8, 16, 64, 256) for vocab in (16000, 32000, 128000, 256000)]
     keep(ingot, [line(sampling(*point), winner(best_sampler(*point))) for point in grid])
+
+
+def test_only_a_table_as_the_tuner_left_it_is_replaced_unless_forced(ingot):
+    keep_three_regions(ingot)
+    table = ingot.write("mine.json", "")
+    for _ in range(2):
+        ingot(*TUNE)
+    tuned = table.read_text()
+    unsealed = re.sub(r" Digest: \w+\.", "", tuned)
+    ingot.write("mine.json", unsealed)
+    ingot(*TUNE)
+    for other in (
+        json.dumps(sampling(1, 16000)),
+        json.dumps({"schema": 1, "op": "sampling", "rules": []}),
+        tuned.replace('"max": 8', '"max": 9'),
+        unsealed.replace('"op": "sampling"', '"op": "mm_fp4"'),
+        "notes",
+    ):
+        ingot.write("mine.json", other)
+        assert "--force" in ingot(*TUNE, status=2).stderr
+        assert table.read_text() == other
+        ingot(*TUNE, "--force")
+        assert table.read_text() == tuned
+
+
+def test_an_output_is_followed_through_links_and_is_never_a_special_file(ingot):
+    keep_three_regions(ingot)
+    tune = "tune", "--offline", "--timings", "mine.json.timings", "-o", "link.json"
+    shapes = ingot.write("shapes.json", sampling(1, 16000))
+    (ingot.home / "link.json").symlink_to(shapes)
+    ingot(*tune, "--shapes", shapes, status=2)
+    ingot(*tune, "--shapes", shapes, "--force")
+    assert "rules" in json.loads(shapes.read_text())
+    shapes.unlink()
+    os.mkfifo(shapes)
+    assert "not a regular file" in ingot(*tune, "--force", status=2).stderr
 
 
 def test_three_regions_become_three_rules_that_hold_between_the_timed_shapes(ingot):

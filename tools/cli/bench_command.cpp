@@ -37,7 +37,7 @@ void keep_cases_of_named_programs(const Arguments& arguments, std::vector<Case>&
   if (arguments.programs.empty() || contains(arguments.programs, "all")) return;
   const std::size_t skipped =
       std::erase_if(cases, [&](const Case& each) { return meant_for(each, arguments.programs).empty(); });
-  if (skipped > 0) fmt::print(stderr, "skipped: {} of the shapes, which are for other programs\n", skipped);
+  if (skipped > 0) tell("skipped: {} of the shapes, which are for other programs\n", skipped);
 }
 
 // An empty ID stands for the routed program.
@@ -116,18 +116,18 @@ int bench(const Arguments& arguments) {
   ColdTimer timer(gpu, arguments.repeats);
   const bool from_events = !timer.fallback_reason().empty();
   if (from_events) {
-    fmt::print(stderr, "timing with events, which add a few microseconds: {}\n", timer.fallback_reason());
+    tell("timing with events, which add a few microseconds: {}\n", timer.fallback_reason());
   }
   Report results = Report::array();
   std::size_t started = 0;
   for (const Case& each : cases) {
-    fmt::print(stderr, "[{}/{}] {}\n", ++started, cases.size(), each.shape.name);
+    tell("[{}/{}] {}\n", ++started, cases.size(), each.shape.name);
     try {
       run_case(arguments, each, gpu, runtime, timer, results);
     } catch (const Error& error) {
       // Ranks that did not get onto the GPU together leave it fit for the other shapes.
       if (error.code() != ErrorCode::peer_failed) throw;
-      fmt::print(stderr, "{}\n", error.what());
+      tell("{}\n", error.what());
       results.push_back({{"op", each.shape.op->manifest.op},
                          {"name", each.shape.name},
                          {"correct", false},
@@ -145,11 +145,11 @@ int bench(const Arguments& arguments) {
                 {"results", results},
                 {"programs", programs}});
   } else {
-    fmt::print("{}, {} SMs: the median of {} calls on a cold L2, from {}\n", device.gpu_name, device.sm_count,
-               arguments.repeats, from_events ? "events" : "CUPTI");
+    show("{}, {} SMs: the median of {} calls on a cold L2, from {}\n", device.gpu_name, device.sm_count,
+         arguments.repeats, from_events ? "events" : "CUPTI");
     print_table(results, {"name", "program", "correct", "us", "min_us", "max_us", "floor_us", "x_floor",
                           "no_hint_us", "unfused_us", "weight_read_us", "shape", "best_shape", "best_us"});
-    fmt::print("\nOn the host:\n");
+    show("\nOn the host:\n");
     print_table(programs,
                 {"program", "from", "first_call_ms", "call_us", "prepared_us", "bare_launch_us", "x_bare"});
   }

@@ -53,7 +53,7 @@ Report listing_report(const Listing& listing) {
               {"compiler_id", location.id.producer},
               {"bytes", listing.bytes},
               {"idle_seconds", listing.idle.count()},
-              {"writable", location.writable},
+              {"writable", location.root.writable},
               {"path", location.path.string()}});
   if (!listing.damage.empty()) row["damage"] = listing.damage;
   return row;
@@ -72,26 +72,43 @@ Report inventory(const std::vector<Listing>& listings) {
 }
 
 // A root that is not there yet is an empty one, but it may also be a slip.
-void check_root(const jit_cache::Root& root) {
+bool is_missing(const jit_cache::Root& root) {
   std::error_code error;
-  if (!fs::exists(root.path, error)) {
-    fmt::print(stderr, "ingot: warning: {} does not exist\n", root.path.string());
-  } else if (!fs::is_directory(root.path, error)) {
+  const fs::file_status status = fs::status(root.path, error);
+  if (fs::exists(status) && !fs::is_directory(status)) {
     fail(ErrorCode::invalid_argument, "the cache root {} is not a folder", root.path.string());
   }
+  return status.type() == fs::file_type::not_found;
+}
+
+void warn_if_missing(const jit_cache::Root& root) {
+  if (is_missing(root)) tell("ingot: warning: {} does not exist\n", root.path.string());
+}
+
+// Returns the exit status.
+int add_problems(Report& report, const Strings& problems) {
+  report["problems"] = problems;
+  for (const std::string& problem : problems) tell("ingot: {}\n", problem);
+  return problems.empty() ? kSuccess : kFailure;
 }
 
 int show_cache(const Arguments& arguments, bool verify) {
   const Settings settings(arguments.runtime);
   std::vector<Listing> listings;
   Strings roots;
+  Strings problems;
   for (const jit_cache::Root& root : settings.cache.roots) {
-    check_root(root);
-    for (Listing& listing : survey(root)) listings.push_back(std::move(listing));
+    if (verify && !root.writable && is_missing(root)) {
+      problems.push_back(fmt::format("the read-only root {} does not exist", root.path.string()));
+    } else {
+      warn_if_missing(root);
+    }
+    for (Listing& listing : survey(root, &problems)) listings.push_back(std::move(listing));
     roots.push_back(root.path);
   }
   Report report = inventory(listings);
   report["roots"] = roots;
+  const int status = add_problems(report, problems);
   if (arguments.json) {
     print_json(report);
   } else {
@@ -99,10 +116,10 @@ int show_cache(const Arguments& arguments, bool verify) {
       print_table(report["entries"], {"op", "program", "target", "compiler", "bytes", "writable", "key"});
     }
     print_table(report["damaged"], {"path", "damage"});
-    fmt::print("{} sound, {} damaged, {} bytes in {}\n", report["entries"].size(), report["damaged"].size(),
-               report["bytes"].get<std::uint64_t>(), roots.empty() ? "no cache folder" : join(roots));
+    show("{} sound, {} damaged, {} bytes in {}\n", report["entries"].size(), report["damaged"].size(),
+         report["bytes"].get<std::uint64_t>(), roots.empty() ? "no cache folder" : join(roots));
   }
-  return verify && !report["damaged"].empty() ? kFailure : kSuccess;
+  return verify && !report["damaged"].empty() ? kFailure : status;
 }
 
 }  // namespace
@@ -117,7 +134,7 @@ int cache_prune(const Arguments& arguments) {
   if (roots.empty() || !roots.front().writable) {
     refuse("--cache-dir", "is needed, since there is no home folder");
   }
-  check_root(roots.front());
+  warn_if_missing(roots.front());
   const jit_cache::PruneResult result = prune(roots.front(), limits);
 
   Report report = inventory(result.kept);
@@ -125,14 +142,15 @@ int cache_prune(const Arguments& arguments) {
   report["damaged"] = gone["damaged"];
   report["removed"] = result.removed.size();
   report["removed_bytes"] = gone["bytes"];
+  const int status = add_problems(report, result.problems);
   if (arguments.json) {
     print_json(report);
   } else {
-    fmt::print("removed {} entries ({} damaged); {} remain, with {} bytes, in {}\n", result.removed.size(),
-               gone["damaged"].size(), result.kept.size(), report["bytes"].get<std::uint64_t>(),
-               roots.front().path.string());
+    show("removed {} entries ({} damaged); {} remain, with {} bytes, in {}\n", result.removed.size(),
+         gone["damaged"].size(), result.kept.size(), report["bytes"].get<std::uint64_t>(),
+         roots.front().path.string());
   }
-  return kSuccess;
+  return status;
 }
 
 }  // namespace ingot::cli

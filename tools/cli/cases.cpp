@@ -3,6 +3,7 @@
 #include <set>
 
 #include "runtime/base/error.h"
+#include "tools/cli/output.h"
 
 namespace ingot::cli {
 
@@ -54,7 +55,7 @@ std::vector<Case> cases_of(const Arguments& arguments, const Registry& registry,
   const std::string reason =
       "there is no reference to check the results of " + join({unchecked.begin(), unchecked.end()});
   if (cases.empty()) refuse("shapes", "holds nothing to time: {}", reason);
-  if (!unchecked.empty()) fmt::print(stderr, "skipped: {}\n", reason);
+  if (!unchecked.empty()) tell("skipped: {}\n", reason);
   return cases;
 }
 

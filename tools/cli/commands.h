@@ -40,6 +40,7 @@ struct Arguments {
   bool html = false;
   std::string output;
   std::string timings;
+  bool force = false;
   bool offline = false;
   bool extrapolate = false;
   bool audit = false;

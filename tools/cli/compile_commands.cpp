@@ -1,6 +1,8 @@
 // `ingot prewarm` and `ingot programs`.
 #include <fmt/core.h>
 
+#include <algorithm>
+
 #include "runtime/base/stopwatch.h"
 #include "runtime/catalog/proof.h"
 #include "runtime/inspect/platforms.h"
@@ -10,22 +12,39 @@
 namespace ingot::cli {
 namespace {
 
+// What is built for a named architecture should run on this host too, unless it takes a newer NVRTC to build.
+std::optional<Version> driver_to_suit(const Engine& engine, const PrewarmPlan& plan) {
+  try {
+    const Version driver = driver_version(engine.settings().driver);
+    const auto beyond = [&](const PrewarmJob& job) {
+      return too_new_for(driver, nvrtc_needed_for(job.builds.front()->target)).has_value();
+    };
+    if (std::ranges::none_of(plan.jobs, beyond)) return driver;
+  } catch (const Error&) {
+    // A build host needs none.
+  }
+  return std::nullopt;
+}
+
 PrewarmPlan plan_and_run(const Arguments& arguments, Engine& engine, bool mention_cached) {
   const PrewarmRequest request{join(arguments.architectures), arguments.op, arguments.shapes, arguments.jobs,
                                arguments.check};
   PrewarmPlan plan = plan_prewarm(engine, request);
-  for (const std::string& reason : plan.skipped) fmt::print(stderr, "skipped: {}\n", reason);
-  for (const std::string& reason : plan.unserved) fmt::print(stderr, "failed: {}\n", reason);
+  plan.local_driver = driver_to_suit(engine, plan);
+  for (const std::string& reason : plan.skipped) tell("skipped: {}\n", reason);
+  for (const std::string& reason : plan.unserved) tell("failed: {}\n", reason);
   std::size_t done = 0;
   run_plan(engine, request, plan, [&](const PrewarmJob& job) {
     const std::string outcome = outcome_of(job);
     ++done;
     if (outcome == "cached" && !mention_cached) return;
-    const std::string detail = job.error               ? fmt::format(": {}", job.error->what())
+    const std::string detail = job.error               ? ": "
                                : outcome == "compiled" ? fmt::format(" in {:.2f} s", job.seconds)
                                                        : "";
-    fmt::print(stderr, "[{}/{}] {} for {}: {}{}\n", done, plan.jobs.size(), job.program->name(),
-               target_of(job), outcome, detail);
+    tell("[{}/{}] {} for {}: {}{}", done, plan.jobs.size(), job.program->name(), target_of(job), outcome,
+         detail);
+    // An error is printable already, and may hold a compiler's log.
+    fmt::print(stderr, "{}\n", job.error ? job.error->what() : "");
   });
   return plan;
 }
@@ -64,8 +83,8 @@ int prewarm(const Arguments& arguments) {
   if (arguments.json) {
     print_json(report);
   } else {
-    fmt::print("{} compiled, {} cached, {} failed, {} skipped in {:.3f} s\n", count("compiled"),
-               count("cached"), count("failed"), plan.skipped.size(), stopwatch.seconds());
+    show("{} compiled, {} cached, {} failed, {} skipped in {:.3f} s\n", count("compiled"), count("cached"),
+         count("failed"), plan.skipped.size(), stopwatch.seconds());
   }
   return count("failed") == 0 ? kSuccess : kFailure;
 }
@@ -98,7 +117,7 @@ int programs(const Arguments& arguments) {
   } else {
     print_table(rows, {"op", "id", "target", "threads", "cluster", "shared_bytes", "registers", "spill_bytes",
                        "status"});
-    if (!of_libraries.empty()) fmt::print("\n");
+    if (!of_libraries.empty()) show("\n");
     print_table(of_libraries, {"op", "id", "target", "library", "min_version", "status"});
   }
   return rows.size() == plan.jobs.size() ? kSuccess : kFailure;

@@ -72,7 +72,7 @@ int routes_diff(const Arguments& arguments) {
     print_json({{"compared", compared}, {"moves", moves}});
   } else {
     print_table(moves, {"arch", "op", "old", "old_rule", "new", "new_rule", "shape"});
-    fmt::print("{} of {} shapes move, counting those at the rules' boundaries\n", moves.size(), compared);
+    show("{} of {} shapes move, counting those at the rules' boundaries\n", moves.size(), compared);
   }
   return kSuccess;
 }

@@ -1,6 +1,7 @@
 // `ingot doctor`.
 #include <fmt/core.h>
-#include <unistd.h>
+
+#include <set>
 
 #include "jit_cache/maintenance.h"
 #include "runtime/api/engines.h"
@@ -8,13 +9,6 @@
 
 namespace ingot::cli {
 namespace {
-
-// Whether the folder exists and can be written, or could be made.
-bool can_write(fs::path folder) {
-  std::error_code error;
-  while (!fs::exists(folder, error) && folder.has_relative_path()) folder = folder.parent_path();
-  return fs::is_directory(folder, error) && ::access(folder.c_str(), W_OK | X_OK) == 0;
-}
 
 class Examination {
  public:
@@ -41,9 +35,6 @@ class Examination {
   }
 
   std::shared_ptr<Engine> open_engine(Settings settings) {
-    // Nothing is loaded here, and examine_cache() reports a root that a server would refuse.
-    roots_ = settings.cache.roots;
-    for (jit_cache::Root& root : settings.cache.roots) root.may_be_world_writable = true;
     try {
       std::shared_ptr<Engine> engine = make_engine(settings);
       const Strings& files = settings.route_files;
@@ -100,14 +91,16 @@ class Examination {
 
   void examine_compiler() {
     try {
-      const Compiler& compiler = engine_.store().compiler();
-      const NvrtcFile& file = engine_.store().nvrtc_file();
+      const std::optional<Version> driver =
+          usable_gpus_ > 0 ? std::optional(engine_.driver().version) : std::nullopt;
+      const Compiler& compiler = engine_.store().compiler(driver);
+      const NvrtcFile& file = engine_.store().nvrtc_file(driver);
       note("nvrtc", "ok",
            fmt::format("{}, build {}, at {}", compiler.version().text(), file.build_id,
                        file.library.string()));
       for (const Architecture architecture : kArchitectures) examine_targets(architecture, compiler);
-      if (usable_gpus_ == 0) return;
-      if (const auto reason = too_new_for(engine_.driver().version, compiler.version())) {
+      if (!driver) return;
+      if (const auto reason = too_new_for(*driver, compiler.version())) {
         note("nvrtc", unless_cache_complete(),
              *reason + "; update the driver, or name an older NVRTC with INGOT_NVRTC");
       }
@@ -128,7 +121,7 @@ class Examination {
       }
     }
     note(name_of(architecture), lacking.empty() ? "ok" : "note",
-         "compiles for " + join(known, ", then ") + lacking);
+         "compiles for " + (known.empty() ? "nothing" : join(known, ", then ")) + lacking);
   }
 
   void examine_library(Library library) {
@@ -147,7 +140,7 @@ class Examination {
       note("cache", unless_cache_complete(),
            "there is no home folder: set INGOT_CACHE_DIR to keep compiled programs");
     }
-    for (const jit_cache::Root& root : roots_) {
+    for (const jit_cache::Root& root : engine_.store().cache().roots()) {
       try {
         examine_root(root);
       } catch (const Error& error) {
@@ -157,18 +150,24 @@ class Examination {
   }
 
   void examine_root(const jit_cache::Root& root) {
-    const std::vector<jit_cache::Listing> listings = survey(root);
+    Strings problems;
+    const std::vector<jit_cache::Listing> listings = survey(root, &problems);
+    std::size_t damaged = 0;
+    for (const jit_cache::Listing& listing : listings) {
+      if (listing.unreadable) problems.push_back(listing.damage);
+      damaged += !listing.damage.empty() && !listing.unreadable ? 1U : 0U;
+    }
+    std::error_code error;
+    if (!root.writable && problems.empty() && !fs::is_directory(root.path, error)) {
+      problems.push_back(root.path.string() + " is given as a read-only root, but it is not a folder");
+    }
+    for (const std::string& problem : problems)
+      note("cache", root.writable ? unless_cache_complete() : "error", problem);
+    if ((root.writable && !examine_writing(root)) || !problems.empty()) return;
+
     const std::string summary = fmt::format("{} ({}), {} entries", root.path.string(),
                                             root.writable ? "writable" : "read-only", listings.size());
-    const auto damaged =
-        std::count_if(listings.begin(), listings.end(), [](const auto& l) { return !l.damage.empty(); });
-    std::error_code error;
-    if (root.writable && !can_write(root.path)) {
-      note("cache", unless_cache_complete(),
-           root.path.string() + " cannot be written: set INGOT_CACHE_DIR to a folder that can");
-    } else if (!root.writable && !fs::is_directory(root.path, error)) {
-      note("cache", "error", root.path.string() + " is given as a read-only root, but it is not a folder");
-    } else if (damaged > 0) {
+    if (damaged > 0) {
       note("cache", "note",
            fmt::format("{}; {} damaged, which `ingot cache verify` names and `ingot prewarm` rebuilds",
                        summary, damaged));
@@ -177,11 +176,32 @@ class Examination {
     }
   }
 
+  // Returns whether entries of every target can be written.
+  bool examine_writing(const jit_cache::Root& root) {
+    std::set<fs::path> folders;
+    for (const Target target : kTargets) {
+      const fs::path shelf = shelf_to_write(root, std::string(name_of(target)));
+      if (!can_write(shelf)) {
+        note("cache", unless_cache_complete(),
+             shelf.string() + " cannot be written: set INGOT_CACHE_DIR to a folder that can");
+        return false;
+      }
+      if (shelf.parent_path() != root.path / jit_cache::kFormatFolder)
+        folders.insert(shelf.parent_path().parent_path());
+    }
+    for (const fs::path& folder : folders) {
+      note("cache", "note",
+           fmt::format("this user's programs go to the private {}, since any user can write {} or this one "
+                       "cannot write all of it; to share them, give its folders mode 2775",
+                       folder.string(), root.path.string()));
+    }
+    return true;
+  }
+
   Report findings_ = Report::array();
   bool healthy_ = true;
   int usable_gpus_ = 0;
   int missing_ = 0;
-  std::vector<jit_cache::Root> roots_;
   std::shared_ptr<Engine> owned_;
   Engine& engine_;
 };

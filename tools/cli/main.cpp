@@ -1,5 +1,6 @@
 // The command line of `ingot`.
 #include <CLI/CLI.hpp>
+#include <csignal>
 
 #include "runtime/base/files.h"
 #include "runtime/base/logger.h"
@@ -73,7 +74,7 @@ class CommandLine {
              "A read-only cache root (INGOT_READONLY_CACHE_DIRS)");
     app.add_flag_callback(
         "--allow-world-writable-cache", [&runtime] { runtime.allow_world_writable_cache = true; },
-        "Use cache roots that any user can write (INGOT_ALLOW_WORLD_WRITABLE_CACHE)");
+        "Load cached code that any user can write (INGOT_ALLOW_WORLD_WRITABLE_CACHE)");
     add_list(app, "--routes", runtime.route_files, "FILE",
              "A route table that goes before the built-in ones (INGOT_ROUTES)");
     add_list(app, "--operators", runtime.operator_dirs, "DIR",
@@ -217,6 +218,8 @@ class CommandLine {
         ->needs(audit);
     app.add_flag("--extrapolate", arguments_.extrapolate, "Let rules reach beyond the sizes that were timed")
         ->needs(output);
+    app.add_flag("--force", arguments_.force, "Replace the output even if it is not a table that tune wrote")
+        ->needs(output);
     add_file(app, "--timings", arguments_.timings,
              "Where times are kept, and resumed from; default: the table's name and .timings");
     app.add_flag("--offline", arguments_.offline, "Use only the kept times; needs no GPU");
@@ -239,10 +242,12 @@ class CommandLine {
 int main(int argc, char** argv) {
   // Run beside a server, the command reads its recording and must not add to it.
   ::unsetenv("INGOT_RECORD_SHAPES");
+  // Output past the file-size limit then fails with its cause.
+  std::signal(SIGXFSZ, SIG_IGN);
   try {
     return ingot::cli::CommandLine().run(argc, argv);
   } catch (const std::exception& error) {
-    std::cerr << "ingot: " << error.what() << '\n';
+    std::cerr << "ingot: " << ingot::printable(error.what()) << '\n';
     return ingot::cli::kFailure;
   }
 }

@@ -27,7 +27,7 @@ void print_table(const Report& rows, const Strings& columns) {
     if (std::none_of(rows.begin(), rows.end(), [&](const Report& row) { return row.contains(column); }))
       continue;
     Strings cells = {column};
-    for (const Report& row : rows) cells.push_back(cell_text(row, column));
+    for (const Report& row : rows) cells.push_back(printable(cell_text(row, column)));
     std::size_t width = 0;
     for (const std::string& cell : cells) width = std::max(width, cell.size());
     const bool numeric = std::any_of(

@@ -14,14 +14,13 @@ namespace {
 void print_rule(const Rule& rule, const Features& features, const Strings& stale) {
   const Strings tests = conditions_of(rule, features);
   const Evidence& evidence = rule.evidence;
-  fmt::print("  {}  ({}:{})\n    when      {}\n    use       {}\n    evidence  {}{}{}\n", rule.id, rule.file,
-             rule.line, tests.empty() ? "always" : join(tests), join(program_ids(rule)), evidence.kind,
-             evidence.gpu.empty() ? "" : " on " + evidence.gpu,
-             evidence.note.empty() ? "" : ": " + evidence.note);
+  show("  {}  ({}:{})\n    when      {}\n    use       {}\n    evidence  {}{}{}\n", rule.id, rule.file,
+       rule.line, tests.empty() ? "always" : join(tests), join(program_ids(rule)), evidence.kind,
+       evidence.gpu.empty() ? "" : " on " + evidence.gpu, evidence.note.empty() ? "" : ": " + evidence.note);
   const Strings versions = versions_of(evidence, features);
-  if (!versions.empty()) fmt::print("    versions  {}\n", join(versions));
-  for (const TimedShape& timed : evidence.times) fmt::print("    timed     {}\n", describe(timed));
-  if (!stale.empty()) fmt::print("    stale     {}\n", join(stale));
+  if (!versions.empty()) show("    versions  {}\n", join(versions));
+  for (const TimedShape& timed : evidence.times) show("    timed     {}\n", describe(timed));
+  if (!stale.empty()) show("    stale     {}\n", join(stale));
 }
 
 }  // namespace
@@ -43,12 +42,12 @@ int routes_dump(const Arguments& arguments) {
   }
   for (const Operator* op : engine_of(runtime).registry().matching(arguments.op)) {
     const std::vector<const Rule*> rules = rules_for(op->rules, arch);
-    fmt::print("{}\n", op->manifest.op);
+    show("{}\n", op->manifest.op);
     for (const Rule* rule : rules) {
       print_rule(*rule, op->manifest.features, stale_here(engine_of(runtime), *op, *rule));
     }
-    if (rules.empty()) fmt::print("  no rule has a program for {}\n", arch);
-    if (op->manifest.launch) fmt::print("{}: launch rules\n", op->manifest.op);
+    if (rules.empty()) show("  no rule has a program for {}\n", arch);
+    if (op->manifest.launch) show("{}: launch rules\n", op->manifest.op);
     for (const Rule* rule : rules_for(op->launch_rules, arch)) {
       print_rule(*rule, op->manifest.features, stale_here(engine_of(runtime), *op, *rule));
     }
@@ -64,24 +63,22 @@ int routes_explain(const Arguments& arguments) {
     return kSuccess;
   }
   const Manifest& manifest = why.op->manifest;
-  fmt::print("{} {}\nruns {} for {}, by the rule\n", manifest.op, manifest.features.describe(why.values),
-             why.chosen.program->id, why.target);
+  show("{} {}\nruns {} for {}, by the rule\n", manifest.op, manifest.features.describe(why.values),
+       why.chosen.program->id, why.target);
   print_rule(*why.chosen.rule, manifest.features, why.stale);
-  if (why.evidence != why.chosen.rule->evidence.kind)
-    fmt::print("which is {} on this device\n", why.evidence);
+  if (why.evidence != why.chosen.rule->evidence.kind) show("which is {} on this device\n", why.evidence);
   if (why.launch.program != nullptr) {
     const Build& shape = why.launch.program->builds.front();
-    fmt::print("with {} threads x {} blocks to a cluster, by the launch rule\n", shape.threads,
-               shape.cluster);
+    show("with {} threads x {} blocks to a cluster, by the launch rule\n", shape.threads, shape.cluster);
     print_rule(*why.launch.rule, manifest.features, {});
     if (why.launch_evidence != why.launch.rule->evidence.kind)
-      fmt::print("which is {} on this device\n", why.launch_evidence);
+      show("which is {} on this device\n", why.launch_evidence);
   }
-  if (!why.backends.empty()) fmt::print("\nOther back ends:\n");
+  if (!why.backends.empty()) show("\nOther back ends:\n");
   print_table(why.backends, {"backend", "reason"});
-  if (!why.passed_over.empty()) fmt::print("\nPassed over:\n");
+  if (!why.passed_over.empty()) show("\nPassed over:\n");
   print_table(why.passed_over, {"rule", "programs", "reason"});
-  if (!why.launch_passed_over.empty()) fmt::print("\nLaunch rules passed over:\n");
+  if (!why.launch_passed_over.empty()) show("\nLaunch rules passed over:\n");
   print_table(why.launch_passed_over, {"rule", "reason"});
   return kSuccess;
 }
@@ -100,13 +97,13 @@ int routes_check(const Arguments& arguments) {
   } catch (const FileError& error) {
     problems = error.problems();
   }
-  for (const Problem& problem : problems) fmt::print(stderr, "{}\n", problem.text());
+  for (const Problem& problem : problems) tell("{}\n", problem.text());
   if (arguments.json) {
     print_json({{"errors", report_of(problems)}});
   } else if (problems.empty()) {
-    fmt::print("{} rules, the built-in ones included: no errors\n", rules);
+    show("{} rules, the built-in ones included: no errors\n", rules);
   } else {
-    fmt::print("{} error{}\n", problems.size(), problems.size() == 1 ? "" : "s");
+    show("{} error{}\n", problems.size(), problems.size() == 1 ? "" : "s");
   }
   const auto missing = [](const std::string& file) {
     std::error_code error;

@@ -4,6 +4,7 @@
 
 #include "runtime/base/error.h"
 #include "runtime/base/stopwatch.h"
+#include "tools/cli/output.h"
 #include "tools/tune/shape_space.h"
 
 namespace ingot::cli {
@@ -59,8 +60,7 @@ std::vector<Shape> Timekeeper::distinct(const std::vector<Shape>& shapes) const 
 std::vector<Shape> Timekeeper::boundaries_among(const std::vector<Shape>& shapes) const {
   std::vector<Shape> sides = distinct(tune::boundary_shapes(shapes, environment_));
   const std::size_t left_out = std::erase_if(sides, [&](const Shape& shape) { return !can_time(shape); });
-  if (left_out > 0)
-    fmt::print(stderr, "skipped: {} shapes at boundaries, for which there can be no times\n", left_out);
+  if (left_out > 0) tell("skipped: {} shapes at boundaries, for which there can be no times\n", left_out);
   return sides;
 }
 
@@ -68,7 +68,7 @@ std::vector<Timings> Timekeeper::times_of(const std::vector<Shape>& shapes) {
   const auto missing = std::ranges::count_if(
       shapes, [&](const Shape& shape) { return file_.find(shape, setting_) == nullptr; });
   if (contest_ && missing < std::ssize(shapes)) {
-    fmt::print(stderr, "resuming: {} of {} shapes have times\n", std::ssize(shapes) - missing, shapes.size());
+    tell("resuming: {} of {} shapes have times\n", std::ssize(shapes) - missing, shapes.size());
   }
   const Stopwatch elapsed;
   int done = 0;
@@ -81,7 +81,7 @@ std::vector<Timings> Timekeeper::times_of(const std::vector<Shape>& shapes) {
           done == 0 ? ""
                     : fmt::format(", about {:.0f} s left",
                                   elapsed.seconds() / done * static_cast<double>(missing - done));
-      fmt::print(stderr, "[{}/{}{}] {}\n", ++done, missing, left, shape.name);
+      tell("[{}/{}{}] {}\n", ++done, missing, left, shape.name);
       file_.add(contest_->run(shape), setting_);
     }
     all.push_back(*file_.find(shape, setting_));
@@ -97,7 +97,7 @@ void Timekeeper::open_file() {
   setting_ = *setting;
   environment_ = recorded_.emplace(setting_, op_->manifest.features).get();
   if (setting_.code != tune::code_digest(registry_, *op_, setting_.architecture)) {
-    fmt::print(stderr, "warning: the times of {} are of other kernels than this Ingot's\n", op_->manifest.op);
+    tell("warning: the times of {} are of other kernels than this Ingot's\n", op_->manifest.op);
   }
 }
 
@@ -106,7 +106,7 @@ void Timekeeper::open_gpu() {
     contest_.emplace(runtime_, arguments_.device, arguments_.seeds, arguments_.rounds);
     file_.save();
     if (const std::string& reason = contest_->timer().fallback_reason(); !reason.empty()) {
-      fmt::print(stderr, "timing with events, which add a few microseconds: {}\n", reason);
+      tell("timing with events, which add a few microseconds: {}\n", reason);
     }
   }
   setting_ = contest_->setting_for(*op_);

@@ -28,8 +28,7 @@ Report verdict_on(const Timings& timings, const Environment& environment) {
   if (!standings.empty())
     row.update({{"best", timings.best()}, {"best_us", rounded(standings.at(timings.best()).us, 1)}});
   if (!timings.wrong.empty()) row["wrong"] = timings.wrong;
-  for (const std::string& id : timings.wrong)
-    fmt::print(stderr, "{} gave a wrong result for {}\n", id, timings.shape.name);
+  for (const std::string& id : timings.wrong) tell("{} gave a wrong result for {}\n", id, timings.shape.name);
   return row;
 }
 
@@ -66,10 +65,26 @@ int audit(const Arguments& arguments, Timekeeper& keeper, const std::vector<Shap
         {{"gpu", keeper.setting().gpu}, {"worst_regret", worst}, {"failed", failed}, {"shapes", rows}});
   } else {
     print_table(rows, {"ok", "regret", "noise", "present", "us", "best", "best_us", "rule", "shape"});
-    fmt::print("The worst regret is {}%. {} of {} shapes fail at {}%.\n", worst, failed, rows.size(),
-               arguments.threshold);
+    show("The worst regret is {}%. {} of {} shapes fail at {}%.\n", worst, failed, rows.size(),
+         arguments.threshold);
   }
   return failed == 0 ? kSuccess : kFailure;
+}
+
+// Through any link, so that it is the table that is replaced.
+fs::path replaceable_output(const Arguments& arguments, const Operator& op) {
+  fs::path path = fs::weakly_canonical(fs::absolute(arguments.output));
+  if (!fs::exists(path)) return path;
+  if (!fs::is_regular_file(path)) refuse("--output", "is {}, which is not a regular file", arguments.output);
+  const std::uintmax_t bytes = fs::file_size(path);
+  if (!arguments.force && bytes > 0 &&
+      (bytes > kMaxFileBytes || !tune::is_tuners_table(read_file(path), op))) {
+    refuse("--output",
+           "is {}, which is not a table for {} as `ingot tune` left it; name another file, or replace it "
+           "with --force",
+           arguments.output, op.manifest.op);
+  }
+  return path;
 }
 
 int write_table(const Arguments& arguments, Timekeeper& keeper, const std::vector<Shape>& given) {
@@ -79,6 +94,7 @@ int write_table(const Arguments& arguments, Timekeeper& keeper, const std::vecto
            join(names_of(ops, [](const Operator* op) { return op->manifest.op; })));
   }
   const Operator& op = *ops.front();
+  replaceable_output(arguments, op);  // before the timing, and again after it
   keeper.open(op);
   const std::vector<Timings> all = keeper.times_of(keeper.distinct(given));
   if (all.empty()) refuse("shapes", "holds nothing to time: every batch is empty");
@@ -86,7 +102,7 @@ int write_table(const Arguments& arguments, Timekeeper& keeper, const std::vecto
   for (const Timings& timings : all) rows.push_back(verdict_on(timings, keeper.environment()));
   const tune::Fit fit = tune::fit_rules(
       all, keeper.setting(), arguments.extrapolate ? tune::Reach::all_sizes : tune::Reach::timed_sizes);
-  write_file_atomically(arguments.output, tune::table_text(op, fit.rules));
+  write_file_atomically(replaceable_output(arguments, op), tune::table_text(op, fit.rules));
 
   double worst_before = 0;
   for (std::size_t i = 0; i < all.size(); ++i) {
@@ -103,8 +119,8 @@ int write_table(const Arguments& arguments, Timekeeper& keeper, const std::vecto
                 {"shapes", rows}});
   } else {
     print_table(rows, {"regret", "tuned_regret", "present", "us", "best", "best_us", "shape"});
-    fmt::print("Wrote {}, with {} rule{}. The worst regret was {}%, and with it is {}%.\n", arguments.output,
-               fit.rules.size(), fit.rules.size() == 1 ? "" : "s", worst_before, worst);
+    show("Wrote {}, with {} rule{}. The worst regret was {}%, and with it is {}%.\n", arguments.output,
+         fit.rules.size(), fit.rules.size() == 1 ? "" : "s", worst_before, worst);
   }
   return std::ranges::all_of(all, [](const Timings& timings) { return timings.wrong.empty(); }) ? kSuccess
                                                                                                 : kFailure;

@@ -13,7 +13,7 @@ namespace {
 // Everything that a table, a manifest or a shape file says goes through this.
 std::string escaped(std::string_view text) {
   std::string safe;
-  for (const char each : text) {
+  for (const char each : printable(text)) {
     const bool special = std::string_view("&<>\"'").find(each) != std::string_view::npos;
     safe += special ? fmt::format("&#{};", int{each}) : std::string(1, each);
   }

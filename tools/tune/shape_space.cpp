@@ -189,10 +189,12 @@ std::vector<Stretch> walk(const Shape& from, const Axis& axis, const Environment
 
 std::vector<Shape> boundary_shapes(const std::vector<Shape>& shapes, const Environment& environment) {
   std::map<std::string, Crossing> nearest;
+  std::map<std::pair<const Operator*, std::size_t>, Axis> axes;
   for (const Shape& shape : shapes) {
     for (const std::size_t feature : movable_features(shape)) {
-      const std::vector<Stretch> stretches =
-          walk(shape, axis_spanning(shapes, *shape.op, feature), environment);
+      const auto [axis, is_new] = axes.try_emplace({shape.op, feature});
+      if (is_new) axis->second = axis_spanning(shapes, *shape.op, feature);
+      const std::vector<Stretch> stretches = walk(shape, axis->second, environment);
       for (std::size_t i = 1; i < stretches.size(); ++i) {
         const Stretch& below = stretches[i - 1];
         const Stretch& above = stretches[i];

@@ -114,7 +114,9 @@ std::vector<Shape> TimingsFile::shapes_in(const Operator& op, const Setting& set
 }
 
 void TimingsFile::save() const {
-  if (!path_.empty()) write_file_atomically(path_, text_);
+  // Saving replaces the file, which must not befall a link to it, or a device such as /dev/null.
+  if (path_.empty() || fs::is_other(path_)) return;
+  write_file_atomically(fs::weakly_canonical(path_), text_);
 }
 
 void TimingsFile::add(const Timings& timings, const Setting& setting) {

@@ -42,7 +42,8 @@ struct RuntimeOptions {
   std::string record_shapes{};
   // Makes every GEMM call `batch_invariant`, whatever its arguments say. INGOT_BATCH_INVARIANT=1.
   bool batch_invariant = false;
-  // Uses cache roots that any user can write, instead of refusing them. INGOT_ALLOW_WORLD_WRITABLE_CACHE=1.
+  // Loads cached code that any user can write, instead of passing over it.
+  // INGOT_ALLOW_WORLD_WRITABLE_CACHE=1.
   bool allow_world_writable_cache = false;
 };
 
