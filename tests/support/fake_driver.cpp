@@ -46,6 +46,11 @@ std::unique_ptr<FakeDriver> fresh_state() {
     state->gpus[0].minor = point[1] - '0';
     state->gpus[0].name = "Imagined GPU";
   }
+  if (const char* sms = std::getenv("INGOT_FAKE_SMS")) {
+    state->gpus[0].sm_count = static_cast<int>(std::strtol(sms, nullptr, 10));
+  }
+  if (std::getenv("INGOT_FAKE_NO_LAUNCH") != nullptr)
+    state->launch_result = CUDA_ERROR_LAUNCH_OUT_OF_RESOURCES;
   if (const char* version = std::getenv("INGOT_FAKE_CUDA")) {
     state->version = static_cast<int>(std::strtol(version, nullptr, 10));
   }
@@ -53,6 +58,10 @@ std::unique_ptr<FakeDriver> fresh_state() {
 }
 
 std::unique_ptr<FakeDriver> state = fresh_state();
+
+// A dry run takes all of a GPU's memory, and nothing computes with it, so only the start of a range is kept.
+const bool kDryRun = std::getenv("INGOT_DRY_RUN") != nullptr;
+std::size_t kept(std::size_t bytes) { return kDryRun ? std::min<std::size_t>(bytes, 1 << 20) : bytes; }
 
 CUcontext current() { return context_stack[context_depth]; }
 bool in_context_of(int device) { return current() != nullptr && current()->device == device; }
@@ -113,6 +122,7 @@ CUresult cuDeviceGetAttribute(int* value, CUdevice_attribute attribute, CUdevice
     case CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR: return give(value, gpu(device).minor);
     case CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT: return give(value, gpu(device).sm_count);
     case CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN: return give(value, gpu(device).shared_bytes);
+    case CU_DEVICE_ATTRIBUTE_CLOCK_RATE: return give(value, 2'000'000);
     default: return CUDA_ERROR_INVALID_VALUE;
   }
 }
@@ -215,9 +225,10 @@ CUresult cuMemFreeHost(void* pointer) {
 }
 
 CUresult cuMemAlloc(CUdeviceptr* address, std::size_t bytes) {
-  if (bytes > std::size_t{1} << 30) return CUDA_ERROR_OUT_OF_MEMORY;
+  if (bytes > std::size_t{1} << 30 && !kDryRun) return CUDA_ERROR_OUT_OF_MEMORY;
   void* pointer = nullptr;
   const CUresult result = cuMemHostAlloc(&pointer, bytes, 0);
+  if (result == CUDA_SUCCESS && kDryRun) std::memset(pointer, 0, kept(bytes));
   *address = reinterpret_cast<CUdeviceptr>(pointer);
   return result;
 }
@@ -226,12 +237,30 @@ CUresult cuMemAlloc(CUdeviceptr* address, std::size_t bytes) {
 CUresult cuMemFree(CUdeviceptr address) { return cuMemFreeHost(reinterpret_cast<void*>(address)); }
 
 CUresult cuMemcpyHtoDAsync(CUdeviceptr to, const void* from, size_t bytes, CUstream /*stream*/) {
-  std::memcpy(reinterpret_cast<void*>(to), from, bytes);
+  std::memcpy(reinterpret_cast<void*>(to), from, kept(bytes));
+  return CUDA_SUCCESS;
+}
+
+CUresult cuMemcpyDtoH(void* to, CUdeviceptr from, size_t bytes) {
+  std::memcpy(to, reinterpret_cast<void*>(from), kept(bytes));
+  return CUDA_SUCCESS;
+}
+
+CUresult cuMemcpyDtoHAsync(void* to, CUdeviceptr from, size_t bytes, CUstream /*stream*/) {
+  return cuMemcpyDtoH(to, from, bytes);
+}
+
+CUresult cuMemcpyDtoDAsync(CUdeviceptr to, CUdeviceptr from, size_t bytes, CUstream /*stream*/) {
+  return cuMemcpyDtoH(reinterpret_cast<void*>(to), from, bytes);
+}
+
+CUresult cuMemsetD8Async(CUdeviceptr address, unsigned char byte, std::size_t count, CUstream /*stream*/) {
+  std::memset(reinterpret_cast<void*>(address), byte, kept(count));
   return CUDA_SUCCESS;
 }
 
 CUresult cuMemsetD32Async(CUdeviceptr address, unsigned word, std::size_t count, CUstream /*stream*/) {
-  std::fill_n(reinterpret_cast<unsigned*>(address), count, word);
+  std::fill_n(reinterpret_cast<unsigned*>(address), kept(count), word);
   return CUDA_SUCCESS;
 }
 // NOLINTEND(performance-no-int-to-ptr)
@@ -250,6 +279,35 @@ CUresult cuGreenCtxGetDevResource(CUgreenCtx green, CUdevResource* resource, CUd
   return give(&resource->sm.smCount, static_cast<unsigned>(reinterpret_cast<CUcontext>(green)->green_sms));
 }
 
+// Events and graphs hold nothing.
+CUresult cuEventCreate(CUevent* event, unsigned /*flags*/) { return give(event, nullptr); }
+CUresult cuEventDestroy(CUevent /*event*/) { return CUDA_SUCCESS; }
+CUresult cuEventRecord(CUevent /*event*/, CUstream /*stream*/) { return CUDA_SUCCESS; }
+CUresult cuEventElapsedTime(float* milliseconds, CUevent /*start*/, CUevent /*end*/) {
+  return give(milliseconds, 0.01F);
+}
+CUresult cuStreamWaitEvent(CUstream /*stream*/, CUevent /*event*/, unsigned /*flags*/) {
+  return CUDA_SUCCESS;
+}
+CUresult cuGraphInstantiate(CUgraphExec* executable, CUgraph /*graph*/, unsigned long long /*flags*/) {
+  return give(executable, nullptr);
+}
+CUresult cuGraphDestroy(CUgraph /*graph*/) { return CUDA_SUCCESS; }
+CUresult cuGraphUpload(CUgraphExec /*executable*/, CUstream /*stream*/) { return CUDA_SUCCESS; }
+CUresult cuGraphLaunch(CUgraphExec /*executable*/, CUstream /*stream*/) { return CUDA_SUCCESS; }
+CUresult cuGraphExecDestroy(CUgraphExec /*executable*/) { return CUDA_SUCCESS; }
+
+CUresult cuStreamBeginCapture(CUstream /*stream*/, CUstreamCaptureMode /*mode*/) {
+  state->capturing = true;
+  return CUDA_SUCCESS;
+}
+
+CUresult cuStreamEndCapture(CUstream /*stream*/, CUgraph* graph) {
+  state->capturing = false;
+  return state->capture_invalidated.exchange(false) ? CUDA_ERROR_STREAM_CAPTURE_INVALIDATED
+                                                    : give(graph, nullptr);
+}
+
 CUresult cuStreamCreate(CUstream* stream, unsigned /*flags*/) { return give(stream, nullptr); }
 CUresult cuStreamDestroy(CUstream /*stream*/) { return CUDA_SUCCESS; }
 CUresult cuCtxSynchronize() {
@@ -259,8 +317,13 @@ CUresult cuCtxSynchronize() {
 CUresult cuStreamSynchronize(CUstream /*stream*/) { return cuCtxSynchronize(); }
 CUresult cuCtxEnablePeerAccess(CUcontext /*peer*/, unsigned /*flags*/) { return state->peer_access_result; }
 CUresult cuIpcGetMemHandle(CUipcMemHandle* /*handle*/, CUdeviceptr /*address*/) {
-  return CUDA_ERROR_NOT_SUPPORTED;
+  return kDryRun ? CUDA_SUCCESS : CUDA_ERROR_NOT_SUPPORTED;
 }
+// Only kernels use a peer's memory, so any will do.
+CUresult cuIpcOpenMemHandle(CUdeviceptr* address, CUipcMemHandle /*handle*/, unsigned /*flags*/) {
+  return cuMemAlloc(address, 1);
+}
+CUresult cuIpcCloseMemHandle(CUdeviceptr address) { return cuMemFree(address); }
 
 CUresult cuLaunchKernelEx(const CUlaunchConfig* config, CUfunction function, void** params,
                           void** /*extra*/) {

@@ -75,7 +75,8 @@ struct FakeDriver {
   [[nodiscard]] int allocations_of_calls() const { return live_allocations - retained_contexts; }
 };
 
-// Back to one H100, or to what INGOT_FAKE_GPU ("8.0") and INGOT_FAKE_CUDA ("12080") say.
+// Back to one H100, or to what INGOT_FAKE_GPU ("8.0"), INGOT_FAKE_SMS, INGOT_FAKE_NO_LAUNCH and
+// INGOT_FAKE_CUDA ("12080") say.
 INGOT_API FakeDriver& reset_fake_driver();
 // A context of GPU 0 that is not the primary one: a green one with that many SMs, or for 0 an ordinary one.
 INGOT_API CUcontext fake_context(int green_sms);

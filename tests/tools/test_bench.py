@@ -73,3 +73,42 @@ def test_a_rule_on_a_workload_feature_is_refused(ingot):
     table = ingot.write("table.json", {"schema": 1, "op": "sampling", "rules": [rule]})
     (error,) = ingot.json("routes", "check", table, status=1)["errors"]
     assert error["rule"] == "flat" and "'sigma' describes a benchmark's data" in error["cause"]
+
+
+@pytest.fixture
+def bench_on(ingot, fake_gpu, shared_cache):
+    """Over the fake driver, whose clock is 2 GHz and on which everything takes 10 us."""
+
+    def bench(capability, shapes, *flags, **env):
+        env |= {**fake_gpu(capability), "INGOT_DRY_RUN": 1, "INGOT_CACHE_DIR": shared_cache, "CUDA_VISIBLE_DEVICES": ""}
+        return ingot.json("bench", "--repeats", 1, "--shapes", ingot.write("shapes.json", shapes), *flags, **env)
+
+    return bench
+
+
+FP4 = {"op": "mm_fp4", "name": "fp4", "m": 4096, "n": 8192, "k": 8192, "format": "nvfp4"}
+
+
+def test_a_shape_that_the_gpu_is_not_offered_is_named_and_the_others_run(bench_on):
+    mixed = {**FP4, "name": "mixed", "activations": "bf16"}
+    report = bench_on("10.0", [mixed, FP4])
+    assert [[row["name"] for row in report[key]] for key in ("results", "not_applicable")] == [["fp4"], ["mixed"]]
+    assert bench_on("9.0", [mixed])["not_applicable"] == []
+    assert "16-bit activations" in bench_on("10.0", [mixed], status=1)["error"]["message"]
+
+
+@pytest.mark.parametrize(
+    ("capability", "sms", "flags", "tflops"),
+    [
+        ("9.0", 132, [], 1081.3),
+        ("9.0", 114, [], 933.9),
+        ("10.0", 148, [], 9699.3),
+        ("10.3", 160, [], 15728.6),
+        ("10.7", 212, [], 27787.3),
+        ("10.0", 148, ["--dense-tflops", 3000], 6000),
+    ],
+)
+def test_the_floor_follows_the_gpus_own_peak(bench_on, capability, sms, flags, tflops):
+    (row,) = bench_on(capability, [FP4], *flags, INGOT_FAKE_SMS=sms)["results"]
+    assert row["peak_us"] == pytest.approx(2 * 4096 * 8192 * 8192 / tflops / 1e6, abs=0.1)
+    assert row["floor_us"] == row["min_us"] == 10

@@ -6,6 +6,7 @@
 #include "ingot/scales.h"
 #include "runtime/inspect/report.h"
 #include "runtime/inspect/shape_file.h"
+#include "tools/bench/floor.h"
 #include "tools/bench/host_cost.h"
 
 namespace ingot::bench {
@@ -13,8 +14,7 @@ namespace ingot::bench {
 struct Options {
   std::uint64_t seed = 1;
   ScaleLayout scale_layout = ScaleLayout::k_major;
-  bool skewed = false;      // experts' loads
-  double dense_tflops = 0;  // 0: an H100's, in proportion to the SMs
+  bool skewed = false;  // experts' loads
 };
 
 struct Outcome {
@@ -32,7 +32,7 @@ class Trial {
  public:
   virtual ~Trial() = default;
 
-  virtual double floor_us(ColdTimer& timer) = 0;
+  [[nodiscard]] virtual Work work() const = 0;
   virtual Outcome check(const Launch& launch) = 0;
   virtual void time(ColdTimer& timer, const Launch& /*launch*/, Outcome& checked) {
     checked.us = timer.measure(checked.enqueue);
@@ -54,6 +54,11 @@ class Benchmark {
 
   // Refuses a legal call that cannot be benchmarked.
   virtual void check(const Shape& shape) const = 0;
+  // Why the operator does not offer such a call on that device, or nothing.
+  [[nodiscard]] virtual std::string_view not_applicable(const Shape& /*shape*/,
+                                                        const Environment& /*environment*/) const {
+    return {};
+  }
   // False if the program is for another of the operator's functions, so that naming it skips the shape.
   [[nodiscard]] virtual bool concerns(const Shape& /*shape*/, const Program& /*program*/) const {
     return true;

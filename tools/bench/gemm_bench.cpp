@@ -1,6 +1,6 @@
 #include "tools/bench/gemm_bench.h"
 
-#include <algorithm>
+#include <cmath>
 
 #include "runtime/base/error.h"
 #include "runtime/ops/grouped_fp8_gemm/operator.h"
@@ -38,11 +38,5 @@ CheckedGemm check_gemm(Runtime& runtime, const GemmProblem& problem, const Launc
   const Verdict verdict = problem.check();
   return {kernel != nullptr ? kernel->program().id : "", verdict, call};
 }
-
-double floor_us(ColdTimer& timer, const GemmProblem& problem, double tflops) {
-  return std::max(timer.measure_read(problem.bytes_moved()).median, problem.operations() / (tflops * 1e6));
-}
-
-double default_dense_tflops(const Environment& environment) { return 1470 * environment.sm_count / 132; }
 
 }  // namespace ingot::bench

@@ -17,10 +17,4 @@ struct CheckedGemm {
 
 CheckedGemm check_gemm(Runtime& runtime, const GemmProblem& problem, const Launch& launch, bool hinted);
 
-// The longer of a timed cold read of the bytes that the call must move, and its operations at `tflops`.
-double floor_us(ColdTimer& timer, const GemmProblem& problem, double tflops);
-
-// cuBLASLt's dense FP8 rate on an H100 SXM, in proportion to the device's SMs.
-double default_dense_tflops(const Environment& environment);
-
 }  // namespace ingot::bench

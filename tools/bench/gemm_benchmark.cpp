@@ -11,13 +11,12 @@ class GemmTrial final : public Trial {
   GemmTrial(Gpu& gpu, Runtime& runtime, const GemmShape& shape, const Options& options)
       : gpu_(gpu),
         runtime_(runtime),
-        tflops_(options.dense_tflops > 0 ? options.dense_tflops : default_dense_tflops(gpu.environment())),
         problem_(gpu, shape, random_labels(shape, options.seed, options.skewed), options.scale_layout,
                  options.seed) {
     if (shape.epilogue == Epilogue::swiglu) fused_.emplace(gpu, runtime, problem_);
   }
 
-  double floor_us(ColdTimer& timer) override { return bench::floor_us(timer, problem_, tflops_); }
+  [[nodiscard]] Work work() const override { return {problem_.bytes_moved(), problem_.operations()}; }
 
   Outcome check(const Launch& launch) override {
     const auto [program, verdict, enqueue] = run(launch, true);
@@ -44,7 +43,6 @@ class GemmTrial final : public Trial {
 
   Gpu& gpu_;
   Runtime& runtime_;
-  double tflops_;
   GemmProblem problem_;
   std::optional<SwigluBench> fused_;
 };

@@ -78,11 +78,13 @@ std::vector<double> ColdTimer::samples_of(const std::function<void()>& enqueue, 
   return log_ ? samples_from_log(enqueue, count) : samples_from_events(enqueue, count);
 }
 
-Spread ColdTimer::measure_read(std::size_t bytes) {
-  if (const auto known = reads_.find(bytes); known != reads_.end()) return known->second;
+Spread ColdTimer::measure_read(std::size_t bytes, int calls) {
+  if (const auto known = reads_.find({bytes, calls}); known != reads_.end()) return known->second;
   const Buffer buffer(gpu_, bytes);
   randomise(gpu_, buffer);
-  return reads_[bytes] = measure([&] { read_all(gpu_, "read", buffer); });
+  return reads_[{bytes, calls}] = measure([&] {
+           for (int call = 0; call < calls; ++call) read_all(gpu_, "read", buffer);
+         });
 }
 
 std::vector<double> ColdTimer::samples_from_log(const std::function<void()>& enqueue, int count) {

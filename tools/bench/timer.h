@@ -35,8 +35,9 @@ class ColdTimer {
   // clocks.
   std::vector<double> measure_in_turns(const std::vector<std::function<void()>>& calls, std::size_t rounds);
 
-  // The same as measure(), for a kernel that only reads that many bytes. Each size is timed once.
-  Spread measure_read(std::size_t bytes);
+  // The same as measure(), for a kernel that only reads that many bytes, `calls` times over. Each is timed
+  // once.
+  Spread measure_read(std::size_t bytes, int calls = 1);
 
  private:
   void evict();
@@ -49,7 +50,7 @@ class ColdTimer {
   Buffer eviction_;
   std::optional<ActivityLog> log_;
   std::string fallback_reason_;
-  std::map<std::size_t, Spread> reads_;
+  std::map<std::pair<std::size_t, int>, Spread> reads_;
 };
 
 }  // namespace ingot::bench

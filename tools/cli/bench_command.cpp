@@ -40,6 +40,22 @@ void keep_cases_of_named_programs(const Arguments& arguments, std::vector<Case>&
   if (skipped > 0) tell("skipped: {} of the shapes, which are for other programs\n", skipped);
 }
 
+// Removes them from `cases`.
+Report take_inapplicable(std::vector<Case>& cases, const Environment& environment) {
+  Report rows = Report::array();
+  std::erase_if(cases, [&](const Case& each) {
+    const std::string_view reason = each.benchmark->not_applicable(each.shape, environment);
+    if (!reason.empty())
+      rows.push_back({{"op", each.shape.op->manifest.op}, {"name", each.shape.name}, {"reason", reason}});
+    return !reason.empty();
+  });
+  if (cases.empty()) {
+    fail(ErrorCode::no_route, "none of these shapes applies to {}: {}", environment.gpu_name,
+         rows.front()["reason"].get<std::string>());
+  }
+  return rows;
+}
+
 // An empty ID stands for the routed program.
 Strings programs_to_run(const Arguments& arguments, const Case& each, const Environment& environment) {
   if (arguments.programs.empty()) return {""};
@@ -80,11 +96,19 @@ Report host_costs(const Arguments& arguments, const std::vector<Case>& cases, Gp
 void run_case(const Arguments& arguments, const Case& each, Gpu& gpu, Runtime& runtime, ColdTimer& timer,
               Report& results) {
   const std::unique_ptr<Trial> trial = each.benchmark->set_up(gpu, runtime, each.shape);
-  const double floor = trial->floor_us(timer);
+  const Bounds bounds = bounds_of(gpu, timer, trial->work(), arguments.dense_tflops);
+  double floor = std::max(bounds.read_us, bounds.peak_us);
+  std::vector<Outcome> outcomes;
   for (const std::string& program : programs_to_run(arguments, each, gpu.environment())) {
     Outcome outcome = trial->check(launch_of(gpu, program));
     trial->time(timer, launch_of(gpu, program), outcome);
     if (program.empty()) trial->add_alternatives(timer, outcome);
+    // A call can beat the read, since its last writes stay in L2.
+    if (outcome.correct) floor = std::min(floor, outcome.us.min);
+    outcome.enqueue = {};  // it may hold a workspace
+    outcomes.push_back(std::move(outcome));
+  }
+  for (const Outcome& outcome : outcomes) {
     Report& row = results.emplace_back(Report{{"op", each.shape.op->manifest.op},
                                               {"name", each.shape.name},
                                               {"program", outcome.program},
@@ -93,7 +117,9 @@ void run_case(const Arguments& arguments, const Case& each, Gpu& gpu, Runtime& r
                                               {"min_us", rounded(outcome.us.min, 1)},
                                               {"max_us", rounded(outcome.us.max, 1)},
                                               {"floor_us", rounded(floor, 1)},
-                                              {"x_floor", rounded(outcome.us.median / floor, 2)}});
+                                              {"x_floor", rounded(outcome.us.median / floor, 2)},
+                                              {"read_us", rounded(bounds.read_us, 1)},
+                                              {"peak_us", rounded(bounds.peak_us, 1)}});
     row.update(outcome.details);
   }
 }
@@ -106,11 +132,11 @@ int bench(const Arguments& arguments) {
   const Benchmarks benchmarks = all_benchmarks(
       {.seed = arguments.seed,
        .scale_layout = arguments.scale_layout == "mn" ? ScaleLayout::mn_major : ScaleLayout::k_major,
-       .skewed = arguments.skewed,
-       .dense_tflops = arguments.dense_tflops});
+       .skewed = arguments.skewed});
   std::vector<Case> cases = cases_of(arguments, engine_of(runtime).registry(), benchmarks);
   keep_cases_of_named_programs(arguments, cases);
   Gpu gpu(engine_of(runtime).settings(), arguments.device);
+  const Report inapplicable = take_inapplicable(cases, gpu.environment());
   const Report programs = host_costs(arguments, cases, gpu, runtime);
 
   ColdTimer timer(gpu, arguments.repeats);
@@ -127,7 +153,7 @@ int bench(const Arguments& arguments) {
     } catch (const Error& error) {
       // Ranks that did not get onto the GPU together leave it fit for the other shapes.
       if (error.code() != ErrorCode::peer_failed) throw;
-      tell("{}\n", error.what());
+      tell("ingot: {}\n", error.what());
       results.push_back({{"op", each.shape.op->manifest.op},
                          {"name", each.shape.name},
                          {"correct", false},
@@ -143,6 +169,7 @@ int bench(const Arguments& arguments) {
                 {"timer", from_events ? "events" : "cupti"},
                 {"repeats", arguments.repeats},
                 {"results", results},
+                {"not_applicable", inapplicable},
                 {"programs", programs}});
   } else {
     show("{}, {} SMs: the median of {} calls on a cold L2, from {}\n", device.gpu_name, device.sm_count,
@@ -152,6 +179,9 @@ int bench(const Arguments& arguments) {
     show("\nOn the host:\n");
     print_table(programs,
                 {"program", "from", "first_call_ms", "call_us", "prepared_us", "bare_launch_us", "x_bare"});
+    for (const Report& row : inapplicable) {
+      show("NOT APPLICABLE: {}: {}\n", row["name"].get<std::string>(), row["reason"].get<std::string>());
+    }
   }
   const auto correct = [](const Report& row) { return row["correct"].get<bool>(); };
   return std::all_of(results.begin(), results.end(), correct) ? kSuccess : kFailure;

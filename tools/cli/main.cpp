@@ -200,7 +200,7 @@ class CommandLine {
     app.add_option("--seed", arguments_.seed, "For the operands, the choice of experts and the draws")
         ->capture_default_str();
     app.add_option("--dense-tflops", arguments_.dense_tflops,
-                   "The dense FP8 rate for the floor; default: an H100's")
+                   "The dense FP8 rate for the floor; default: this GPU's peak")
         ->check(CLI::PositiveNumber);
   }
 

@@ -73,10 +73,11 @@ class AllreduceTrial final : public Trial {
     }
   }
 
-  double floor_us(ColdTimer& timer) override {
+  [[nodiscard]] Work work() const override {
     const AllreduceOperands& one = ranks_.front().operands;
     const std::size_t result = one.codes.bytes() != 0 ? one.codes.bytes() : one.sum.bytes();
-    return timer.measure_read(ranks_.size() * (one.input.bytes() + 2 * one.residual.bytes() + result)).median;
+    return {.bytes = ranks_.size() * (one.input.bytes() + 2 * one.residual.bytes() + result),
+            .calls = kCallsPerRank};
   }
 
   Outcome check(const Launch& launch) override {

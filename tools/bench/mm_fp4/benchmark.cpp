@@ -3,17 +3,10 @@
 #include <algorithm>
 
 #include "runtime/ops/mm_fp4/operator.h"
-#include "tools/bench/gemm_bench.h"
 #include "tools/bench/mm_fp4/problem.h"
 
 namespace ingot::bench {
 namespace {
-
-// From the FP8 rate. Hopper multiplies in 16 bits, for which cuBLAS reaches 800 TFLOP/s where FP8 gives 1470.
-double dense_tflops(const Environment& environment, const Options& options) {
-  const double fp8 = options.dense_tflops > 0 ? options.dense_tflops : default_dense_tflops(environment);
-  return environment.architecture == Architecture::sm_90 ? fp8 * 800 / 1470 : fp8 * 2;
-}
 
 class Fp4Trial final : public Trial {
  public:
@@ -21,13 +14,11 @@ class Fp4Trial final : public Trial {
       : gpu_(gpu),
         runtime_(runtime),
         sizes_(sizes),
-        tflops_(dense_tflops(gpu.environment(), options)),
         operands_(gpu, sizes, options.seed),
         reference_(gpu, operands_) {}
 
-  double floor_us(ColdTimer& timer) override {
-    return std::max(timer.measure_read(operands_.bytes_moved()).median,
-                    operands_.operations() / (tflops_ * 1e6));
+  [[nodiscard]] Work work() const override {
+    return {.bytes = operands_.bytes_moved(), .operations = operands_.operations(), .fp4 = true};
   }
 
   Outcome check(const Launch& launch) override {
@@ -58,7 +49,6 @@ class Fp4Trial final : public Trial {
   Gpu& gpu_;
   Runtime& runtime_;
   MmFp4Args sizes_;
-  double tflops_;
   Fp4Operands operands_;
   Fp4Reference reference_;
 };
@@ -71,6 +61,13 @@ class Fp4Benchmark final : public Benchmark {
   [[nodiscard]] std::string_view workload() const override { return "tools/bench/workloads/mm_fp4.json"; }
 
   void check(const Shape& shape) const override { fp4_arguments_of(shape); }
+
+  [[nodiscard]] std::string_view not_applicable(const Shape& shape,
+                                                const Environment& environment) const override {
+    const bool offered = environment.architecture == Architecture::sm_90 ||
+                         fp4_arguments_of(shape).activations == Activations::fp4;
+    return offered ? "" : "only Hopper multiplies FP4 weights by 16-bit activations";
+  }
 
   // The others only convert operands.
   [[nodiscard]] bool concerns(const Shape& /*shape*/, const Program& program) const override {

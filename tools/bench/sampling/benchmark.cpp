@@ -90,7 +90,7 @@ class SamplingTrial final : public Trial {
                    std::bind_front(&SamplingProblem::draft_row, &problem_));
   }
 
-  double floor_us(ColdTimer& timer) override { return timer.measure_read(problem_.bytes_moved()).median; }
+  [[nodiscard]] Work work() const override { return {problem_.bytes_moved()}; }
 
   Outcome check(const Launch& launch) override {
     const auto run = [&]<class Call>(std::type_identity<Call> /*call*/, const auto& args, auto function,
