@@ -125,7 +125,9 @@ if(NOT INGOT_SANITIZE)
   target_link_libraries(ingot_fake_profiler PRIVATE ingot_cuda_headers)
 
   file(GLOB gpu_tests CONFIGURE_DEPENDS gpu/*.cpp)
-  ingot_tests(ingot_gpu_tests gpu ${gpu_tests})
+  ingot_tests(ingot_gpu_tests gpu ${gpu_tests} support/dry_run.cpp)
+  # It takes more from Catch2's header than the others do.
+  set_source_files_properties(support/dry_run.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
   target_link_libraries(ingot_gpu_tests PRIVATE ingot_test_scratch)
   ingot_embed(ingot_gpu_tests ingot::test::model_sources tests/gpu/model/*)
   set_source_files_properties(gpu/fp4_problem.cpp gpu/host_problem.cpp gpu/quantize_reference.cpp gpu/sampling_reference.cpp

@@ -1,51 +1,107 @@
 #!/usr/bin/env bash
-# On a GPU: checks every program against the reference, runs parts of that again under compute-sanitizer,
-# and times the workloads. It all goes to a report, by default build/ingot-report.txt, which is written as it
-# runs. If every check passes, it also rewrites kernels/proof.json, from which `ingot programs` takes each
-# status after the next build.
+# tools/prove.sh [REPORT]
+#   On a GPU: checks every program against the reference, runs parts of that again under compute-sanitizer,
+#   and times the workloads. It all goes to a report, by default build/ingot-report.txt, which is written as it
+#   runs. If every check passes, it also rewrites kernels/proof.json, from which `ingot programs` takes each
+#   status after the next build.
+# tools/prove.sh --dry-run [ARCH...]
+#   The same over the fake driver, posing as each architecture: by default sm_100, sm_103 and sm_107. No kernel
+#   runs, so only faults on the host count, and nothing is recorded. The reports are build/dry-run-ARCH.txt.
 set -euo pipefail
-report=$(realpath -m "${1:-$(dirname "$0")/../build/ingot-report.txt}")
+if [[ ${1:-} == --dry-run ]]; then
+  export INGOT_DRY_RUN=1
+  shift
+  (($#)) || set -- sm_100 sm_103 sm_107
+else
+  export -n INGOT_DRY_RUN=''
+  report=$(realpath -m "${1:-$(dirname "$0")/../build/ingot-report.txt}")
+fi
 cd "$(dirname "$0")/.."
 source tools/setup.sh
+
+say() { printf '%s\n' "$@" | tee -a "$report"; }
+
+# A step that fails or hangs does not stop the others.
+step() {
+  local status=0
+  say "" "\$ $*"
+  timeout 900 "$@" 2>&1 | tee -a "$report" "$scratch/output" || status=$?
+  say "exit status $status"
+  # A wrong result gives `bench` a status of 1 and no message, and in a dry run that is no fault.
+  if [[ $INGOT_DRY_RUN && ${2:-} == bench && $status == 1 ]] && ! grep -q '^ingot: ' "$scratch/output"; then status=0; fi
+  rm "$scratch/output"
+  ((status == 0)) || failures+=("FAILED: $*")
+}
+
+# gpu_step COMMAND..., for what cannot run over the fake driver.
+gpu_step() { if [[ $INGOT_DRY_RUN ]]; then say "" "NOT APPLICABLE: $*: this is a dry run"; else step "$@"; fi; }
+
+# In a subshell, so that each dry run has its own variables.
+prove() (
+  failures=()
+  scratch=$(mktemp -d)
+  trap 'rm -rf "$scratch"' EXIT
+  : >"$report"
+
+  suite=build/bin/ingot_gpu_tests
+  step build/bin/ingot --version
+  step build/bin/ingot doctor
+  step $suite --record "$scratch/record"
+  if ((${#failures[@]})); then
+    say "" "SKIPPED: compute-sanitizer: an earlier step failed"
+    # A fault spoils the context for all later tests, so give each a process of its own.
+    gpu_step ctest --test-dir build --label-regex gpu --output-on-failure
+  elif ! command -v compute-sanitizer >/dev/null; then
+    say "" "NOT APPLICABLE: compute-sanitizer: it is not installed, and comes with the CUDA toolkit"
+  else
+    # The sanitizers would take hours over the model of tcgen05, and run one kernel at a time, so ranks could not meet.
+    export INGOT_TEST_NO_MODEL=1
+    gpu_step compute-sanitizer --error-exitcode 1 --tool memcheck $suite '~[large]~[model]~[ranks]'
+    for tool in racecheck synccheck initcheck; do gpu_step compute-sanitizer --error-exitcode 1 --tool $tool $suite '[races]'; done
+  fi
+  step build/bin/ingot bench --op grouped_fp8_gemm
+  step build/bin/ingot bench --shapes tools/bench/workloads/grouped_fp8_gemm_variants.json
+  step build/bin/ingot bench --op sampling
+  step build/bin/ingot bench --op mm_fp4
+  step build/bin/ingot bench --shapes tools/bench/workloads/mm_fp4_variants.json
+  step build/bin/ingot bench --op allreduce_fusion
+  gpu_step cat "$scratch/record"
+  ((${#failures[@]})) || gpu_step cp "$scratch/record" kernels/proof.json
+
+  say "" "What did not run:" "$(grep -E '^(SKIPPED|NOT APPLICABLE): ' "$report" | sort -u | sed 's/^/  /')" ""
+  if ((${#failures[@]})); then
+    say "${failures[@]}" "Something failed. The report is $report"
+    exit 1
+  fi
+  say "Everything that applies passed. The report is $report"
+)
+
+# dry_run ARCH
+dry_run() {
+  local -A sms=([sm_100]=148 [sm_103]=160 [sm_107]=212)
+  local number=${1#sm_} report=$PWD/build/dry-run-$1.txt libraries=/absent/library.so
+  # The real libraries need a real driver. One machine has stand-ins for them, and the others have none.
+  [[ $1 != sm_103 ]] || libraries=$PWD/build/lib/libingot_fake_libraries.so
+  export INGOT_DRIVER=$PWD/build/lib/libingot_fake_driver.so CUDA_VISIBLE_DEVICES=''
+  export INGOT_FAKE_GPU=${number%?}.${number: -1} INGOT_FAKE_SMS=${sms[$1]:-132}
+  export INGOT_CUBLASLT=$libraries INGOT_CUDNN=$libraries INGOT_NCCL=/absent/libnccl.so
+  export INGOT_CACHE_DIR=${INGOT_TEST_CACHE_DIR:-$PWD/build/test-cache}
+  if prove >/dev/null; then tail -n 1 "$report"; else cat "$report" && false; fi
+}
 
 setup_build
 install_packages catch2
 build build -DINGOT_BUILD_TESTS=ON
-record=$(mktemp)
-trap 'rm -f "$record"' EXIT
 
-failed=0
-: >"$report"
-# A step that fails or hangs does not stop the others.
-step() {
-  local status=0
-  printf '\n$ %s\n' "$*" | tee -a "$report"
-  PATH=$PATH:$cuda_root/bin timeout 900 "$@" 2>&1 | tee -a "$report" || status=$?
-  echo "exit status $status" | tee -a "$report"
-  ((status == 0)) || failed=1
-}
-
-suite=build/bin/ingot_gpu_tests
-step build/bin/ingot --version
-step build/bin/ingot doctor
-step $suite --record "$record"
-if ((failed)); then
-  # A fault spoils the context for all later tests, so give each a process of its own.
-  step ctest --test-dir build --label-regex gpu --output-on-failure
-else
-  # The sanitizers would take hours over the model of tcgen05, and run one kernel at a time, so ranks could not meet.
-  export INGOT_TEST_NO_MODEL=1
-  step compute-sanitizer --error-exitcode 1 --tool memcheck $suite '~[large]~[model]~[ranks]'
-  for tool in racecheck synccheck initcheck; do step compute-sanitizer --error-exitcode 1 --tool $tool $suite '[races]'; done
+if [[ $INGOT_DRY_RUN ]]; then
+  runs=()
+  for arch in "$@"; do
+    dry_run "$arch" &
+    runs+=($!)
+  done
+  status=0
+  for run in "${runs[@]}"; do wait "$run" || status=1; done
+  exit $status
 fi
-step build/bin/ingot bench --op grouped_fp8_gemm
-step build/bin/ingot bench --shapes tools/bench/workloads/grouped_fp8_gemm_variants.json
-step build/bin/ingot bench --op sampling
-step build/bin/ingot bench --op mm_fp4
-step build/bin/ingot bench --shapes tools/bench/workloads/mm_fp4_variants.json
-step build/bin/ingot bench --op allreduce_fusion
-step cat "$record"
-
-((failed)) || cat "$record" >kernels/proof.json
-echo "$( ((failed)) && echo Something failed || echo Everything passed). The report is $report"
-exit $failed
+PATH=$PATH:$cuda_root/bin
+prove

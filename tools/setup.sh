@@ -1,5 +1,5 @@
 # shellcheck shell=bash
-# Sourced by run.sh and test.sh from the repository's root. Each function installs only what is missing:
+# Sourced by the other scripts from the repository's root. Each function installs only what is missing:
 # distribution packages with apt, and everything else under .deps/.
 
 deps=$PWD/.deps

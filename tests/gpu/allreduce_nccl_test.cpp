@@ -44,7 +44,7 @@ TEST_CASE("the NCCL route runs over the real library, eagerly and in a graph", "
   try {
     library.emplace(engine_of(testbed->runtime).settings().nccl, ErrorCode::driver_unavailable);
   } catch (const Error& error) {
-    return skip(error.what());
+    return not_applicable(error.what());
   }
   // NCCL refuses two ranks on one GPU.
   const int world = std::min(testbed->gpu.driver().device_count, 16);

@@ -398,9 +398,8 @@ TEST_CASE("R8: without the option an FP4 row's bits do depend on its batch", "[f
 }
 
 TEST_CASE("R8: Blackwell's batch-invariant FP4 programs keep a row's bits on the model", "[fp4][large]") {
-  const auto testbed = Testbed::open();
+  const auto testbed = Testbed::open_with_model();
   if (!testbed) return;
-  if (!testbed->model) return skip("the model of tcgen05 is not in use");
   for (const Fp4Format format : {Fp4Format::nvfp4, Fp4Format::mxfp4}) {
     const Fp4Batches batches(testbed->gpu, format, Activations::fp4, 1024);
     Ledger ledger;

@@ -44,7 +44,7 @@ void check_same(const char* what, const Buffer& buffer, const Bytes& wanted) {
   const Bytes got = buffer.download<std::uint8_t>();
   const auto [mine, theirs] = std::mismatch(got.begin(), got.end(), wanted.begin());
   INFO(what << "[" << mine - got.begin() << "]");
-  REQUIRE((mine == got.end() ? 0 : *mine) == (mine == got.end() ? 0 : *theirs));
+  CHECK((mine == got.end() ? 0 : *mine) == (mine == got.end() ? 0 : *theirs));
 }
 
 // The whole GPU, and one SM, where every loop goes round many times.

@@ -106,7 +106,7 @@ void check_fused_programs(Testbed& testbed, ProblemSpec spec) {
         return plain.modelled == subject.modelled && plain.program->source == subject.program->source;
       });
       const Output plain = problem.run(*twin);
-      REQUIRE(problem.judge(plain).all_right());
+      CHECK(problem.judge(plain).all_right());
       for (const int max_sms : {0, 5}) {
         INFO(subject.id() << " on " << max_sms << " SMs: m " << spec.labels.size() << ", n " << spec.n
                           << ", k " << spec.k << ", format " << static_cast<int>(format) << ", layout "

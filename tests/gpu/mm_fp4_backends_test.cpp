@@ -11,13 +11,13 @@ namespace {
 
 class Backend {
  public:
-  // Unset, with the test marked as skipped, if there is no GPU or no such library.
+  // Unset if there is no GPU or no such library.
   static std::optional<Backend> open(Library library) {
     std::unique_ptr<Testbed> testbed = Testbed::open();
     if (!testbed) return std::nullopt;
     const LibraryStatus& status = engine_of(testbed->runtime).libraries().status(library);
     if (status.version) return Backend(std::move(testbed), library);
-    skip(fmt::format("{} is unavailable: {}", title_of(library), status.reason));
+    not_applicable(fmt::format("{} is unavailable: {}", title_of(library), status.reason));
     return std::nullopt;
   }
 
@@ -46,16 +46,14 @@ class Backend {
                   {"pinned", "needs"});
       return;
     }
-    std::string fault;
     try {
       const PreparedMmFp4 call = prepare_mm_fp4(runtime(), fresh_args(problem, launch), launch);
       CHECK(call.program().starts_with(name_of(library_)));
       call.launch(launch.stream);
-      fault = problem.fault();
+      check_none(problem.fault());
     } catch (const Error& error) {
-      fault = error.what();
+      FAIL_CHECK(error.what());
     }
-    check_none(fault);
   }
 
  private:
@@ -176,7 +174,7 @@ void check_threads(Library library) {
   for (std::uint32_t i = 0; i < kThreads; ++i) {
     INGOT_CUDA(gpu, cuStreamSynchronize, streams[i]);
     if (i > 0) INGOT_CUDA(gpu, cuStreamDestroy, streams[i]);
-    check_none(failures[i]);
+    if (!failures[i].empty()) FAIL_CHECK(failures[i]);
     check_none(problems[i].fault());
   }
 }

@@ -18,14 +18,6 @@ std::string id_of(Fp4Format format, std::string_view design) {
   return fmt::format("{}_bs_{}", format == Fp4Format::mxfp4 ? "mxfp4" : "nvfp4", design);
 }
 
-// Null, with the test skipped, unless these programs need the model here.
-std::unique_ptr<Testbed> open_with_model() {
-  auto testbed = Testbed::open();
-  if (!testbed || testbed->model) return testbed;
-  skip("the model of tcgen05 is not in use");
-  return nullptr;
-}
-
 model::Report run(const Subject& subject, Fp4Problem& problem, int max_sms = 0) {
   return subject.run_on_model(problem.fresh_args(subject.workspace_bytes(problem.args)), max_sms);
 }
@@ -101,7 +93,7 @@ Fp4Spec spec_for_mutants(Fp4Format format) { return {.m = 20, .n = 300, .k = 105
 }  // namespace
 
 TEST_CASE("F1, F2: Blackwell's FP4 products are right on and off the tile grid", "[fp4][model]") {
-  const auto testbed = open_with_model();
+  const auto testbed = Testbed::open_with_model();
   if (!testbed) return;
   check_programs(*testbed, {.m = 1, .n = 1, .k = 16, .alpha = {}});
   check_programs(*testbed, {.m = 16, .n = 256, .k = 1024});
@@ -113,7 +105,7 @@ TEST_CASE("F1, F2: Blackwell's FP4 products are right on and off the tile grid",
 }
 
 TEST_CASE("Blackwell's FP4 blocks take many tiles in turn, with K whole or split", "[fp4][model]") {
-  const auto testbed = open_with_model();
+  const auto testbed = Testbed::open_with_model();
   if (!testbed) return;
   // More than one band of tokens; then K in two parts; then in four, with several chunks of tokens.
   check_programs(*testbed, {.m = 2100, .n = 520, .k = 288}, 12);
@@ -122,7 +114,7 @@ TEST_CASE("Blackwell's FP4 blocks take many tiles in turn, with K whole or split
 }
 
 TEST_CASE("F3, F4: Blackwell's FP4 programs take scales in every layout and of every size", "[fp4][model]") {
-  const auto testbed = open_with_model();
+  const auto testbed = Testbed::open_with_model();
   if (!testbed) return;
   using enum Fp4ScaleLayout;
   check_programs(*testbed, {.m = 11, .n = 136, .k = 416, .a_layout = tiles_8x4, .b_layout = linear});
@@ -132,7 +124,7 @@ TEST_CASE("F3, F4: Blackwell's FP4 programs take scales in every layout and of e
 
 TEST_CASE("F1: K may end at any block of a stage, and no MMA or copy of scales goes past it",
           "[fp4][model]") {
-  const auto testbed = open_with_model();
+  const auto testbed = Testbed::open_with_model();
   if (!testbed) return;
   struct Design {
     const char* name;
@@ -160,7 +152,7 @@ TEST_CASE("F1: K may end at any block of a stage, and no MMA or copy of scales g
 }
 
 TEST_CASE("the model catches FP4 kernels that are broken on purpose", "[fp4][model]") {
-  const auto testbed = open_with_model();
+  const auto testbed = Testbed::open_with_model();
   if (!testbed) return;
   Fp4Problem nvfp4(testbed->gpu, spec_for_mutants(Fp4Format::nvfp4));
   Fp4Problem mxfp4(testbed->gpu, spec_for_mutants(Fp4Format::mxfp4));

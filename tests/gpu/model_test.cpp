@@ -74,7 +74,7 @@ TEST_CASE("the model's catalogue loads, with only Blackwell's programs", "[model
 }
 
 TEST_CASE("the model catches kernels that are broken on purpose", "[model]") {
-  const auto testbed = Testbed::open();
+  const auto testbed = Testbed::open_with_model();
   if (!testbed) return;
   // With one tile for each block, a missing wait cannot run a barrier's phase over and hang.
   ProblemSpec spec = spec_of({128, 100});
@@ -100,7 +100,7 @@ TEST_CASE("the model catches kernels that are broken on purpose", "[model]") {
 }
 
 TEST_CASE("M7: a packed word is copied once for four K blocks, and padding is never multiplied", "[model]") {
-  const auto testbed = Testbed::open();
+  const auto testbed = Testbed::open_with_model();
   if (!testbed) return;
   ModelEngine engine(testbed->gpu);
   struct Program {

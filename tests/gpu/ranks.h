@@ -38,7 +38,8 @@ class Rank {
   const bench::Rendezvous& rendezvous_;
 };
 
-// Catch's macros are for one thread, so a rank fails by throwing.
+// Catch's macros are for one thread, so a rank fails by throwing. Like CHECK, it is for values, and a dry run
+// goes on.
 void require(bool holds, std::string_view what);
 
 using RankBody = void (*)(Rank&);

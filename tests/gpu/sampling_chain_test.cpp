@@ -106,9 +106,9 @@ void check_request(const Request& request, size_t index, const Chains& got) {
   const std::vector<double> probabilities = filtered(residual, false, {}, false);
   const double point = uniform(kernels::sampling::philox(kSeed, {kOffset, index}).low);
   const auto last = static_cast<size_t>(tokens[emitted]);
-  REQUIRE(last >= token_at(probabilities, point - 1e-6));
-  REQUIRE(last <= token_at(probabilities, point + 1e-6));
-  CHECK(probabilities[last] > 0);
+  CHECK(last >= token_at(probabilities, point - 1e-6));
+  CHECK(last <= token_at(probabilities, point + 1e-6));
+  CHECK((last < probabilities.size() && probabilities[last] > 0));
 }
 
 // Request i has drafts that equal their targets up to position i * stride, so chains end everywhere.

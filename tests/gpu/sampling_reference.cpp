@@ -14,7 +14,10 @@ std::size_t token_at(std::span<const double> probabilities, double point) {
 
 double surprise(std::span<const std::int32_t> drawn, std::span<const double> probabilities) {
   std::vector<double> counts(probabilities.size());
-  for (const std::int32_t token : drawn) ++counts.at(static_cast<std::size_t>(token));
+  for (const std::int32_t token : drawn) {
+    if (token < 0 || token >= std::ssize(counts)) return INFINITY;
+    ++counts[static_cast<std::size_t>(token)];
+  }
   double statistic = 0;
   double freedom = -1;
   const auto add_cell = [&](double seen, double expected) {

@@ -61,15 +61,17 @@ void check_against_reference(Testbed& testbed, const std::vector<Row>& rows, Sco
   const Drawn drawn = batch.draw(state, batch.launches().front());
   for (size_t row = 0; row < rows.size(); ++row) {
     INFO("row " << row);
+    const auto token = static_cast<size_t>(drawn.tokens[row]);
+    CHECK(token < vocabulary);
+    if (token >= vocabulary) continue;
     const auto& [values, filters] = rows[row];
     const std::vector<double> wanted = filtered(values, logits, filters, order == FilterOrder::joint);
     CHECK(first_difference(&written[row * vocabulary], wanted) == vocabulary);
 
     const double point =
         std::ldexp(static_cast<double>(kernels::sampling::philox(42, {vocabulary, row}).low), -64);
-    const auto token = static_cast<size_t>(drawn.tokens[row]);
-    REQUIRE(token >= token_at(wanted, point - 1e-6));
-    REQUIRE(token <= token_at(wanted, point + 1e-6));
+    CHECK(token >= token_at(wanted, point - 1e-6));
+    CHECK(token <= token_at(wanted, point + 1e-6));
     CHECK(wanted[token] > 0);
     CHECK(drawn.valid[row] == 1);
     const double before_filters =

@@ -35,6 +35,13 @@ std::unique_ptr<Testbed> Testbed::open() {
   return nullptr;
 }
 
+std::unique_ptr<Testbed> Testbed::open_with_model() {
+  auto testbed = open();
+  if (!testbed || testbed->model) return testbed;
+  not_applicable("the model of tcgen05 is not in use");
+  return nullptr;
+}
+
 std::vector<Subject> Testbed::subjects(const GroupedFp8GemmArgs& args) {
   std::vector<Subject> found;
   const auto add_from = [&](Engine& engine, bool modelled) {

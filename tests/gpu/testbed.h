@@ -20,6 +20,8 @@ struct Testbed {
 
   // Null, with the test marked as skipped, if there is no GPU that Ingot supports.
   static std::unique_ptr<Testbed> open();
+  // Also null, with the test marked as not applicable, if the model is not in use.
+  static std::unique_ptr<Testbed> open_with_model();
 
   // The GEMM programs, modelled ones included, that can run the call. There is at least one.
   std::vector<Subject> subjects(const GroupedFp8GemmArgs& args);

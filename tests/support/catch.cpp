@@ -8,15 +8,22 @@ namespace {
 
 bool any_skipped = false;
 
+void announce(const char* verdict, const std::string& reason) {
+  std::cout << verdict << ": " << Catch::getResultCapture().getCurrentTestName() << ": " << reason
+            << std::endl;
+}
+
 }  // namespace
 
 void skip(const std::string& reason) {
-  std::cout << "SKIPPED: " << reason << '\n';
+  announce("SKIPPED", reason);
   any_skipped = true;
 }
 
-int run_tests(int argc, char** argv) {
-  if (Catch::Session().run(argc, argv) != 0) return 1;
+void not_applicable(const std::string& reason) { announce("NOT APPLICABLE", reason); }
+
+int run_tests(int argc, char** argv, bool (*excused)()) {
+  if (Catch::Session().run(argc, argv) != 0 && !excused()) return 1;
   return any_skipped ? kSkippedStatus : 0;
 }
 

@@ -22,8 +22,14 @@ inline constexpr int kSkippedStatus = 77;
 // The test should return after this. Catch2 2 has no skipping of its own.
 void skip(const std::string& reason);
 
-// The process's exit status: kSkippedStatus if nothing failed but something was skipped.
-int run_tests(int argc, char** argv);
+// The same for a test that has nothing to say about this machine, such as one of an optional library that is
+// absent. It passes, and is named in the output.
+void not_applicable(const std::string& reason);
+
+// The process's exit status: kSkippedStatus if nothing failed but something was skipped. Failures do not
+// count if `excused` says so afterwards.
+int run_tests(
+    int argc, char** argv, bool (*excused)() = [] { return false; });
 
 // Shows the fault, if there is one.
 inline bool check_none(const std::string& fault) {
@@ -45,8 +51,8 @@ Error error_of(Action action) {
   } catch (const Error& error) {
     thrown = error;
   }
-  REQUIRE(thrown.has_value());
-  return *thrown;
+  CHECK(thrown.has_value());
+  return thrown.value_or(Error(ErrorCode::internal, "nothing was thrown"));
 }
 
 // Checks the error's code, and that its message holds each part.

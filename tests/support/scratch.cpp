@@ -94,14 +94,16 @@ RuntimeOptions shared_cache_options() {
   const std::string folder = environment_variable("INGOT_TEST_CACHE_DIR");
   return {.cache_dir = folder.empty() ? INGOT_TEST_CACHE_DIR : folder,
           .nvrtc = usual_nvrtc(),
-          .use_environment = false};
+          // A dry run names its stand-ins for the driver and the libraries there.
+          .use_environment = !environment_variable("INGOT_DRY_RUN").empty()};
 }
 
 Runtime runtime_with_nccl(const char* library, RuntimeOptions options) {
+  const std::string earlier = environment_variable("INGOT_NCCL");
   ::setenv("INGOT_NCCL", library, 1);
   options.use_environment = true;
   Runtime runtime(options);
-  ::unsetenv("INGOT_NCCL");
+  ::setenv("INGOT_NCCL", earlier.c_str(), 1);
   return runtime;
 }
 
