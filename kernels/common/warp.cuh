@@ -22,6 +22,13 @@ __forceinline__ u32 ballot(bool vote) { return __ballot_sync(kAllLanes, vote); }
 // At least one lane must vote true.
 __forceinline__ u32 first_lane(bool vote) { return __ffs(ballot(vote)) - 1; }
 
+// The whole warp runs `body(lane)` for each lane that votes true.
+template <class Body>
+__forceinline__ void for_each_lane(bool vote, Body body) {
+#pragma unroll 1
+  for (u32 lanes = ballot(vote); lanes != 0; lanes &= lanes - 1) body(__ffs(lanes) - 1);
+}
+
 template <class T>
 __forceinline__ T inclusive_sum(T value) {
 #pragma unroll

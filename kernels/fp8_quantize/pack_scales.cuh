@@ -1,5 +1,6 @@
 // Packs FP32 powers of two into words of UE8M0 codes, a word to a thread.
 #include "kernels/common/entry.cuh"
+#include "kernels/common/invalid.cuh"
 #include "kernels/common/quantize.cuh"
 #include "kernels/fp8_quantize/params.h"
 
@@ -7,10 +8,10 @@ namespace ingot::kernels::fp8_quantize {
 
 constexpr u32 kNanCode = 255;
 
-// NaN unless a code means exactly these bits.
+// NaN unless a code means exactly these bits. Zero has no code, and takes the least.
 __forceinline__ u32 exact_code(u32 bits) {
   const u32 code = bits >> 23 & 0xFF;
-  return __float_as_uint(from_ue8m0(code)) == bits ? code : kNanCode;
+  return __float_as_uint(from_ue8m0(code)) == bits || bits << 1 == 0 ? code : kNanCode;
 }
 
 INGOT_KERNEL(const __grid_constant__ PackParams p, const LaunchState launch) {
@@ -44,7 +45,9 @@ INGOT_KERNEL(const __grid_constant__ PackParams p, const LaunchState launch) {
     p.packed[group * p.packed_group_stride + u64{row} * p.packed_row_stride +
              u64{word} * p.packed_word_stride] = codes;
   }
-  if (refused && p.status != nullptr) atomicOr(p.status, kScaleNotPowerOfTwo);
+  if (__syncthreads_or(refused) == 0 || threadIdx.x != 0) return;
+  if (p.status != nullptr) atomicOr(p.status, kScaleNotPowerOfTwo);
+  count_invalid(launch, Cause::kScaleNotPackable);
 }
 
 }  // namespace ingot::kernels::fp8_quantize

@@ -103,7 +103,7 @@ __forceinline__ void quantize_live_rows(const TokenParams& p) {
     __syncthreads();
 #pragma unroll
     for (u32 i = 0; i < kLabelsPerThread; ++i) {
-      if (labels[i] >= 0) live.rows[atomicAdd(&live.count, 1U)] = rows[i];
+      if (labels[i] != -1) live.rows[atomicAdd(&live.count, 1U)] = rows[i];
     }
     __syncthreads();
     quantize_rows(p, live.count, threadIdx.x / kTeamLanes, kTeams,

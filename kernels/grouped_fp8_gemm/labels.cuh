@@ -1,4 +1,4 @@
-// Reading and auditing what gives each row its expert.
+// Reading what gives each row its expert.
 #pragma once
 
 #include "kernels/common/copy.cuh"
@@ -9,6 +9,9 @@ namespace ingot::kernels::grouped_fp8_gemm {
 // Labels are compared as unsigned numbers, so one test rejects padding and rubbish alike.
 constexpr u32 kPadding = 0xFFFFFFFF;
 
+// Of 32 labels or ranges each, all read in one trip to memory.
+constexpr u32 kWindows = 8;
+
 __forceinline__ u32 label_at(const Params& p, u32 row, u32 end) {
   return row < end ? p.labels[row] : kPadding;
 }
@@ -18,15 +21,14 @@ struct RowRange {
   u32 count = 0;
 };
 
-// An expert's rows in the masked and indptr layouts, cut to those that exist; none past the last expert.
+// An expert's rows in the masked and indptr layouts; none if they do not all exist, or past the last expert.
 __forceinline__ RowRange rows_of(const Params& p, u32 expert) {
   const bool masked = p.layout == Layout::kMasked;
-  const auto entry = [&](u32 index, u32 most) {
-    return min(max(expert < p.groups ? p.labels[index] : 0, 0), static_cast<i32>(most));
-  };
-  const u32 own = entry(expert, masked ? p.alignment : p.m);
-  const u32 next = entry(masked ? expert : expert + 1, p.m);
-  return masked ? RowRange{expert * p.alignment, own} : RowRange{own, max(next, own) - own};
+  const auto entry = [&](u32 index) -> u32 { return expert < p.groups ? p.labels[index] : 0; };
+  const u32 own = entry(expert);
+  const u32 next = entry(masked ? expert : expert + 1);
+  return masked ? RowRange{expert * p.alignment, own <= p.alignment ? own : 0}
+                : RowRange{own, own <= next && next <= p.m ? next - own : 0};
 }
 
 // All threads of the grid pull the labels into L2 while they set up, so that no scheduler waits for
@@ -35,28 +37,6 @@ __forceinline__ void prefetch_labels(const Params& p) {
   constexpr u32 kLabelsPerSector = 8;
   const u32 row = (threadIdx.x * gridDim.x + blockIdx.x) * kLabelsPerSector;
   if (row < p.label_count) prefetch_to_l2(p.labels + row);
-}
-
-// One warp of each block reports labels that break the layout, if the caller gave a status word.
-__forceinline__ void audit_labels(const Params& p) {
-  if (p.status == nullptr) return;
-  u32 faults = 0;
-#pragma unroll 1
-  for (u32 row = blockIdx.x * 32 + lane_index(); row < p.label_count; row += gridDim.x * 32) {
-    const u32 label = p.labels[row];
-    if (p.layout != Layout::kContiguous) {
-      if (label > (p.layout == Layout::kMasked ? p.alignment : p.m)) faults |= kLabelOutOfRange;
-      if (p.layout == Layout::kIndptr && row > 0 && p.labels[row] < p.labels[row - 1])
-        faults |= kLabelMisplaced;
-    } else if (label == kPadding) {
-      continue;
-    } else if (label >= p.groups) {
-      faults |= kLabelOutOfRange;
-    } else if (row % p.alignment != 0 && label != p.labels[row - 1]) {
-      faults |= kLabelMisplaced;
-    }
-  }
-  if (faults != 0) atomicOr(p.status, faults);
 }
 
 }  // namespace ingot::kernels::grouped_fp8_gemm

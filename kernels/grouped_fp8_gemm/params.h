@@ -1,4 +1,4 @@
-// The one argument of every grouped FP8 GEMM program. Host and device both compile this file.
+// The first argument of every grouped FP8 GEMM program. Host and device both compile this file.
 #pragma once
 
 #include "kernels/common/types.h"
@@ -61,6 +61,7 @@ struct Params {
   u32 packed;       // whether the scales are UE8M0
   u32 scale_words;  // in a row
   ScaleRuns a_scale_runs;
+  u32 b_scale_row_step;  // between single rows of B, if each has words of its own; else 0
 };
 
 }  // namespace ingot::kernels::grouped_fp8_gemm

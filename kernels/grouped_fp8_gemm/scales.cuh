@@ -6,6 +6,7 @@
 // widest copies that its alignment allows.
 #pragma once
 
+#include "kernels/common/invalid.cuh"
 #include "kernels/common/quantize.cuh"
 #include "kernels/grouped_fp8_gemm/tile_queue.cuh"
 
@@ -13,6 +14,12 @@ namespace ingot::kernels::grouped_fp8_gemm {
 
 // Eight K-major scales are one memory sector.
 constexpr u32 kChunkBlocks = 8;
+
+// A scale of 0 is packed as code 0, which is 2^-127, so a subnormal product of packed scales is flushed.
+__forceinline__ float scale_product(const Params& p, float of_row, float of_weights) {
+  const float product = of_row * of_weights;
+  return p.packed && product < 0x1p-126F ? 0 : product;
+}
 
 template <u32 kMaxRows>
 struct ScaleChunk {
@@ -30,7 +37,7 @@ struct ScaleChunk {
       const auto scale = [&](float word) {
         return from_ue8m0(__float_as_uint(word) >> block % 4 * 8 & 0xFF);
       };
-      return scale(by_block[block / 4][row]) * scale(weights[block / 4]);
+      return scale_product(p, scale(by_block[block / 4][row]), scale(weights[block / 4]));
     }
     const float* const own =
         p.a_scale_runs == ScaleRuns::kAlongK ? &by_row[block / 4][row].x + block % 4 : &by_block[block][row];
@@ -62,17 +69,39 @@ __forceinline__ void copy_scale_patches(const Params& p, const u32* first_row, u
 
 // The last block of a cluster, and the second half of a wide tile, may lie wholly past N.
 __forceinline__ const u32* weight_scales(const Params& p, u32 expert, u32 column) {
-  return p.b_scales.row(expert, min(column, p.n - 1) / kScaleBlock);
+  const u32 row = min(column, p.n - 1);
+  return p.b_scales.row(expert, row / kScaleBlock) + row % kScaleBlock * p.b_scale_row_step;
+}
+
+// Whether the 128 weight rows from `first_row` differ in their scales for a chunk, whose one factor for each
+// row of A would then be wrong.
+__forceinline__ bool weight_scales_differ(const Params& p, u32 expert, u32 first_row, u32 first_word,
+                                          u32 end_word) {
+  const u32 unused_bits = p.packed ? (p.scale_words * 4 - p.k_blocks) * 8 : 0;
+  u32 differences = 0;
+#pragma unroll 2
+  for (u32 word = first_word; word < end_word; ++word) {
+    const auto at = [&](u32 row) {
+      return weight_scales(p, expert, first_row + row)[word * p.b_scales.word_stride];
+    };
+#pragma unroll
+    for (u32 row = 0; row < kScaleBlock; row += 32)
+      differences |= (at(row + lane_index()) ^ at(0)) << (word + 1 == p.scale_words ? unused_bits : 0);
+  }
+  return ballot(differences != 0) != 0;
 }
 
 template <class Queue, class Chunks>
-__forceinline__ void fetch_scales(const Params& p, ScaleRuns runs, Queue& queue, Chunks& chunks) {
+__forceinline__ void fetch_scales(const Params& p, const LaunchState& launch, ScaleRuns runs, Queue& queue,
+                                  Chunks& chunks) {
   Cursor<Chunks> chunk{chunks};
   const u32 lane = lane_index();
   const u32 chunk_words = p.packed ? kChunkBlocks / 4 : kChunkBlocks;
+  bool any_differ = false;
   for_each_tile(queue, [&](const Tile& queued, const u32*) {
     const Tile tile = queued;
-    const u32* const weights = weight_scales(p, tile.expert, tile.first_column);
+    const u32 weight_row = tile.first_column / kScaleBlock * kScaleBlock;
+    const u32* const weights = weight_scales(p, tile.expert, weight_row);
     const u32* const first_row = p.a_scales.row(tile.expert, tile.first_row);
     const u32 bulk_rows = ceil_div(tile.rows, 4U) * 4;
     const bool in_bulk = runs == ScaleRuns::kAlongM && tile.first_row + bulk_rows <= p.m &&
@@ -94,11 +123,20 @@ __forceinline__ void fetch_scales(const Params& p, ScaleRuns runs, Queue& queue,
       } else if (!in_bulk) {
         copy_scale_patches<kChunkBlocks, 1>(p, first_row, tile.rows, first_word, chunk.slot().data);
       }
-      chunk.full().arrive_after_copies();
-      chunk.advance();
+      if (p.b_scale_row_step != 0 && weight_scales_differ(p, tile.expert, weight_row, first_word,
+                                                          min(first_word + chunk_words, p.scale_words))) {
+        any_differ = true;
+        wait_async_copies();
+        if (lane < chunk_words) chunk->weights[lane] = __uint_as_float(kInvalidWord);
+        chunk.publish();
+      } else {
+        chunk.full().arrive_after_copies();
+        chunk.advance();
+      }
     }
   });
   wait_async_copies();
+  if (any_differ && lane == 0) count_invalid(launch, Cause::kUnequalWeightScales);
 }
 
 __forceinline__ float4 unpack_scales(float word) {
@@ -150,9 +188,9 @@ __forceinline__ void combine_scales(const Params& p, ScaleRuns runs, Queue& queu
         stage.wait_empty();
         float* const scales = stage->scales + Stage::scale_index(lane);
 #pragma unroll
-        for (u32 i = 0; i < kRows / 32; ++i) scales[i * 32] = a[i].x * b.x;
+        for (u32 i = 0; i < kRows / 32; ++i) scales[i * 32] = scale_product(p, a[i].x, b.x);
         // A block past the end of K has zeros for operands, but rubbish here.
-        if (paired) scales[kRows / 2] = block + 1 < p.k_blocks ? a[0].y * b.y : 0;
+        if (paired) scales[kRows / 2] = block + 1 < p.k_blocks ? scale_product(p, a[0].y, b.y) : 0;
         stage.publish();
 #pragma unroll
         for (float4& next : a) shift(next, step);

@@ -1,8 +1,11 @@
 // Persistent schedules. Every block derives its own share from the labels, so a launch needs no
 // workspace, no counter and no host synchronisation, and padding never becomes a tile.
+//
+// Those of the contiguous layout sample the labels, and return the step between samples. They cover every run
+// that starts at a sample or goes on through one, from there on; audit.cuh covers the rest.
 #pragma once
 
-#include "kernels/grouped_fp8_gemm/tile_queue.cuh"
+#include "kernels/grouped_fp8_gemm/audit.cuh"
 
 namespace ingot::kernels::grouped_fp8_gemm {
 
@@ -33,9 +36,6 @@ struct Columns {
     }
   }
 };
-
-// Of 32 labels or ranges each, all read in one trip to memory.
-constexpr u32 kWindows = 8;
 
 // Finds the segments whose `leader(segment)` is an expert, and deals (segment, column item) pairs to the
 // clusters in turn. `emit` gets this block's.
@@ -78,24 +78,20 @@ __forceinline__ void deal_segments(const Params& p, u32 segments, Leader leader,
 // For few rows per expert, where a tile costs what its weights cost. A segment is `alignment` rows, which
 // spreads a crowded expert over many SMs.
 template <class Columns, class Writer>
-__forceinline__ void schedule_segments(const Params& p, Writer& writer) {
+__forceinline__ u32 schedule_segments(const Params& p, Writer& writer) {
   deal_segments<Columns>(
       p, ceil_div(p.m, p.alignment), [&](u32 segment) -> u32 { return p.labels[segment * p.alignment]; },
       [&](u32 segment, u32 column_item) {
-        const u32 end_row = min((segment + 1) * p.alignment, p.m);
-#pragma unroll 1
-        for (u32 row = segment * p.alignment; row < end_row; row += Writer::kRows) {
-          const u32 rows = writer.select_rows(p, row, end_row);
-          if (rows > 0) Columns::push(p, writer, column_item);
-          if (rows < Writer::kRows) break;
-        }
+        writer.walk_run(p, segment * p.alignment, min((segment + 1) * p.alignment, p.m),
+                        [&] { Columns::push(p, writer, column_item); });
       });
+  return p.alignment;
 }
 
 // Cuts M into fixed spans of a tile's height, and a span again wherever the expert changes, which it may at
 // each `step` rows. `leader(row)` gives the label of such a row.
 template <class Columns, class Writer, class Leader>
-__forceinline__ void schedule_spans(const Params& p, Writer& writer, u32 step, Leader leader) {
+__forceinline__ u32 schedule_spans(const Params& p, Writer& writer, u32 step, Leader leader) {
   deal_segments<Columns>(
       p, ceil_div(p.m, step),
       [&](u32 segment) {
@@ -109,6 +105,7 @@ __forceinline__ void schedule_spans(const Params& p, Writer& writer, u32 step, L
         writer.select_rows(p, row, min((row / Writer::kRows + 1) * Writer::kRows, p.m));
         Columns::push(p, writer, column_item);
       });
+  return step;
 }
 
 // Deals items to the clusters in turn. Moving one seat each round keeps a cluster from always drawing the
@@ -144,7 +141,7 @@ __forceinline__ RowRange tile_of_run(u32 rows, u32 tiles, u32 index) {
 // near-equal tiles of whole 64-row slabs, and deals (tile, column tile) pairs to the clusters in turn.
 // Pairs that share weights are neighbours, so they run together and meet in L2.
 template <class Columns, class Writer>
-__forceinline__ void schedule_runs(const Params& p, Writer& writer) {
+__forceinline__ u32 schedule_runs(const Params& p, Writer& writer) {
   constexpr u32 kTileRows = Writer::kRows;
   const u32 lane = lane_index();
   const u32 step = p.alignment % kSlabRows == 0 ? kSlabRows : 32;
@@ -174,18 +171,19 @@ __forceinline__ void schedule_runs(const Params& p, Writer& writer) {
       const u32 in_run = turn.item + tiles * column_tiles - from_lane(items_through_run, leader);
       const RowRange tile = tile_of_run<Columns>(rows, tiles, in_run % tiles);
       const u32 first_row = window_row + leader * step + tile.first;
-      writer.select_rows(p, first_row, min(first_row + tile.count, p.m));
+      writer.select_rows(p, first_row, min(first_row + tile.count, p.m), from_lane(label, leader));
       Columns::push(p, writer, in_run / tiles);
     }
     turn.item -= items;
     window_row += samples * step;
   }
+  return step;
 }
 
 // For the masked and indptr layouts, with any number of rows per expert. The tiles are those of
 // schedule_runs, but the runs need not be looked for.
 template <class Columns, class Writer>
-__forceinline__ void schedule_ranges(const Params& p, Writer& writer) {
+__forceinline__ void schedule_ranges(const Params& p, Writer& writer, bool may_overlap) {
   const u32 lane = lane_index();
   const u32 column_tiles = Columns::count(p);
   const auto items_of = [&](u32 rows) { return ceil_div(rows, Writer::kRows) * column_tiles; };
@@ -218,6 +216,7 @@ __forceinline__ void schedule_ranges(const Params& p, Writer& writer) {
       const RowRange tile = tile_of_run<Columns>(rows, tiles, in_run % tiles);
       writer.select_range(from_lane(candidate, window), from_lane(range.first, window) + tile.first,
                           tile.count);
+      if (may_overlap) writer.drop_rows([&](u32 row) { return is_in_doubt(p, row); });
       Columns::push(p, writer, in_run / tiles);
     }
     turn.item -= items;
@@ -226,15 +225,20 @@ __forceinline__ void schedule_ranges(const Params& p, Writer& writer) {
 
 // The scheduler warp's whole job. `contiguous(writer)` is the program's schedule for that layout.
 template <class Columns, bool kOtherLayouts = true, class Queue, class Contiguous>
-__forceinline__ void schedule(const Params& p, Queue& queue, Contiguous contiguous) {
+__forceinline__ void schedule(const Params& p, const LaunchState& launch, Queue& queue,
+                              Contiguous contiguous) {
   TileWriter<Queue> writer(queue);
   if (!kOtherLayouts || p.layout == Layout::kContiguous) {
-    contiguous(writer);
-  } else {
-    schedule_ranges<Columns>(p, writer);
+    audit_labels<Columns>(p, launch, writer, contiguous(writer));
+    writer.close();
+    return;
   }
+  // One offset can put any expert's rows in doubt, but a count only its own, so those are checked afterwards.
+  u32 faults = p.layout == Layout::kIndptr ? faults_of_ranges(p) : 0;
+  schedule_ranges<Columns>(p, writer, faults != 0);
   writer.close();
-  audit_labels(p);
+  if (p.layout == Layout::kMasked) faults = faults_of_ranges(p);
+  if (faults != 0) invalidate_doubted_rows(p, launch, faults);
 }
 
 }  // namespace ingot::kernels::grouped_fp8_gemm

@@ -68,9 +68,9 @@ __forceinline__ void fetch_scale_words(const Params& p, Shared& shared) {
         }
 #pragma unroll
         for (u32 block = 0; block < kWeightBlocks; ++block) {
-          copy_word_async(
-              &group->weights[block][index],
-              weight_scales(p, tile.expert, weight_row(p, tile, block)) + word * p.b_scales.word_stride);
+          copy_word_async(&group->weights[block][index],
+                          weight_scales(p, tile.expert, weight_row(p, tile, block) + row) +
+                              word * p.b_scales.word_stride);
         }
       }
       group.full().arrive_after_copies();
@@ -203,12 +203,12 @@ struct EpilogueWarp {
   }
 };
 
-__forceinline__ void schedule_tiles(const Params& p, Shared& shared) {
-  schedule<Items, LEAD_TABLE == 0>(p, shared.queue, [&](auto& writer) {
+__forceinline__ void schedule_tiles(const Params& p, const LaunchState& launch, Shared& shared) {
+  schedule<Items, LEAD_TABLE == 0>(p, launch, shared.queue, [&](auto& writer) {
     if constexpr (SWAP) {
-      schedule_segments<Items>(p, writer);
+      return schedule_segments<Items>(p, writer);
     } else {
-      schedule_spans<Items>(p, writer, run_rows(p), [&](u32 row) -> u32 {
+      return schedule_spans<Items>(p, writer, run_rows(p), [&](u32 row) -> u32 {
         return LEAD_TABLE != 0 ? shared.leaders[row / kTileRows] : p.labels[row];
       });
     }
@@ -229,7 +229,7 @@ INGOT_KERNEL(const __grid_constant__ Params p, const LaunchState launch) {
   }
 
   if (warp == kScheduler) {
-    schedule_tiles(p, shared);
+    schedule_tiles(p, launch, shared);
   } else if (warp == kLoader) {
     shared.load_operands(p);
   } else if (warp == kScaleFetcher) {

@@ -127,14 +127,13 @@ INGOT_KERNEL(const __grid_constant__ Params p, const LaunchState launch) {
   const u32 base = shared.start(p, launch, warp);
 
   if (warp == kScheduler) {
-    schedule<Items>(p, shared.queue, [&](auto& writer) {
-      schedule_spans<Items>(p, writer, run_rows(p), [&](u32 row) -> u32 { return p.labels[row]; });
+    schedule<Items>(p, launch, shared.queue, [&](auto& writer) {
+      return schedule_spans<Items>(p, writer, run_rows(p), [&](u32 row) -> u32 { return p.labels[row]; });
     });
   } else if (warp == kLoader) {
     shared.load_operands(p);
   } else if (warp == kScaleFetcher) {
-    fetch_scales(p, p.a_scale_runs, shared.queue, shared.chunks);
-
+    fetch_scales(p, launch, p.a_scale_runs, shared.queue, shared.chunks);
   } else if (warp == kMultiplier) {
     multiply_tiles(p, shared, base);
   } else {

@@ -197,8 +197,11 @@ INGOT_KERNEL(const __grid_constant__ Params p, const LaunchState launch) {
   shared.start(p, launch, warp);
   if (warp >= kMathWarps) {
     shared.serve(
-        p, warp,
-        [&] { schedule<Items>(p, shared.queue, [&](auto& writer) { schedule_segments<Items>(p, writer); }); },
+        p, launch, warp,
+        [&] {
+          schedule<Items>(p, launch, shared.queue,
+                          [&](auto& writer) { return schedule_segments<Items>(p, writer); });
+        },
         [&](Stage& stage, Mbarrier& full, const Tile& tile, u32 k) { load_stage(p, stage, full, tile, k); });
   } else {
     MathWarp math{p, shared, warp};

@@ -150,8 +150,11 @@ INGOT_KERNEL(const __grid_constant__ Params p, const LaunchState launch) {
   if (warp >= kMathWarps) {
     shrink_registers<56>();
     shared.serve(
-        p, warp,
-        [&] { schedule<Items>(p, shared.queue, [&](auto& writer) { schedule_runs<Items>(p, writer); }); },
+        p, launch, warp,
+        [&] {
+          schedule<Items>(p, launch, shared.queue,
+                          [&](auto& writer) { return schedule_runs<Items>(p, writer); });
+        },
         [&](Stage& stage, Mbarrier& full, const Tile& tile, u32 k) { load_stage(p, stage, full, tile, k); });
   } else {
     grow_registers<152>();

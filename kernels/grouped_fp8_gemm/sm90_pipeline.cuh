@@ -46,7 +46,8 @@ struct Pipeline {
 
   // Called by the service warps. One thread runs `load(stage, barrier, tile, k)` to start a stage's copies.
   template <class Schedule, class Load>
-  __forceinline__ void serve(const Params& p, u32 warp, Schedule schedule, Load load) {
+  __forceinline__ void serve(const Params& p, const LaunchState& launch, u32 warp, Schedule schedule,
+                             Load load) {
     // Where memory is the limit, wide copies gain nothing and only lengthen the compile.
     const ScaleRuns runs = Stage::kWideScaleCopies ? p.a_scale_runs : ScaleRuns::kNone;
     if (warp == kMathWarps) {
@@ -54,7 +55,7 @@ struct Pipeline {
     } else if (warp == kMathWarps + 1) {
       load_operands(p, load);
     } else if (warp == kMathWarps + 2) {
-      fetch_scales(p, runs, queue, chunks);
+      fetch_scales(p, launch, runs, queue, chunks);
     } else {
       combine_scales(p, runs, queue, chunks, stages);
     }

@@ -31,16 +31,16 @@ class TileWriter {
 
   __forceinline__ explicit TileWriter(Queue& queue) : cursor_{queue} {}
 
-  // Takes the rows from first_row, and before `end`, that share first_row's label. Returns their
-  // extent, which is 0 if that label names no expert.
-  __forceinline__ u32 select_rows(const Params& p, u32 first_row, u32 end) {
+  // Takes the rows from first_row, and before `end`, that have the label, by default first_row's. Returns
+  // their extent, which is 0 if that label names no expert.
+  __forceinline__ u32 select_rows(const Params& p, u32 first_row, u32 end, u32 label = kPadding) {
     u32 labels[kWords];
 #pragma unroll
     for (u32 word = 0; word < kWords; ++word) {
       labels[word] = label_at(p, first_row + word * 32 + lane_index(), end);
     }
     tile_.first_row = first_row;
-    tile_.expert = from_lane(labels[0], 0);
+    tile_.expert = label != kPadding ? label : from_lane(labels[0], 0);
     tile_.rows = 0;
 #pragma unroll
     for (u32 word = 0; word < kWords; ++word) {
@@ -51,6 +51,17 @@ class TileWriter {
     return tile_.rows;
   }
 
+  // Selects each tile of the run from `row`, up to `end`, and calls `emit()` on it.
+  template <class Emit>
+  __forceinline__ void walk_run(const Params& p, u32 row, u32 end, Emit emit) {
+#pragma unroll 1
+    for (; row < end; row += kRows) {
+      const u32 rows = select_rows(p, row, end);
+      if (rows > 0) emit();
+      if (rows < kRows) break;
+    }
+  }
+
   // Takes rows that are known to be the expert's.
   __forceinline__ void select_range(u32 expert, u32 first_row, u32 rows) {
     tile_.first_row = first_row;
@@ -58,6 +69,16 @@ class TileWriter {
     tile_.rows = rows;
     const u32 left = rows - min(rows, lane_index() * 32);
     live_word_ = left >= 32 ? kAllLanes : (1U << left) - 1;
+  }
+
+  template <class Unwanted>
+  __forceinline__ void drop_rows(Unwanted unwanted) {
+#pragma unroll 1
+    for (u32 word = 0; word * 32 < tile_.rows; ++word) {
+      const u32 row = word * 32 + lane_index();
+      const u32 dropped = ballot(row < tile_.rows && unwanted(tile_.first_row + row));
+      if (lane_index() == word) live_word_ &= ~dropped;
+    }
   }
 
   // Queues the selected rows against the columns from first_column.

@@ -1,6 +1,7 @@
 // Sums each token's rows, weighted, in FP32 and in the order of its slots.
 #include "kernels/common/copy.cuh"
 #include "kernels/common/entry.cuh"
+#include "kernels/common/invalid.cuh"
 #include "kernels/common/quantize.cuh"
 #include "kernels/moe_routing/params.h"
 
@@ -12,7 +13,7 @@ constexpr u32 kRowsInFlight = 10;
 
 // Lane j's is the token's j-th.
 struct Slot {
-  u32 row = 0xFFFFFFFF;
+  u32 row = kNoRow;
   float weight = 0;
 
   __forceinline__ Slot(const CombineParams& p, u32 token) {
@@ -20,6 +21,8 @@ struct Slot {
     row = p.rows[token * p.top_k + lane_index()];
     weight = p.weights[token * p.top_k + lane_index()];
   }
+
+  __forceinline__ bool is_invalid(const CombineParams& p) const { return row >= p.m && row != kNoRow; }
 };
 
 __forceinline__ void add_pair(u32 pair, float weight, float* sum) {
@@ -30,7 +33,7 @@ __forceinline__ void add_pair(u32 pair, float weight, float* sum) {
 // The whole warp calls this.
 __forceinline__ void combine_piece(const CombineParams& p, const Slot& own, u32 token, u32 column) {
   // The weight of a slot with no row may be anything.
-  const float own_weight = own.row < p.m ? own.weight : 0;
+  const float own_weight = own.row < p.m ? own.weight : own.is_invalid(p) ? __uint_as_float(kInvalidWord) : 0;
   float sum[kLaneColumns] = {};
 #pragma unroll 1
   for (u32 first = 0; first < p.top_k; first += kRowsInFlight) {
@@ -78,6 +81,7 @@ INGOT_KERNEL(const __grid_constant__ CombineParams p, const LaunchState launch) 
     const u32 next_token = token + warps / pieces + (next_piece >= pieces ? 1 : 0);
     const Slot next(p, next_token);
     combine_piece(p, slot, token, piece * kCombineColumns + lane_index() * kLaneColumns);
+    if (piece == 0 && slot.is_invalid(p)) count_invalid(launch, Cause::kSlotRow);
     slot = next;
     token = next_token;
     piece = next_piece >= pieces ? next_piece - pieces : next_piece;

@@ -1,5 +1,6 @@
 // Quantises each token once, and writes it to the row of each of its slots. A block has a span of tokens.
 #include "kernels/common/entry.cuh"
+#include "kernels/common/invalid.cuh"
 #include "kernels/fp8_quantize/slice.cuh"
 #include "kernels/moe_routing/placement.cuh"
 
@@ -49,7 +50,7 @@ struct Piece {
     if (column < p.hidden) {
 #pragma unroll 4
       for (u32 j = 0; j < p.top_k; ++j) {
-        if (rows[j] != kNoRow) *reinterpret_cast<uint4*>(p.a + u64{rows[j]} * p.hidden + column) = codes;
+        if (rows[j] < p.m) *reinterpret_cast<uint4*>(p.a + u64{rows[j]} * p.hidden + column) = codes;
       }
     }
     // The lanes that share a scale each store it for other slots.
@@ -58,19 +59,24 @@ struct Piece {
     if (block >= blocks) return;
 #pragma unroll 1
     for (u32 j = lane_index() % kTeamLanes; j < p.top_k; j += kTeamLanes) {
-      if (rows[j] == kNoRow) continue;
+      if (rows[j] >= p.m) continue;
       scale.store(p.scales + u64{rows[j]} * p.scale_row_stride, p.scale_word_stride, block, blocks, p.packed);
     }
   }
 };
 
-__forceinline__ void place_round(const DispatchParams& p, Shared& shared, Span round) {
+__forceinline__ void place_round(const DispatchParams& p, const LaunchState& launch, Shared& shared,
+                                 Span round) {
   const u32 first_slot = round.first * p.top_k;
   const u32 end_slot = round.end * p.top_k;
 #pragma unroll 1
   for (u32 batch = first_slot; batch < end_slot; batch += 32) {
     const u32 slot = batch + lane_index();
     const u32 row = shared.placement.place(p, slot, end_slot);
+    if (const u32 invalid = ballot(row == kInvalidRow); invalid != 0 && lane_index() == 0) {
+      if (p.status != nullptr) atomicOr(p.status, kExpertOutOfRange);
+      count_invalid(launch, Cause::kExpertId, __popc(invalid));
+    }
     if (slot >= end_slot) continue;
     shared.rows[slot - first_slot] = row;
     p.rows[slot] = static_cast<i32>(row);
@@ -94,7 +100,7 @@ INGOT_KERNEL(const __grid_constant__ DispatchParams p, const LaunchState launch)
   Piece piece(p, round, warp);
   shared.placement.survey(p, first * p.top_k);
   // The last warp is the least likely to have a share of m_indices.
-  if (warp == kWarps - 1) place_round(p, shared, round);
+  if (warp == kWarps - 1) place_round(p, launch, shared, round);
   shared.placement.describe(p);
   while (true) {
     __syncthreads();
@@ -108,7 +114,7 @@ INGOT_KERNEL(const __grid_constant__ DispatchParams p, const LaunchState launch)
     round = round_from(round.end);
     piece = Piece(p, round, warp);
     __syncthreads();
-    if (warp == kWarps - 1) place_round(p, shared, round);
+    if (warp == kWarps - 1) place_round(p, launch, shared, round);
   }
 }
 

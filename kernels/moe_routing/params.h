@@ -15,6 +15,10 @@ constexpr u32 kMostExperts = 2048;
 constexpr u32 kDispatchColumns = 512;
 constexpr u32 kCombineColumns = 256;
 
+// In place of a slot's row: its expert is served elsewhere, or does not exist.
+constexpr u32 kNoRow = 0xFFFFFFFF;
+constexpr u32 kInvalidRow = 0xFFFFFFFE;
+
 // The bit of the status word.
 constexpr u32 kExpertOutOfRange = 1;
 

@@ -10,7 +10,6 @@
 namespace ingot::kernels::moe_routing {
 
 constexpr u32 kWarps = INGOT_THREADS / 32;
-constexpr u32 kNoRow = 0xFFFFFFFF;
 
 // Sign-extended, so that one unsigned test rejects -1 and rubbish alike.
 template <class Id>
@@ -39,18 +38,17 @@ class Placement {
     __syncthreads();
   }
 
-  // One warp calls this, with the block's slots in turn. A lane with no slot, or no expert, gets kNoRow.
+  // One warp calls this, with the block's slots in turn. A lane with no slot gets kNoRow.
   __forceinline__ u32 place(const DispatchParams& p, u32 slot, u32 end_slot) {
     const u64 id = slot >= end_slot ? ~u64{0} : p.wide_ids ? id_at<i64>(p, slot) : id_at<i32>(p, slot);
     const bool served = id < p.experts;
-    if (!served && id != ~u64{0} && p.status != nullptr) atomicOr(p.status, kExpertOutOfRange);
     const u32 expert = served ? static_cast<u32>(id) : kNoRow;
     const u32 alike = __match_any_sync(kAllLanes, expert);
     const u32 row = served ? next_[expert] + __popc(alike & ((1U << lane_index()) - 1)) : kNoRow;
     __syncwarp();
     if (served && alike >> lane_index() == 1) next_[expert] = row + 1;
     __syncwarp();
-    return row;
+    return served || id == ~u64{0} ? row : kInvalidRow;
   }
 
   // The whole grid writes the GEMM's m_indices.

@@ -29,14 +29,6 @@ inline void check_multiple(std::string_view name, std::int64_t value, std::int64
   if (value % unit != 0) refuse(name, "must be a multiple of {}, not {}", unit, value);
 }
 
-// Either pointer may be null.
-inline void check_starts_outside(std::string_view name, const void* pointer, std::string_view array_name,
-                                 const void* array, std::int64_t array_bytes) {
-  const auto offset = reinterpret_cast<std::uintptr_t>(pointer) - reinterpret_cast<std::uintptr_t>(array);
-  if (pointer != nullptr && array != nullptr && offset < static_cast<std::uintptr_t>(array_bytes))
-    refuse(name, "must not overlap '{}'", array_name);
-}
-
 inline void check_launch(const Launch& launch) {
   if (launch.max_sms < 0) refuse("max_sms", "must not be negative, but it is {}", launch.max_sms);
 }

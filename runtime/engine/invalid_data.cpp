@@ -14,9 +14,10 @@ std::string_view words_for(kernels::Cause cause) {
     case kRowCount: return "a masked count that is negative or above the rows of a group";
     case kRowOffsets: return "indptr offsets that fall, or lie outside the rows";
     case kExpertId: return "an expert id in topk_ids that is neither -1 nor an expert";
-    case kSlotRow: return "a slot whose row is neither -1 nor a row of d";
+    case kSlotRow: return "a slot whose row is neither -1 nor a row of d, as for a bad expert id";
     case kUnequalWeightScales: return "weight scales that differ within a block of 128 rows";
-    case kScaleNotPackable: return "a scale that is not a power of two that UE8M0 can hold";
+    case kScaleNotPackable:
+      return "a scale that is neither 0 nor a power of two, so that UE8M0 cannot hold it";
 
     case kNotFinite: return "a value that is NaN or infinite";
     case kGlobalScale: return "a global scale that is not positive and finite";

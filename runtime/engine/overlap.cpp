@@ -20,7 +20,8 @@ bool overlap(const Region& x, const Region& y) {
 }
 
 bool may_be(const Region& x, const Region& y) {
-  return std::find(x.aliases.begin(), x.aliases.end(), y.name) != x.aliases.end();
+  return x.aliases[0] == kAnyOperand ||
+         std::find(x.aliases.begin(), x.aliases.end(), y.name) != x.aliases.end();
 }
 
 }  // namespace

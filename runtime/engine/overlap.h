@@ -19,13 +19,24 @@ struct Footprint {
   [[nodiscard]] constexpr Footprint times(std::int64_t count, std::int64_t stride) const {
     if (count == 0 || extent == 0) return {};
     if (count == 1 || stride == 0) return *this;
-    const std::int64_t longer = extent + (count - 1) * stride;
+    // Sizes and strides that are each within their limits can together pass all memory.
+    constexpr std::int64_t kAllMemory = std::int64_t{1} << 60;
+    std::int64_t span = 0;
+    const bool overflows = __builtin_mul_overflow(count - 1, stride, &span) || span > kAllMemory;
+    const std::int64_t longer = extent + (overflows ? kAllMemory : span);
     if (period == 0 && stride <= width) return {longer};
     return {width, longer, std::gcd(period, stride)};
   }
 
   constexpr bool operator==(const Footprint&) const = default;
 };
+
+// Of four-byte words, whose strides count words. Either index may be the contiguous one.
+constexpr Footprint scale_footprint(std::int64_t rows, std::int64_t words, std::int64_t row_stride,
+                                    std::int64_t word_stride) {
+  return word_stride <= row_stride ? Footprint{4}.times(words, word_stride * 4).times(rows, row_stride * 4)
+                                   : Footprint{4}.times(rows, row_stride * 4).times(words, word_stride * 4);
+}
 
 // One that is null or empty overlaps nothing.
 struct Region {
@@ -35,6 +46,8 @@ struct Region {
   bool written = false;
   std::array<std::string_view, 2> aliases{};  // the operands that it may be, at the same address and strides
 };
+
+inline constexpr std::string_view kAnyOperand = "*";  // as an alias
 
 constexpr Region reads(std::string_view name, const void* data, Footprint footprint) {
   return {name, data, footprint};

@@ -38,13 +38,15 @@ static void test_layouts(void) {
   CHECK(sizeof(ingot_argument) == 24 && offsetof(ingot_argument, value) == 16);
   CHECK(strcmp(ingot_status_name(INGOT_OK), "ok") == 0 && strcmp(ingot_status_name(99), "unknown") == 0);
   CHECK(strcmp(ingot_status_name(INGOT_COMPILE_FAILED), "compile_failed") == 0);
+  CHECK(strcmp(ingot_status_name(INGOT_INVALID_DATA), "invalid_data") == 0);
 }
 
 /* The fake driver reads no memory. */
 static ingot_grouped_fp8_gemm_args args_at(size_t place) {
   ingot_grouped_fp8_gemm_args args = kSizes;
   void* pointer = address(place);
-  args.a = args.b = args.d = pointer;
+  args.a = args.b = pointer;
+  args.d = apart(1, place);
   args.a_scales = args.b_scales = pointer;
   args.m_indices = pointer;
   return args;
@@ -115,13 +117,14 @@ static void test_gemm_calls(ingot_runtime* runtime) {
 }
 
 static void test_quantize_calls(ingot_runtime* runtime) {
-  void* const in = (void*)4096;  /* NOLINT(performance-no-int-to-ptr) */
-  void* const out = (void*)8192; /* NOLINT(performance-no-int-to-ptr) */
+  void* const in = apart(1, 0);
+  void* const out = apart(2, 0);
+  void* const scales = apart(3, 0);
   ingot_quantize_fp8_args rows = {.struct_size = sizeof(rows), .m = 4, .k = kDepth, .swiglu = 1};
   const ingot_quantize_fp8_pointers pointers = {
-      .struct_size = sizeof(pointers), .x = in, .q = out, .scales = out};
+      .struct_size = sizeof(pointers), .x = in, .q = out, .scales = scales};
   ingot_quantize_fp8_blocks_args blocks = {
-      .struct_size = sizeof(blocks), .n = 4, .k = kDepth, .x = in, .q = out, .scales = out};
+      .struct_size = sizeof(blocks), .n = 4, .k = kDepth, .x = in, .q = out, .scales = scales};
   ingot_pack_ue8m0_args pack = {
       .struct_size = sizeof(pack), .rows = 4, .k_blocks = 3, .scales = in, .packed = out};
   ingot_prepared* prepared = NULL;
@@ -139,7 +142,8 @@ static void test_quantize_calls(ingot_runtime* runtime) {
   OK(ingot_launch_quantize_fp8(prepared, NULL, &pointers));
   ingot_prepared_destroy(prepared);
   rows.x = in;
-  rows.q = rows.scales = out;
+  rows.q = out;
+  rows.scales = scales;
   OK(ingot_quantize_fp8(runtime, 0, NULL, &rows, NULL));
   rows.amax_floor = -1;
   REFUSED(ingot_quantize_fp8(runtime, 0, NULL, &rows, NULL), "amax_floor");

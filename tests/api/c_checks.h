@@ -34,6 +34,8 @@ static void* driver = NULL;
 
 /* The fake driver reads no memory. */
 static inline void* address(uintptr_t value) { return (void*)value; } /* NOLINT(performance-no-int-to-ptr) */
+/* In one of many places that lie too far apart for any operands to overlap. */
+static inline void* apart(uintptr_t index, uintptr_t offset) { return address((index << 44) + offset); }
 
 static inline int launches(void) {
   int (*count)(void) = NULL;

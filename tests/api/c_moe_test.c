@@ -36,11 +36,11 @@ static void test_layer(ingot_runtime* runtime) {
   OK(ingot_prepare_moe_layer(runtime, 0, &args, NULL, &prepared));
   REFUSED(ingot_launch_moe_layer(prepared, NULL, NULL), "workspace");
   pointers.x = pointers.topk_ids = pointers.topk_weights = args.x = args.topk_ids = args.topk_weights =
-      address(256);
-  pointers.gate_up = pointers.gate_up_scales = args.gate_up = args.gate_up_scales = address(256);
-  pointers.down = pointers.down_scales = args.down = args.down_scales = address(256);
-  pointers.out = args.out = address(512);
-  pointers.workspace = args.workspace = address(1024);
+      apart(1, 0);
+  pointers.gate_up = pointers.gate_up_scales = args.gate_up = args.gate_up_scales = apart(1, 0);
+  pointers.down = pointers.down_scales = args.down = args.down_scales = apart(1, 0);
+  pointers.out = args.out = apart(2, 0);
+  pointers.workspace = args.workspace = apart(3, 0);
   REFUSED_WITH(layer, tokens, -1);
   REFUSED_WITH(layer, hidden, 24);
   REFUSED_WITH(layer, intermediate, 192);
@@ -55,7 +55,7 @@ static void test_layer(ingot_runtime* runtime) {
   REFUSED_WITH(layer, down_scales, NULL);
   REFUSED_WITH(layer, out, NULL);
   REFUSED_WITH(layer, out, args.workspace);
-  REFUSED_WITH(layer, x, address(1024 + (uintptr_t)args.workspace_bytes - 16));
+  REFUSED_WITH(layer, workspace, apart(1, 0));
   REFUSED_WITH(layer, workspace, address(128));
   REFUSED_WITH(layer, workspace_bytes, args.workspace_bytes - 1);
   REFUSED_WITH(layer, id_type, 2);
@@ -80,15 +80,19 @@ static void test_dispatch(ingot_runtime* runtime) {
   const int before = launches();
   OK(ingot_moe_dispatch_rows(&args, &args.m));
   CHECK(args.m == 768);
-  args.x = args.topk_ids = args.a_scales = args.m_indices = args.rows = address(256);
-  args.a = address(512);
+  args.x = args.topk_ids = apart(1, 0);
+  args.a = apart(2, 0);
+  args.a_scales = apart(3, 0);
+  args.m_indices = apart(4, 0);
+  args.rows = apart(5, 0);
   REFUSED_WITH(dispatch, tokens, 1 << 25);
   REFUSED_WITH(dispatch, hidden, 0);
   REFUSED_WITH(dispatch, experts, 0);
   REFUSED_WITH(dispatch, top_k, 0);
   REFUSED_WITH(dispatch, m, 767);
   REFUSED_WITH(dispatch, x, NULL);
-  REFUSED_WITH(dispatch, x, args.a);
+  REFUSED_WITH(dispatch, a, apart(1, 512));
+  REFUSED_WITH(dispatch, rows, apart(4, 767 * 4));
   REFUSED_WITH(dispatch, topk_ids, address(2));
   REFUSED_WITH(dispatch, a, NULL);
   REFUSED_WITH(dispatch, a_scales, NULL);
@@ -109,8 +113,8 @@ static void test_dispatch(ingot_runtime* runtime) {
 static void test_combine(ingot_runtime* runtime) {
   ingot_moe_combine_args args = {.struct_size = sizeof(args), .tokens = 2, .hidden = 256, .top_k = 3, .m = 6};
   const int before = launches();
-  args.rows = args.out = address(256);
-  args.d = args.topk_weights = address(512);
+  args.rows = args.d = args.topk_weights = apart(1, 0);
+  args.out = apart(2, 0);
   REFUSED_WITH(combine, tokens, -1);
   REFUSED_WITH(combine, hidden, 8);
   REFUSED_WITH(combine, top_k, 33);
@@ -119,7 +123,7 @@ static void test_combine(ingot_runtime* runtime) {
   REFUSED_WITH(combine, rows, NULL);
   REFUSED_WITH(combine, topk_weights, NULL);
   REFUSED_WITH(combine, out, address(8));
-  REFUSED_WITH(combine, out, address(512 + 5 * 512));
+  REFUSED_WITH(combine, out, apart(1, 5 * 512));
   REFUSED_WITH(combine, out_row_stride, 128);
   OK(ingot_moe_combine(runtime, 0, NULL, &args, NULL));
   CHECK(launches() == before + 1);

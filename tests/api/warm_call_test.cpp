@@ -7,7 +7,7 @@
 
 #include "ingot/ingot.h"
 #include "tests/support/catch.h"
-#include "tests/support/fake_driver.h"
+#include "tests/support/fake_calls.h"
 
 namespace {
 
@@ -85,7 +85,7 @@ TEST_CASE("G7: a warm call allocates nothing, locks nothing, and reads no file a
                                       .b = &memory,
                                       .b_scales = memory.data(),
                                       .m_indices = reinterpret_cast<std::int32_t*>(&memory),
-                                      .d = &memory};
+                                      .d = address(1 << 20)};
   args.m = 128;
   const PreparedGroupedFp8Gemm prepared = prepare_grouped_fp8_gemm(runtime, args);
   Requests warm;
@@ -96,7 +96,7 @@ TEST_CASE("G7: a warm call allocates nothing, locks nothing, and reads no file a
       grouped_fp8_gemm(runtime, args, {.device = 0, .program = "many_rows"});
       prepared.launch(nullptr, {.a = &args});
       call_operator(runtime, "rms_norm",
-                    {{"x", &memory}, {"weight", &memory}, {"out", &memory}, {"rows", args.m}, {"width", 64}});
+                    {{"x", &memory}, {"weight", &memory}, {"out", args.d}, {"rows", args.m}, {"width", 64}});
     }
     warm = requests;
   }).join();

@@ -44,31 +44,4 @@ TEST_CASE("M1: thousands of experts, most of them empty, are right in both layou
   }
 }
 
-TEST_CASE("M3: counts and offsets out of range are cut to the rows that exist, and reported") {
-  const auto testbed = Testbed::open();
-  if (!testbed) return;
-  for (ProblemSpec spec : {masked_spec({40, 0, 7, 40}, 40), indptr_spec({40, 0, 7, 40})}) {
-    spec.scale_format = ScaleFormat::ue8m0;
-    HostProblem problem(testbed->gpu, spec);
-    const std::vector<Subject> subjects = testbed->subjects(problem.args);
-    for (const Subject& subject : subjects) CHECK(run_with_status(subject, problem).second == 0);
-    problem.upload_indices(spec.layout == GroupLayout::masked ? Labels{41, -1, 7, INT32_MAX}
-                                                              : Labels{-5, 40, 40, 47, INT32_MAX});
-    for (const Subject& subject : subjects) {
-      const auto [rows, status] = run_with_status(subject, problem);
-      CHECK((rows.all_right() && status == kStatusLabelOutOfRange));
-    }
-  }
-}
-
-TEST_CASE("M3: offsets that fall are reported, and lead nowhere outside the arrays") {
-  const auto testbed = Testbed::open();
-  if (!testbed) return;
-  HostProblem problem(testbed->gpu, indptr_spec({100, 30, 7, 63}));
-  problem.upload_indices({0, 200, 0, 200, 199});
-  for (const Subject& subject : testbed->subjects(problem.args)) {
-    CHECK(run_with_status(subject, problem).second == kStatusLabelMisplaced);
-  }
-}
-
 }  // namespace ingot::test

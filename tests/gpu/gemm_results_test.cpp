@@ -1,6 +1,5 @@
 // Every program against the float64 reference.
 #include <algorithm>
-#include <random>
 
 #include "tests/gpu/gemm_specs.h"
 #include "tools/bench/gemm_problem.h"
@@ -170,49 +169,6 @@ TEST_CASE("M6: a NaN scale spoils its own row, or its own expert's 128 columns, 
       if (spoiled ? (after[i] & 0x7FFF) <= 0x7F80 : after[i] != before[i]) ++surprises;
     }
     CHECK(surprises == 0);
-  }
-}
-
-TEST_CASE("M3: labels out of range are skipped and reported, and sound ones report nothing") {
-  const auto testbed = Testbed::open();
-  if (!testbed) return;
-  ProblemSpec spec = spec_of({128, 40, 200, 10});
-  spec.scale_format = GENERATE(ScaleFormat::fp32, ScaleFormat::ue8m0);
-  HostProblem sound(testbed->gpu, spec);
-  std::fill_n(spec.labels.begin(), 64, 4);
-  std::fill_n(spec.labels.begin() + 64, 64, INT32_MAX);
-  spec.labels[168] = -2;
-  spec.labels[521] = INT32_MIN;
-  HostProblem faulty(testbed->gpu, spec);
-  for (const Subject& subject : testbed->subjects(sound.args)) {
-    CHECK(run_with_status(subject, sound).second == 0);
-    const auto [rows, status] = run_with_status(subject, faulty);
-    CHECK((rows.all_right() && rows.right == 249));
-    CHECK(status == kStatusLabelOutOfRange);
-  }
-}
-
-TEST_CASE("M3: whatever the labels, a row is right or untouched, and an untouched one is reported") {
-  const auto testbed = Testbed::open();
-  if (!testbed) return;
-  std::mt19937 random(3);
-  for (int round = 0; round < 24; ++round) {
-    ProblemSpec spec{.labels = {},
-                     .n = 136,
-                     .k = 128,
-                     .alignment = 32L * (1 + round % 5),
-                     .scale_format = ScaleFormat::ue8m0};
-    while (spec.labels.size() < 3000) {
-      spec.labels.insert(spec.labels.end(), 1 + random() % (round % 2 == 0 ? 300 : 6),
-                         static_cast<std::int32_t>(random() % 7) - 2);
-    }
-    HostProblem problem(testbed->gpu, spec);
-    for (const Subject& subject : testbed->subjects(problem.args)) {
-      INFO(subject.id() << ", round " << round);
-      const auto [rows, status] = run_with_status(subject, problem);
-      CHECK(rows.wrong == 0);
-      CHECK((status & kStatusLabelMisplaced) != 0);
-    }
   }
 }
 

@@ -73,13 +73,4 @@ inline void check_all_programs(Testbed& testbed, ProblemSpec spec) {
   testbed.vouch_for_loaded_programs();
 }
 
-// The rows, and the status word.
-inline std::pair<RowCounts, std::uint32_t> run_with_status(const Subject& subject, HostProblem& problem) {
-  const bench::Buffer status(*subject.gpu, std::vector<std::uint32_t>{0});
-  problem.args.status = status.data<std::uint32_t>();
-  const RowCounts rows = problem.judge(problem.run(subject));
-  problem.args.status = nullptr;
-  return {rows, status.download<std::uint32_t>().front()};
-}
-
 }  // namespace ingot::test

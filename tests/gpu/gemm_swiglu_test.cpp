@@ -35,9 +35,9 @@ class FusedCall {
       args.d_scale_group_stride = static_cast<std::int64_t>(scales_.group_stride);
   }
 
-  void run(const Subject& subject, int max_sms) {
-    codes_on_device_.fill(kUnwritten);
-    scales_on_device_.fill(kUnwritten);
+  void run(const Subject& subject, int max_sms, std::uint8_t before = kUnwritten) {
+    codes_on_device_.fill(before);
+    scales_on_device_.fill(before);
     subject.run(args, max_sms);
     codes = codes_on_device_.download<std::uint8_t>();
     scales_.words = scales_on_device_.download<std::uint32_t>();
@@ -124,7 +124,9 @@ void check_fused_programs(Testbed& testbed, ProblemSpec spec) {
 TEST_CASE("SwiGLU is right on runs of any length, in each layout") {
   const auto testbed = Testbed::open();
   if (!testbed) return;
-  for (ProblemSpec spec : {spec_of(kAwkwardRuns, 128, 70), spec_of({5, 200, 33, 1}, 96),
+  ProblemSpec unaligned = spec_of({5, 200, 33, 1, 70}, 1);
+  unaligned.alignment = 128;
+  for (ProblemSpec spec : {spec_of(kAwkwardRuns, 128, 70), unaligned, spec_of({5, 200, 33, 1}, 96),
                            masked_spec({70, 0, 3, 201}, 201), indptr_spec({4, 201, 0, 3}, 3)}) {
     spec.n = 512;
     spec.k = 272;
@@ -142,6 +144,34 @@ TEST_CASE("SwiGLU writes each count of scales in each layout, and clears the res
     spec.a_scale_layout = blocks % 2 == 0 ? ScaleLayout::mn_major : ScaleLayout::k_major;
     spec.gaps = blocks > 2;
     check_fused_programs(*testbed, spec);
+  }
+}
+
+TEST_CASE("M3: with SwiGLU, a row with no sound expert has NaN for its codes and its scales") {
+  const auto testbed = Testbed::open();
+  if (!testbed) return;
+  const Labels rows = {0, -1, 9, 9, 2, -1};
+  for (ProblemSpec spec : {ProblemSpec{.labels = rows, .scale_format = ScaleFormat::ue8m0},
+                           {.labels = rows,
+                           .groups = 3,
+                           .a_scale_layout = ScaleLayout::mn_major,
+                           .gaps = true,
+                           .layout = GroupLayout::masked,
+                           .indices = {1, 3, 1}}}) {
+    spec.n = 1280;
+    const HostProblem problem(testbed->gpu, spec);
+    FusedCall fused(testbed->gpu, problem, spec);
+    for (const Subject& subject : testbed->subjects(fused.args)) {
+      INFO(subject.id());
+      fused.run(subject, 0, 0);
+      CHECK_FALSE(complaint_of(*subject.engine).empty());
+      for (std::size_t row = 0; row < rows.size(); ++row) {
+        const auto codes = fused.codes.begin() + static_cast<std::int64_t>(row) * fused.args.d_row_stride;
+        CHECK(std::count(codes, codes + 640, 0xFF) == (rows[row] == 9 ? 640 : 0));
+        for (std::size_t block = 0; block < 5; ++block)
+          CHECK(std::isfinite(fused.scale(row, block)) == (rows[row] != 9));
+      }
+    }
   }
 }
 

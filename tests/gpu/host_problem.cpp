@@ -19,6 +19,8 @@ constexpr float kNan = std::numeric_limits<float>::quiet_NaN();
 
 std::size_t size(std::int64_t value) { return static_cast<std::size_t>(value); }
 
+// A NaN that no kernel makes.
+constexpr std::uint16_t kNeverWritten = 0xFFA5;
 constexpr std::uint8_t kE4m3Nan = 0x7F;
 
 // By code. That of NaN is given as 480.
@@ -78,8 +80,9 @@ HostProblem::HostProblem(const bench::Gpu& gpu, ProblemSpec spec)
   make_operands();
   compute_reference();
 
-  labels_on_device_ =
-      std::make_unique<Buffer>(gpu, bench::indices_of(spec_.labels, spec_.layout, spec_.groups));
+  labels_on_device_ = std::make_unique<Buffer>(
+      gpu,
+      spec_.indices.empty() ? bench::indices_of(spec_.labels, spec_.layout, spec_.groups) : spec_.indices);
   a_on_device_ = std::make_unique<Buffer>(gpu, a_);
   b_on_device_ = std::make_unique<Buffer>(gpu, b_);
   a_scales_on_device_ = std::make_unique<Buffer>(gpu, a_scales_.words);
@@ -97,8 +100,8 @@ bool HostProblem::is_live(std::size_t row) const {
   return spec_.labels[row] >= 0 && spec_.labels[row] < spec_.groups;
 }
 
-std::size_t HostProblem::b_scale_row(std::size_t expert, std::size_t n_block) const {
-  return expert * b_scales_.rows + n_block * (spec_.b_scales_per_row ? 128 : 1);
+std::size_t HostProblem::b_scale_row(std::size_t expert, std::size_t column) const {
+  return expert * b_scales_.rows + (spec_.b_scales_per_row ? column : column / 128);
 }
 
 void HostProblem::make_operands() {
@@ -131,7 +134,10 @@ void HostProblem::make_operands() {
                     element);
   }
   for (std::size_t i = 0; i < size(spec_.groups) * n_blocks_ * k_blocks_; ++i) {
-    b_scales_.set(b_scale_row(i / k_blocks_ / n_blocks_, i / k_blocks_ % n_blocks_), i % k_blocks_, scale());
+    const float of_block = scale();
+    const std::size_t first = i / k_blocks_ % n_blocks_ * 128;
+    for (std::size_t column = first; column < std::min(first + 128, n_); ++column)
+      b_scales_.set(b_scale_row(i / k_blocks_ / n_blocks_, column), i % k_blocks_, of_block);
   }
 }
 
@@ -149,7 +155,7 @@ void HostProblem::compute_reference() {
     double squares = 0;
     for (std::size_t block = 0; block < k_blocks_; ++block) {
       const double scale =
-          double{a_scales_.get(row, block)} * b_scales_.get(b_scale_row(expert, column / 128), block);
+          double{a_scales_.get(row, block)} * b_scales_.get(b_scale_row(expert, column), block);
       for (std::size_t x = block * 128; x < std::min(k_, block * 128 + 128); ++x) {
         const double product = scale * kE4m3[a[x]] * kE4m3[b[x]];
         sum += product;
@@ -163,7 +169,7 @@ void HostProblem::compute_reference() {
   }
 }
 
-void HostProblem::poison() const { out_->fill(kPoison & 0xFF); }
+void HostProblem::poison() const { out_->upload(Output(out_->bytes() / 2, kNeverWritten)); }
 
 Output HostProblem::run(Runtime& runtime, const Launch& launch) const {
   poison();
@@ -182,18 +188,20 @@ RowCounts HostProblem::judge(const Output& output) const {
   const std::size_t stride = size(args.d_row_stride);
   for (std::size_t row = 0; row < m_; ++row) {
     bool untouched = true;
-    bool right = is_live(row);
+    const bool padding = spec_.labels[row] == -1;
+    bool right = !padding;
     for (std::size_t column = 0; column < stride; ++column) {
       const std::uint16_t bits = output.at(row * stride + column);
       const std::size_t i = row * n_ + column;
-      untouched = untouched && bits == kPoison;
-      right = right &&
-              (column < n_ ? std::abs(from_bf16(bits) - expected_[i]) <= tolerance_[i] : bits == kPoison);
+      untouched = untouched && bits == kNeverWritten;
+      right = right && (column >= n_   ? bits == kNeverWritten
+                        : is_live(row) ? std::abs(from_bf16(bits) - expected_[i]) <= tolerance_[i]
+                                       : std::isnan(from_bf16(bits)) && bits != kNeverWritten);
     }
-    ++(right          ? counts.right
-       : !untouched   ? counts.wrong
-       : is_live(row) ? counts.untouched_live
-                      : counts.untouched_padding);
+    ++(right        ? counts.right
+       : !untouched ? counts.wrong
+       : !padding   ? counts.untouched_live
+                    : counts.untouched_padding);
   }
   return counts;
 }
@@ -204,12 +212,18 @@ void HostProblem::relabel(Labels labels) {
   compute_reference();
 }
 
+void HostProblem::double_b_scale(std::size_t expert, std::size_t row, std::size_t block) {
+  b_scales_.set(b_scale_row(expert, row), block, 2 * b_scales_.get(b_scale_row(expert, row), block));
+  b_scales_on_device_->upload(b_scales_.words);
+  compute_reference();
+}
+
 void HostProblem::spoil_a_scale(std::size_t row, std::size_t block) const {
   upload_with_nan_at(*a_scales_on_device_, a_scales_, row, block);
 }
 
 void HostProblem::spoil_b_scale(std::size_t expert, std::size_t n_block, std::size_t block) const {
-  upload_with_nan_at(*b_scales_on_device_, b_scales_, b_scale_row(expert, n_block), block);
+  upload_with_nan_at(*b_scales_on_device_, b_scales_, b_scale_row(expert, n_block * 128), block);
 }
 
 }  // namespace ingot::test

@@ -29,6 +29,7 @@ struct ProblemSpec {
   bool b_scales_per_row = false;
   GroupLayout layout = GroupLayout::contiguous;
   int scale_exponent = 0;  // of the largest scales
+  Labels indices{};        // for the device, if they are not those that the labels imply
 };
 
 // Laid out as those of the spec's activations, and all unused.
@@ -36,7 +37,7 @@ ScaleArray row_scales_of(const ProblemSpec& spec, std::size_t blocks);
 
 // Each row of an output falls in one class.
 struct RowCounts {
-  std::int64_t right = 0;
+  std::int64_t right = 0;  // NaN, if the label is neither an expert nor -1
   std::int64_t untouched_padding = 0;
   std::int64_t untouched_live = 0;
   std::int64_t wrong = 0;  // written padding and written gaps included
@@ -60,6 +61,8 @@ class HostProblem {
 
   // New labels for the same operands, which must have been made with no padding.
   void relabel(Labels labels);
+  // Of one row of the weights, which must each have their own.
+  void double_b_scale(std::size_t expert, std::size_t row, std::size_t block);
   // These change only the device's copy.
   void upload_indices(const Labels& indices) const { labels_on_device_->upload(indices); }
   void spoil_a_scale(std::size_t row, std::size_t block) const;
@@ -67,7 +70,7 @@ class HostProblem {
 
  private:
   [[nodiscard]] bool is_live(std::size_t row) const;
-  [[nodiscard]] std::size_t b_scale_row(std::size_t expert, std::size_t n_block) const;
+  [[nodiscard]] std::size_t b_scale_row(std::size_t expert, std::size_t column) const;
   void make_operands();
   void compute_reference();
 

@@ -40,9 +40,10 @@ Batch::Batch(std::size_t of_tokens, std::size_t of_hidden, std::size_t of_expert
                                : load == Load::spread   ? slot
                                                         : random();
     ids.push_back(static_cast<std::int64_t>(expert % experts));
-    // The first token has no expert at all.
-    if (load == Load::stray && (slot < top_k || random() % 3 == 0)) ids.back() = strays[slot % strays.size()];
-    weights.push_back(is_served(slot) ? 0.1F + std::abs(normal(random)) : NAN);
+    // The first token has no expert at all, and only every third has ids that name none.
+    if (load == Load::stray && (slot < top_k || random() % 3 == 0))
+      ids.back() = slot / top_k % 3 == 2 ? strays[slot % strays.size()] : -1;
+    weights.push_back(is_served(slot) ? 0.1F + std::abs(normal(random)) : names_no_expert(slot) ? 0 : NAN);
   }
 }
 
@@ -57,7 +58,8 @@ void Batch::coarsen() {
 bool Batch::is_served(std::size_t slot) const { return static_cast<std::size_t>(ids[slot]) < experts; }
 
 std::vector<std::int32_t> Batch::rows(std::size_t alignment, std::vector<std::int32_t>& starts) const {
-  std::vector<std::int32_t> of_slot(ids.size(), -1);
+  std::vector<std::int32_t> of_slot(ids.size());
+  for (std::size_t slot = 0; slot < ids.size(); ++slot) of_slot[slot] = names_no_expert(slot) ? -2 : -1;
   std::size_t next = 0;
   starts.clear();
   for (std::size_t expert = 0; expert <= experts; ++expert) {
@@ -124,7 +126,9 @@ double worst_token_error(const Batch& batch, const Matrices& gate_up, const Matr
   for (std::size_t token = 0; token < batch.tokens; ++token) {
     const auto input = as_quantised(std::span(batch.x).subspan(token * batch.hidden, batch.hidden), format);
     std::vector<double> wanted(batch.hidden);
+    bool invalid = false;
     for (std::size_t slot = token * batch.top_k; slot < (token + 1) * batch.top_k; ++slot) {
+      invalid = invalid || batch.names_no_expert(slot);
       if (!batch.is_served(slot)) continue;
       const auto expert = static_cast<std::size_t>(batch.ids[slot]);
       const std::vector<float> both = gate_up.times(expert, input);
@@ -138,6 +142,8 @@ double worst_token_error(const Batch& batch, const Matrices& gate_up, const Matr
     double length = 0;
     for (std::size_t i = 0; i < batch.hidden; ++i) {
       const auto got = std::bit_cast<float>(std::uint32_t{out[token * batch.hidden + i]} << 16);
+      if (invalid && !std::isnan(got)) return INFINITY;
+      if (invalid) continue;
       error += std::pow(got - wanted[i], 2);
       length += wanted[i] * wanted[i];
     }

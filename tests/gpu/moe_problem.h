@@ -25,7 +25,8 @@ struct Batch {
   void coarsen();
 
   [[nodiscard]] bool is_served(std::size_t slot) const;
-  // Each slot's row, or -1. `starts` gets each expert's first row, and then the end.
+  [[nodiscard]] bool names_no_expert(std::size_t slot) const { return ids[slot] != -1 && !is_served(slot); }
+  // Each slot's row, -1 or -2. `starts` gets each expert's first row, and then the end.
   std::vector<std::int32_t> rows(std::size_t alignment, std::vector<std::int32_t>& starts) const;
   [[nodiscard]] std::vector<std::uint8_t> ids_as(ExpertIdType type) const;
 
@@ -35,7 +36,7 @@ struct Batch {
   std::size_t top_k;
   std::vector<float> x;  // that BF16 holds
   std::vector<std::int64_t> ids;
-  std::vector<float> weights;  // NaN where a slot is not served
+  std::vector<float> weights;  // NaN where a slot is served elsewhere
 };
 
 // [experts, rows, columns], with a power-of-two scale for each 128 x 128.
@@ -56,6 +57,7 @@ struct Matrices {
 std::vector<float> scales_of(std::span<const float> row, ScaleFormat format);
 
 // The greatest distance of a token's row of BF16 `out` from the layer's definition, over that row's length.
+// A token with an id that names no expert must be NaN throughout.
 double worst_token_error(const Batch& batch, const Matrices& gate_up, const Matrices& down,
                          ScaleFormat format, std::span<const std::uint16_t> out);
 

@@ -52,7 +52,7 @@ void check_dispatch(Testbed& testbed, const Batch& batch, MoeDispatchArgs args, 
     std::vector<std::uint8_t> own_codes(x.size());
     for (std::size_t i = 0; i < x.size(); ++i) own_codes[i] = quantize::code_of(x[i], own_scales[i / 128]);
     for (std::size_t slot = token * batch.top_k; slot < (token + 1) * batch.top_k; ++slot) {
-      if (batch.ids[slot] != -1 && !batch.is_served(slot)) status = kStatusLabelOutOfRange;
+      if (batch.names_no_expert(slot)) status = kStatusLabelOutOfRange;
       if (rows[slot] < 0) continue;
       const auto row = static_cast<std::size_t>(rows[slot]);
       labels.at(row) = static_cast<std::int32_t>(batch.ids[slot]);
@@ -87,6 +87,7 @@ void check_dispatch(Testbed& testbed, const Batch& batch, MoeDispatchArgs args, 
   CHECK((device_codes.download<std::uint8_t>() == codes));
   CHECK((device_scales.download<std::uint32_t>() == scales.words));
   CHECK(device_status.download<std::uint32_t>().front() == status);
+  CHECK(contains(complaint_of(engine_of(testbed.runtime)), "an expert id in topk_ids") == (status != 0));
 }
 
 void check_combine(Testbed& testbed, const Batch& batch, int max_sms) {
@@ -95,16 +96,20 @@ void check_combine(Testbed& testbed, const Batch& batch, int max_sms) {
   const auto m = static_cast<std::size_t>(starts.back());
   std::vector<float> d = Batch(m, batch.hidden, 1, 1, Load::even, 7).x;
   std::vector<float> wanted(batch.tokens * batch.hidden);
+  bool any_invalid = false;
   for (std::size_t slot = 0; slot < rows.size(); ++slot) {
+    float* const sum = &wanted[slot / batch.top_k * batch.hidden];
+    if (rows[slot] == -1) continue;
     if (rows[slot] < 0) {
       if (slot % 2 == 0) rows[slot] = starts.back();
+      std::fill_n(sum, batch.hidden, NAN);
+      any_invalid = true;
       continue;
     }
     const float* const row = &d[static_cast<std::size_t>(rows[slot]) * batch.hidden];
-    float* const sum = &wanted[slot / batch.top_k * batch.hidden];
     for (std::size_t i = 0; i < batch.hidden; ++i) sum[i] = std::fma(row[i], batch.weights[slot], sum[i]);
   }
-  for (float& value : wanted) value = bench::nearest(InputType::bf16, value);
+  for (float& value : wanted) value = std::isnan(value) ? value : bench::nearest(InputType::bf16, value);
   d.resize(d.size() + batch.hidden, 1);
 
   const Buffer device_d(testbed.gpu, encode(InputType::bf16, d));
@@ -118,7 +123,18 @@ void check_combine(Testbed& testbed, const Batch& batch, int max_sms) {
               {size(batch.tokens), size(batch.hidden), size(batch.top_k), size(m), device_d.data(),
                device_rows.data<std::int32_t>(), weights.data<float>(), out.data(), size(batch.hidden + 8)},
               launch);
-  CHECK((out.download<std::uint8_t>() == spaced(wanted, batch.hidden, batch.hidden + 8)));
+  const Halves found = out.download<std::uint16_t>();
+  std::size_t wrong = 0;
+  for (std::size_t i = 0; i < found.size(); ++i) {
+    const std::size_t column = i % (batch.hidden + 8);
+    const float value = column < batch.hidden ? wanted[i / (batch.hidden + 8) * batch.hidden + column] : 0;
+    const std::uint32_t bits = column >= batch.hidden ? 0xFFFF
+                               : std::isnan(value)    ? 0x7FFF
+                                                      : std::bit_cast<std::uint32_t>(value) >> 16;
+    wrong += found[i] != bits ? 1U : 0U;
+  }
+  CHECK(wrong == 0);
+  CHECK(contains(complaint_of(engine_of(testbed.runtime)), "a slot whose row") == any_invalid);
 }
 
 // One layer's weights, with room for a batch of up to `most_tokens`.
@@ -225,7 +241,24 @@ TEST_CASE("dispatch gives each slot its row and its token's codes, and writes no
   testbed->vouch_for_loaded_programs();
 }
 
-TEST_CASE("combine sums a token's rows in order, and leaves out those that do not exist") {
+TEST_CASE("a dispatch of no tokens leaves no label of an earlier one") {
+  const auto testbed = Testbed::open();
+  if (!testbed) return;
+  for (const GroupLayout layout : {GroupLayout::contiguous, GroupLayout::indptr}) {
+    const Buffer indices(testbed->gpu, Ints(300, 7));
+    moe_dispatch(testbed->runtime,
+                 {.hidden = 128,
+                  .experts = 299,
+                  .top_k = 2,
+                  .m = 300,
+                  .m_indices = indices.data<std::int32_t>(),
+                  .layout = layout},
+                 testbed->gpu.launch());
+    CHECK((indices.download<std::int32_t>() == Ints(300, layout == GroupLayout::indptr ? 0 : -1)));
+  }
+}
+
+TEST_CASE("combine sums a token's rows in order, leaves out -1, and gives NaN for any other that d lacks") {
   const auto testbed = Testbed::open();
   if (!testbed) return;
   for (const Batch& batch : {Batch(1, 4096, 16, 10), Batch(1, 16, 1, 1), Batch(200, 656, 7, 11, Load::stray),

@@ -90,7 +90,7 @@ Quantized expected_tokens(const QuantizeFp8Args& args, const Floats& x,
   Quantized result{Bytes(m * to_size(args.q_row_stride), kPoisonByte),
                    Words((k_major ? m : parts(k, packed ? 512 : 128)) * stride, kPoisonWord)};
   for (size_t row = 0; row < m; ++row) {
-    if (!labels.empty() && labels[row] < 0) continue;
+    if (!labels.empty() && labels[row] == -1) continue;
     const float* in = &x[row * x.size() / m];
     for (size_t block = 0; block * 128 < k; ++block) {
       Floats group;
@@ -447,14 +447,18 @@ TEST_CASE("quantize: scales pack from any strides into either layout") {
 TEST_CASE("quantize: a scale that no code means packs as NaN, and is reported") {
   const auto testbed = Testbed::open();
   if (!testbed) return;
-  for (const float scale :
-       {0.0F, -0.0F, -2.0F, 1.5F, std::nextafter(1.0F, 2.0F), 0x1p-128F, 0x1.8p-127F, INFINITY, NAN}) {
+  for (const float scale : {-2.0F, 1.5F, std::nextafter(1.0F, 2.0F), 0x1p-128F, 0x1.8p-127F, INFINITY, NAN}) {
     INFO(scale);
     const auto [words, status] =
         run_pack(*testbed, {.rows = 1, .k_blocks = 3}, {1, scale, 0x1p127F}, 1, testbed->gpu.launch());
     CHECK(words == Words{0x00FEFF7F});
     CHECK(status == (1 | kStatusScaleNotPowerOfTwo));
+    CHECK(contains(complaint_of(engine_of(testbed->runtime)), "UE8M0 cannot hold"));
   }
+  const auto [words, status] =
+      run_pack(*testbed, {.rows = 1, .k_blocks = 3}, {0.0F, 1, -0.0F}, 1, testbed->gpu.launch());
+  CHECK((words == Words{0x00007F00} && status == 1));
+  CHECK(complaint_of(engine_of(testbed->runtime)).empty());
 }
 
 }  // namespace ingot::test::quantize

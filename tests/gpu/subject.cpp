@@ -66,6 +66,16 @@ void Subject::run(const GroupedFp8GemmArgs& args, int max_sms) const {
   check_sound(run_on_model(args, max_sms));
 }
 
+std::string complaint_of(Engine& engine) {
+  try {
+    engine.check();
+    return {};
+  } catch (const Error& error) {
+    if (error.code() != ErrorCode::invalid_data) throw;
+    return error.what();
+  }
+}
+
 void check_sound(const model::Report& report) {
   Strings faults;
   for (const auto& [flag, name] : model::kFaultNames) {

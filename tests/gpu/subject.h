@@ -28,6 +28,9 @@ struct Subject {
   bool modelled;
 };
 
+// What check() says, or "" if it passes.
+std::string complaint_of(Engine& engine);
+
 // Fails the test if the model found a fault or a leak.
 void check_sound(const model::Report& report);
 

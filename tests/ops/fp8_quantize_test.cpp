@@ -23,11 +23,10 @@ struct Refusal {
 struct QuantizeFixture {
   FakeDriver& driver = reset_fake_driver();
   Runtime runtime{fake_options()};
-  QuantizeFp8Args tokens{.m = 4096, .k = 640, .x = address(256), .q = address(512), .scales = address(768)};
+  QuantizeFp8Args tokens{.m = 4096, .k = 640, .x = apart(1), .q = apart(2), .scales = apart(3)};
   QuantizeFp8BlocksArgs blocks{
-      .groups = 2, .n = 130, .k = 272, .x = address(256), .q = address(512), .scales = address<float>(768)};
-  PackUe8m0Args pack{
-      .groups = 2, .rows = 300, .k_blocks = 5, .scales = address<float>(256), .packed = address(512)};
+      .groups = 2, .n = 130, .k = 272, .x = apart(1), .q = apart(2), .scales = apart<float>(3)};
+  PackUe8m0Args pack{.groups = 2, .rows = 300, .k_blocks = 5, .scales = apart<float>(1), .packed = apart(2)};
 
   template <class Args>
   void check_refusals(void (*function)(Runtime&, const Args&, const Launch&), const Args& sound,
@@ -65,6 +64,8 @@ TEST_CASE_METHOD(QuantizeFixture, "quantize_fp8 refuses a bad argument by name")
           {"q", [](A& a) { a.q = address(8); }},
           {"q", [](A& a) { a.x = a.q; }},
           {"scales", [](A& a) { a.scales = nullptr; }},
+          {"q", [](A& a) { a.q = apart(1, 4096 * 640 * 2 - 16); }},
+          {"scales", [](A& a) { a.scales = apart(2, 4096 * 640 - 4); }},
           {"m_indices", [](A& a) { a.m_indices = address<std::int32_t>(2); }},
           {"input_type", [](A& a) { a.input_type = InputType::e4m3; }},
           {"scale_format", [](A& a) { a.scale_format = ScaleFormat{2}; }},
@@ -106,7 +107,7 @@ TEST_CASE_METHOD(QuantizeFixture, "pack_ue8m0 refuses a bad argument by name") {
                         {"rows", [](A& a) { a.rows = INT64_MAX; }},
                         {"k_blocks", [](A& a) { a.k_blocks = 0; }},
                         {"scales", [](A& a) { a.scales = nullptr; }},
-                        {"packed", [](A& a) { a.packed = address(256); }},
+                        {"packed", [](A& a) { a.packed = apart(1, 2 * 300 * 5 * 4 - 4); }},
                         {"status", [](A& a) { a.status = address<std::uint32_t>(2); }},
                         {"rows_per_scale", [](A& a) { a.rows_per_scale = 0; }},
                         {"packed_layout", [](A& a) { a.packed_layout = ScaleLayout{2}; }},
@@ -165,9 +166,9 @@ TEST_CASE_METHOD(QuantizeFixture, "a prepared quantiser takes pointers for one l
   tokens.input_type = InputType::fp16;
   const PreparedQuantizeFp8 call = prepare_quantize_fp8(runtime, tokens);
   CHECK(call.program() == "tokens_fp16");
-  call.launch(nullptr, {.x = address(1024), .m_indices = address<std::int32_t>(64)});
+  call.launch(nullptr, {.x = apart(4), .m_indices = address<std::int32_t>(64)});
   const auto p = last_fake_launch().params_as<TokenParams>();
-  CHECK((p.x == address(1024) && p.q == tokens.q && p.labels == address(64)));
+  CHECK((p.x == apart(4) && p.q == tokens.q && p.labels == address(64)));
   check_error(error_of([&] { call.launch(nullptr); }), ErrorCode::invalid_argument, {"'x'", "null"});
   CHECK(driver.launches == 1);
 }

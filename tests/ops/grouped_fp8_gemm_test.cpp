@@ -4,8 +4,7 @@
 #include "runtime/inspect/shape_file.h"
 #include "runtime/ops/grouped_fp8_gemm/operator.h"
 #include "tests/support/catch.h"
-#include "tests/support/fake_driver.h"
-#include "tests/support/scratch.h"
+#include "tests/support/fake_calls.h"
 #include "tools/bench/gemm_bench.h"
 
 namespace ingot::test {
@@ -13,28 +12,19 @@ namespace {
 
 using Args = GroupedFp8GemmArgs;
 
-// Never read: the fake driver runs nothing.
-alignas(16) std::array<float, 16> memory;
-
-template <class T>
-T* at_offset(std::size_t bytes) {
-  return reinterpret_cast<T*>(reinterpret_cast<char*>(memory.data()) + bytes);
-}
-
 Args with_pointers(Args args) {
-  args.a = args.b = args.d = memory.data();
-  args.a_scales = args.b_scales = memory.data();
-  args.m_indices = at_offset<std::int32_t>(0);
+  args.a = apart(1);
+  args.a_scales = apart(2);
+  args.b = apart(3);
+  args.b_scales = apart(4);
+  args.m_indices = apart<std::int32_t>(5);
+  args.d = apart(6);
   return args;
 }
 
 struct GemmFixture {
   FakeDriver& driver = reset_fake_driver();
-  Runtime runtime{[] {
-    RuntimeOptions options = shared_cache_options();
-    options.driver = INGOT_FAKE_DRIVER;
-    return options;
-  }()};
+  Runtime runtime{fake_options()};
   Args args = with_pointers({.m = 4096, .n = 512, .k = 1024, .groups = 4});
 
   std::string kernel_for(const Args& call) {
@@ -70,13 +60,13 @@ TEST_CASE_METHOD(GemmFixture, "a bad argument is refused before any launch, with
       {"a_scales", "not be null", [](Args& a) { a.a_scales = nullptr; }},
       {"b_scales", "not be null", [](Args& a) { a.b_scales = nullptr; }},
       {"m_indices", "not be null", [](Args& a) { a.m_indices = nullptr; }},
-      {"a", "aligned to 16 bytes", [](Args& a) { a.a = at_offset<void>(8); }},
-      {"b", "aligned to 16 bytes", [](Args& a) { a.b = at_offset<void>(1); }},
-      {"d", "aligned to 16 bytes", [](Args& a) { a.d = at_offset<void>(2); }},
-      {"a_scales", "aligned to 4 bytes", [](Args& a) { a.a_scales = at_offset<float>(2); }},
-      {"b_scales", "aligned to 4 bytes", [](Args& a) { a.b_scales = at_offset<float>(1); }},
-      {"m_indices", "aligned to 4 bytes", [](Args& a) { a.m_indices = at_offset<std::int32_t>(2); }},
-      {"status", "aligned to 4 bytes", [](Args& a) { a.status = at_offset<std::uint32_t>(2); }},
+      {"a", "aligned to 16 bytes", [](Args& a) { a.a = address<void>(8); }},
+      {"b", "aligned to 16 bytes", [](Args& a) { a.b = address<void>(1); }},
+      {"d", "aligned to 16 bytes", [](Args& a) { a.d = address<void>(2); }},
+      {"a_scales", "aligned to 4 bytes", [](Args& a) { a.a_scales = address<float>(2); }},
+      {"b_scales", "aligned to 4 bytes", [](Args& a) { a.b_scales = address<float>(1); }},
+      {"m_indices", "aligned to 4 bytes", [](Args& a) { a.m_indices = address<std::int32_t>(2); }},
+      {"status", "aligned to 4 bytes", [](Args& a) { a.status = address<std::uint32_t>(2); }},
       {"a_scale_layout", "k_major or mn_major",
        [](Args& a) { a.a_scale_layout = static_cast<ScaleLayout>(2); }},
       {"b_scale_layout", "k_major or mn_major",
@@ -96,7 +86,18 @@ TEST_CASE_METHOD(GemmFixture, "a bad argument is refused before any launch, with
       {"layout", "masked or indptr", [](Args& a) { a.layout = static_cast<GroupLayout>(3); }},
       {"epilogue", "none or swiglu", [](Args& a) { a.epilogue = static_cast<Epilogue>(-1); }},
       {"d_scales", "not be null", [](Args& a) { a.epilogue = Epilogue::swiglu; }},
-      {"d_scales", "null without", [](Args& a) { a.d_scales = memory.data(); }},
+      {"d", "overlap 'a'", [](Args& a) { a.d = apart(1, 4096 * 1024 - 16); }},
+      {"d", "overlap 'a_scales'", [](Args& a) { a.a_scales = apart(6, 4096 * 512 * 2 - 4); }},
+      {"d", "overlap 'b'", [](Args& a) { a.d = apart(3, 4 * 512 * 1024 - 16); }},
+      {"d", "overlap 'b_scales'", [](Args& a) { a.d = apart(4, 4 * 4 * 8 * 4 - 16); }},
+      {"d", "overlap 'm_indices'", [](Args& a) { a.d = apart(5, 4096 * 4 - 16); }},
+      {"status", "overlap 'a_scales'", [](Args& a) { a.status = apart<std::uint32_t>(2, 4096 * 8 * 4 - 4); }},
+      {"d_scales", "overlap 'd'",
+       [](Args& a) {
+         a.epilogue = Epilogue::swiglu;
+         a.d_scales = apart(6, 4096 * 256 - 4);
+       }},
+      {"d_scales", "null without", [](Args& a) { a.d_scales = apart(7); }},
       {"a_scale_group_stride", "but in the masked", [](Args& a) { a.a_scale_group_stride = 8192; }},
       {"a_scale_group_stride", "from overlapping",
        [](Args& a) {
@@ -131,7 +132,7 @@ TEST_CASE_METHOD(GemmFixture, "M1: a call with no rows launches nothing and need
 }
 
 TEST_CASE_METHOD(GemmFixture, "S4: a launch takes the caller's stream, ordering and share of the SMs") {
-  auto* const stream = at_offset<CUstream_st>(4);
+  auto* const stream = address<CUstream_st>(4);
   grouped_fp8_gemm(runtime, args,
                    {.stream = stream, .pdl = true, .max_sms = 41, .program = "many_rows_pair"});
   const FakeLaunch& launch = last_fake_launch();
@@ -152,7 +153,7 @@ TEST_CASE_METHOD(GemmFixture,
     return x.params == y.params && x.kernel == y.kernel && x.blocks == y.blocks && x.pdl == y.pdl &&
            x.stream == y.stream;
   };
-  const Launch launch{.stream = at_offset<CUstream_st>(4),
+  const Launch launch{.stream = address<CUstream_st>(4),
                       .pdl = true,
                       .max_sms = 50,
                       .program = GENERATE("few_rows_n64", "many_rows_pair")};
@@ -160,9 +161,13 @@ TEST_CASE_METHOD(GemmFixture,
   CHECK((prepared.program() == launch.program && driver.launches == 0 && runtime.counters().loads == 1));
 
   // The new scales are off the alignment that lets them be fetched four at a time.
-  const GroupedFp8GemmPointers other{
-      at_offset<void>(16),         at_offset<float>(4), at_offset<void>(32),         at_offset<float>(8),
-      at_offset<std::int32_t>(12), at_offset<void>(48), at_offset<std::uint32_t>(20)};
+  const GroupedFp8GemmPointers other{apart(11),
+                                     apart(12, 4),
+                                     apart(13),
+                                     apart(14, 8),
+                                     apart<std::int32_t>(15),
+                                     apart(16),
+                                     apart<std::uint32_t>(17)};
   Args moved = args;
   std::tie(moved.a, moved.a_scales, moved.b, moved.b_scales, moved.m_indices, moved.d, moved.status) =
       std::tie(other.a, other.a_scales, other.b, other.b_scales, other.m_indices, other.d, other.status);
@@ -185,10 +190,12 @@ TEST_CASE_METHOD(GemmFixture, "a prepared call may leave pointers for later, and
   const PreparedGroupedFp8Gemm prepared = prepare_grouped_fp8_gemm(runtime, args);
   check_error(error_of([&] { prepared.launch(nullptr); }), ErrorCode::invalid_argument,
               {"'a' must not be null"});
-  check_error(error_of([&] { prepared.launch(nullptr, {.a = at_offset<void>(8)}); }),
+  check_error(error_of([&] { prepared.launch(nullptr, {.a = address<void>(8)}); }),
               ErrorCode::invalid_argument, {"'a' must be aligned"});
   CHECK(driver.launches == 0);
-  prepared.launch(nullptr, {.a = memory.data()});
+  check_error(error_of([&] { prepared.launch(nullptr, {.a = args.d}); }), ErrorCode::invalid_argument,
+              {"'d' must not overlap 'a'"});
+  prepared.launch(nullptr, {.a = apart(1)});
   CHECK(driver.launches == 1);
 
   args.m = 0;
@@ -265,13 +272,13 @@ TEST_CASE_METHOD(GemmFixture, "each Blackwell device launches code of its own fa
   args.scale_format = ScaleFormat::ue8m0;
   CHECK(contains(kernel_for(args), "bs_ue8m0_n256"));
   args.epilogue = Epilogue::swiglu;
-  args.d_scales = memory.data();
+  args.d_scales = apart(7);
   CHECK(kernel_for(args) == "ingot_grouped_fp8_gemm_bs_ue8m0_swiglu");
 }
 
 TEST_CASE_METHOD(GemmFixture, "a persistent launch has no more clusters than can run at once") {
   args.epilogue = Epilogue::swiglu;
-  args.d_scales = memory.data();
+  args.d_scales = apart(7);
   grouped_fp8_gemm(runtime, args, {.program = "swiglu_few_rows_n64"});
   CHECK((last_fake_launch().cluster == 4 && last_fake_launch().blocks == 120));
 }

@@ -18,15 +18,15 @@ struct MoeFixture {
                      .intermediate = 256,
                      .experts = 512,
                      .top_k = 10,
-                     .x = address(256),
-                     .topk_ids = address(512),
-                     .topk_weights = address<float>(768),
-                     .gate_up = address(1024),
-                     .gate_up_scales = address(1280),
-                     .down = address(1536),
-                     .down_scales = address(1792),
-                     .out = address(2048),
-                     .workspace = address(1 << 20),
+                     .x = apart(1),
+                     .topk_ids = apart(2),
+                     .topk_weights = apart<float>(3),
+                     .gate_up = apart(4),
+                     .gate_up_scales = apart(5),
+                     .down = apart(6),
+                     .down_scales = apart(7),
+                     .out = apart(8),
+                     .workspace = apart(9),
                      .workspace_bytes = std::int64_t{1} << 40};
 };
 
@@ -83,13 +83,35 @@ TEST_CASE_METHOD(MoeFixture, "a prepared MoE layer takes other pointers for one 
   check_error(error_of([&] { prepared.launch(nullptr, {.workspace = layer.workspace}); }),
               ErrorCode::invalid_argument, {"down", "null"});
   CHECK(driver.launches == 0);
-  prepared.launch(nullptr, {.down = layer.down, .out = address(4096), .workspace = address(2 << 20)});
+  prepared.launch(nullptr, {.down = layer.down, .out = apart(11), .workspace = apart(10)});
   auto params = last_fake_launch().params_as<CombineParams>();
-  CHECK(
-      (params.d == address(2 << 20) && params.out == address(4096) && params.weights == layer.topk_weights));
+  CHECK((params.d == apart(10) && params.out == apart(11) && params.weights == layer.topk_weights));
   prepared.launch(nullptr, {.down = layer.down, .workspace = layer.workspace});
   params = last_fake_launch().params_as<CombineParams>();
   CHECK((params.d == layer.workspace && params.out == layer.out));
+}
+
+TEST_CASE_METHOD(MoeFixture, "the MoE layer's output may be its input, and may overlap nothing else") {
+  const PreparedMoeLayer prepared = prepare_moe_layer(runtime, layer);
+  const auto check_refused = [&](void* out, std::string_view other) {
+    MoeLayerArgs spoilt = layer;
+    spoilt.out = out;
+    check_error(error_of([&] { moe_layer(runtime, spoilt); }), ErrorCode::invalid_argument,
+                {"'out' must not overlap", other});
+    check_error(error_of([&] { prepared.launch(nullptr, {.out = out}); }), ErrorCode::invalid_argument,
+                {other});
+  };
+  check_refused(apart(1, 4096 * 2), "'x'");
+  check_refused(apart(2, 32 * 10 * 4 - 16), "'topk_ids'");
+  check_refused(apart(3), "'topk_weights'");
+  check_refused(apart(4, (1 << 30) - 16), "'gate_up'");
+  check_refused(apart(7, 512 * 32 * 2 * 4 - 16), "'down_scales'");
+  check_refused(apart(8, (std::uintptr_t{1} << 44) - 256), "'workspace'");
+  CHECK(driver.launches == 0);
+  layer.out = apart(1);
+  moe_layer(runtime, layer);
+  layer.out_row_stride = 8192;
+  CHECK(error_of([&] { moe_layer(runtime, layer); }).argument() == "out");
 }
 
 TEST_CASE_METHOD(MoeFixture, "a MoE layer one of whose programs cannot be had launches none of the others") {

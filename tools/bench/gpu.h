@@ -65,6 +65,7 @@ class Buffer {
   ~Buffer();
 
   [[nodiscard]] std::size_t bytes() const { return bytes_; }
+  [[nodiscard]] CUdeviceptr address() const { return address_; }
   template <class T = void>
   [[nodiscard]] T* data() const {
     return reinterpret_cast<T*>(address_);  // NOLINT(performance-no-int-to-ptr)

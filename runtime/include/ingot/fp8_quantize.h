@@ -7,8 +7,8 @@
 // element; an infinity makes the scale infinite (code 255) and all of its elements NaN.
 //
 // Pointers are device pointers, and may be null if there are no rows. Strides count elements; 0 means dense.
-// Each function enqueues one kernel, or none if there are no rows, and throws Error before launching
-// anything.
+// An output that overlaps another operand is refused. Each function enqueues one kernel, or none if there are
+// no rows, and throws Error before launching anything.
 #pragma once
 
 #include <cstdint>
@@ -20,7 +20,7 @@
 
 namespace ingot {
 
-// Activations: one scale for each 128 columns of each row. The outputs must not overlap the inputs.
+// Activations: one scale for each 128 columns of each row.
 struct QuantizeFp8Args {
   std::int64_t m = 0;  // rows, padding included
   std::int64_t k = 0;  // a multiple of 16
@@ -40,7 +40,7 @@ struct QuantizeFp8Args {
   bool power_of_two = false;  // rounds FP32 scales up, as UE8M0 scales always are
   // x is BF16 [m, 2k], gate and then up, and BF16(up * gate * sigmoid(gate)) is quantised.
   bool swiglu = false;
-  // Optional, [m]. A row whose label is negative is padding, and is neither read nor written.
+  // Optional, [m]. A row whose label is -1 is padding, and is neither read nor written.
   const std::int32_t* m_indices = nullptr;
 };
 
@@ -64,7 +64,7 @@ using PreparedQuantizeFp8 = Prepared<QuantizeFp8Pointers>;
 // Weights: one scale for each 128 x 128. All arrays are dense.
 //
 // E4M3 input is multiplied by `x_scales` in FP32 and quantised again. For that, `q` may be `x` and `scales`
-// may be `x_scales`; nothing else may overlap.
+// may be `x_scales`.
 struct QuantizeFp8BlocksArgs {
   std::int64_t groups = 1;
   std::int64_t n = 0;
@@ -86,7 +86,8 @@ INGOT_API void quantize_fp8_blocks(Runtime& runtime, const QuantizeFp8BlocksArgs
 // The bit that the kernel ORs into PackUe8m0Args::status. The GEMM's bits differ, so they can share a word.
 inline constexpr std::uint32_t kStatusScaleNotPowerOfTwo = 4;
 
-// FP32 scales to ScaleFormat::ue8m0. Any scale but a power of two from 2^-127 to 2^127 becomes code 255, NaN.
+// FP32 scales to ScaleFormat::ue8m0. 0 takes the least code. Any other scale but a power of two from 2^-127
+// to 2^127 becomes code 255, NaN, which Runtime::check() reports.
 struct PackUe8m0Args {
   std::int64_t groups = 1;
   std::int64_t rows = 0;      // of `packed`

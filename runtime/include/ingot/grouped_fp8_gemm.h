@@ -12,7 +12,7 @@ namespace ingot {
 
 // How GroupedFp8GemmArgs::m_indices gives each row its expert. All other rows are padding.
 enum class GroupLayout {
-  // [m]: each row's expert, or -1. Each run of one expert's rows starts at a multiple of `alignment`.
+  // [m]: each row's expert, or -1. Runs are fastest if they start at multiples of `alignment`.
   contiguous = 0,
   // [groups]: expert g has the first m_indices[g] of the m / groups rows from g * m / groups.
   masked = 1,
@@ -35,9 +35,10 @@ inline constexpr std::uint32_t kStatusLabelMisplaced = 2;   // a run starts off 
 //   d[i, j] = sum_q a_scales[i, q] * b_scales[g, j / 128, q] * sum_{x in q} a[i, x] * b[g, j, x]
 //
 // Padding rows of `a` and `a_scales` may hold anything, and those of `d` and `d_scales` are left untouched.
-// A row whose label breaks the layout is either computed with its own expert or left untouched.
+// A row whose label, count or offsets name no one expert becomes NaN, which Runtime::check() reports.
 //
-// Pointers are device pointers, and may be null if m is 0. Strides count elements; 0 means dense.
+// Pointers are device pointers, and may be null if m is 0. Strides count elements; 0 means dense. An output
+// that overlaps another operand is refused.
 struct GroupedFp8GemmArgs {
   std::int64_t m = 0;  // rows, padding included
   std::int64_t n = 0;  // a multiple of 8; of 256 for SwiGLU
@@ -63,12 +64,12 @@ struct GroupedFp8GemmArgs {
   std::int64_t b_group_stride = 0;
   std::int64_t d_row_stride = 0;
 
-  // Optional. If given, all of m_indices is checked on the device. The caller clears the word.
+  // Optional. The caller clears the word.
   std::uint32_t* status = nullptr;
 
   ScaleFormat scale_format = ScaleFormat::fp32;
-  // b_scales has words for each of the n rows, as DeepGEMM packs them. They must be equal within each 128
-  // rows: only the first is read.
+  // b_scales has words for each of the n rows, as DeepGEMM packs them. Where they differ within 128 rows,
+  // those columns are computed with them or else NaN, by the program.
   bool b_scales_per_row = false;
   GroupLayout layout = GroupLayout::contiguous;
   Epilogue epilogue = Epilogue::none;

@@ -1,11 +1,12 @@
 // The experts of a mixture-of-experts layer in FP8: one call, or its first and last steps apart.
 //
 // A slot is one of a token's `top_k` choices. One whose expert is -1 is served elsewhere, and adds nothing.
+// Any other expert that is out of range makes its token NaN, which Runtime::check() reports.
 // Nothing waits for the device, so every call can be captured in a graph and replayed with other choices.
 //
 // Pointers are device pointers, and may be null if there are no tokens. Matrices and their strides are
-// aligned to 16 bytes. Strides count elements; 0 means dense. Each function throws Error before launching
-// anything.
+// aligned to 16 bytes. Strides count elements; 0 means dense. An output that overlaps another operand is
+// refused. Each function throws Error before launching anything.
 #pragma once
 
 #include "ingot/grouped_fp8_gemm.h"
@@ -45,11 +46,11 @@ struct MoeLayerArgs {
   std::int64_t x_row_stride = 0;
   std::int64_t out_row_stride = 0;
 
-  // Each expert's rows start at a multiple of this, which is one of 32. 0 leaves no gaps between them.
+  // Each expert's rows start at a multiple of this, itself a multiple of 32. 0 leaves no gaps between them.
   std::int64_t alignment = 0;
   // About how many slots are served here, if not all. It only steers the routes.
   std::optional<std::int64_t> valid_rows{};
-  // Optional. An expert that is out of range counts as -1, and ORs in kStatusLabelOutOfRange.
+  // Optional. An expert that is out of range ORs in kStatusLabelOutOfRange.
   std::uint32_t* status = nullptr;
   // A token gets the same bits in a batch of any size, at any position.
   bool batch_invariant = false;
@@ -99,7 +100,7 @@ struct MoeDispatchArgs {
   void* a = nullptr;  // E4M3 [m, hidden]
   void* a_scales = nullptr;
   std::int32_t* m_indices = nullptr;  // [m], or [experts + 1] for indptr
-  std::int32_t* rows = nullptr;       // [tokens, top_k]: each slot's row, or -1
+  std::int32_t* rows = nullptr;       // [tokens, top_k]: each slot's row; -1, or -2 for a bad expert
 
   ExpertIdType id_type = ExpertIdType::int32;
   GroupLayout layout = GroupLayout::contiguous;  // or indptr
@@ -111,14 +112,14 @@ struct MoeDispatchArgs {
   std::uint32_t* status = nullptr;
 };
 
-// Enqueues one kernel. With no tokens it writes nothing, not even m_indices.
+// Enqueues one kernel. With no tokens it writes only m_indices, if that is given.
 INGOT_API void moe_dispatch(Runtime& runtime, const MoeDispatchArgs& args, const Launch& launch = {});
 
 // The most rows that any choices can take, from the sizes, the layout and the alignment alone.
 [[nodiscard]] INGOT_API std::int64_t moe_dispatch_rows(const MoeDispatchArgs& args);
 
 // The last step: out[t] = sum_j topk_weights[t, j] * d[rows[t, j]], in FP32 and in the order of j. A slot
-// whose row is not one of the m is left out, whatever its weight.
+// whose row is -1 is left out, whatever its weight. Any other row but one of the m makes the token NaN.
 struct MoeCombineArgs {
   std::int64_t tokens = 0;
   std::int64_t hidden = 0;
@@ -128,7 +129,7 @@ struct MoeCombineArgs {
   const void* d = nullptr;  // BF16 [m, hidden]
   const std::int32_t* rows = nullptr;
   const float* topk_weights = nullptr;
-  void* out = nullptr;  // BF16 [tokens, hidden]; it must not overlap d
+  void* out = nullptr;  // BF16 [tokens, hidden]
   std::int64_t out_row_stride = 0;
 };
 

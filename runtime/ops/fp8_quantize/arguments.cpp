@@ -33,8 +33,12 @@ void check_floor(float floor) {
   }
 }
 
-u32 vector_stride(const char* name, std::int64_t given, std::int64_t dense, std::int64_t element_bytes) {
-  return static_cast<u32>(settled_stride(name, given, dense, kVectorBytes / element_bytes, kLongestStride));
+std::int64_t element_bytes(InputType type) {
+  return type == InputType::fp32 ? 4 : type == InputType::e4m3 ? 1 : 2;
+}
+
+u32 vector_stride(const char* name, std::int64_t given, std::int64_t dense, std::int64_t bytes) {
+  return static_cast<u32>(settled_stride(name, given, dense, kVectorBytes / bytes, kLongestStride));
 }
 
 // Of an array that is only read, whose indices may nest in any order.
@@ -58,6 +62,11 @@ WordStrides word_strides(const char* name, ScaleLayout layout, std::int64_t give
 }
 
 }  // namespace
+
+std::int64_t words_for(std::int64_t columns, ScaleFormat format) {
+  check_enum("scale_format", format, ScaleFormat::ue8m0, "fp32 or ue8m0");
+  return ceil_div(columns, format == ScaleFormat::ue8m0 ? kCodesPerWord * kBlock : kBlock);
+}
 
 void check_options(const QuantizeFp8Args& args) {
   check_enum("input_type", args.input_type, InputType::fp32, "bf16, fp16 or fp32");
@@ -85,7 +94,7 @@ void check_options(const PackUe8m0Args& args) {
   }
 }
 
-void bind_pointers(const QuantizeFp8Pointers& pointers, TokenParams& params, Nulls nulls) {
+void bind_pointers(const QuantizeFp8Pointers& pointers, Footprint x, TokenParams& params, Nulls nulls) {
   if (pointers.x != nullptr) params.x = pointers.x;
   if (pointers.q != nullptr) params.q = static_cast<kernels::u8*>(pointers.q);
   if (pointers.scales != nullptr) params.scales = static_cast<u32*>(pointers.scales);
@@ -94,24 +103,31 @@ void bind_pointers(const QuantizeFp8Pointers& pointers, TokenParams& params, Nul
   check_pointer("q", params.q, kVectorBytes, nulls);
   check_pointer("scales", params.scales, kWordBytes, nulls);
   check_pointer("m_indices", params.labels, kWordBytes, Nulls::allowed);
-  if (params.q != nullptr && params.q == params.x) refuse("q", "must not overlap the input");
+  const std::int64_t words = words_for(params.k, params.packed ? ScaleFormat::ue8m0 : ScaleFormat::fp32);
+  check_overlaps(
+      {reads("x", params.x, x), reads("m_indices", params.labels, {params.m * kWordBytes}),
+       writes("q", params.q, Footprint{params.k}.times(params.m, params.q_row_stride)),
+       writes("scales", params.scales,
+              scale_footprint(params.m, words, params.scale_row_stride, params.scale_word_stride))});
 }
 
-TokenParams checked_params(const QuantizeFp8Args& args, Nulls nulls) {
+TokenParams checked_params(const QuantizeFp8Args& args, Footprint& x, Nulls nulls) {
   TokenParams p{};
-  bind_pointers({args.x, args.q, args.scales, args.m_indices}, p, nulls);
   p.packed = args.scale_format == ScaleFormat::ue8m0;
   p.power_of_two = args.power_of_two || p.packed;
   p.floor = args.amax_floor;
   p.m = static_cast<u32>(args.m);
   p.k = static_cast<u32>(args.k);
-  p.x_row_stride = vector_stride("x_row_stride", args.x_row_stride, args.swiglu ? 2 * args.k : args.k,
-                                 args.input_type == InputType::fp32 ? 4 : 2);
+  const std::int64_t columns = args.swiglu ? 2 * args.k : args.k;
+  const std::int64_t bytes = element_bytes(args.input_type);
+  p.x_row_stride = vector_stride("x_row_stride", args.x_row_stride, columns, bytes);
+  x = Footprint{columns * bytes}.times(args.m, p.x_row_stride * bytes);
   p.q_row_stride = vector_stride("q_row_stride", args.q_row_stride, args.k, 1);
   const WordStrides strides = word_strides("scale_stride", args.scale_layout, args.scale_stride, args.m,
-                                           ceil_div(args.k, p.packed ? kBlock * kCodesPerWord : kBlock));
+                                           words_for(args.k, args.scale_format));
   p.scale_row_stride = strides.row;
   p.scale_word_stride = strides.word;
+  bind_pointers({args.x, args.q, args.scales, args.m_indices}, x, p, nulls);
   return p;
 }
 
@@ -121,7 +137,12 @@ BlockParams checked_params(const QuantizeFp8BlocksArgs& args) {
   check_pointer("q", args.q, kVectorBytes, Nulls::refused);
   check_pointer("scales", args.scales, kWordBytes, Nulls::refused);
   check_pointer("x_scales", args.x_scales, kWordBytes, requantizes ? Nulls::refused : Nulls::allowed);
-  if (args.q == args.x && !requantizes) refuse("q", "must not overlap the input, unless that is E4M3");
+  const std::int64_t elements = args.groups * args.n * args.k;
+  const Footprint scales{args.groups * ceil_div(args.n, kBlock) * ceil_div(args.k, kBlock) * kWordBytes};
+  check_overlaps({reads("x", args.x, {elements * element_bytes(args.input_type)}),
+                  reads("x_scales", args.x_scales, scales),
+                  writes("q", args.q, {elements}, {requantizes ? "x" : ""}),
+                  writes("scales", args.scales, scales, {"x_scales"})});
   return {.x = args.x,
           .x_scales = args.x_scales,
           .q = static_cast<kernels::u8*>(args.q),
@@ -138,11 +159,11 @@ PackParams checked_params(const PackUe8m0Args& args) {
   check_pointer("scales", args.scales, kWordBytes, Nulls::refused);
   check_pointer("packed", args.packed, kWordBytes, Nulls::refused);
   check_pointer("status", args.status, kWordBytes, Nulls::allowed);
-  if (args.packed == args.scales) refuse("packed", "must not overlap the input");
   const std::int64_t scale_rows = ceil_div<std::int64_t>(args.rows, args.rows_per_scale);
-  const WordStrides strides = word_strides("packed_stride", args.packed_layout, args.packed_stride, args.rows,
-                                           ceil_div(args.k_blocks, kCodesPerWord));
-  return {
+  const std::int64_t words = ceil_div(args.k_blocks, kCodesPerWord);
+  const WordStrides strides =
+      word_strides("packed_stride", args.packed_layout, args.packed_stride, args.rows, words);
+  const PackParams p{
       .scales = reinterpret_cast<const u32*>(args.scales),
       .packed = static_cast<u32*>(args.packed),
       .status = args.status,
@@ -160,6 +181,17 @@ PackParams checked_params(const PackUe8m0Args& args) {
       .rows = static_cast<u32>(args.rows),
       .k_blocks = static_cast<u32>(args.k_blocks),
       .rows_per_scale = static_cast<u32>(args.rows_per_scale)};
+  const auto stacked = [&](Footprint group, u64 stride) {
+    return group.times(args.groups, static_cast<std::int64_t>(stride) * kWordBytes);
+  };
+  check_overlaps(
+      {reads("scales", p.scales,
+             stacked(scale_footprint(scale_rows, args.k_blocks, p.scale_row_stride, p.scale_block_stride),
+                     p.scale_group_stride)),
+       writes("packed", p.packed,
+              stacked(scale_footprint(args.rows, words, strides.row, strides.word), p.packed_group_stride)),
+       writes("status", p.status, {kWordBytes})});
+  return p;
 }
 
 }  // namespace ingot::ops::fp8_quantize

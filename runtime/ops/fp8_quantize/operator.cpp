@@ -53,7 +53,7 @@ TokenCall::TokenCall(Engine& engine, const QuantizeFp8Args& args, const Launch& 
   check_options(args);
   Shape shape(engine, launch, job_of(args), 1, args.m, args.k);
   if (args.m == 0) return;
-  params_ = checked_params(args, nulls);
+  params_ = checked_params(args, x_, nulls);
   shape.route(*this, [&](std::int64_t threads) {
     return ceil_div(args.m * ceil_div(args.k, kColumnsPerScale) * kernels::fp8_quantize::kTeamLanes, threads);
   });

@@ -26,9 +26,12 @@ class TokenCall : public CallWith<TokenParams> {
 
   TokenCall(Engine& engine, const QuantizeFp8Args& args, const Launch& launch, Nulls nulls = Nulls::refused);
 
-  static void rebind(const Pointers& pointers, Binding& binding) {
-    bind_pointers(pointers, binding.params, Nulls::refused);
+  void rebind(const Pointers& pointers, Binding& binding) const {
+    bind_pointers(pointers, x_, binding.params, Nulls::refused);
   }
+
+ private:
+  Footprint x_;
 };
 
 class BlockCall : public CallWith<BlockParams> {

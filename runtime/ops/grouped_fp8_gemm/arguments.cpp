@@ -1,8 +1,11 @@
 #include "runtime/ops/grouped_fp8_gemm/arguments.h"
 
+#include "runtime/ops/fp8_quantize/arguments.h"
+
 namespace ingot::ops::grouped_fp8_gemm {
 namespace {
 
+using fp8_quantize::words_for;
 using kernels::ceil_div;
 using kernels::u32;
 using namespace kernels::grouped_fp8_gemm;
@@ -15,11 +18,6 @@ constexpr std::int64_t kTmaAlignment = 16;
 constexpr std::int64_t kMaxGroupStride = (std::int64_t{1} << 40) - kTmaAlignment;
 constexpr std::int64_t kMaxRowStride = std::int64_t{1} << 31;
 
-std::int64_t scale_words(const GroupedFp8GemmArgs& args, std::int64_t columns) {
-  return ceil_div<std::int64_t>(columns,
-                                args.scale_format == ScaleFormat::ue8m0 ? 4 * kScaleBlock : kScaleBlock);
-}
-
 struct RowScales {
   const char* stride_name;
   const char* group_stride_name;
@@ -30,18 +28,20 @@ struct RowScales {
 };
 
 template <class Word>
-void lay_out_row_scales(const GroupedFp8GemmArgs& args, const RowScales& given, ScaleArray<Word>& array) {
+Footprint lay_out_row_scales(const GroupedFp8GemmArgs& args, const RowScales& given,
+                             ScaleArray<Word>& array) {
   const bool masked = args.layout == GroupLayout::masked;
   const bool k_major = given.layout == ScaleLayout::k_major;
   const std::int64_t rows = masked ? args.m / args.groups : args.m;
-  const std::int64_t words = scale_words(args, given.columns);
+  const std::int64_t words = words_for(given.columns, args.scale_format);
   const std::int64_t stride =
       settled_stride(given.stride_name, given.stride, k_major ? words : rows, 1, kMaxRowStride);
   array.row_stride = k_major ? static_cast<u32>(stride) : 1;
   array.word_stride = k_major ? 1 : static_cast<u32>(stride);
+  const Footprint group = scale_footprint(rows, words, array.row_stride, array.word_stride);
   if (!masked) {
     if (given.group_stride != 0) refuse(given.group_stride_name, "must be 0 but in the masked layout");
-    return;
+    return group;
   }
   const std::int64_t span = rows * array.row_stride;
   const std::int64_t dense = k_major ? span : words * stride;
@@ -55,6 +55,7 @@ void lay_out_row_scales(const GroupedFp8GemmArgs& args, const RowScales& given, 
   if (!apart)
     refuse(given.group_stride_name, "must keep the groups from overlapping, which {} does not", group_stride);
   array.expert_stride = group_stride - span;
+  return group.times(args.groups, group_stride * 4);
 }
 
 void lay_out_weight_scales(const GroupedFp8GemmArgs& args, Params& p) {
@@ -65,6 +66,7 @@ void lay_out_weight_scales(const GroupedFp8GemmArgs& args, Params& p) {
     refuse("b_scales_per_row", "gives an expert more than 2^31 words");
   p.b_scales = {nullptr, std::int64_t{rows} * p.scale_words, rows_per_block * (k_major ? p.scale_words : 1),
                 k_major ? 1 : rows};
+  p.b_scale_row_step = args.b_scales_per_row ? p.b_scales.row_stride / kScaleBlock : 0;
 }
 
 // What the layout allows, if the array is aligned too.
@@ -77,18 +79,19 @@ ScaleRuns scale_runs(const GroupedFp8GemmArgs& args, const Params& p) {
   return in_fours ? ScaleRuns::kAlongK : ScaleRuns::kNone;
 }
 
-void lay_out_output(const GroupedFp8GemmArgs& args, Params& p) {
+void lay_out_output(const GroupedFp8GemmArgs& args, Params& p, OperandLayout& layout) {
   const bool swiglu = args.epilogue == Epilogue::swiglu;
   const std::int64_t columns = swiglu ? args.n / 2 : args.n;
   const std::int64_t bytes = swiglu ? 1 : 2;
   const std::int64_t row_bytes = bytes * settled_stride("d_row_stride", args.d_row_stride, columns,
                                                         kTmaAlignment / bytes, kMaxRowStride);
   p.out_row_bytes = static_cast<kernels::u64>(row_bytes);
+  layout.d = Footprint{columns * bytes}.times(args.m, row_bytes);
   if (!swiglu) return;
-  lay_out_row_scales(args,
-                     {"d_scale_stride", "d_scale_group_stride", args.d_scale_layout, args.d_scale_stride,
-                      args.d_scale_group_stride, columns},
-                     p.out_scales);
+  layout.d_scales = lay_out_row_scales(args,
+                                       {"d_scale_stride", "d_scale_group_stride", args.d_scale_layout,
+                                        args.d_scale_stride, args.d_scale_group_stride, columns},
+                                       p.out_scales);
 }
 
 }  // namespace
@@ -118,7 +121,16 @@ void check_pointers(const GroupedFp8GemmPointers& pointers, Epilogue epilogue, N
   }
 }
 
-OperandStrides lay_out(const GroupedFp8GemmArgs& args, Params& p) {
+void check_overlaps(const GroupedFp8GemmPointers& pointers, const OperandLayout& layout) {
+  ingot::check_overlaps(
+      {reads("a", pointers.a, layout.a), reads("a_scales", pointers.a_scales, layout.a_scales),
+       reads("b", pointers.b, layout.b), reads("b_scales", pointers.b_scales, layout.b_scales),
+       reads("m_indices", pointers.m_indices, layout.m_indices), writes("d", pointers.d, layout.d),
+       writes("d_scales", pointers.d_scales, layout.d_scales), writes("status", pointers.status, {4})});
+}
+
+OperandLayout lay_out(const GroupedFp8GemmArgs& args, Params& p) {
+  OperandLayout layout;
   const bool masked = args.layout == GroupLayout::masked;
   p.m = static_cast<u32>(args.m);
   p.n = static_cast<u32>(args.n);
@@ -128,20 +140,24 @@ OperandStrides lay_out(const GroupedFp8GemmArgs& args, Params& p) {
   p.layout = static_cast<Layout>(args.layout);
   p.label_count = args.layout == GroupLayout::contiguous ? p.m : masked ? p.groups : p.groups + 1;
   p.packed = args.scale_format == ScaleFormat::ue8m0 ? 1 : 0;
-  p.scale_words = static_cast<u32>(scale_words(args, args.k));
-  lay_out_row_scales(args,
-                     {"a_scale_stride", "a_scale_group_stride", args.a_scale_layout, args.a_scale_stride,
-                      args.a_scale_group_stride, args.k},
-                     p.a_scales);
+  p.scale_words = static_cast<u32>(words_for(args.k, args.scale_format));
+  layout.a_scales = lay_out_row_scales(args,
+                                       {"a_scale_stride", "a_scale_group_stride", args.a_scale_layout,
+                                        args.a_scale_stride, args.a_scale_group_stride, args.k},
+                                       p.a_scales);
   p.a_scale_runs = scale_runs(args, p);
   lay_out_weight_scales(args, p);
-  lay_out_output(args, p);
+  lay_out_output(args, p, layout);
 
-  const std::int64_t b_row =
-      settled_stride("b_row_stride", args.b_row_stride, args.k, kTmaAlignment, kMaxRowStride);
-  return {
-      settled_stride("a_row_stride", args.a_row_stride, args.k, kTmaAlignment, kMaxRowStride), b_row,
-      settled_stride("b_group_stride", args.b_group_stride, args.n * b_row, kTmaAlignment, kMaxGroupStride)};
+  layout.b_row = settled_stride("b_row_stride", args.b_row_stride, args.k, kTmaAlignment, kMaxRowStride);
+  layout.a_row = settled_stride("a_row_stride", args.a_row_stride, args.k, kTmaAlignment, kMaxRowStride);
+  layout.b_group = settled_stride("b_group_stride", args.b_group_stride, args.n * layout.b_row, kTmaAlignment,
+                                  kMaxGroupStride);
+  layout.a = Footprint{args.k}.times(args.m, layout.a_row);
+  layout.b = Footprint{args.k}.times(args.n, layout.b_row).times(args.groups, layout.b_group);
+  layout.b_scales = {args.groups * p.b_scales.expert_stride * 4};
+  layout.m_indices = {std::int64_t{p.label_count} * 4};
+  return layout;
 }
 
 }  // namespace ingot::ops::grouped_fp8_gemm

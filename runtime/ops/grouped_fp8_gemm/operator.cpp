@@ -82,11 +82,12 @@ Call::Call(Engine& engine, const GroupedFp8GemmArgs& args, const Launch& launch,
   check_launch(launch);
   if (args.m == 0) return;
   check_pointers(pointers_, epilogue_, nulls);
-  strides_ = lay_out(args, unbound_);
+  layout_ = lay_out(args, unbound_);
+  check_overlaps(pointers_, layout_);
   select(engine, op, given, values, launch);
   launch_params_ = op.launch_params[kernel->program().index].data();
 
-  // No program cuts M finer than this, whatever the labels are, but at each expert's first row.
+  // No program cuts M finer than this, for aligned labels, but at each expert's first row.
   constexpr std::int64_t kFewestTileRows = 32;
   const std::int64_t most_row_tiles =
       ceil_div(args.m, kFewestTileRows) + (args.layout != GroupLayout::contiguous ? args.groups : 0);
@@ -114,7 +115,7 @@ void Call::bind(const GroupedFp8GemmPointers& pointers, Binding& binding) const 
   if (replace(held.a, pointers.a)) {
     TensorView a{.base = held.a,
                  .sizes = {k_, p.m, 1},
-                 .stride_bytes = {static_cast<u64>(strides_.a_row)},
+                 .stride_bytes = {static_cast<u64>(layout_.a_row)},
                  .box = {kScaleBlock, param(kABoxRows), 1}};
     encode_tensor_map(driver, a, p.a);
     a.box[1] = param(kATallRows);
@@ -124,7 +125,7 @@ void Call::bind(const GroupedFp8GemmPointers& pointers, Binding& binding) const 
     encode_tensor_map(driver,
                       {.base = held.b,
                        .sizes = {k_, p.n, p.groups},
-                       .stride_bytes = {static_cast<u64>(strides_.b_row), static_cast<u64>(strides_.b_group)},
+                       .stride_bytes = {static_cast<u64>(layout_.b_row), static_cast<u64>(layout_.b_group)},
                        .box = {kScaleBlock, std::min(param(kTileN), kScaleBlock), 1}},
                       p.b);
   }

@@ -45,7 +45,9 @@ class Call : public RoutedCall {
     check_pointers(pointers, epilogue_, Nulls::allowed);
     bind(pointers, binding);
     check_pointers(binding.pointers, epilogue_, Nulls::refused);
+    check_overlaps(binding.pointers, layout_);
   }
+  [[nodiscard]] const OperandLayout& layout() const { return layout_; }
   // Checks nothing, and encodes only the tensor maps whose pointer changes.
   void bind(const Pointers& pointers, Binding& binding) const;
 
@@ -54,7 +56,7 @@ class Call : public RoutedCall {
   Pointers pointers_;
   Epilogue epilogue_;
   kernels::u64 k_;
-  OperandStrides strides_{};
+  OperandLayout layout_;
   const int* launch_params_ = nullptr;
 };
 

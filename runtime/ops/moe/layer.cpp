@@ -99,6 +99,7 @@ LayerCall::LayerCall(Engine& engine, const MoeLayerArgs& args, const Launch& lau
                  {engine, gate_up_of(args, map_), launch, Nulls::allowed},
                  {engine, down_of(args, map_), launch, Nulls::allowed},
                  {engine, combine_of(args, map_.m), launch, Nulls::allowed}};
+  if (args.tokens != 0) check_apart(pointers_);
   device = steps_->gate_up.device;
   kernel = steps_->gate_up.kernel;
 }
@@ -107,19 +108,33 @@ void LayerCall::check(const Pointers& pointers, Nulls nulls) const {
   constexpr std::uintptr_t kMatrix = 16;
   constexpr std::uintptr_t kWord = 4;
   check_pointer("workspace", pointers.workspace, kPartAlignment, nulls);
-  const auto operand = [&](const char* name, const void* pointer, std::uintptr_t alignment, Nulls of_this) {
-    check_pointer(name, pointer, alignment, of_this);
-    check_starts_outside(name, pointer, "workspace", pointers.workspace, map_.bytes);
-  };
-  operand("x", pointers.x, kMatrix, nulls);
-  operand("topk_ids", pointers.topk_ids, id_type_ == ExpertIdType::int64 ? 2 * kWord : kWord, nulls);
-  operand("topk_weights", pointers.topk_weights, kWord, nulls);
-  operand("gate_up", pointers.gate_up, kMatrix, nulls);
-  operand("gate_up_scales", pointers.gate_up_scales, kWord, nulls);
-  operand("down", pointers.down, kMatrix, nulls);
-  operand("down_scales", pointers.down_scales, kWord, nulls);
-  operand("out", pointers.out, kMatrix, nulls);
-  operand("status", pointers.status, kWord, Nulls::allowed);
+  check_pointer("x", pointers.x, kMatrix, nulls);
+  check_pointer("topk_ids", pointers.topk_ids, id_type_ == ExpertIdType::int64 ? 2 * kWord : kWord, nulls);
+  check_pointer("topk_weights", pointers.topk_weights, kWord, nulls);
+  check_pointer("gate_up", pointers.gate_up, kMatrix, nulls);
+  check_pointer("gate_up_scales", pointers.gate_up_scales, kWord, nulls);
+  check_pointer("down", pointers.down, kMatrix, nulls);
+  check_pointer("down_scales", pointers.down_scales, kWord, nulls);
+  check_pointer("out", pointers.out, kMatrix, nulls);
+  check_pointer("status", pointers.status, kWord, Nulls::allowed);
+}
+
+void LayerCall::check_apart(const Pointers& pointers) const {
+  const DispatchParams dispatch = steps_->dispatch.bound().params;
+  const std::int64_t out_row_stride = steps_->combine.bound().params.out_row_stride;
+  const std::int64_t slots = std::int64_t{dispatch.tokens} * dispatch.top_k;
+  const grouped_fp8_gemm::OperandLayout& gate_up = steps_->gate_up.layout();
+  const grouped_fp8_gemm::OperandLayout& down = steps_->down.layout();
+  check_overlaps(
+      {writes("workspace", pointers.workspace, {map_.bytes}),
+       reads("x", pointers.x, token_rows(dispatch.tokens, dispatch.hidden, dispatch.x_row_stride)),
+       reads("topk_ids", pointers.topk_ids, {slots * (dispatch.wide_ids ? 8 : 4)}),
+       reads("topk_weights", pointers.topk_weights, {slots * 4}),
+       reads("gate_up", pointers.gate_up, gate_up.b),
+       reads("gate_up_scales", pointers.gate_up_scales, gate_up.b_scales),
+       reads("down", pointers.down, down.b), reads("down_scales", pointers.down_scales, down.b_scales),
+       writes("out", pointers.out, token_rows(dispatch.tokens, dispatch.hidden, out_row_stride), {"x"}),
+       writes("status", pointers.status, {4})});
 }
 
 LayerCall::Binding LayerCall::bound() const {
@@ -139,6 +154,7 @@ void LayerCall::rebind(const Pointers& pointers, Binding& binding) const {
           &Pointers::gate_up_scales, &Pointers::down, &Pointers::down_scales, &Pointers::out,
           &Pointers::workspace, &Pointers::status);
   check(binding.pointers, Nulls::refused);
+  check_apart(binding.pointers);
   hand_out(binding);
 }
 

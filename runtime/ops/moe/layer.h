@@ -51,6 +51,7 @@ class LayerCall : public RoutedCall {
   };
 
   void check(const Pointers& pointers, Nulls nulls) const;
+  void check_apart(const Pointers& pointers) const;
   // Gives each step its share of binding.pointers.
   void hand_out(Binding& binding) const;
 

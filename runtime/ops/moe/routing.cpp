@@ -62,12 +62,6 @@ std::int64_t most_rows(const MoeDispatchArgs& args) {
   return rows;
 }
 
-std::int64_t words_for(std::int64_t columns, ScaleFormat format) {
-  check_enum("scale_format", format, ScaleFormat::ue8m0, "fp32 or ue8m0");
-  const std::int64_t scales = format == ScaleFormat::ue8m0 ? kernels::fp8_quantize::kCodesPerWord : 1;
-  return ceil_div(columns, scales * kernels::fp8_quantize::kScaleBlock);
-}
-
 DispatchCall::DispatchCall(Engine& engine, const MoeDispatchArgs& args, const Launch& launch, Nulls nulls) {
   const Operator& op = engine.registry().defined_by(kDefinition);
   FeatureValues values = checked_features(op, Job::dispatch, args, launch);
@@ -77,7 +71,11 @@ DispatchCall::DispatchCall(Engine& engine, const MoeDispatchArgs& args, const La
   if (const std::int64_t needed = most_rows(args); args.m < needed)
     refuse("m", "must be at least {}, the most rows that these slots can take, not {}", needed, args.m);
   check_range("m", args.m, 0, INT32_MAX);
-  if (args.tokens == 0) return;
+  // With no tokens there are still the labels to write, if they have a place.
+  const std::int64_t labels = args.layout == GroupLayout::contiguous ? args.m : 0;
+  const std::int64_t indices = args.layout == GroupLayout::contiguous ? args.m : args.experts + 1;
+  if (args.tokens == 0 && (args.m_indices == nullptr || indices == 0)) return;
+  if (args.tokens == 0) nulls = Nulls::allowed;
 
   const bool wide_ids = args.id_type == ExpertIdType::int64;
   check_pointer("x", args.x, kVectorBytes, nulls);
@@ -87,7 +85,6 @@ DispatchCall::DispatchCall(Engine& engine, const MoeDispatchArgs& args, const La
   check_pointer("m_indices", args.m_indices, sizeof(u32), nulls);
   check_pointer("rows", args.rows, sizeof(u32), nulls);
   check_pointer("status", args.status, sizeof(u32), Nulls::allowed);
-  check_starts_outside("x", args.x, "a", args.a, args.m * args.hidden);
   const bool k_major = args.a_scale_layout == ScaleLayout::k_major;
   const auto scale_stride = static_cast<u32>(
       settled_stride("a_scale_stride", args.a_scale_stride, k_major ? words : args.m, 1, kLongestStride));
@@ -109,10 +106,17 @@ DispatchCall::DispatchCall(Engine& engine, const MoeDispatchArgs& args, const La
              .alignment = static_cast<u32>(alignment_of(args)),
              .wide_ids = wide_ids,
              .packed = args.scale_format == ScaleFormat::ue8m0};
+  const std::int64_t slots = args.tokens * args.top_k;
+  check_overlaps({reads("x", args.x, token_rows(args.tokens, args.hidden, params_.x_row_stride)),
+                  reads("topk_ids", args.topk_ids, {slots * (wide_ids ? 8 : 4)}),
+                  writes("a", args.a, {args.m * args.hidden}),
+                  writes("a_scales", args.a_scales,
+                         scale_footprint(args.m, words, params_.scale_row_stride, params_.scale_word_stride)),
+                  writes("m_indices", args.m_indices, {indices * 4}), writes("rows", args.rows, {slots * 4}),
+                  writes("status", args.status, {4})});
 
   select(engine, op, values, values, launch);
   // Blocks with no token still share in writing the labels.
-  const std::int64_t labels = args.layout == GroupLayout::contiguous ? args.m : 0;
   const std::int64_t useful = std::max(args.tokens, ceil_div<std::int64_t>(labels, kernel->build().threads));
   grid = {device->persistent_blocks(kernel->build(), useful, launch)};
 }
@@ -127,7 +131,6 @@ CombineCall::CombineCall(Engine& engine, const MoeCombineArgs& args, const Launc
   check_pointer("rows", args.rows, sizeof(u32), nulls);
   check_pointer("topk_weights", args.topk_weights, sizeof(float), nulls);
   check_pointer("out", args.out, kVectorBytes, nulls);
-  check_starts_outside("out", args.out, "d", args.d, args.m * args.hidden * 2);
   params_ = {.d = static_cast<const kernels::u16*>(args.d),
              .rows = args.rows,
              .weights = args.topk_weights,
@@ -137,6 +140,10 @@ CombineCall::CombineCall(Engine& engine, const MoeCombineArgs& args, const Launc
              .hidden = static_cast<u32>(args.hidden),
              .top_k = static_cast<u32>(args.top_k),
              .m = static_cast<u32>(args.m)};
+  const Footprint slots{args.tokens * args.top_k * 4};
+  check_overlaps({reads("d", args.d, {args.m * args.hidden * 2}), reads("rows", args.rows, slots),
+                  reads("topk_weights", args.topk_weights, slots),
+                  writes("out", args.out, token_rows(args.tokens, args.hidden, params_.out_row_stride))});
 
   select(engine, op, values, values, launch);
   const std::int64_t threads = args.tokens * ceil_div<std::int64_t>(args.hidden, kCombineColumns) * 32;

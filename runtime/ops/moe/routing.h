@@ -8,6 +8,7 @@
 namespace ingot::ops::moe {
 
 using fp8_quantize::CallWith;
+using fp8_quantize::words_for;
 using kernels::moe_routing::CombineParams;
 using kernels::moe_routing::DispatchParams;
 
@@ -16,8 +17,10 @@ extern const OperatorDefinition kDefinition;
 // Checks all that it depends on. Throws Error(invalid_argument).
 std::int64_t most_rows(const MoeDispatchArgs& args);
 
-// Words of scales for a row of that many columns.
-std::int64_t words_for(std::int64_t columns, ScaleFormat format);
+// Of [tokens, hidden] BF16.
+inline Footprint token_rows(std::int64_t tokens, std::int64_t hidden, std::int64_t row_stride) {
+  return Footprint{hidden * 2}.times(tokens, row_stride * 2);
+}
 
 class DispatchCall : public CallWith<DispatchParams> {
  public:

@@ -78,6 +78,15 @@ const Parameter& claim(const Signature& signature, const Argument& argument, Giv
   return parameter;
 }
 
+// As much of it as the manifest tells.
+Footprint footprint_of(const Parameter& tensor, const FeatureValues& values) {
+  Footprint footprint{std::max<std::int64_t>(static_cast<std::int64_t>(tensor.type->bytes), 1)};
+  if (!tensor.shape) return footprint;
+  for (const Extent& extent : *tensor.shape)
+    footprint = footprint.times(static_cast<std::int64_t>(extent.in(values)), footprint.extent);
+  return footprint;
+}
+
 // Has no blocks if a feature that it covers is 0.
 Grid grid_over(const Kernel& kernel, const Features& features, const FeatureValues& values) {
   std::array<unsigned, 3> blocks = {1, 1, 1};
@@ -155,16 +164,19 @@ void Call::rebind(ArgumentList arguments, Binding& binding) const {
 }
 
 void Call::check_tensors(const Binding& binding, Nulls nulls) const {
-  const auto is_zero = [&](const Extent& extent) { return extent.in(values_) == 0; };
+  std::array<Region, kMaxParameters> regions;
+  std::size_t count = 0;
   for (const Parameter& parameter : signature_->parameters) {
     if (parameter.kind != Kind::tensor) continue;
     const void* pointer = nullptr;
     std::memcpy(&pointer, &binding.params[parameter.offset], sizeof(pointer));
-    const bool empty =
-        parameter.shape && std::any_of(parameter.shape->begin(), parameter.shape->end(), is_zero);
+    const Footprint footprint = footprint_of(parameter, values_);
     check_pointer(parameter.name, pointer, parameter.alignment,
-                  parameter.optional || empty ? Nulls::allowed : nulls);
+                  parameter.optional || footprint.extent == 0 ? Nulls::allowed : nulls);
+    // Whether a kernel can work in place is for its author to know.
+    regions[count++] = {parameter.name, pointer, footprint, parameter.written, {kAnyOperand}};
   }
+  check_overlaps(std::span(regions).first(count));
 }
 
 }  // namespace ingot::ops::user

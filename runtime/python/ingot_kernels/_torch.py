@@ -49,21 +49,35 @@ def require_tensor(name: str, value: object, *dimensions: int) -> None:
         raise refusal(name, f"must have {wanted} dimensions, but its shape is {list(value.shape)}")
 
 
-def new_bfloat16(like: torch.Tensor, shape: Sequence[int]) -> torch.Tensor:
-    return like.new_empty(shape, dtype=torch.bfloat16)
+def _new(like: torch.Tensor, shape: Sequence[int], dtype: torch.dtype, padded: bool) -> torch.Tensor:
+    """No kernel writes padding, which must not show what the memory held before."""
+    return like.new_zeros(shape, dtype=dtype) if padded else like.new_empty(shape, dtype=dtype)
 
 
-def new_e4m3(like: torch.Tensor, shape: Sequence[int]) -> torch.Tensor:
-    return like.new_empty(shape, dtype=torch.float8_e4m3fn)
+def new_bfloat16(like: torch.Tensor, shape: Sequence[int], *, padded: bool = False) -> torch.Tensor:
+    return _new(like, shape, torch.bfloat16, padded)
 
 
-def new_scale_words(like: torch.Tensor, shape: Sequence[int], *, packed: bool, mn_major: bool) -> torch.Tensor:
-    """float32, or int32 if packed. MN-major columns are aligned to 16 bytes, as DeepGEMM demands."""
+def new_e4m3(like: torch.Tensor, shape: Sequence[int], *, padded: bool = False) -> torch.Tensor:
+    return _new(like, shape, torch.float8_e4m3fn, padded)
+
+
+def new_mn_major(like: torch.Tensor, shape: Sequence[int], dtype: torch.dtype, *, padded: bool = False) -> torch.Tensor:
+    """Each column is contiguous and aligned to 16 bytes, as DeepGEMM demands."""
+    unit = 16 // dtype.itemsize
+    column = (shape[-2] + unit - 1) // unit * unit
+    # A compiled graph must not branch on a size.
+    padded = padded or is_compiling() or column != shape[-2]
+    columns = _new(like, (*shape[:-2], shape[-1], column), dtype, padded)
+    return columns.as_strided(shape, (shape[-1] * column, 1, column)[-len(shape) :])
+
+
+def new_scale_words(
+    like: torch.Tensor, shape: Sequence[int], *, packed: bool, mn_major: bool, padded: bool = False
+) -> torch.Tensor:
+    """float32, or int32 if packed."""
     dtype = torch.int32 if packed else torch.float32
-    if not mn_major:
-        return like.new_empty(shape, dtype=dtype)
-    column = (shape[-2] + 3) // 4 * 4
-    return like.new_empty_strided(shape, (shape[-1] * column, 1, column)[-len(shape) :], dtype=dtype)
+    return new_mn_major(like, shape, dtype, padded=padded) if mn_major else _new(like, shape, dtype, padded)
 
 
 def _new_workspace(like: torch.Tensor, size: int) -> torch.Tensor:

@@ -56,7 +56,8 @@ def moe_layer(
 
     Args:
         x: bfloat16 [tokens, hidden].
-        topk_ids: int32 or int64 [tokens, top_k]. An expert of -1 is served elsewhere, and adds nothing.
+        topk_ids: int32 or int64 [tokens, top_k]. An expert of -1 is served elsewhere, and adds nothing. Any
+            other that is out of range makes the token NaN.
         topk_weights: float32 [tokens, top_k].
         gate_up: float8_e4m3fn [experts, 2 * intermediate, hidden], the gate's rows first.
         gate_up_scale: As the grouped GEMM's `b_scale`. Its format is the activations' too.
@@ -64,9 +65,9 @@ def moe_layer(
         down_scale: In the same form.
         out: bfloat16 [tokens, hidden], which may be `x`; allocated if it is not given.
         workspace: uint8 [bytes], aligned to 256 bytes. Without it, the call gets one from PyTorch.
-        alignment: Each expert's rows start at a multiple of this, which is one of 32. 0 leaves no gaps.
+        alignment: Each expert's rows start at a multiple of this, itself a multiple of 32. 0 leaves no gaps.
         valid_rows: About how many choices are served here, if not all. It only steers the routes.
-        status: int32 [1]. An expert that is out of range counts as -1, and ORs in `gemm.LABEL_OUT_OF_RANGE`.
+        status: int32 [1]. An expert that is out of range ORs in `gemm.LABEL_OUT_OF_RANGE`.
         batch_invariant: A token gets the same bits in a batch of any size, at any position.
         pdl: Programmatic dependent launch, of the first kernel. The others always have it.
         max_sms: Leaves the other SMs to other work; 0 takes all.
@@ -88,7 +89,10 @@ def workspace_bytes(
 
 
 class Dispatched(NamedTuple):
-    """The first three are the grouped GEMM's. `rows` is int32 [tokens, top_k]: each choice's row, or -1."""
+    """The first three are the grouped GEMM's. `rows` is int32 [tokens, top_k]: each choice's row.
+
+    That is -1 for an expert of -1, and -2, which `combine` turns into NaN, for any other that is out of range.
+    """
 
     a: Tensor
     a_scale: Tensor
@@ -101,7 +105,10 @@ def _most_rows(tokens: int, experts: int, top_k: int, layout: Literal["contiguou
         return _core.moe_dispatch_rows(tokens, experts, top_k, layout, alignment)
     # A compiled graph's sizes are symbols, which the extension cannot take.
     slots = tokens * top_k
-    return slots if layout == "indptr" else (slots + min(slots, experts) * (alignment - 1)) // alignment * alignment
+    if layout == "indptr":
+        return slots
+    used: int = torch.sym_min(slots, experts)  # type: ignore[no-untyped-call]
+    return (slots + used * (alignment - 1)) // alignment * alignment
 
 
 def dispatch(
@@ -120,7 +127,7 @@ def dispatch(
 ) -> Dispatched:
     """Quantises each token into a row for each of its experts, with as many rows as any choices can take.
 
-    Experts come in order, and so do each one's tokens. Padding rows of `a` and `a_scale` hold anything.
+    Experts come in order, and so do each one's tokens. Padding rows of `a` and `a_scale` are zeros.
     """
     require_tensor("x", x, 2)
     require_tensor("topk_ids", topk_ids, 2)
@@ -128,12 +135,10 @@ def dispatch(
     mn_major = is_second("scale_layout", scale_layout, "k_major", "mn_major")
     tokens, hidden = x.shape
     m = _most_rows(tokens, experts, topk_ids.shape[1], layout, alignment)
-    # With no tokens nothing is launched, and every offset is 0.
-    new_indices = x.new_zeros if tokens == 0 else x.new_empty
     result = Dispatched(
-        new_e4m3(x, (m, hidden)),
-        new_scale_words(x, (m, -(-hidden // (512 if packed else 128))), packed=packed, mn_major=mn_major),
-        new_indices(experts + 1 if layout == "indptr" else m, dtype=torch.int32),
+        new_e4m3(x, (m, hidden), padded=True),
+        new_scale_words(x, (m, -(-hidden // (512 if packed else 128))), packed=packed, mn_major=mn_major, padded=True),
+        x.new_empty(experts + 1 if layout == "indptr" else m, dtype=torch.int32),
         x.new_empty(topk_ids.shape, dtype=torch.int32),
     )
     run = _traced_dispatch if is_compiling() else runtime().moe_dispatch
@@ -146,7 +151,7 @@ def combine(
 ) -> Tensor:
     """`out[t] = sum_j topk_weights[t, j] * d[rows[t, j]]` in FP32, but for rows of -1.
 
-    `d` and `out` are bfloat16, and must not overlap.
+    `d` and `out` are bfloat16. Any other row that `d` lacks makes the token NaN.
     """
     if out is None:
         require_tensor("d", d, 2)

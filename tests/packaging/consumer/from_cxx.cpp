@@ -3,7 +3,8 @@
 #include <cstdio>
 
 int main() {
-  alignas(16) static float memory[4];
+  alignas(16) static float memory[128 * 128];
+  alignas(16) static float out[128 * 128];
   ingot::Runtime runtime;
   ingot::grouped_fp8_gemm(runtime, {.m = 128,
                                     .n = 128,
@@ -14,6 +15,6 @@ int main() {
                                     .b = memory,
                                     .b_scales = memory,
                                     .m_indices = reinterpret_cast<int*>(memory),
-                                    .d = memory});
+                                    .d = out});
   std::puts(runtime.loaded_programs().front().compiled ? "compiled" : "cached");
 }

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from .._errors import ArgumentError, refusal, renamed
-from .._torch import require_tensor, sm_count
+from .._torch import new_mn_major, require_tensor, sm_count
 from ._grouped import expected_rows, grouped_fp8_gemm
 
 if TYPE_CHECKING:
@@ -184,4 +184,4 @@ def get_mn_major_tma_aligned_tensor(sf: Tensor) -> Tensor:
     rows, columns = sf.shape[-2:]
     column_stride = get_tma_aligned_size(rows, sf.element_size())
     strides = (columns * column_stride, 1, column_stride)[-sf.dim() :]
-    return sf if sf.stride() == strides else sf.new_empty_strided(sf.shape, strides).copy_(sf)
+    return sf if sf.stride() == strides else new_mn_major(sf, sf.shape, sf.dtype).copy_(sf)

@@ -26,16 +26,13 @@ def _check_formats(scale_granularity_mnk: tuple[int, int, int], out_dtype: dtype
         raise refusal("out_dtype", f"must be torch.bfloat16, not {out_dtype}")
 
 
-def _check_labels(m_indices: Tensor, b: Tensor, alignment: int) -> None:
+def _check_labels(m_indices: Tensor, b: Tensor) -> None:
     """Waits for the GPU."""
     require_tensor("m_indices", m_indices, 1)
     require_tensor("b", b, 3)
     labels = m_indices.cpu()
     for row in ((labels < -1) | (labels >= len(b))).nonzero()[:1, 0].tolist():
         raise refusal("m_indices", f"must hold -1 or experts below {len(b)}, but row {row} has {int(labels[row])}")
-    starts = ((labels[1:] != labels[:-1]) & (labels[1:] >= 0)).nonzero()[:, 0] + 1
-    for row in starts[starts % alignment != 0][:1].tolist():
-        raise refusal("m_indices", f"must start each run at a multiple of {alignment}, but one starts at row {row}")
 
 
 def group_deepgemm_fp8_nt_groupwise(
@@ -50,7 +47,7 @@ def group_deepgemm_fp8_nt_groupwise(
     *,
     valid_rows: int | None = None,
 ) -> Tensor:
-    """`grouped_fp8_gemm` with runs that start at multiples of 128. Scales need not be powers of two."""
+    """`grouped_fp8_gemm` in the contiguous layout. Scales need not be powers of two."""
     _check_formats(scale_granularity_mnk, out_dtype)
     return grouped_fp8_gemm(a, b, a_scale, b_scale, m_indices, out, valid_rows=valid_rows)
 
@@ -68,10 +65,10 @@ def group_gemm_fp8_nt_groupwise_contiguous(
     *,
     valid_rows: int | None = None,
 ) -> Tensor:
-    """`grouped_fp8_gemm` with runs that start at multiples of 128. `validate_indices` waits for the GPU."""
+    """`grouped_fp8_gemm` in the contiguous layout. `validate_indices` waits for the GPU."""
     _check_formats(scale_granularity_mnk, out_dtype)
     if validate_indices:
-        _check_labels(m_indices, b, 128)
+        _check_labels(m_indices, b)
     return grouped_fp8_gemm(a, b, a_scale, b_scale, m_indices, out, valid_rows=valid_rows)
 
 
@@ -88,20 +85,12 @@ def prepare_group_gemm_fp8_nt_groupwise_contiguous(
     alignment: int | None = None,
     valid_rows: int | None = None,
 ) -> PreparedGroupedFp8Gemm:
-    """`prepare_grouped_fp8_gemm`. Rows labelled -1 are skipped, with or without `fill_padding`.
-
-    With FP32 scales FlashInfer lets a run start at any row. Ingot does not, so `alignment` must then be given.
-    """
-    require_tensor("a_scale", a_scale, 2)
-    if alignment is None and not a_scale.is_floating_point():
-        alignment = 128
-    if alignment is None:
-        raise refusal("alignment", "must be given: each expert's rows must start at a multiple of it, and it of 32")
+    """`prepare_grouped_fp8_gemm`. Rows labelled -1 are skipped, with or without `fill_padding`."""
     prepared = prepare_grouped_fp8_gemm(
-        a, b, a_scale, b_scale, m_indices, out, alignment=alignment, valid_rows=valid_rows
+        a, b, a_scale, b_scale, m_indices, out, alignment=128 if alignment is None else alignment, valid_rows=valid_rows
     )
     if validate_indices:
-        _check_labels(m_indices, b, alignment)
+        _check_labels(m_indices, b)
     return prepared
 
 
@@ -131,7 +120,7 @@ def prepare_group_gemm_fp8_nt_groupwise_contiguous_silu_quant(
     except ArgumentError as error:
         raise renamed(error, {"out": "out_q", "out_scale": "out_s", "valid_rows": "group_counts"}) from None
     if validate_indices:
-        _check_labels(m_indices, b, 128)
+        _check_labels(m_indices, b)
     return prepared
 
 

@@ -42,7 +42,7 @@ def expected_rows(expected_m: int, b: Tensor) -> int:
 def new_output(a: Tensor, b: Tensor) -> Tensor:
     require_tensor("a", a, 2, 3)
     require_tensor("b", b, 3)
-    return new_bfloat16(a, (*a.shape[:-1], b.shape[1]))
+    return new_bfloat16(a, (*a.shape[:-1], b.shape[1]), padded=True)
 
 
 def new_swiglu_outputs(
@@ -58,8 +58,8 @@ def new_swiglu_outputs(
     if out_scale is None:
         packed = not a_scale.is_floating_point()
         words = -(-columns // (512 if packed else 128))
-        out_scale = new_scale_words(a, (*a.shape[:-1], words), packed=packed, mn_major=packed)
-    return new_e4m3(a, (*a.shape[:-1], columns)) if out is None else out, out_scale
+        out_scale = new_scale_words(a, (*a.shape[:-1], words), packed=packed, mn_major=packed, padded=True)
+    return new_e4m3(a, (*a.shape[:-1], columns), padded=True) if out is None else out, out_scale
 
 
 def grouped_fp8_gemm(
@@ -86,15 +86,15 @@ def grouped_fp8_gemm(
         b: float8_e4m3fn [groups, n, k].
         a_scale: float32 [m, ceil(k / 128)], or packed UE8M0 as int32 [m, ceil(k / 512)]; row-major or column-major.
         b_scale: In the same format, [groups, ceil(n / 128), words]; contiguous or a transposed view. Packed, it may
-            have n rows, which must be equal within each 128.
-        m_indices: int32; see `layout`. The output of padding rows is left untouched.
-        out: bfloat16 [m, n]; allocated if it is not given.
+            have n rows, which are equal within each 128.
+        m_indices: int32; see `layout`. A row whose label, count or offset is out of range becomes NaN.
+        out: bfloat16 [m, n], whose padding rows are left as they are. If it is not given, those are zeros.
         layout: "contiguous": `m_indices` is [m], each row's expert or -1. "indptr": it is [groups + 1], each expert's
             first row and then the end. "masked": it is [groups], each expert's count of rows, and `a`, `a_scale`
             and `out` are [groups, rows, ...].
-        alignment: If contiguous, each run of one expert's rows starts at a multiple of this, itself a multiple of 32.
+        alignment: A multiple of 32. In the contiguous layout, runs are fastest if they start at its multiples.
         valid_rows: About how many rows are not padding. It only steers the route.
-        status: int32 [1]. If given, the kernel checks every label and ORs in the LABEL_* bits.
+        status: int32 [1]. If given, the kernel ORs in the LABEL_* bits.
         batch_invariant: A row gets the same bits in a batch of any size, at any position.
         pdl: Programmatic dependent launch.
         max_sms: Leaves the other SMs to other work; 0 takes all.

@@ -15,7 +15,14 @@ if TYPE_CHECKING:
 
 
 class _Prepared:
-    def __init__(self, tensors: Sequence[Tensor | None], options: Sequence[object], program: str | None) -> None:
+    def __init__(
+        self,
+        tensors: Sequence[Tensor | None],
+        options: Sequence[object],
+        program: str | None,
+        allocated: tuple[bool, bool],
+    ) -> None:
+        self._allocated = allocated
         self._native = runtime().prepare_grouped_fp8_gemm(*tensors, *options, program)
         self.program = self._native.program
         self._options = (*options, self.program)
@@ -47,6 +54,11 @@ class _Prepared:
             out_scale,
             self._status,
         )
+        # The padding of an output that Ingot allocated must not show an earlier launch's rows.
+        if self._allocated[0] and out is self._out:
+            out.zero_()
+        if self._allocated[1] and out_scale is not None and out_scale is self._out_scale:
+            out_scale.zero_()
         if is_compiling():
             traced_gemm(*tensors, *self._options)
         else:
@@ -134,7 +146,9 @@ def prepare_grouped_fp8_gemm(
 ) -> PreparedGroupedFp8Gemm:
     """Checks and routes a `grouped_fp8_gemm`, and loads its program, but launches nothing."""
     tensors = (a, b, a_scale, b_scale, m_indices, new_output(a, b) if out is None else out, None, status)
-    return PreparedGroupedFp8Gemm(tensors, (layout, alignment, valid_rows, pdl, max_sms, batch_invariant), program)
+    return PreparedGroupedFp8Gemm(
+        tensors, (layout, alignment, valid_rows, pdl, max_sms, batch_invariant), program, (out is None, False)
+    )
 
 
 def prepare_grouped_fp8_gemm_swiglu(
@@ -158,5 +172,8 @@ def prepare_grouped_fp8_gemm_swiglu(
     """The same for `grouped_fp8_gemm_swiglu`."""
     tensors = (a, b, a_scale, b_scale, m_indices, *new_swiglu_outputs(a, b, a_scale, out, out_scale), status)
     return PreparedGroupedFp8GemmSwiglu(
-        tensors, (layout, alignment, valid_rows, pdl, max_sms, batch_invariant), program
+        tensors,
+        (layout, alignment, valid_rows, pdl, max_sms, batch_invariant),
+        program,
+        (out is None, out_scale is None),
     )

@@ -75,20 +75,20 @@ def quantize_fp8(
         scale_format: Of the scales to allocate; "fp32" by default.
         scale_layout: Of the scales to allocate; "k_major" by default. "mn_major" has DeepGEMM's strides.
         power_of_two: Rounds float32 scales up to powers of two, as UE8M0 scales always are.
-        amax_floor: The least that a group's largest magnitude is taken to be.
+        amax_floor: The floor on each group's amax.
         swiglu: `x` is bfloat16 [m, 2k], gate and then up, and their SwiGLU is quantised.
-        m_indices: int32 [m]. A row whose label is negative is neither read nor written.
+        m_indices: int32 [m]. A row labelled -1 is neither read nor written; in outputs allocated here it is zeros.
     """
     if out is None or out_scale is None:
         require_tensor("x", x, 2)
         m, k = x.shape[0], x.shape[1] // 2 if swiglu else x.shape[1]
     if out is None:
-        out = new_e4m3(x, (m, k))
+        out = new_e4m3(x, (m, k), padded=m_indices is not None)
     if out_scale is None:
         packed = is_second("scale_format", scale_format, "fp32", "ue8m0")
         mn_major = is_second("scale_layout", scale_layout, "k_major", "mn_major")
         words = _parts(k, _BLOCK * _CODES_PER_WORD if packed else _BLOCK)
-        out_scale = new_scale_words(x, (m, words), packed=packed, mn_major=mn_major)
+        out_scale = new_scale_words(x, (m, words), packed=packed, mn_major=mn_major, padded=m_indices is not None)
     else:
         _refuse_beside("out_scale", "scale_format", scale_format)
         _refuse_beside("out_scale", "scale_layout", scale_layout)
@@ -128,7 +128,7 @@ def pack_ue8m0(
     pdl: bool = False,
     max_sms: int = 0,
 ) -> Tensor:
-    """Packs powers of two, four to an int32. Any other scale becomes code 255, which is NaN.
+    """Packs powers of two, four to an int32. 0 takes the least code, and any other scale 255, which is NaN.
 
     Args:
         scale: float32 [rows, Q] or [groups, rows, Q], with any strides but 0.
