@@ -214,7 +214,7 @@ def test_a_size_off_the_grid_names_its_tensor(fake):
         (as_deep_gemm, "expected_m_for_psum_layout", 64),
         (gemm.group_deepgemm_fp8_nt_groupwise, "scale_granularity_mnk", (128, 128, 128)),
         (gemm.group_gemm_fp8_nt_groupwise_contiguous, "out_dtype", torch.float16),
-        (gemm.prepare_group_gemm_fp8_nt_groupwise_contiguous, "alignment", None),
+        (gemm.prepare_group_gemm_fp8_nt_groupwise_contiguous, "alignment", 48),
     ],
 )
 def test_an_option_that_cannot_be_honoured_is_refused(fake, call, name, value):
@@ -250,7 +250,7 @@ def test_mn_major_scales_keep_their_values():
 
 @pytest.mark.parametrize(
     ("row", "label", "said"),
-    [(255, -1, None), (7, 3, "row 7 has 3"), (0, -2, "row 0 has -2"), (64, 1, "starts at row 64")],
+    [(255, -1, None), (7, 3, "row 7 has 3"), (0, -2, "row 0 has -2"), (64, 1, None)],
 )
 def test_validate_indices_finds_the_first_bad_label(fake, row, label, said):
     t = operands()

@@ -48,12 +48,14 @@ def test_the_layer_is_four_launches_that_end_in_its_output(fake):
     assert list(p.sizes) == [5, 640, 3, 15]
 
 
-def test_no_tokens_launch_nothing(fake):
+def test_no_tokens_launch_nothing_but_to_write_the_offsets(fake):
     tensors = {name: each[:0] if each.dim() == 2 else each for name, each in layer().items()}
     before = fake.launches
     assert moe.moe_layer(**tensors).shape == (0, 640)
-    assert moe.dispatch(tensors["x"], tensors["topk_ids"], 4, layout="indptr").m_indices.tolist() == [0] * 5
+    moe.dispatch(tensors["x"], tensors["topk_ids"], 4)
     assert fake.launches == before
+    offsets = moe.dispatch(tensors["x"], tensors["topk_ids"], 4, layout="indptr").m_indices
+    assert (len(offsets), params(fake, DispatchParams).pointers[4]) == (5, offsets.data_ptr())
 
 
 @pytest.mark.parametrize("alignment", [0, 64])

@@ -1,5 +1,6 @@
 """The MoE layer against PyTorch, against its own steps, and in graphs."""
 
+import ingot_kernels
 import pytest
 import torch
 from ingot_kernels import gemm, moe
@@ -86,12 +87,36 @@ def test_the_steps_apart_make_the_layer():
     check(steps(*batch, *weights), *batch, weights)
 
 
-def test_an_expert_out_of_range_is_flagged_and_left_out():
+def test_an_expert_out_of_range_makes_just_its_token_nan():
     (x, ids, topk_weights), weights = new_batch(9), new_weights()
-    ids[4, 0] = EXPERTS
+    sound = moe.moe_layer(x, ids, topk_weights, *weights)
+    ingot_kernels.check()
+    ids[4, 0], ids[7, 3] = EXPERTS, -2
+    sound[4] = sound[7] = torch.nan
     status = torch.zeros(1, dtype=torch.int32, device="cuda")
-    check(moe.moe_layer(x, ids, topk_weights, *weights, status=status), x, ids, topk_weights, weights)
+    out = moe.moe_layer(x, ids, topk_weights, *weights, status=status)
+    torch.testing.assert_close(out, sound, rtol=0, atol=0, equal_nan=True)
     assert status.item() == gemm.LABEL_OUT_OF_RANGE
+    with pytest.raises(ingot_kernels.Error, match=r"an expert id in topk_ids .*? \(count: 2\)"):
+        ingot_kernels.check()
+
+
+@pytest.mark.parametrize("value", [torch.nan, torch.inf])
+def test_a_value_that_is_not_finite_spoils_just_its_token(value):
+    (x, ids, topk_weights), weights = new_batch(9), new_weights()
+    sound = moe.moe_layer(x, ids, topk_weights, *weights)
+    x[5, 300], sound[5] = value, torch.nan
+    torch.testing.assert_close(moe.moe_layer(x, ids, topk_weights, *weights), sound, rtol=0, atol=0, equal_nan=True)
+
+
+def test_a_batch_whose_size_is_unknown_compiles_once():
+    compiled, weights = torch.compile(steps, fullgraph=True), new_weights()
+    for tokens in (7, 1, 90):
+        batch = new_batch(tokens)
+        for tensor in batch:
+            torch._dynamo.decorators.mark_unbacked(tensor, 0)
+        with torch._dynamo.config.patch(error_on_recompile=True):
+            assert torch.equal(compiled(*batch, *weights), steps(*batch, *weights))
 
 
 def test_a_graph_follows_new_tokens_and_choices():

@@ -5,6 +5,7 @@ import os
 import subprocess
 import sys
 
+import ingot_kernels
 import pytest
 import torch
 from ingot_kernels import Operator, gemm, quantization
@@ -104,12 +105,34 @@ def test_a_prepared_call_runs_on_new_tensors():
     check(other)
 
 
-def test_the_status_word_reports_bad_labels():
+def test_a_bad_label_gives_nan_and_is_reported():
     t = problem()
     t["m_indices"][3] = 99
     status = torch.zeros(1, dtype=torch.int32, device="cuda")
-    gemm.grouped_fp8_gemm(**t, status=status)
-    assert status.item() & gemm.LABEL_OUT_OF_RANGE
+    out = gemm.grouped_fp8_gemm(**{**t, "out": None}, status=status)
+    with pytest.raises(ingot_kernels.Error, match="grouped_fp8_gemm met a label"):
+        ingot_kernels.check()
+    assert status.item() & gemm.LABEL_OUT_OF_RANGE and out[3].isnan().all() and not out[100:128].any()
+    t["m_indices"][3] = -1
+    check(t, out)
+
+
+def test_under_flashinfers_name_a_run_may_start_at_any_row():
+    t = problem(m=768)
+    t["m_indices"] = torch.randint(4, (768,), dtype=torch.int32, device="cuda").sort().values
+    gemm.prepare_group_gemm_fp8_nt_groupwise_contiguous(**t, validate_indices=True).launch()
+    ingot_kernels.check()
+    check(t)
+
+
+def test_a_scale_of_zero_packs_to_a_product_of_zero():
+    t = problem()
+    t["a_scale"] = quantization.pack_ue8m0(torch.zeros_like(t["a_scale"]))
+    t["b_scale"] = quantization.pack_ue8m0(torch.ones_like(t["b_scale"]))
+    largest = gemm.grouped_fp8_gemm(**{**t, "out": None}).abs().max()
+    ingot_kernels.check()
+    # Blackwell's tensor cores take the least code for 2^-127.
+    assert largest <= (0 if torch.cuda.get_device_capability() == (9, 0) else 2**-110)
 
 
 @pytest.mark.parametrize("options", [{}, {"dynamic": True}, {"mode": "reduce-overhead"}])
