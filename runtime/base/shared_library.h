@@ -21,6 +21,8 @@ class SharedLibrary {
   // A library that cannot be opened, or lacks a symbol, throws Error(failure).
   SharedLibrary(std::string path, ErrorCode failure);
 
+  [[nodiscard]] const std::string& path() const { return path_; }
+
   template <class Function>
   [[nodiscard]] Function* symbol(const char* name) const {
     return reinterpret_cast<Function*>(find(name));

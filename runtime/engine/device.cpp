@@ -28,8 +28,8 @@ Environment environment_of(const Driver& driver, int ordinal) {
           gpu.name};
 }
 
-Device::Device(const Driver& driver, int ordinal, const Registry& registry, ProgramStore& store,
-               vendor::Libraries& libraries, Logger& logger, Tally& tally)
+Device::Device(const Driver& driver, int ordinal, Residences& residences, const Registry& registry,
+               ProgramStore& store, vendor::Libraries& libraries, Logger& logger, Tally& tally)
     : driver_(driver),
       ordinal_(ordinal),
       environment_(environment_of(driver, ordinal)),
@@ -38,31 +38,14 @@ Device::Device(const Driver& driver, int ordinal, const Registry& registry, Prog
       libraries_(libraries),
       logger_(logger),
       tally_(tally),
-      handle_(driver.handle(ordinal)) {
+      handle_(driver.handle(ordinal)),
+      residence_(residences.on(driver, ordinal)),
+      context_(residence_.context()) {
   environment_.libraries = &libraries;
   for (const Operator& op : registry.operators()) kernels_.emplace_back(op.manifest.programs.size());
+  const ContextScope scope = enter();
   const CaptureExemption exemption(driver_);
-  driver_.check(driver_.cuDevicePrimaryCtxRetain(&context_, handle_), "opening the device's primary context");
-  try {
-    const ContextScope scope = enter();
-    invalid_data_.emplace(driver_, registry);
-  } catch (const Error&) {
-    driver_.cuDevicePrimaryCtxRelease(handle_);
-    throw;
-  }
-}
-
-Device::~Device() {
-  try {
-    const ContextScope scope = enter();
-    const CaptureExemption exemption(driver_);
-    plans_.clear();
-    kernels_.clear();
-    invalid_data_.reset();
-  } catch (const Error&) {
-    // At process exit the driver may have shut down first, and has then freed everything itself.
-  }
-  driver_.cuDevicePrimaryCtxRelease(handle_);
+  invalid_data().add(registry);
 }
 
 ContextScope Device::enter(CUstream stream) const {
@@ -76,11 +59,6 @@ ContextScope Device::enter(CUstream stream) const {
            "primary context and its green contexts");
   }
   return {driver_, current};
-}
-
-void Device::synchronize() const {
-  const ContextScope scope = enter();
-  driver_.check(driver_.cuCtxSynchronize(), "waiting for the device");
 }
 
 int Device::sm_limit(const Launch& launch) const {
@@ -99,12 +77,19 @@ std::unique_ptr<Kernel> Device::load(const Operator& op, const Program& program)
     const Stopwatch in_driver;
     const ContextScope scope = enter();
     const CaptureExemption exemption(driver_);
-    CUmodule module = nullptr;
-    const CUresult result = driver_.cuModuleLoadData(&module, binary.cubin.bytes.data());
-    if (rejects_image(result)) return driver_.describe(result);
-    if (result != CUDA_SUCCESS) driver_.fail_call(result, "loading " + program.name());
-    kernel = std::make_unique<Kernel>(driver_, module, program, *binary.build, invalid_data_->of(op));
+    const std::string code = fmt::format("{} {}", binary.key, binary.cubin.compiler.text());
+    Module module = residence_.find(code);
+    const bool resident = module != nullptr;
+    if (!resident) {
+      CUmodule loaded = nullptr;
+      const CUresult result = driver_.cuModuleLoadData(&loaded, binary.cubin.bytes.data());
+      if (rejects_image(result)) return driver_.describe(result);
+      if (result != CUDA_SUCCESS) driver_.fail_call(result, "loading " + program.name());
+      module.reset(loaded, driver_.cuModuleUnload);
+    }
+    kernel = std::make_unique<Kernel>(driver_, module.get(), program, *binary.build, invalid_data().of(op));
     if (op.manifest.launch) kernel->fix_carve_out(*op.manifest.launch, environment_.shared_bytes);
+    if (!resident) residence_.keep(code, module);
     kernel->record = {
         ordinal_,   program.op,      program.id,         std::string(name_of(binary.build->target)),
         binary.key, binary.compiled, stopwatch.seconds()};
@@ -141,11 +126,8 @@ std::unique_ptr<Kernel> Device::load_library(const Operator& op, const Program& 
 }
 
 vendor::PlanCache& Device::plans(Library library) {
-  return plans_[static_cast<std::size_t>(library)].get([&] {
-    const ContextScope scope = enter();
-    const CaptureExemption exemption(driver_);
-    return std::make_unique<vendor::PlanCache>(driver_, context_, libraries_.start(library, driver_));
-  });
+  return *plans_[static_cast<std::size_t>(library)].get(
+      [&] { return std::make_unique<vendor::PlanCache*>(&residence_.plans(libraries_, library)); });
 }
 
 unsigned Device::persistent_blocks(const Build& build, std::int64_t useful_clusters,

@@ -1,15 +1,13 @@
-// One GPU: its primary context and the programs loaded into it.
+// One GPU as one runtime sees it, and the programs that it has loaded there.
 #pragma once
 
 #include <vector>
 
 #include "runtime/base/lazy.h"
-#include "runtime/engine/invalid_data.h"
 #include "runtime/engine/kernel.h"
 #include "runtime/engine/program_store.h"
 #include "runtime/engine/registry.h"
-#include "runtime/vendor/libraries.h"
-#include "runtime/vendor/plan_cache.h"
+#include "runtime/engine/residence.h"
 
 namespace ingot {
 
@@ -18,22 +16,20 @@ Environment environment_of(const Driver& driver, int ordinal);
 
 class Device {
  public:
-  Device(const Driver& driver, int ordinal, const Registry& registry, ProgramStore& store,
-         vendor::Libraries& libraries, Logger& logger, Tally& tally);
+  Device(const Driver& driver, int ordinal, Residences& residences, const Registry& registry,
+         ProgramStore& store, vendor::Libraries& libraries, Logger& logger, Tally& tally);
   Device(const Device&) = delete;
   Device& operator=(const Device&) = delete;
-  ~Device();
 
   [[nodiscard]] const Driver& driver() const { return driver_; }
   [[nodiscard]] const Environment& environment() const { return environment_; }
   [[nodiscard]] CUcontext context() const { return context_; }
   [[nodiscard]] int ordinal() const { return ordinal_; }
-  InvalidDataCounts& invalid_data() { return *invalid_data_; }
+  InvalidDataCounts& invalid_data() { return residence_.invalid_data(); }
 
   [[nodiscard]] ContextScope enter() const { return {driver_, context_}; }
   // To launch on the stream. A default stream is that of the thread's context, if that is on this device.
   [[nodiscard]] ContextScope enter(CUstream stream) const;
-  void synchronize() const;
 
   // The bound that `max_sms` or the stream's green context puts on a call, or 0 for none.
   [[nodiscard]] int sm_limit(const Launch& launch) const;
@@ -67,10 +63,10 @@ class Device {
   Logger& logger_;
   Tally& tally_;
   CUdevice handle_;
-  CUcontext context_ = nullptr;
-  std::optional<InvalidDataCounts> invalid_data_;
+  Residence& residence_;
+  CUcontext context_;
   std::vector<std::vector<Lazy<Kernel>>> kernels_;  // by operator, then program
-  std::vector<Lazy<vendor::PlanCache>> plans_{kLibraries.size()};
+  std::vector<Lazy<vendor::PlanCache*>> plans_{kLibraries.size()};
 };
 
 }  // namespace ingot

@@ -52,10 +52,15 @@ Engine::Engine(Settings settings, SourceTree sources, Definitions definitions)
       registry_(std::move(sources), definitions, settings_.route_files, settings_.operator_dirs,
                 settings_.built_in_scrutiny),
       store_(settings_, registry_.sources(), logger_, tally_),
-      libraries_(settings_.library_files, settings_.search) {
+      libraries_(std::make_shared<vendor::Libraries>(settings_.library_files, settings_.search)) {
   registry_.settle_backends(settings_);
   if (!settings_.record_shapes.empty())
     recorder_.emplace(settings_.record_shapes, logger_, settings_.cache.patience);
+}
+
+void Engine::move_into(std::shared_ptr<Residences> residences) {
+  residences_ = std::move(residences);
+  for (Residence* gpu : residences_->all()) gpu->invalid_data().restart();
 }
 
 Device& Engine::device(int ordinal) {
@@ -66,7 +71,8 @@ Device& Engine::device(int ordinal) {
            all.driver.device_count, ordinal);
   }
   return all.devices[static_cast<std::size_t>(ordinal)].get([&] {
-    return std::make_unique<Device>(all.driver, ordinal, registry_, store_, libraries_, logger_, tally_);
+    return std::make_unique<Device>(all.driver, ordinal, *residences_, registry_, store_, *libraries_,
+                                    logger_, tally_);
   });
 }
 
@@ -122,10 +128,10 @@ std::vector<Device*> Engine::open_devices() const {
 }
 
 void Engine::check() {
-  const std::vector<Device*> devices = open_devices();
-  for (const Device* gpu : devices) gpu->synchronize();
+  const std::vector<Residence*> devices = residences_->all();
+  for (const Residence* gpu : devices) gpu->synchronize();
   Strings causes;
-  for (Device* gpu : devices) {
+  for (Residence* gpu : devices) {
     for (const std::string& cause : gpu->invalid_data().take_news())
       causes.push_back(fmt::format("on device {}, {}", gpu->ordinal(), cause));
   }
@@ -134,7 +140,7 @@ void Engine::check() {
 
 Counters Engine::counters() const {
   std::uint64_t invalid_data = 0;
-  for (Device* gpu : open_devices()) invalid_data += gpu->invalid_data().total();
+  for (Residence* gpu : residences_->all()) invalid_data += gpu->invalid_data().total();
   return {tally_.hits,
           tally_.misses,
           tally_.compiles,

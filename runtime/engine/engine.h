@@ -26,7 +26,10 @@ class Engine : public std::enable_shared_from_this<Engine> {
   [[nodiscard]] const Settings& settings() const { return settings_; }
   [[nodiscard]] const Registry& registry() const { return registry_; }
   ProgramStore& store() { return store_; }
-  LibraryProbe& libraries() { return libraries_; }
+  LibraryProbe& libraries() { return *libraries_; }
+
+  // Before any device is opened: takes the place of the runtimes that have used these, with counts from zero.
+  void move_into(std::shared_ptr<Residences> residences);
 
   // These open the driver, and the device, on first use.
   const Driver& driver() { return gpus().driver; }
@@ -65,7 +68,8 @@ class Engine : public std::enable_shared_from_this<Engine> {
   Tally tally_;
   Registry registry_;
   ProgramStore store_;
-  vendor::Libraries libraries_;
+  std::shared_ptr<vendor::Libraries> libraries_;
+  std::shared_ptr<Residences> residences_ = std::make_shared<Residences>();
   std::optional<ShapeRecorder> recorder_;
   Lazy<Gpus> gpus_;
 };

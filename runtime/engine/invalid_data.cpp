@@ -1,6 +1,7 @@
 #include "runtime/engine/invalid_data.h"
 
 #include <algorithm>
+#include <atomic>
 
 #include "runtime/base/error.h"
 
@@ -34,38 +35,69 @@ std::string_view words_for(kernels::Cause cause) {
 
 }  // namespace
 
-InvalidDataCounts::InvalidDataCounts(const Driver& driver, const Registry& registry)
-    : registry_(registry),
-      reported_(registry.operators().size() * kCauses),
-      counts_(nullptr, driver.cuMemFreeHost) {
+void InvalidDataCounts::add(const Registry& registry) {
+  const std::lock_guard lock(mutex_);
+  Strings names = registry.names();
+  std::erase_if(names, [&](const std::string& name) { return by_operator_.contains(name); });
+  if (names.empty()) return;
   void* memory = nullptr;
-  driver.check(
-      driver.cuMemHostAlloc(&memory, reported_.size() * sizeof(kernels::u64), CU_MEMHOSTALLOC_DEVICEMAP),
-      "allocating the counts of invalid data");
-  counts_.reset(static_cast<kernels::u64*>(memory));
-  std::fill_n(counts_.get(), reported_.size(), 0);
+  driver_.check(driver_.cuMemHostAlloc(&memory, names.size() * kCauses * sizeof(kernels::u64),
+                                       CU_MEMHOSTALLOC_DEVICEMAP),
+                "allocating the counts of invalid data");
+  memory_.emplace_back(memory, driver_.cuMemFreeHost);
+  auto* next = static_cast<kernels::u64*>(memory);
+  for (const std::string& name : names) {
+    by_operator_.emplace(name, Counts{next});
+    next = std::fill_n(next, kCauses, 0);
+  }
 }
 
-std::uint64_t InvalidDataCounts::count(std::size_t index) const {
-  return std::atomic_ref(counts_.get()[index]).load(std::memory_order_relaxed);
+void InvalidDataCounts::clear() {
+  const std::lock_guard lock(mutex_);
+  by_operator_.clear();
+  memory_.clear();
+}
+
+kernels::u64* InvalidDataCounts::of(const Operator& op) const {
+  const std::lock_guard lock(mutex_);
+  return by_operator_.at(op.manifest.op).now;
+}
+
+std::uint64_t InvalidDataCounts::Counts::read(std::size_t cause) const {
+  return std::atomic_ref(now[cause]).load(std::memory_order_relaxed);
 }
 
 std::uint64_t InvalidDataCounts::total() const {
+  const std::lock_guard lock(mutex_);
   std::uint64_t sum = 0;
-  for (std::size_t i = 0; i < reported_.size(); ++i) sum += count(i);
-  return sum;
+  for (const auto& [op, counts] : by_operator_) {
+    for (std::size_t cause = 0; cause < kCauses; ++cause) sum += counts.read(cause);
+  }
+  return sum - forgotten_;
 }
 
 Strings InvalidDataCounts::take_news() {
+  const std::lock_guard lock(mutex_);
   Strings news;
-  for (std::size_t i = 0; i < reported_.size(); ++i) {
-    const std::uint64_t now = count(i);
-    if (const std::uint64_t before = reported_[i].exchange(now); now > before) {
-      news.push_back(fmt::format("{} met {} (count: {})", registry_.operators()[i / kCauses].manifest.op,
-                                 words_for(static_cast<kernels::Cause>(i % kCauses)), now - before));
+  for (auto& [op, counts] : by_operator_) {
+    for (std::size_t cause = 0; cause < kCauses; ++cause) {
+      const std::uint64_t now = counts.read(cause);
+      if (const std::uint64_t before = std::exchange(counts.reported[cause], now); now > before) {
+        news.push_back(fmt::format("{} met {} (count: {})", op, words_for(static_cast<kernels::Cause>(cause)),
+                                   now - before));
+      }
     }
   }
   return news;
+}
+
+void InvalidDataCounts::restart() {
+  const std::lock_guard lock(mutex_);
+  forgotten_ = 0;
+  for (auto& [op, counts] : by_operator_) {
+    for (std::size_t cause = 0; cause < kCauses; ++cause)
+      forgotten_ += counts.reported[cause] = counts.read(cause);
+  }
 }
 
 }  // namespace ingot

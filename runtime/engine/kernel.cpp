@@ -29,16 +29,11 @@ LaunchConfig::LaunchConfig(const Build& build, Grid grid, const Launch& launch) 
 }
 
 Kernel::Kernel(const Driver& driver, const Program& program, const Build& build)
-    : driver_(driver),
-      program_(program),
-      build_(build),
-      name_(program.name()),
-      module_(nullptr, driver.cuModuleUnload) {}
+    : driver_(driver), program_(program), build_(build), name_(program.name()) {}
 
 Kernel::Kernel(const Driver& driver, CUmodule module, const Program& program, const Build& build,
                kernels::u64* invalid_counts)
     : Kernel(driver, program, build) {
-  module_.reset(module);
   invalid_counts_ = invalid_counts;
   // Taking the handle also ends the driver's lazy loading, so the first launch has nothing left to load.
   driver.check(driver.cuModuleGetFunction(&function_, module, program.entry_point().c_str()),

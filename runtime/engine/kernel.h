@@ -40,7 +40,7 @@ constexpr Launch step_of(Launch call, bool first, bool last) {
 // A program loaded into one context, which must be current for everything done with it.
 class Kernel {
  public:
-  // Takes over the module. Throws Error(unsupported_device) if the code cannot be launched.
+  // The module must outlive it. Throws Error(unsupported_device) if the code cannot be launched.
   Kernel(const Driver& driver, CUmodule module, const Program& program, const Build& build,
          kernels::u64* invalid_counts);
   // Stands for a library's program, which has no code to launch.
@@ -72,7 +72,6 @@ class Kernel {
   const Program& program_;
   const Build& build_;
   std::string name_;
-  std::unique_ptr<CUmod_st, decltype(Driver::cuModuleUnload)> module_;
   CUfunction function_ = nullptr;
   kernels::u64* invalid_counts_ = nullptr;
   int resident_clusters_ = INT32_MAX;

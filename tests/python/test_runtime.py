@@ -1,5 +1,6 @@
 """Settings, observability, users' operators, and how the package lives in a process."""
 
+import ctypes
 import json
 import shutil
 import subprocess
@@ -203,6 +204,63 @@ def test_importing_and_prewarming_open_no_driver_so_a_fork_can_serve(run_python)
         os.wait()
     """)
     assert printed.split() == ["False", "True", "2"]
+
+
+def test_configuring_again_and_again_takes_no_more_memory(fake, example):
+    class Heap(ctypes.Structure):
+        _fields_ = [("before", ctypes.c_size_t * 7), ("in_use", ctypes.c_size_t), ("after", ctypes.c_size_t * 2)]
+
+    mallinfo = ctypes.CDLL(None).mallinfo2
+    mallinfo.restype = Heap
+    tensors = norm_operands()
+
+    def use_after(rounds):
+        for _ in range(rounds):
+            ingot_kernels.configure(operator_dirs=example)
+            ingot_kernels.preload("rms_norm", device=1)
+            Operator("rms_norm").prepare(**tensors).launch()
+        return mallinfo().in_use, fake.library.fake_live_objects()
+
+    (heap, objects), (later_heap, later_objects) = use_after(2), use_after(20)
+    assert later_objects == objects
+    assert later_heap - heap < 2**20
+
+
+def test_what_an_earlier_runtime_launched_stays_valid_and_is_checked(fake):
+    prepared = Operator("rms_norm").prepare(**norm_operands())
+    gemm.grouped_fp8_gemm(**operands())
+    graph, objects = fake.last, fake.library.fake_live_objects()
+    graph.invalid[0] += 5
+    ingot_kernels.configure()
+    assert fake.library.fake_live_objects() == objects
+    ingot_kernels.check()
+
+    graph.invalid[0] += 1  # as a replay would
+    assert ingot_kernels.counters()["invalid_data"] == 1
+    with pytest.raises(Error, match="grouped_fp8_gemm met a label"):
+        ingot_kernels.check()
+    prepared.launch()
+    assert fake.last.kernel == b"ingot_rms_norm_warp_per_row"
+
+
+@pytest.mark.parametrize("call", ["prewarm(arch='sm_90', jobs=1)", "preload(device=0)"])
+def test_ctrl_c_stops_compiling(run_python, call):
+    printed = run_python(f"""
+        import os, signal, sys, threading, time
+        sys.modules["torch"] = None
+        import ingot_kernels
+        def press():
+            while ingot_kernels.counters()["compiles"] == 0: time.sleep(0.01)
+            os.kill(os.getpid(), signal.SIGINT)
+        signal.signal(signal.SIGINT, signal.default_int_handler)
+        threading.Thread(target=press).start()
+        try:
+            ingot_kernels.{call}
+        except KeyboardInterrupt:
+            print(ingot_kernels.counters()["compiles"])
+        ingot_kernels.preload("rms_norm", device=0)
+    """)
+    assert 1 <= int(printed) <= 3
 
 
 def test_other_threads_launch_while_one_compiles(run_python):

@@ -98,6 +98,7 @@ using namespace ingot::test;
 
 const FakeLaunch* fake_last_launch() { return &last_launch; }
 int fake_launch_count() { return state->launches; }
+int fake_live_objects() { return state->live_modules + state->live_allocations; }
 void fake_keep_params(std::size_t bytes) { state->params_bytes = bytes; }
 void fake_add_gpu() { state->gpus.emplace_back(); }
 

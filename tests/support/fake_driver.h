@@ -89,6 +89,7 @@ INGOT_API const FakeLaunch& last_fake_launch();
 extern "C" {
 INGOT_API const ingot::test::FakeLaunch* fake_last_launch();
 INGOT_API int fake_launch_count();
+INGOT_API int fake_live_objects();  // modules and allocations
 INGOT_API void fake_keep_params(std::size_t bytes);
 INGOT_API void fake_add_gpu();
 }

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import json
 import os
 import threading
@@ -43,6 +44,8 @@ class LoadedProgram(TypedDict):
 
 _current: _core.Runtime | None = None
 _starting = threading.RLock()
+
+user_operator = functools.cache(_core.Runtime.user_operator)
 
 
 def runtime() -> _core.Runtime:
@@ -88,8 +91,8 @@ def configure(
 ) -> None:
     """Starts the runtime that later calls use. The INGOT_* variables fill in what is not given.
 
-    Without this, the first call starts one from the variables alone. An earlier runtime keeps its code
-    loaded, so graphs and prepared calls stay valid; its settings and counters do not carry over.
+    Without this, the first call starts one from the variables alone. Loaded code stays loaded and is used
+    again, so graphs and prepared calls stay valid. Settings and counters do not carry over.
     """
     global _current
     with _starting:
@@ -104,6 +107,7 @@ def configure(
             bool(batch_invariant),
             bool(allow_world_writable_cache),
         )
+        user_operator.cache_clear()
 
 
 def preload(op: str | None = None, *, device: int | str | torch.device | None = None) -> None:

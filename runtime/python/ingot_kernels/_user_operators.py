@@ -4,15 +4,12 @@ import functools
 import itertools
 from collections.abc import Callable
 
-from . import _core
 from ._errors import refusal
-from ._runtime import runtime
+from ._runtime import runtime, user_operator
 from ._torch import custom_op, is_compiling
 
 _SCHEMA_TYPES = {"read": "Tensor", "int": "SymInt", "float": "float", "str": "str"}
 _registrations = itertools.count()
-
-_native_in = functools.cache(_core.Runtime.user_operator)
 
 
 @functools.cache
@@ -20,7 +17,7 @@ def _traced_op(name: str, kinds: tuple[tuple[str, str], ...]) -> Callable[..., N
     names = [each for each, _ in kinds]
 
     def run(pdl: bool, max_sms: int, program: str | None, *values: object) -> None:
-        _native_in(runtime(), name).call(dict(zip(names, values, strict=False)), pdl, max_sms, program)
+        user_operator(runtime(), name).call(dict(zip(names, values, strict=False)), pdl, max_sms, program)
 
     # The manifest's names may be Python's keywords.
     values = [f"{_SCHEMA_TYPES.get(kind, f'Tensor(w{i}!)')}? v{i}" for i, (_, kind) in enumerate(kinds)]
@@ -37,7 +34,7 @@ class Operator:
 
     def __init__(self, name: str) -> None:
         self.name = name
-        self._kinds = _native_in(runtime(), name).parameters()
+        self._kinds = user_operator(runtime(), name).parameters()
         self._traced = _traced_op(name, tuple(self._kinds.items()))
 
     def __call__(
@@ -49,7 +46,7 @@ class Operator:
                     raise refusal(name, f"is no argument of {self.name}")
             self._traced(pdl, max_sms, program, *[arguments.get(name) for name in self._kinds])
         else:
-            _native_in(runtime(), self.name).call(arguments, pdl, max_sms, program)
+            user_operator(runtime(), self.name).call(arguments, pdl, max_sms, program)
 
     def prepare(
         self, /, *, pdl: bool = False, max_sms: int = 0, program: str | None = None, **arguments: object
@@ -64,7 +61,7 @@ class PreparedOperator:
     def __init__(
         self, op: Operator, arguments: dict[str, object], pdl: bool, max_sms: int, program: str | None
     ) -> None:
-        self._native = _native_in(runtime(), op.name).prepare(arguments, pdl, max_sms, program)
+        self._native = user_operator(runtime(), op.name).prepare(arguments, pdl, max_sms, program)
         self.program = self._native.program
         self._op = op
         self._arguments = {**arguments, "pdl": pdl, "max_sms": max_sms, "program": self.program}

@@ -21,7 +21,7 @@ void raise_in_python(const std::exception_ptr& thrown, void* /*payload*/) {
 
 NB_MODULE(_core, module) {  // NOLINT(performance-unnecessary-value-param)
   using namespace ingot::python;
-  // Runtimes live as long as the process, by design.
+  // Some of Python's objects are held until the process ends.
   nb::set_leak_warnings(false);
   nb::register_exception_translator(raise_in_python);
   module.attr("version") = ingot::version();

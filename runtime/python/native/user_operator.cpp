@@ -173,9 +173,12 @@ void bind_user_operators(nb::module_& module, nb::class_<Runtime>& runtime) {
   type.def("parameters", &UserOperator::parameters);
   define_taking_none<4>(type, "call", &UserOperator::call);
   define_taking_none<4>(type, "prepare", &UserOperator::prepare);
-  runtime.def("user_operator", [](Runtime& self, const std::string& name) {
-    return UserOperator{&self, &ops::user::operator_named(engine_of(self).registry(), name)};
-  });
+  runtime.def(
+      "user_operator",
+      [](Runtime& self, const std::string& name) {
+        return UserOperator{&self, &ops::user::operator_named(engine_of(self).registry(), name)};
+      },
+      nb::keep_alive<0, 1>());
 }
 
 }  // namespace ingot::python
