@@ -5,6 +5,7 @@
 // scale.
 #pragma once
 
+#include "kernels/common/invalid.cuh"
 #include "kernels/common/quantize.cuh"
 #include "kernels/mm_fp4/params.h"
 
@@ -40,12 +41,14 @@ __forceinline__ uint4 row_order(const Pairs& pairs) {
           __byte_perm(of[0], of[1], 0x7632), __byte_perm(of[2], of[3], 0x7632)};
 }
 
-// All of it is exact, but for MXFP4 scales that FP16 cannot hold.
+// A value is exact, or not finite.
 template <bool kMx, bool kFp16>
 struct Decoder {
   static constexpr u32 kBlock = fp4_block(kMx);
   // The runs of four scales in a slab.
   static constexpr u32 kRuns = kSlab / kBlock / 4;
+  // Whether finite data can leave the range, and so needs rescaled_product.cuh.
+  static constexpr bool kMended = kMx && kFp16;
   // What decoded values lack: no scale could make up all of the codes' power of two.
   static constexpr float kGain = kMx ? 1 : kFp16 ? 0x1p14F : 0x1p8F;
 
@@ -62,10 +65,15 @@ struct Decoder {
   }
 
   // The scales of a lane's first and last 16 values, as a pair.
-  static __forceinline__ u32 scales(u32 codes) {
+  static __forceinline__ u32 scales(u32 codes, const uint4& values) {
     if constexpr (kMx) {
       const float scale = from_ue8m0(codes);
-      return kFp16 ? pack_fp16(scale, scale) : pack_bf16(scale, scale);
+      if constexpr (!kFp16) return pack_bf16(scale, scale);
+      // Below this, a half times the scale is less than FP16's least. Blocks of zeros often have such a
+      // scale.
+      constexpr float kLeast = 0x1p-23F;
+      const bool zeros = ((values.x | values.y | values.z | values.w) & 0x77777777) == 0;
+      return scale < kLeast && !zeros ? kInvalidWord : pack_fp16(scale, scale);
     }
     u32 pair;
     asm("cvt.rn.f16x2.e4m3x2 %0, %1;" : "=r"(pair) : "h"(static_cast<u16>(codes)));

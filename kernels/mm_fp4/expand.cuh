@@ -24,7 +24,7 @@ struct Quarter {
 template <bool kMx, bool kFp16>
 __forceinline__ void decode_all(const uint4& codes, u32 scale_codes, Pairs (&pairs)[4]) {
   using Decode = Decoder<kMx, kFp16>;
-  const u32 scales = Decode::scales(scale_codes & Decode::live_codes(32));
+  const u32 scales = Decode::scales(scale_codes & Decode::live_codes(32), codes);
 #pragma unroll
   for (u32 i = 0; i < 4; ++i) pairs[i] = Decode::with_gain(Decode::decode(word_of(codes, i), scales, i));
 }

@@ -1,8 +1,9 @@
 // Makes the output from a library's FP32 sums, where the library cannot write its type or its stride.
+// With no rows, it only keeps the next kernel from starting before the library's has ended.
 #pragma once
 
 #include "kernels/common/entry.cuh"
-#include "kernels/mm_fp4/narrow_params.h"
+#include "kernels/mm_fp4/library_params.h"
 #include "kernels/mm_fp4/output.cuh"
 
 namespace ingot::kernels::mm_fp4 {

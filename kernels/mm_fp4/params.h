@@ -58,6 +58,8 @@ struct ManyRowsParams {
   Sharing sharing;
   float* partials;  // a tile of sums for each pair of a block and a shared tile, at the sum of their numbers
   u32* arrivals;    // zero at the start; one for each math warpgroup of each shared tile
+  Operand a;        // as the caller gave them, for mend_columns()
+  Operand b;
 };
 
 // To 16-bit values. In the order for registers, rows are padded with zeros to whole slabs.

@@ -9,7 +9,7 @@
 
 #include "kernels/common/copy.cuh"
 #include "kernels/common/entry.cuh"
-#include "kernels/mm_fp4/output.cuh"
+#include "kernels/mm_fp4/rescaled_product.cuh"
 
 namespace ingot::kernels::mm_fp4 {
 
@@ -130,32 +130,21 @@ class Loader {
 // group.
 using Sums = float[kRowGroups / 2][kTokenGroups][4];
 
-__forceinline__ void mma(float (&sum)[4], const u32* upper, const u32* lower, const u32* tokens) {
-#define INGOT_MMA(TYPE)                                                      \
-  asm("mma.sync.aligned.m16n8k16.row.col.f32." TYPE "." TYPE                 \
-      ".f32 {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};" \
-      : "+f"(sum[0]), "+f"(sum[1]), "+f"(sum[2]), "+f"(sum[3])               \
-      : "r"(upper[0]), "r"(lower[0]), "r"(upper[1]), "r"(lower[1]), "r"(tokens[0]), "r"(tokens[1]))
-  if constexpr (FP16) {
-    INGOT_MMA("f16");
-  } else {
-    INGOT_MMA("bf16");
-  }
-}
-
 // `left` counts from this lane's first value to the end of K.
 __forceinline__ void multiply(Sums& sums, const Stage& stage, i32 left) {
   const u32 lane = lane_index();
   const u32 run = Decode::run_of(lane % 4);
   const u32 live = Decode::live_codes(left);
-  const auto scales_in = [&](u32 word) { return Decode::scales(Decode::own_codes(word, lane % 4) & live); };
+  const auto scales_in = [&](u32 word, const uint4& values) {
+    return Decode::scales(Decode::own_codes(word, lane % 4) & live, values);
+  };
 
   Pairs tokens[kTokenGroups][4];
 #pragma unroll
   for (u32 group = 0; group < kTokenGroups; ++group) {
     if constexpr (FP4_TOKENS) {
       const uint4 codes = stage.tokens[group * 32 + lane];
-      const u32 scales = scales_in(stage.token_scales[run][group * 8 + lane / 4]);
+      const u32 scales = scales_in(stage.token_scales[run][group * 8 + lane / 4], codes);
 #pragma unroll
       for (u32 i = 0; i < 4; ++i) tokens[group][i] = Decode::decode(word_of(codes, i), scales, i);
     } else {
@@ -172,7 +161,7 @@ __forceinline__ void multiply(Sums& sums, const Stage& stage, i32 left) {
 #pragma unroll
     for (u32 group = 0; group < 4; ++group) {
       codes[group] = stage.weights[unit * 4 + group][lane];
-      scales[group] = scales_in(word_of(runs, group));
+      scales[group] = scales_in(word_of(runs, group), codes[group]);
     }
 #pragma unroll
     for (u32 i = 0; i < 4; ++i) {
@@ -185,8 +174,8 @@ __forceinline__ void multiply(Sums& sums, const Stage& stage, i32 left) {
         const u32 half = step % 2;
         const u32 group = step / 2 % kTokenGroups;
         const u32 pair = step / (2 * kTokenGroups) * 2;
-        mma(sums[unit * 2 + half][group], rows[half * 2].of + pair, rows[half * 2 + 1].of + pair,
-            tokens[group][i].of + pair);
+        mma<FP16>(sums[unit * 2 + half][group], rows[half * 2].of + pair, rows[half * 2 + 1].of + pair,
+                  tokens[group][i].of + pair);
       }
     }
   }
@@ -205,16 +194,24 @@ __forceinline__ void add_up_and_store(const FewRowsParams& p, Shared& shared, co
     }
   }
   __syncthreads();
+  bool finite = true;
 #pragma unroll 1
   for (u32 i = threadIdx.x; i < min(TILE_M, p.sizes.m - first_token) * TILE_N; i += INGOT_THREADS) {
     float sum = 0;
 #pragma unroll
     for (const auto& of_warp : shared.sums) sum += of_warp[i / TILE_N][i % TILE_N];
+    finite = finite && isfinite(sum);
     const u32 column = weight_row(tile, i % TILE_N / 8, i % 8);
     if (column < p.sizes.n)
       *element_at(p.d, first_token + i / TILE_N, column) = static_cast<u16>(finish.pair(sum, 0));
   }
-  __syncthreads();
+  if constexpr (!Decode::kMended) {
+    __syncthreads();
+  } else if (__syncthreads_and(finite) == 0) {
+#pragma unroll 1
+    for (u32 group = warp_index(); group < kRowGroups; group += kWarps)
+      mend_columns(p.a, p.b, p.d, p.sizes, weight_row(tile, group, 0), first_token, TILE_M);
+  }
 }
 
 __forceinline__ void run_tile(const FewRowsParams& p, u32 tile, u32 first_token) {

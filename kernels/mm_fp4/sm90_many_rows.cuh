@@ -12,7 +12,7 @@
 #include "kernels/common/copy.cuh"
 #include "kernels/common/entry.cuh"
 #include "kernels/common/ring.cuh"
-#include "kernels/mm_fp4/output.cuh"
+#include "kernels/mm_fp4/rescaled_product.cuh"
 #include "kernels/mm_fp4/wgmma_from_registers.cuh"
 
 namespace ingot::kernels::mm_fp4 {
@@ -140,7 +140,7 @@ struct MathGroup {
 #pragma unroll
       for (u32 row = 0; row < kLaneRows; ++row) {
         codes[row] = stage->weights[first_row + row * 32 + thread / 4][quarter];
-        scales[row] = Decode::scales(Decode::own_codes(runs.of[row], quarter) & live);
+        scales[row] = Decode::scales(Decode::own_codes(runs.of[row], quarter) & live, codes[row]);
       }
 #pragma unroll
       for (u32 first = 0; first < 4; first += kBatch) {
@@ -275,6 +275,15 @@ struct MathGroup {
     }
   }
 
+  // Each warp takes the columns that it summed.
+  __forceinline__ void mend(const Item& item) const {
+    const u32 first = item.first_row + group * kGroupRows + thread / 32 * 8;
+    // A loop whose bounds differ between warps would cost the main loop its uniform registers.
+#pragma unroll 1
+    for (u32 row = 0; row < kLaneRows; ++row)
+      mend_columns(p.a, p.b, p.d, p.sizes, first + row * 32, item.first_token, TILE_M);
+  }
+
   __forceinline__ void run(const Item& item) {
     Sums sums = {};
 #pragma unroll
@@ -283,7 +292,12 @@ struct MathGroup {
 #pragma unroll
     for (auto& each : sums) pin(each);
     const u32 slabs = ceil_div(p.sizes.k, kSlab);
-    if (item.end_slab - item.first_slab == slabs || add_shares(sums, item, slabs)) store(sums, item);
+    if (item.end_slab - item.first_slab != slabs && !add_shares(sums, item, slabs)) return;
+    bool finite = true;
+#pragma unroll
+    for (const auto& each : sums) finite = finite && isfinite(each[0]) && isfinite(each[2]);
+    store(sums, item);
+    if (Decode::kMended && ballot(!finite) != 0) mend(item);
   }
 };
 

@@ -15,7 +15,7 @@ std::int64_t fp4_scale_bytes(Fp4Format format, Fp4ScaleLayout layout, std::int64
 
 void mm_fp4(Runtime& runtime, const MmFp4Args& args, const Launch& launch) {
   const Call call(engine_of(runtime), args, launch);
-  call.check_workspace(args.workspace_bytes);
+  call.check_memory(args.workspace_bytes);
   launch_once(call, launch);
 }
 
@@ -26,7 +26,7 @@ std::int64_t mm_fp4_workspace_bytes(Runtime& runtime, const MmFp4Args& args, con
 PreparedMmFp4 prepare_mm_fp4(Runtime& runtime, const MmFp4Args& args, const Launch& launch) {
   Engine& engine = engine_of(runtime);
   const Call call(engine, args, launch, Nulls::allowed);
-  call.check_workspace(args.workspace_bytes);
+  call.check_memory(args.workspace_bytes);
   return PreparedMmFp4(std::make_shared<PlanOf<Call>>(engine, call, launch));
 }
 

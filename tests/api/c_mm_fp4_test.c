@@ -41,8 +41,8 @@ static void test_each_field_is_passed_on_and_named(ingot_runtime* runtime) {
   REFUSED(ingot_mm_fp4_workspace_bytes(runtime, 0, &args, NULL, NULL), "bytes");
   OK(ingot_mm_fp4_workspace_bytes(runtime, 0, &args, NULL, &args.workspace_bytes));
   args.a = args.a_scales = args.b = args.b_scales = address(256);
-  args.d = address(512);
-  args.workspace = address(1024);
+  args.d = address(1 << 20);
+  args.workspace = address(2 << 20);
   REFUSED_WITH(m, -1);
   REFUSED_WITH(n, 0);
   REFUSED_WITH(k, 8);
@@ -57,6 +57,8 @@ static void test_each_field_is_passed_on_and_named(ingot_runtime* runtime) {
   REFUSED_WITH(b_row_bytes, 9);
   REFUSED_WITH(b_scale_layout, 0);
   REFUSED_WITH(d, NULL);
+  REFUSED_WITH(d, address(512));
+  REFUSED_WITH(workspace, args.d);
   REFUSED_WITH(d_row_stride, 3);
   REFUSED_WITH(alpha, address(2));
   REFUSED_WITH(workspace, NULL);
@@ -89,9 +91,9 @@ static void test_prepared(ingot_runtime* runtime) {
   REFUSED(ingot_launch_mm_fp4(prepared, NULL, &pointers), "b_scales");
   pointers.b_scales = address(256);
   REFUSED(ingot_launch_mm_fp4(prepared, NULL, &pointers), "d");
-  pointers.d = address(512);
+  pointers.d = address(1 << 20);
   REFUSED(ingot_launch_mm_fp4(prepared, NULL, &pointers), "workspace");
-  pointers.workspace = address(1024);
+  pointers.workspace = address(2 << 20);
   CHECK(launches() == before);
   OK(ingot_launch_mm_fp4(prepared, NULL, &pointers));
   CHECK(launches() > before);

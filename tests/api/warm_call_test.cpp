@@ -111,16 +111,17 @@ TEST_CASE("G7: a warm call allocates nothing, locks nothing, and reads no file a
 TEST_CASE("G7: a warm mm_fp4 asks for nothing either, whether it is one kernel or several") {
   const FakeDriver& driver = reset_fake_driver();
   Runtime runtime(options());
-  alignas(256) std::array<char, 512> memory{};
+  // NOLINTNEXTLINE(performance-no-int-to-ptr)
+  const auto apart = [](std::uintptr_t index) { return reinterpret_cast<void*>(index << 32); };
   constexpr auto kLinear = Fp4ScaleLayout::linear;
   for (const std::int64_t m : {1, 1000}) {
     MmFp4Args args{.m = m,
                    .n = 512,
                    .k = 4096,
-                   .a = {&memory, &memory, kLinear, m * 256},
-                   .b = {&memory, &memory, kLinear, std::int64_t{512} * 256},
-                   .d = &memory[16],
-                   .workspace = &memory[256]};
+                   .a = {apart(1), apart(2), kLinear, m * 256},
+                   .b = {apart(1), apart(2), kLinear, std::int64_t{512} * 256},
+                   .d = apart(3),
+                   .workspace = apart(4)};
     args.workspace_bytes = mm_fp4_workspace_bytes(runtime, args);
     const PreparedMmFp4 prepared = prepare_mm_fp4(runtime, args);
     const int before = driver.launches;
@@ -130,7 +131,7 @@ TEST_CASE("G7: a warm mm_fp4 asks for nothing either, whether it is one kernel o
       args.workspace_bytes = mm_fp4_workspace_bytes(runtime, args);
       mm_fp4(runtime, args, {.pdl = true});
       mm_fp4(runtime, args, {.device = 0, .program = prepared.program()});
-      prepared.launch(nullptr, {.a = &memory[32]});
+      prepared.launch(nullptr, {.a = apart(5)});
       warm = requests;
     }).join();
     CHECK((driver.launches >= before + 3 && driver.synchronisations == 0));

@@ -20,21 +20,22 @@ constexpr std::uint8_t kPoison = 0xFF;
 
 size_t round_up(size_t value, size_t multiple) { return (value + multiple - 1) / multiple * multiple; }
 
-float e2m1(unsigned code) {
-  constexpr std::array<float, 8> kMagnitudes = {0, 0.5, 1, 1.5, 2, 3, 4, 6};
+double e2m1(unsigned code) {
+  constexpr std::array<double, 8> kMagnitudes = {0, 0.5, 1, 1.5, 2, 3, 4, 6};
   return (code & 8) != 0 ? -kMagnitudes[code & 7] : kMagnitudes[code];
 }
 
-float scale_of(bool mx, int code) {
-  if (mx) return std::ldexp(1.0F, code - 127);
-  return std::ldexp(static_cast<float>(code < 8 ? code : 8 + code % 8), std::max(code / 8, 1) - 10);
+double scale_of(bool mx, int code) {
+  if (code == (mx ? 255 : 127)) return NAN;
+  if (mx) return std::ldexp(1.0, code - 127);
+  return std::ldexp(code < 8 ? code : 8 + code % 8, std::max(code / 8, 1) - 10);
 }
 
 double output_value(InputType type, std::uint16_t bits) {
   if (type == InputType::bf16) return std::bit_cast<float>(std::uint32_t{bits} << 16);
   const int exponent = bits >> 10 & 31;
   const double magnitude =
-      exponent == 31 ? NAN
+      exponent == 31 ? ((bits & 1023) != 0 ? NAN : INFINITY)
                      : std::ldexp((bits & 1023) + (exponent != 0 ? 1024 : 0), std::max(exponent, 1) - 25);
   return bits >> 15 != 0 ? -magnitude : magnitude;
 }
@@ -45,6 +46,16 @@ size_t scale_place(Fp4ScaleLayout layout, size_t row, size_t column, size_t colu
   if (layout == Fp4ScaleLayout::tiles_8x4)
     return (row / 8 * tiles + column / 4) * 32 + row % 8 * 4 + column % 4;
   return (row / 128 * tiles + column / 4) * 512 + row % 32 * 16 + row % 128 / 32 * 4 + column % 4;
+}
+
+size_t scale_code(const Fp4Spec& spec, size_t row, std::mt19937& random) {
+  const bool mx = spec.format == Fp4Format::mxfp4;
+  const size_t usual = mx ? 126 + random() % 3 : 0x30 + random() % 20;
+  if (spec.nan_scales && row % 5 == 1 && random() % 16 == 0) return mx ? 255 : 127;
+  if (spec.every_scale) return mx ? 107 + row % 31 : row % 127;
+  if (!spec.far_scales) return usual;
+  if (row < 255) return row;
+  return row % 11 == 0 && random() % 16 == 0 ? random() % 255 : usual;
 }
 
 size_t d_stride(const Fp4Spec& spec) {
@@ -61,16 +72,20 @@ Fp4Problem::Rows Fp4Problem::random_rows(const Fp4Spec& spec, bool weights) {
   const bool fp4 = weights || spec.activations == Activations::fp4;
   const size_t dense = fp4 ? k / 2 : k * 2;
   const size_t row_bytes = spec.padded_rows ? round_up(dense + 1, 16) : dense;
-  Rows made{std::vector<float>(rows * k),
+  Rows made{std::vector<double>(rows * k),
             std::vector<std::uint8_t>(rows * row_bytes, kPoison),
             {},
             static_cast<std::int64_t>(row_bytes)};
   if (!fp4) {
     const InputType type = spec.activations == Activations::fp16 ? InputType::fp16 : InputType::bf16;
     std::normal_distribution<double> normal;
-    for (float& value : made.values) value = bench::nearest(type, normal(random));
+    std::vector<float> values(k);
     for (size_t row = 0; row < rows; ++row) {
-      std::ranges::copy(bench::encode(type, {&made.values[row * k], k}), &made.data[row * row_bytes]);
+      // Small enough that no sum overflows under the largest scale.
+      for (float& value : values)
+        value = bench::nearest(type, normal(random) * (spec.far_scales ? 0x1p-12 : 1));
+      std::ranges::copy(values, &made.values[row * k]);
+      std::ranges::copy(bench::encode(type, values), &made.data[row * row_bytes]);
     }
     return made;
   }
@@ -86,13 +101,11 @@ Fp4Problem::Rows Fp4Problem::random_rows(const Fp4Spec& spec, bool weights) {
       kPoison);
   for (size_t row = 0; row < rows; ++row) {
     for (size_t column = 0; column < columns; ++column) {
-      const size_t usual = mx ? 126 + random() % 3 : 0x30 + random() % 20;
-      const auto code = static_cast<std::uint8_t>(!spec.every_scale ? usual
-                                                  : mx              ? 107 + row % 31
-                                                                    : row % 127);
+      const auto code = static_cast<std::uint8_t>(scale_code(spec, row, random));
+      const bool zeros = (spec.far_scales || spec.nan_scales) && random() % 8 == 0;
       made.scales[scale_place(layout, row, column, columns)] = code;
       for (size_t i = column * block; i < (column + 1) * block; i += 2) {
-        const auto pair = static_cast<std::uint8_t>(random());
+        const auto pair = static_cast<std::uint8_t>(random() & (zeros ? 0x88 : 0xFF));
         made.data[row * row_bytes + i / 2] = pair;
         made.values[row * k + i] = e2m1(pair & 15U) * scale_of(mx, code);
         made.values[row * k + i + 1] = e2m1(pair >> 4U) * scale_of(mx, code);
@@ -132,7 +145,7 @@ Fp4Problem::Fp4Problem(const bench::Gpu& gpu, const Fp4Spec& spec, const Rows& a
       double sum = 0;
       double magnitude = 0;
       for (size_t i = 0; i < k; ++i) {
-        const double product = static_cast<double>(a.values[token + i]) * b.values[row + i];
+        const double product = a.values[token + i] * b.values[row + i];
         sum += product;
         magnitude += std::abs(product);
       }
@@ -162,7 +175,7 @@ std::string Fp4Problem::fault() const {
   const bool fp16 = args.output_type == InputType::fp16;
   const auto tolerance = [&](size_t i) {
     return std::ldexp(std::abs(sums_[i]), fp16 ? -11 : -8) + std::ldexp(magnitudes_[i], -18) +
-           (fp16 ? 0x1p-25 : 0);
+           (fp16 ? 0x1p-25 : 0x1p-134);
   };
   for (size_t i = 0; i < got.size(); ++i) {
     const size_t row = i / stride;
@@ -172,8 +185,12 @@ std::string Fp4Problem::fault() const {
       continue;
     }
     const double value = output_value(args.output_type, got[i]);
-    if (!(std::abs(value - sums_[row * n + column]) <= tolerance(row * n + column))) {
-      return fmt::format("({}, {}) is {}, not {}", row, column, value, sums_[row * n + column]);
+    const double wanted = sums_[row * n + column];
+    // The poison is NaN too, but no result has its sign.
+    const bool right = std::isnan(wanted) ? std::isnan(value) && got[i] != 0xFFFF
+                                          : std::abs(value - wanted) <= tolerance(row * n + column);
+    if (!right) {
+      return fmt::format("({}, {}) is {}, not {}", row, column, value, wanted);
     }
   }
   if (!workspace_) return "";

@@ -20,6 +20,10 @@ struct Fp4Spec {
   std::optional<float> alpha = 0.0123F;
   bool padded_rows = false;
   bool every_scale = false;  // each row has its own, from all finite E4M3, or from 2^-20 to 2^10
+  // Of MXFP4 weights, for FP16 activations: some blocks and some rows have any scale, and some blocks are
+  // zeros.
+  bool far_scales = false;
+  bool nan_scales = false;  // in a few blocks of each FP4 operand
   std::uint32_t seed = 1;
 };
 
@@ -40,7 +44,7 @@ class Fp4Problem {
 
  private:
   struct Rows {
-    std::vector<float> values;
+    std::vector<double> values;
     std::vector<std::uint8_t> data;
     std::vector<std::uint8_t> scales;
     std::int64_t row_bytes = 0;

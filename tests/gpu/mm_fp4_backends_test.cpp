@@ -85,7 +85,14 @@ void check_types(Library library) {
       }
     }
     subject->check({.m = 127, .n = 128, .k = 64, .format = format, .every_scale = true});
+    subject->check({.m = 37, .n = 136, .k = 384, .format = format, .nan_scales = true});
   }
+  subject->check({.m = 270,
+                  .n = 523,
+                  .k = 160,
+                  .format = Fp4Format::mxfp4,
+                  .activations = Activations::fp16,
+                  .far_scales = true});
   subject->check({.m = 48, .n = 256, .k = 512, .alpha = {}});
   subject->check(
       {.m = 37, .n = 131, .k = 720, .activations = Activations::bf16, .output_type = InputType::fp16});

@@ -120,6 +120,7 @@ TEST_CASE("F3, F4: Blackwell's FP4 programs take scales in every layout and of e
   check_programs(*testbed, {.m = 11, .n = 136, .k = 416, .a_layout = tiles_8x4, .b_layout = linear});
   check_programs(*testbed, {.m = 11, .n = 136, .k = 256, .a_layout = linear, .b_layout = tiles_8x4});
   check_programs(*testbed, {.m = 127, .n = 127, .k = 64, .every_scale = true});
+  check_programs(*testbed, {.m = 37, .n = 131, .k = 400, .nan_scales = true});
 }
 
 TEST_CASE("F1: K may end at any block of a stage, and no MMA or copy of scales goes past it",

@@ -121,6 +121,38 @@ TEST_CASE("F4: every FP4 scale is applied exactly, the subnormal ones too", "[fp
   check_everywhere(*testbed, {.m = 127, .n = 127, .k = 64, .every_scale = true});
 }
 
+TEST_CASE("FP16 activations take MXFP4 weights with any scale", "[fp4]") {
+  const auto testbed = Testbed::open();
+  if (!testbed || activations_of(*testbed).size() == 1) return;
+  Fp4Spec spec{.m = 3,
+               .n = 523,
+               .k = 32,
+               .format = Fp4Format::mxfp4,
+               .activations = Activations::fp16,
+               .alpha = {},
+               .far_scales = true};
+  check_programs(*testbed, spec);
+  spec.m = 147;
+  spec.k = 160;
+  spec.b_layout = Fp4ScaleLayout::linear;
+  spec.padded_rows = true;
+  check_programs(*testbed, spec, 2);
+  // Long enough to be split among blocks.
+  spec.m = 19;
+  spec.k = 4128;
+  spec.alpha = 0.0123F;
+  spec.nan_scales = true;
+  check_programs(*testbed, spec);
+}
+
+TEST_CASE("a NaN scale spoils its own row or column of an FP4 product, and no other", "[fp4]") {
+  const auto testbed = Testbed::open();
+  if (!testbed) return;
+  check_everywhere(*testbed, {.m = 37, .n = 131, .k = 400, .nan_scales = true});
+  check_everywhere(
+      *testbed, {.m = 7, .n = 140, .k = 4096, .output_type = InputType::fp16, .nan_scales = true, .seed = 2});
+}
+
 TEST_CASE("FP4 calls give the same bits again, in a graph and one after another", "[fp4][races]") {
   const auto testbed = Testbed::open();
   if (!testbed) return;

@@ -49,7 +49,7 @@ model::Report Subject::run_on_model(const GroupedFp8GemmArgs& args, int max_sms)
 model::Report Subject::run_on_model(const MmFp4Args& args, int max_sms) const {
   const Launch launch = launch_of(*this, max_sms);
   const fp4::Call call(*engine, args, launch);
-  call.check_workspace(args.workspace_bytes);
+  call.check_memory(args.workspace_bytes);
   return launch_and_report(*gpu, call, launch);
 }
 

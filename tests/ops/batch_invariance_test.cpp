@@ -5,30 +5,26 @@
 #include "runtime/engine/engine.h"
 #include "runtime/inspect/shape_file.h"
 #include "tests/support/catch.h"
-#include "tests/support/fake_driver.h"
+#include "tests/support/fake_calls.h"
 #include "tests/support/scratch.h"
 
 namespace ingot::test::batch_invariance {
 namespace {
-
-// Never read: the fake driver runs nothing.
-alignas(256) std::array<char, 768> memory;
 
 MmFp4Args fp4_call(std::int64_t m, bool batch_invariant) {
   constexpr std::int64_t kN = 256;
   constexpr std::int64_t kK = 4096;
   const auto operand = [](std::int64_t rows) {
     constexpr Fp4ScaleLayout kLayout = Fp4ScaleLayout::tiles_128x4;
-    return Fp4Operand{memory.data(), memory.data(), kLayout,
-                      fp4_scale_bytes(Fp4Format::nvfp4, kLayout, rows, kK)};
+    return Fp4Operand{apart(1), apart(2), kLayout, fp4_scale_bytes(Fp4Format::nvfp4, kLayout, rows, kK)};
   };
   return {.m = m,
           .n = kN,
           .k = kK,
           .a = operand(m),
           .b = operand(kN),
-          .d = &memory[256],
-          .workspace = &memory[512],
+          .d = apart(3),
+          .workspace = apart(4),
           .workspace_bytes = 1 << 30,
           .batch_invariant = batch_invariant};
 }

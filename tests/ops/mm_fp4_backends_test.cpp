@@ -19,12 +19,12 @@ using Variables = std::map<std::string, std::string>;
 
 constexpr std::array kLibraryBackends = {Fp4Backend::cublaslt, Fp4Backend::cudnn};
 enum Address : std::int64_t {
-  kA = 0x1000,
-  kAScales = 0x2000,
-  kB = 0x3000,
-  kBScales = 0x4000,
-  kD = 0x5000,
-  kAlpha = 0x6004,
+  kA = 0x1000000,
+  kAScales = 0x2000000,
+  kB = 0x3000000,
+  kBScales = 0x4000000,
+  kD = 0x5000000,
+  kAlpha = 0x6000004,
   kStream = 0x7000,
   kWorkspace = 0x10000000
 };
@@ -192,6 +192,31 @@ TEST_CASE_METHOD(BackendsFixture, "an output that a library cannot write is made
   CHECK(std::string(last_fake_launch().kernel) == "ingot_mm_fp4_narrow");
 }
 
+TEST_CASE_METHOD(BackendsFixture,
+                 "nothing is released early before a library, or after it unless that is asked for") {
+  Runtime runtime = start();
+  MmFp4Args args = call_for(GENERATE(from_range(kLibraryBackends)), 1024, Fp4Format::mxfp4);
+  // The helpers' initials, in capitals if they release the next kernel early.
+  const auto steps = [&](const Launch& launch) {
+    std::string initials;
+    driver.on_launch = [&](const FakeLaunch& each) {
+      const char initial = each.kernel[std::string_view("ingot_mm_fp4_").size()];
+      initials += each.state.release_early ? static_cast<char>(initial - 'a' + 'A') : initial;
+    };
+    mm_fp4(runtime, args, launch);
+    driver.on_launch = {};
+    return initials;
+  };
+  CHECK(steps({}) == "Een");
+  CHECK(steps({.pdl = true, .release_early = false}) == "Een");
+  CHECK(steps({.pdl = true}) == "Ee");
+  args.activations = Activations::fp16;
+  args.output_type = InputType::fp16;
+  args.a = {at(kA)};
+  CHECK(steps({}) == "em");
+  CHECK(steps({.pdl = true}) == "eM");
+}
+
 TEST_CASE_METHOD(BackendsFixture, "cuDNN's engines that sum loosely are passed over") {
   libraries.workspace_bytes = 1023;
   libraries.engine_notes = {CUDNN_NUMERICAL_NOTE_NONDETERMINISTIC,
@@ -205,7 +230,7 @@ TEST_CASE_METHOD(BackendsFixture, "cuDNN's engines that sum loosely are passed o
 TEST_CASE_METHOD(BackendsFixture, "on Blackwell cuBLASLt gets the weights first, and FP4 in place") {
   driver.gpus[0].major = 10;
   Runtime runtime = start();
-  mm_fp4(runtime, call_for(Fp4Backend::cublaslt));
+  mm_fp4(runtime, call_for(Fp4Backend::cublaslt), {.pdl = true});
   CHECK(driver.launches == 0);
   const FakeLtMatmul& matmul = libraries.matmul;
   CHECK(matmul.layouts ==
@@ -222,7 +247,7 @@ TEST_CASE_METHOD(BackendsFixture, "on Blackwell cuBLASLt gets the weights first,
   CHECK(matmul.beta == 0);
 
   // F1, F2: half of a last 16 bytes is filled out, from copies whose padding is clean.
-  mm_fp4(runtime, call_for(Fp4Backend::cublaslt, 1040));
+  mm_fp4(runtime, call_for(Fp4Backend::cublaslt, 1040), {.pdl = true});
   CHECK(driver.launches == 2);
   CHECK(matmul.layouts[0] == std::array<std::int64_t, 4>{33, 1056, 520, 1056});
   CHECK(matmul.operation.at(CUBLASLT_MATMUL_DESC_A_SCALE_POINTER)[0] >= kWorkspace);

@@ -2,7 +2,7 @@
 #include "ingot/mm_fp4.h"
 #include "kernels/mm_fp4/sm100_params.h"
 #include "tests/support/catch.h"
-#include "tests/support/fake_driver.h"
+#include "tests/support/fake_calls.h"
 #include "tests/support/scratch.h"
 
 namespace ingot::test {
@@ -48,16 +48,13 @@ TEST_CASE("Blackwell's FP4 calls are one launch, which splits K where SMs would 
   RuntimeOptions options = shared_cache_options();
   options.driver = INGOT_FAKE_DRIVER;
   Runtime runtime(options);
-  // Never read: the fake driver runs nothing.
-  alignas(16) static std::array<char, 32> memory;
 
   for (const Fp4Format format : {Fp4Format::nvfp4, Fp4Format::mxfp4}) {
     for (const Expected& expected : kLaunches) {
       INFO(expected.m << " x " << expected.n << " x " << expected.k);
       const auto operand = [&](std::int64_t rows) {
         constexpr Fp4ScaleLayout kLayout = Fp4ScaleLayout::tiles_128x4;
-        return Fp4Operand{memory.data(), memory.data(), kLayout,
-                          fp4_scale_bytes(format, kLayout, rows, expected.k)};
+        return Fp4Operand{apart(1), apart(2), kLayout, fp4_scale_bytes(format, kLayout, rows, expected.k)};
       };
       const int before = driver.launches;
       mm_fp4(runtime,
@@ -66,7 +63,7 @@ TEST_CASE("Blackwell's FP4 calls are one launch, which splits K where SMs would 
               .k = expected.k,
               .a = operand(expected.m),
               .b = operand(expected.n),
-              .d = &memory[16],
+              .d = apart(3),
               .format = format},
              {.max_sms = expected.max_sms});
       const FakeLaunch& launch = last_fake_launch();

@@ -25,9 +25,9 @@ MmFp4Args call_of(std::int64_t m, std::int64_t n, std::int64_t k, Fp4Format form
   return {.m = m,
           .n = n,
           .k = k,
-          .a = {address(0x1000), address(0x2000), layout, fp4_scale_bytes(format, layout, m, k)},
-          .b = {address(0x3000), address(0x4000), layout, fp4_scale_bytes(format, layout, n, k)},
-          .d = address(0x5000),
+          .a = {apart(1), apart(2), layout, fp4_scale_bytes(format, layout, m, k)},
+          .b = {apart(3), apart(4), layout, fp4_scale_bytes(format, layout, n, k)},
+          .d = apart(5),
           .format = format};
 }
 
@@ -165,6 +165,41 @@ TEST_CASE_METHOD(MmFp4Fixture, "mm_fp4 refuses a bad argument by name") {
   }
 }
 
+TEST_CASE_METHOD(MmFp4Fixture,
+                 "mm_fp4 refuses an output or a workspace on the last byte of any other operand") {
+  MmFp4Args sound = with_workspace(prefill);
+  sound.alpha = apart<float>(6);
+  const PreparedMmFp4 prepared = prepare_mm_fp4(runtime, sound);
+  struct Extent {
+    std::string_view name;
+    const void* data;
+    std::int64_t bytes;
+  };
+  for (const auto& [name, data, bytes] : {Extent{"'a'", sound.a.data, 512'000},
+                                          {"'a.scales'", sound.a.scales, sound.a.scale_bytes},
+                                          {"'b'", sound.b.data, 266'240},
+                                          {"'b.scales'", sound.b.scales, sound.b.scale_bytes},
+                                          {"'alpha'", sound.alpha, 4},
+                                          {"'d'", sound.d, 1'040'000},
+                                          {"'workspace'", sound.workspace, sound.workspace_bytes}}) {
+    const auto last =
+        (reinterpret_cast<std::uintptr_t>(data) + static_cast<std::uintptr_t>(bytes) - 1) / 256 * 256;
+    for (const auto output : {&MmFp4Args::d, &MmFp4Args::workspace}) {
+      if (sound.*output == data) continue;
+      INFO(name);
+      MmFp4Args args = sound;
+      args.*output = address(last);
+      check_refused(args, {"overlap", name});
+      check_error(error_of([&] { (void)prepare_mm_fp4(runtime, args); }), ErrorCode::invalid_argument,
+                  {name});
+      check_error(error_of([&] { prepared.launch(nullptr, {.d = args.d, .workspace = args.workspace}); }),
+                  ErrorCode::invalid_argument, {name});
+      args.*output = address(last + 256);
+      CHECK_NOTHROW(mm_fp4(runtime, args));
+    }
+  }
+}
+
 TEST_CASE_METHOD(MmFp4Fixture, "F3: scales of the wrong length are refused with what they would suit") {
   MmFp4Args args = decode;
   args.a.scale_bytes = 128;
@@ -292,13 +327,13 @@ TEST_CASE_METHOD(MmFp4Fixture, "a prepared mm_fp4 loads every step, and takes mi
     return std::string(error_of([&] { prepared.launch(nullptr, pointers); }).argument());
   };
   CHECK(missing({}) == "a");
-  CHECK(missing({.a = address(256)}) == "d");
-  CHECK(missing({.a = address(256), .d = address(512)}) == "workspace");
-  CHECK(missing({.a = address(256), .d = address(512), .workspace = address(16)}) == "workspace");
+  CHECK(missing({.a = apart(1)}) == "d");
+  CHECK(missing({.a = apart(1), .d = apart(5)}) == "workspace");
+  CHECK(missing({.a = apart(1), .d = apart(5), .workspace = address(16)}) == "workspace");
   CHECK(driver.launches == 0);
 
   const std::uint64_t loads = fresh.counters().loads;
-  prepared.launch(nullptr, {.a = address(256), .d = address(512), .workspace = address(1024)});
+  prepared.launch(nullptr, {.a = apart(1), .d = apart(5), .workspace = address(1024)});
   CHECK(fresh.counters().loads == loads);
   CHECK(last_fake_launch().kernel == "ingot_mm_fp4_" + std::string(prepared.program()));
   CHECK(missing({}) == "a");

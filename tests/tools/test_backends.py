@@ -100,7 +100,7 @@ def test_a_copy_that_is_loaded_beats_the_search_and_a_named_file_beats_both(ingo
 def test_prewarm_builds_the_helpers_of_a_pinned_library(ingot):
     shapes = ingot.write("shapes.json", [{"op": "mm_fp4", "m": 8, "n": 512, "k": 512, "backend": "cudnn"}])
     built = ingot.json("prewarm", "--arch", "sm_90", "--shapes", shapes, INGOT_CUDNN="off")["programs"]
-    assert {row["id"] for row in built} == {"expand", "narrow"}
+    assert {row["id"] for row in built} == {"expand", "narrow", "mend"}
 
 
 def test_the_libraries_blackwell_programs_are_only_compiled(ingot):

@@ -2,9 +2,9 @@
 //
 //   d[m, n] = alpha * sum over k of a[m, k] * b[n, k]
 //
-// Pointers are device pointers, aligned to 16 bytes but for `alpha`, and may be null if m is 0. Nothing that
-// a call writes may overlap anything else. Each function throws Error before launching anything. docs/fp4.md
-// has the rest.
+// Pointers are device pointers, aligned to 16 bytes but for `alpha`, and may be null if m is 0. A call
+// whose `d` or workspace overlaps any other operand is refused. Each function throws Error before launching
+// anything. docs/fp4.md has the rest.
 #pragma once
 
 #include "ingot/fp4.h"

@@ -86,7 +86,21 @@ void bind_pointers(const Problem& problem, const MmFp4Pointers& pointers, Operan
   check_pointer("d", operands.d.data, 16, nulls);
   check_pointer("alpha", operands.d.alpha, 4, Nulls::allowed);
   check_pointer("workspace", operands.scratch, 256, Nulls::allowed);
-  if (operands.d.data != nullptr && operands.d.data == operands.a.data) refuse("d", "must not overlap a");
+}
+
+void check_apart(const Problem& problem, const Operands& operands, std::int64_t workspace_bytes) {
+  const auto [m, n, k] = problem.sizes;
+  const auto& [a, b, d, scratch] = operands;
+  const bool fp4 = problem.activations == Activations::fp4;
+  const auto rows = [](u32 count, u32 width, u64 stride) {
+    return Footprint{width}.times(count, static_cast<std::int64_t>(stride));
+  };
+  check_overlaps({reads(kA.data, a.data, rows(m, fp4 ? k / 2 : k * 2, a.row_bytes)),
+                  reads(kA.scales, a.scales, footprint_of(a.map, m)),
+                  reads(kB.data, b.data, rows(n, k / 2, b.row_bytes)),
+                  reads(kB.scales, b.scales, footprint_of(b.map, n)),
+                  reads("alpha", d.alpha, {sizeof(float)}), writes("d", d.data, rows(m, n * 2, d.row_bytes)),
+                  writes("workspace", scratch, {workspace_bytes})});
 }
 
 }  // namespace ingot::ops::mm_fp4

@@ -15,4 +15,6 @@ MmFp4Pointers pointers_of(const MmFp4Args& args);
 // Replaces the pointers that are given, and checks them all. The workspace becomes the scratch.
 void bind_pointers(const Problem& problem, const MmFp4Pointers& pointers, Operands& operands, Nulls nulls);
 
+void check_apart(const Problem& problem, const Operands& operands, std::int64_t workspace_bytes);
+
 }  // namespace ingot::ops::mm_fp4

@@ -5,6 +5,7 @@
 
 #include "ingot/fp4.h"
 #include "kernels/common/fp4_scales.h"
+#include "runtime/engine/overlap.h"
 
 namespace ingot::ops::mm_fp4 {
 
@@ -13,6 +14,11 @@ void check_whole_blocks(Fp4Format format, std::int64_t k);
 
 kernels::Fp4ScaleMap checked_scale_map(std::string_view name, Fp4Format format, Fp4ScaleLayout layout,
                                        std::int64_t k);
+
+constexpr Footprint footprint_of(const kernels::Fp4ScaleMap& map, kernels::u32 rows,
+                                 kernels::u32 groups = 1) {
+  return {static_cast<std::int64_t>(map.bytes(rows) * groups)};
+}
 
 // Says which layout or format a wrong length would suit.
 void check_scale_bytes(std::string_view name, std::int64_t bytes, Fp4Format format,

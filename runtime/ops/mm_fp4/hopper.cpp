@@ -61,7 +61,7 @@ Demands ManyRows::demands() const {
   return {Form::for_registers, Form::tiled, params_.fp16, arrival_bytes() + partials, arrivals_};
 }
 
-void ManyRows::launch(const Operands& operands, const Launch& launch) const {
+void ManyRows::launch(const Converted& operands, const Launch& launch) const {
   kernels::mm_fp4::ManyRowsParams p{};
   const Driver& driver = call_.device->driver();
   encode_tensor_map(driver,
@@ -84,6 +84,8 @@ void ManyRows::launch(const Operands& operands, const Launch& launch) const {
   p.sharing = sharing_;
   p.arrivals = reinterpret_cast<u32*>(operands.scratch);
   p.partials = reinterpret_cast<float*>(operands.scratch + arrival_bytes());
+  p.a = operands.given.a;
+  p.b = operands.given.b;
   call_.kernel->launch(call_.grid, &p, launch);
 }
 

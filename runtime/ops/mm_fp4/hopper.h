@@ -23,7 +23,7 @@ class ManyRows {
   ManyRows(const RoutedCall& call, const Problem& problem, const LaunchParams& params, const Launch& launch);
 
   [[nodiscard]] Demands demands() const;
-  void launch(const Operands& operands, const Launch& launch) const;
+  void launch(const Converted& operands, const Launch& launch) const;
 
  private:
   [[nodiscard]] u64 arrival_bytes() const { return ceil_div<u64>(u64{arrivals_} * 4, 256) * 256; }

@@ -42,7 +42,9 @@ MatmulShape shape_of(const Problem& problem, bool block_scaled, int max_sms) {
 
 LibraryMatmul::LibraryMatmul(const RoutedCall& call, const Operator& op, const Problem& problem,
                              const LaunchParams& params, const Launch& launch)
-    : driver_(&call.device->driver()) {
+    : driver_(&call.device->driver()),
+      sizes_(problem.sizes),
+      narrow_(&call.device->kernel(op, op.program("narrow"))) {
   const Program& program = call.kernel->program();
   const bool block_scaled = params.design == LaunchParams::Design::library_block_scaled;
   vendor::PlanCache& plans = call.device->plans(*program.library);
@@ -61,20 +63,27 @@ LibraryMatmul::LibraryMatmul(const RoutedCall& call, const Operator& op, const P
 
   const Form form = block_scaled ? Form::tiled_clean : Form::sixteen_bits;
   demands_ = {form, form, shape.operands == Element::fp16, plan_->workspace_bytes()};
+  if (problem.mx && demands_.fp16) {
+    mend_ = &call.device->kernel(op, op.program("mend"));
+    const std::int64_t warps =
+        std::int64_t{ceil_div(sizes_.n, 8U)} * ceil_div(sizes_.m, kernels::mm_fp4::kMendedTokens);
+    mend_grid_ = {call.device->persistent_blocks(
+        mend_->build(), ceil_div<std::int64_t>(warps * 32, mend_->build().threads), launch)};
+  }
   if (shape.output != Element::fp32) return;
   sums_offset_ = ceil_div<u64>(demands_.scratch_bytes, 256) * 256;
   demands_.scratch_bytes = sums_offset_ + static_cast<u64>(shape.m * shape.d_stride) * sizeof(float);
-  narrow_ = &call.device->kernel(op, op.program("narrow"));
   narrow_params_ = {nullptr, static_cast<u32>(shape.d_stride), problem.sizes.m, problem.sizes.n, {}};
   const std::int64_t blocks =
       ceil_div<std::int64_t>(shape.m * shape.n, std::int64_t{narrow_->build().threads} * 2);
   narrow_grid_ = {call.device->persistent_blocks(narrow_->build(), blocks, launch)};
 }
 
-void LibraryMatmul::launch(const Operands& operands, const Launch& launch) const {
+void LibraryMatmul::launch(const Converted& operands, const Launch& launch) const {
   vendor::MatmulPointers pointers{operands.a.data, operands.a.scales, operands.b.data, operands.b.scales,
                                   operands.d.data, operands.d.alpha,  operands.scratch};
-  if (narrow_ != nullptr) {
+  const bool narrows = narrow_params_.m != 0;
+  if (narrows) {
     pointers.d = operands.scratch + sums_offset_;
     pointers.alpha = nullptr;
   }
@@ -83,11 +92,17 @@ void LibraryMatmul::launch(const Operands& operands, const Launch& launch) const
     const CaptureExemption exemption(*driver_);
     plan_->run(pointers, launch.stream);
   }
-  if (narrow_ == nullptr) return;
-  kernels::mm_fp4::NarrowParams params = narrow_params_;
-  params.sums = static_cast<const float*>(pointers.d);
-  params.d = operands.d;
-  narrow_->launch(narrow_grid_, &params, {.stream = launch.stream});
+  // A library's kernel may release the next one early, so unless that is asked for, a helper ends the call.
+  const Launch after{.stream = launch.stream, .release_early = launch.release_early};
+  if (narrows || (mend_ == nullptr && launch.release_early != true)) {
+    kernels::mm_fp4::NarrowParams params = narrow_params_;
+    params.sums = static_cast<const float*>(pointers.d);
+    params.d = operands.d;
+    narrow_->launch(narrow_grid_, &params, after);
+  }
+  if (mend_ == nullptr) return;
+  const kernels::mm_fp4::MendParams params{operands.given.a, operands.given.b, operands.d, sizes_};
+  mend_->launch(mend_grid_, &params, after);
 }
 
 }  // namespace ingot::ops::mm_fp4

@@ -68,16 +68,18 @@ Call::Design Call::design_of(const Operator& op, const Launch& launch) const {
   return BlockScaled(*this, problem_, params, launch);
 }
 
-void Call::check_workspace(std::int64_t bytes) const {
+void Call::check_memory(std::int64_t bytes) const {
   if (bytes < 0) refuse("workspace_bytes", "must not be negative, but it is {}", bytes);
   if (bytes < workspace_bytes()) {
     refuse("workspace_bytes", "must be at least {} for {}, not {}; mm_fp4_workspace_bytes() gives that",
            workspace_bytes(), kernel->program().id, bytes);
   }
+  check_apart(problem_, problem_.given, workspace_bytes());
 }
 
 void Call::rebind(const Pointers& pointers, Operands& operands) const {
   bind_pointers(problem_, pointers, operands, Nulls::refused);
+  check_apart(problem_, operands, workspace_bytes());
 }
 
 void Call::launch(const Operands& operands, const Launch& launch) const {
@@ -89,7 +91,7 @@ void Call::launch(const Operands& operands, const Launch& launch) const {
   const bool library = kernel->program().library.has_value();
   Launch conversion = launch;
   conversion.release_early = false;
-  Operands converted = operands;
+  Converted converted{operands, operands};
   converted.b = steps_->b.run(operands.b, workspace, step_of(conversion, true, library && !a));
   converted.a = steps_->a.run(operands.a, workspace, step_of(conversion, !b, library));
   std::visit([&](const auto& design) { design.launch(converted, step_of(launch, !a && !b, true)); },

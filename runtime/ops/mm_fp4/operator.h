@@ -29,11 +29,11 @@ class Call : public RoutedCall {
  public:
   using Pointers = MmFp4Pointers;
 
-  // Does not check the workspace's size, so that it can be asked for.
+  // Leaves the workspace's size, and overlaps, to check_memory(), so that the size can be asked for.
   Call(Engine& engine, const MmFp4Args& args, const Launch& launch, Nulls nulls = Nulls::refused);
 
   [[nodiscard]] std::int64_t workspace_bytes() const { return static_cast<std::int64_t>(parts_.bytes()); }
-  void check_workspace(std::int64_t bytes) const;
+  void check_memory(std::int64_t bytes) const;
 
   [[nodiscard]] Operands bound() const { return problem_.given; }
   void rebind(const Pointers& pointers, Operands& operands) const;

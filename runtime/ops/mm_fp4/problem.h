@@ -22,6 +22,11 @@ struct Operands {
   u8* scratch = nullptr;  // aligned to 256 bytes
 };
 
+// In the forms that a design demands.
+struct Converted : Operands {
+  const Operands& given;
+};
+
 // A call that has been checked. Of `given`, only the pointers can change.
 struct Problem {
   kernels::mm_fp4::Sizes sizes{};

@@ -1,0 +1,24 @@
+// A warp's MMA on 16-bit values.
+#pragma once
+
+#include "kernels/common/types.h"
+
+namespace ingot::kernels::mm_fp4 {
+
+// sum += left[16 x 16] * right[8 x 16]^T. A lane gives two pairs of rows lane / 4 and 8 more of `left`, and
+// of row lane / 4 of `right`. It has the sums of those two rows, in columns 2 * (lane % 4) and the next.
+template <bool kFp16>
+__forceinline__ void mma(float (&sum)[4], const u32* upper, const u32* lower, const u32* right) {
+#define INGOT_MMA(TYPE)                                                      \
+  asm("mma.sync.aligned.m16n8k16.row.col.f32." TYPE "." TYPE                 \
+      ".f32 {%0, %1, %2, %3}, {%4, %5, %6, %7}, {%8, %9}, {%0, %1, %2, %3};" \
+      : "+f"(sum[0]), "+f"(sum[1]), "+f"(sum[2]), "+f"(sum[3])               \
+      : "r"(upper[0]), "r"(lower[0]), "r"(upper[1]), "r"(lower[1]), "r"(right[0]), "r"(right[1]))
+  if constexpr (kFp16) {
+    INGOT_MMA("f16");
+  } else {
+    INGOT_MMA("bf16");
+  }
+}
+
+}  // namespace ingot::kernels::mm_fp4
