@@ -8,12 +8,11 @@ static const float kValues[16] = {0,     0.125F, -0.25F, 0.375F, 0.5F,   -0.625F
                                   1.25F, -1.5F,  1.75F,  2,      -2.25F, 2.375F,  -0.03125F, 2.5F};
 
 static void test_calls(ingot_runtime* runtime) {
-  void* const in = (void*)4096;  /* NOLINT(performance-no-int-to-ptr) */
-  void* const out = (void*)8192; /* NOLINT(performance-no-int-to-ptr) */
+  void* const in = address(1 << 20);
+  void* const out = address(2 << 20);
   ingot_quantize_fp4_args rows = {
       .struct_size = sizeof(rows), .m = 130, .k = 96, .input_type = INGOT_INPUT_FP16};
-  const ingot_quantize_fp4_pointers pointers = {
-      .struct_size = sizeof(pointers), .x = in, .q = out, .scales = out};
+  ingot_quantize_fp4_pointers pointers = {.struct_size = sizeof(pointers), .x = in, .q = out, .scales = out};
   ingot_dequantize_fp4_args back = {.struct_size = sizeof(back),
                                     .m = 1,
                                     .k = 32,
@@ -50,6 +49,10 @@ static void test_calls(ingot_runtime* runtime) {
   CHECK(strcmp(ingot_prepared_program(prepared), "quantize_fp16") == 0);
   REFUSED(ingot_launch_quantize_fp4(prepared, NULL, NULL), "x");
   REFUSED(ingot_launch_quantize_fp8(prepared, NULL, NULL), "prepared");
+  REFUSED(ingot_launch_quantize_fp4(prepared, NULL, &pointers), "global_scale");
+  pointers.global_scale = in;
+  REFUSED(ingot_launch_quantize_fp4(prepared, NULL, &pointers), "scales");
+  pointers.scales = address(3 << 20);
   OK(ingot_launch_quantize_fp4(prepared, NULL, &pointers));
   ingot_prepared_destroy(prepared);
 

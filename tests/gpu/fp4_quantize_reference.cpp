@@ -29,7 +29,7 @@ unsigned scale_code(Fp4Format format, double largest) {
     return bench::bits_of(InputType::e4m3, bench::nearest(InputType::e4m3, largest / 6));
   }
   unsigned code = 0;
-  while (6.0 * scale_value(format, code) < std::min<double>(largest, FLT_MAX)) ++code;
+  while (6.0 * scale_value(format, code) < largest) ++code;
   return code;
 }
 
@@ -45,15 +45,17 @@ float scale_value(Fp4Format format, unsigned code) {
 }
 
 Quantized quantized(Fp4Format format, std::span<const float> x, float global_scale) {
-  const float factor = std::isnan(global_scale) ? FLT_MAX : std::clamp(global_scale, -FLT_MAX, FLT_MAX);
+  const float factor = std::fmin(global_scale, FLT_MAX);
   Quantized result;
   for (size_t start = 0; start < x.size(); start += block_of(format)) {
     Floats y;
     float largest = 0;
+    bool valid = global_scale > 0;
     for (const float value : x.subspan(start, block_of(format))) {
       largest = std::fmax(largest, std::fabs(y.emplace_back(value * factor)));
+      valid = valid && std::isfinite(value) && (value == 0 || std::isfinite(global_scale));
     }
-    const unsigned code = scale_code(format, largest);
+    const unsigned code = valid ? scale_code(format, largest) : format == Fp4Format::mxfp4 ? 255 : 127;
     const double scale = scale_value(format, code);
     result.scales.push_back(static_cast<std::uint8_t>(code));
     for (size_t i = 0; i < y.size(); i += 2) {

@@ -74,12 +74,13 @@ std::string describe(const Spec& s, size_t k) {
 template <class Args>
 Args args_for(const Spec& spec, size_t k, const Buffer& x, const Buffer& q, const Buffer& scales,
               const Buffer& global_scale) {
+  const bool required = std::is_same_v<Args, QuantizeFp4Args> && spec.format == Fp4Format::nvfp4;
   return {.m = to_signed(spec.m),
           .k = to_signed(k),
           .x = x.data(),
           .q = q.data(),
           .scales = scales.data(),
-          .global_scale = spec.global_scale ? global_scale.data<float>() : nullptr,
+          .global_scale = spec.global_scale || required ? global_scale.data<float>() : nullptr,
           .format = spec.format,
           .scale_layout = spec.layout,
           .scale_bytes = to_signed(scales.bytes() - kGuardBytes),
@@ -112,9 +113,13 @@ void check_quantizes(Testbed& testbed, const Spec& spec, const Floats& values, c
   for (const Launch& launch : wide_and_narrow(testbed)) {
     q.fill(kPoison);
     scales.fill(kPoison);
+    const std::uint64_t before = testbed.runtime.counters().invalid_data;
     quantize_fp4(testbed.runtime, args, launch);
     check_same("scales", scales, wanted_scales);
     check_same("q", q, wanted_q);
+    const auto invalid = std::ranges::count_if(
+        wanted.scales, [&](unsigned code) { return std::isnan(scale_value(spec.format, code)); });
+    CHECK(to_signed(testbed.runtime.counters().invalid_data - before) == invalid);
   }
   testbed.vouch_for_loaded_programs();
 }
@@ -298,7 +303,7 @@ TEST_CASE(
   }
 }
 
-TEST_CASE("fp4_quantize: F4: zero, tiny, huge and NaN blocks get finite scales under any global scale") {
+TEST_CASE("fp4_quantize: F4: of zero, tiny, huge and non-finite blocks, only the invalid get NaN scales") {
   const auto testbed = Testbed::open();
   if (!testbed) return;
   for (const InputType type : kTypes) {
@@ -319,11 +324,62 @@ TEST_CASE("fp4_quantize: F4: zero, tiny, huge and NaN blocks get finite scales u
       for (const bool inverse : {false, true}) {
         check_quantizes(*testbed, {.type = type, .global_scale = global_scale, .inverse = inverse}, x);
       }
-      const Bytes scales = quantized(Fp4Format::nvfp4, x, global_scale).scales;
-      CHECK(*std::max_element(scales.begin(), scales.end()) <= 0x7E);
     }
   }
   check_quantizes(*testbed, {.global_scale = INFINITY}, Floats(16), {Bytes(8), Bytes(1)});
+}
+
+TEST_CASE("fp4_quantize: non-finite values spoil only their own blocks, and check() says why") {
+  const auto testbed = Testbed::open();
+  if (!testbed) return;
+  std::mt19937 random(16);
+  constexpr std::array kOdd = {NAN, -NAN, INFINITY, -INFINITY};
+  for (size_t round = 0; round < 18; ++round) {
+    INFO("round " << round);
+    Spec spec{.format = kFormats[round % 2],
+              .type = kTypes[round % 3],
+              .layout = kLayouts[round / 6],
+              .m = 1 + random() % 140};
+    Floats x = random_values(spec.type, spec.m * (1 + random() % 9) * block_of(spec.format));
+    for (size_t i = 0; i <= x.size() / 100; ++i) x[random() % x.size()] = kOdd[random() % kOdd.size()];
+    if (spec.format == Fp4Format::nvfp4)
+      spec.global_scale = std::ldexp(1.3F, static_cast<int>(random() % 40) - 20);
+    check_quantizes(*testbed, spec, x);
+    check_error(error_of([&] { testbed->runtime.check(); }), ErrorCode::invalid_data,
+                {"fp4_quantize", "NaN or infinite"});
+  }
+  check_quantizes(*testbed, {.global_scale = 0}, Floats(16, 1), {Bytes(8, 0x77), {0x7F}});
+  check_error(error_of([&] { testbed->runtime.check(); }), ErrorCode::invalid_data, {"global scale"});
+}
+
+TEST_CASE("fp4_quantize: dequantising gives NaN for a NaN scale, and counts a bad global scale") {
+  const auto testbed = Testbed::open();
+  if (!testbed) return;
+  // For three blocks, with the scales 0, 1 and NaN: whether each is NaN, and the count.
+  const auto outcome = [&](Fp4Format format, std::optional<float> global_scale) {
+    const size_t block = block_of(format);
+    const Buffer x(testbed->gpu, 3 * block * sizeof(float));
+    const Buffer q(testbed->gpu, Bytes(3 * block / 2, 0x20));
+    const Buffer scales(testbed->gpu,
+                        spaced(format == Fp4Format::mxfp4 ? Bytes{0, 127, 255} : Bytes{0, 0x38, 0x7F}));
+    const Buffer factor(testbed->gpu, Floats{global_scale.value_or(1)});
+    auto args = args_for<DequantizeFp4Args>({.format = format, .global_scale = global_scale}, 3 * block, x, q,
+                                            scales, factor);
+    args.output_type = InputType::fp32;
+    const std::uint64_t before = testbed->runtime.counters().invalid_data;
+    dequantize_fp4(testbed->runtime, args, testbed->gpu.launch());
+    const Floats got = x.download<float>();
+    std::string marks;
+    for (size_t start = 0; start < got.size(); start += block) {
+      const auto nans = std::ranges::count_if(std::span(got).subspan(start, block),
+                                              [](float value) { return std::isnan(value); });
+      marks += nans == 0 ? '-' : nans == to_signed(block) ? 'N' : '?';
+    }
+    return marks + std::to_string(testbed->runtime.counters().invalid_data - before);
+  };
+  for (const Fp4Format format : kFormats) CHECK(outcome(format, {}) == "--N0");
+  CHECK(outcome(Fp4Format::nvfp4, INFINITY) == "-NN1");
+  for (const float bad : {0.0F, -1.0F, NAN}) CHECK(outcome(Fp4Format::nvfp4, bad) == "NNN2");
 }
 
 TEST_CASE("fp4_quantize: a graph's replay reads the global scale afresh") {
@@ -336,6 +392,7 @@ TEST_CASE("fp4_quantize: a graph's replay reads the global scale afresh") {
   const Buffer global_scale(testbed->gpu, sizeof(float));
   auto args = args_for<QuantizeFp4Args>({.m = 2}, values.size() / 2, x, q, scales, global_scale);
   args.input_type = InputType::fp32;
+  args.global_scale = nullptr;
   const PreparedQuantizeFp4 call = prepare_quantize_fp4(testbed->runtime, args, testbed->gpu.launch());
   const Graph graph(testbed->gpu, [&] {
     call.launch(testbed->gpu.stream(), {.global_scale = global_scale.data<float>()});

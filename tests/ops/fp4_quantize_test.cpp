@@ -18,9 +18,10 @@ template <class Args>
 Args sound_rows() {
   return {.m = 130,
           .k = 96,
-          .x = address(256),
-          .q = address(520),
-          .scales = address(772),
+          .x = apart(1),
+          .q = apart(2, 8),
+          .scales = apart(3, 4),
+          .global_scale = apart<float>(4),
           .scale_layout = Fp4ScaleLayout::tiles_128x4,
           .scale_bytes = 2048};
 }
@@ -35,7 +36,6 @@ Refusals<A> row_refusals() {
       {"x", [](A& a) { a.x = nullptr; }},
       {"x", [](A& a) { a.x = address(8); }},
       {"q", [](A& a) { a.q = address(4); }},
-      {"q", [](A& a) { a.q = address(256); }},
       {"scales", [](A& a) { a.scales = nullptr; }},
       {"scales", [](A& a) { a.scales = address(2); }},
       {"global_scale", [](A& a) { a.global_scale = address<float>(2); }},
@@ -58,8 +58,8 @@ struct Fp4QuantizeFixture {
   ConvertFp4ScalesArgs scales{.groups = 3,
                               .rows = 130,
                               .k = 96,
-                              .from = address(257),
-                              .to = address(512),
+                              .from = apart(1, 1),
+                              .to = apart(2),
                               .from_layout = Fp4ScaleLayout::linear,
                               .to_layout = Fp4ScaleLayout::tiles_128x4,
                               .from_bytes = 780,
@@ -86,6 +86,13 @@ struct Fp4QuantizeFixture {
 TEST_CASE_METHOD(Fp4QuantizeFixture, "quantize_fp4 refuses a bad argument by name") {
   auto refusals = row_refusals<QuantizeFp4Args>();
   refusals.emplace_back("input_type", [](QuantizeFp4Args& a) { a.input_type = InputType::e4m3; });
+  using A = QuantizeFp4Args;
+  refusals.insert(refusals.end(), {{"global_scale", [](A& a) { a.global_scale = nullptr; }},
+                                   {"q", [](A& a) { a.q = apart(1, 130 * 192 - 8); }},
+                                   {"q", [](A& a) { a.global_scale = apart<float>(2, 64); }},
+                                   {"scales", [](A& a) { a.scales = apart(1, 130 * 192 - 4); }},
+                                   {"scales", [](A& a) { a.scales = apart(2, 130 * 48 + 4); }},
+                                   {"scales", [](A& a) { a.global_scale = apart<float>(3, 2048); }}});
   check_refusals(quantize_fp4, rows, refusals);
   rows.scale_bytes = 780;
   check_error(error_of([&] { quantize_fp4(runtime, rows); }), ErrorCode::invalid_argument,
@@ -95,6 +102,10 @@ TEST_CASE_METHOD(Fp4QuantizeFixture, "quantize_fp4 refuses a bad argument by nam
 TEST_CASE_METHOD(Fp4QuantizeFixture, "dequantize_fp4 refuses a bad argument by name") {
   auto refusals = row_refusals<DequantizeFp4Args>();
   refusals.emplace_back("output_type", [](DequantizeFp4Args& a) { a.output_type = InputType::e4m3; });
+  using A = DequantizeFp4Args;
+  refusals.insert(refusals.end(), {{"x", [](A& a) { a.q = apart(1, 130 * 192 - 8); }},
+                                   {"x", [](A& a) { a.scales = apart(1, 64); }},
+                                   {"x", [](A& a) { a.global_scale = apart<float>(1, 64); }}});
   check_refusals(dequantize_fp4, sound_rows<DequantizeFp4Args>(), refusals);
 }
 
@@ -107,6 +118,8 @@ TEST_CASE_METHOD(Fp4QuantizeFixture, "convert_fp4_scales refuses a bad argument 
                      {"from", [](A& a) { a.from = nullptr; }},
                      {"to", [](A& a) { a.to = address(2); }},
                      {"to", [](A& a) { a.from = a.to; }},
+                     {"to", [](A& a) { a.to = apart(1, 3 * 780); }},
+                     {"to", [](A& a) { a.from = apart(2, 3 * 2048 - 1); }},
                      {"from_layout", [](A& a) { a.from_layout = Fp4ScaleLayout::unstated; }},
                      {"to_layout", [](A& a) { a.to_layout = Fp4ScaleLayout::unstated; }},
                      {"from_bytes", [](A& a) { a.format = Fp4Format::mxfp4; }},
@@ -142,6 +155,7 @@ TEST_CASE_METHOD(Fp4QuantizeFixture,
 TEST_CASE_METHOD(Fp4QuantizeFixture, "a prepared FP4 quantiser takes pointers for one launch only") {
   driver.params_bytes = sizeof(RowParams);
   rows.x = nullptr;
+  rows.global_scale = nullptr;
   rows.input_type = InputType::fp16;
   const PreparedQuantizeFp4 call = prepare_quantize_fp4(runtime, rows);
   CHECK(call.program() == "quantize_fp16");
@@ -150,6 +164,10 @@ TEST_CASE_METHOD(Fp4QuantizeFixture, "a prepared FP4 quantiser takes pointers fo
   CHECK((p.wide == address(1024) && p.q == rows.q && p.global_scale == address(64)));
   CHECK((p.wide_row_stride == 96 && p.q_row_bytes == 48));
   check_error(error_of([&] { call.launch(nullptr); }), ErrorCode::invalid_argument, {"'x'", "null"});
+  check_error(error_of([&] { call.launch(nullptr, {.x = apart(1)}); }), ErrorCode::invalid_argument,
+              {"'global_scale' is required"});
+  check_error(error_of([&] { call.launch(nullptr, {.x = apart(2, 16), .global_scale = apart<float>(4)}); }),
+              ErrorCode::invalid_argument, {"'q' must not overlap 'x'"});
   CHECK(driver.launches == 1);
 }
 

@@ -3,12 +3,13 @@
 // For the values that share a scale, with y = x * global_scale in FP32:
 //   NVFP4: scale = largest |y| / 6, rounded to E4M3         q = y / scale, or 0 if the scale is 0
 //   MXFP4: scale = largest |x| / 6, rounded up to UE8M0     q = x / scale
-// Quotients are exact until they are rounded, to the nearest with ties to even, and they saturate. A NaN
-// counts for nothing in the scale, and becomes +6. docs/fp4-quantize.md has the rest.
+// Quotients are exact until they are rounded, to the nearest with ties to even, and they saturate. A block
+// with a NaN or an infinity, or whose global scale is not positive and finite, gets a NaN scale, and
+// Runtime::check() reports it. docs/fp4-quantize.md has the rest.
 //
-// Pointers are device pointers, and may be null if there are no rows. Outputs must not overlap inputs. Tiled
-// scales are aligned to 4 bytes. Each function enqueues one kernel, or none if there are no rows, and throws
-// Error before launching anything.
+// Pointers are device pointers, and may be null if there are no rows. An output that overlaps any other
+// operand is refused. Tiled scales are aligned to 4 bytes. Each function enqueues one kernel, or none if
+// there are no rows, and throws Error before launching anything.
 #pragma once
 
 #include <cstdint>
@@ -27,7 +28,7 @@ struct QuantizeFp4Args {
   const void* x = nullptr;  // [m, k]; it and its stride are aligned to 16 bytes
   void* q = nullptr;        // [m, k / 2] bytes; it and its stride are aligned to 8 bytes
   void* scales = nullptr;   // every byte is written, and the padding with zeros
-  // Only for NVFP4, and usually 448 * 6 over the tensor's largest magnitude. Null means 1.
+  // Required for NVFP4, and only for it: usually 448 * 6 over the tensor's largest magnitude.
   const float* global_scale = nullptr;
 
   Fp4Format format = Fp4Format::nvfp4;
@@ -64,8 +65,8 @@ struct DequantizeFp4Args {
 
   void* x = nullptr;
   const void* q = nullptr;
-  const void* scales = nullptr;  // the padding is not read
-  const float* global_scale = nullptr;
+  const void* scales = nullptr;         // the padding is not read
+  const float* global_scale = nullptr;  // null means 1
 
   Fp4Format format = Fp4Format::nvfp4;
   InputType output_type = InputType::bf16;  // not e4m3

@@ -10,6 +10,7 @@ using kernels::u32;
 using kernels::u8;
 using mm_fp4::check_scale_bytes;
 using mm_fp4::checked_scale_map;
+using mm_fp4::footprint_of;
 
 constexpr std::int64_t kVectorBytes = 16;
 constexpr std::int64_t kSliceBytes = kernels::fp4_quantize::kSlice / 2;
@@ -24,7 +25,8 @@ void check_scales(std::string_view name, const void* scales, const Fp4ScaleMap& 
 }
 
 template <class Args>
-RowParams row_params(const Args& args, std::string_view type_name, InputType type, Nulls nulls) {
+RowParams row_params(const Args& args, std::string_view type_name, InputType type, Direction direction,
+                     Nulls nulls) {
   check_enum(type_name, type, InputType::fp32, "bf16, fp16 or fp32");
   RowParams p{};
   p.map = checked_scale_map("scale_layout", args.format, args.scale_layout, args.k);
@@ -44,13 +46,13 @@ RowParams row_params(const Args& args, std::string_view type_name, InputType typ
   p.inverse_global_scale = args.inverse_global_scale;
   // Both directions share the kernel's argument, and each writes only its outputs.
   bind_pointers({args.x, const_cast<void*>(args.q), const_cast<void*>(args.scales), args.global_scale}, p,
-                args.m == 0 ? Nulls::allowed : nulls);
+                direction, args.m == 0 ? Nulls::allowed : nulls);
   return p;
 }
 
 }  // namespace
 
-void bind_pointers(const QuantizeFp4Pointers& pointers, RowParams& params, Nulls nulls) {
+void bind_pointers(const QuantizeFp4Pointers& pointers, RowParams& params, Direction direction, Nulls nulls) {
   if (pointers.x != nullptr) params.wide = const_cast<void*>(pointers.x);
   if (pointers.q != nullptr) params.q = static_cast<u8*>(pointers.q);
   if (pointers.scales != nullptr) params.scales = static_cast<u8*>(pointers.scales);
@@ -60,15 +62,27 @@ void bind_pointers(const QuantizeFp4Pointers& pointers, RowParams& params, Nulls
   check_scales("scales", params.scales, params.map, nulls);
   check_pointer("global_scale", params.global_scale, sizeof(float), Nulls::allowed);
   if (params.mx && params.global_scale != nullptr) refuse("global_scale", "is only for NVFP4");
-  if (params.m != 0 && params.q != nullptr && params.q == params.wide) refuse("q", "must not overlap 'x'");
+  const bool quantizes = direction == Direction::quantize;
+  if (quantizes && !params.mx && params.global_scale == nullptr && nulls == Nulls::refused) {
+    refuse(
+        "global_scale",
+        "is required for NVFP4, whose scales have a narrow range: give 448 * 6 over the largest magnitude");
+  }
+  const std::int64_t element = params.wide_type == kernels::fp4_quantize::Input::kFp32 ? 4 : 2;
+  check_overlaps(
+      {reads("global_scale", params.global_scale, {sizeof(float)}),
+       {"x", params.wide, Footprint{params.k * element}.times(params.m, params.wide_row_stride * element),
+        !quantizes},
+       {"q", params.q, Footprint{params.k / 2}.times(params.m, params.q_row_bytes), quantizes},
+       {"scales", params.scales, footprint_of(params.map, params.m), quantizes}});
 }
 
 RowParams checked_params(const QuantizeFp4Args& args, Nulls nulls) {
-  return row_params(args, "input_type", args.input_type, nulls);
+  return row_params(args, "input_type", args.input_type, Direction::quantize, nulls);
 }
 
 RowParams checked_params(const DequantizeFp4Args& args) {
-  return row_params(args, "output_type", args.output_type, Nulls::refused);
+  return row_params(args, "output_type", args.output_type, Direction::dequantize, Nulls::refused);
 }
 
 std::int64_t checked_rows(const ConvertFp4ScalesArgs& args) {
@@ -93,7 +107,8 @@ ConvertParams checked_params(const ConvertFp4ScalesArgs& args) {
   if (args.rows == 0) return p;
   check_scales("from", p.from, p.from_map, Nulls::refused);
   check_scales("to", p.to, p.to_map, Nulls::refused);
-  if (p.to == p.from) refuse("to", "must not overlap the input");
+  check_overlaps({reads("from", p.from, footprint_of(p.from_map, p.rows, p.groups)),
+                  writes("to", p.to, footprint_of(p.to_map, p.rows, p.groups))});
   return p;
 }
 

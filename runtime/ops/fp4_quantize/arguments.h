@@ -10,6 +10,8 @@ namespace ingot::ops::fp4_quantize {
 using kernels::fp4_quantize::ConvertParams;
 using kernels::fp4_quantize::RowParams;
 
+enum class Direction { quantize, dequantize };
+
 // Of all groups together.
 std::int64_t checked_rows(const ConvertFp4ScalesArgs& args);
 
@@ -19,6 +21,6 @@ RowParams checked_params(const DequantizeFp4Args& args);
 ConvertParams checked_params(const ConvertFp4ScalesArgs& args);
 
 // Replaces those that are not null, and checks the result.
-void bind_pointers(const QuantizeFp4Pointers& pointers, RowParams& params, Nulls nulls);
+void bind_pointers(const QuantizeFp4Pointers& pointers, RowParams& params, Direction direction, Nulls nulls);
 
 }  // namespace ingot::ops::fp4_quantize

@@ -18,7 +18,7 @@ class QuantizeCall : public CallWith<RowParams> {
                Nulls nulls = Nulls::refused);
 
   static void rebind(const Pointers& pointers, Binding& binding) {
-    bind_pointers(pointers, binding.params, Nulls::refused);
+    bind_pointers(pointers, binding.params, Direction::quantize, Nulls::refused);
   }
 };
 

@@ -68,4 +68,6 @@ struct Model {
   DeviceArray<float> expert_scales{std::vector<float>(kExperts * 2 * (kWidth / 128) * (kWidth / 128), 1)};
   DeviceArray<std::uint8_t> head{make_head()};
   DeviceArray<std::uint8_t> head_scales{Bytes(scale_bytes(kWidth), kE4m3One)};
+  // Of the head's input. A real model's is calibrated, and the head's alpha undoes it.
+  DeviceArray<float> global_scale{std::vector<float>{1}};
 };

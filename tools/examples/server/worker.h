@@ -58,6 +58,7 @@ class Worker {
                          .x = hidden_.get(),
                          .q = codes_.get(),
                          .scales = scales_.get(),
+                         .global_scale = model_.global_scale.get(),
                          .scale_layout = Model::kLayout,
                          .scale_bytes = Model::scale_bytes(batch)},
                         launch);
