@@ -64,10 +64,17 @@ def test_flashinfers_names_return_its_shapes(fake, call, shape, layout, mx):
     assert (out.shape, scale.shape, scale.dtype) == ((2, 65, 48), shape, U8)
     p = params(fake)
     assert (p.map[0], p.mx, p.pointers[3] is None, fake.last.pdl) == (layout, mx, mx, True)
+    assert not fake.last.release_early
+
+
+@pytest.mark.parametrize("asked", [False, True])
+def test_enable_pdl_sets_both_halves_of_dependent_launch(fake, asked):
+    q.mxfp4_quantize(empty(4, 32), enable_pdl=asked)
+    assert (fake.last.pdl, fake.last.release_early) == (asked, asked)
 
 
 def test_a_column_major_input_is_quantised_along_its_columns(fake):
-    out, scale = q.fp4_quantize(empty(5, 96).T)
+    out, scale = q.fp4_quantize(empty(5, 96).T, empty(1))
     assert (out.shape, scale.shape, list(params(fake).sizes)) == ((48, 5), (8, 128), [5, 96])
 
 
@@ -86,6 +93,20 @@ def test_a_modelopt_layer_has_alpha_and_the_reciprocal_of_the_input_scale(fake):
     assert (layer.alpha.tolist(), layer.input_global_scale) == ([0.5], None)
 
 
+@pytest.mark.parametrize("name", ["weight_scale_2", "input_scale"])
+@pytest.mark.parametrize("value", [0, -1, float("inf"), float("nan"), 1e-40, 1e39])
+def test_a_modelopt_layer_with_a_bad_number_is_refused(fake, name, value):
+    numbers = {"weight_scale_2": torch.tensor(0.5), name: torch.tensor(value, dtype=torch.float64)}
+    with pytest.raises(ArgumentError, match=f"'{name}' must be positive"):
+        q.from_modelopt(empty(4, 16, dtype=U8), empty(4, 2, dtype=E4M3), **numbers)
+
+
+def modelopt(code=0, numbers=(1.0, 1.0)):
+    scales = empty(4, 2, dtype=U8)
+    scales[3, 1] = code
+    return q.from_modelopt(empty(4, 16, dtype=U8), scales.view(E4M3), *map(torch.tensor, numbers))
+
+
 def convert(scale, rows=4, k=32, **options):
     return q.convert_fp4_scales(scale, rows, k, **{"from_layout": "linear", "to_layout": "8x4", **options})
 
@@ -101,6 +122,13 @@ def convert(scale, rows=4, k=32, **options):
         ("global_scale", lambda: q.quantize_fp4(empty(4, 32), empty(4), scale_layout="linear")),
         ("global_scale", lambda: q.quantize_fp4(empty(4, 32), 1.0, scale_layout="linear")),
         ("global_scale", lambda: q.quantize_fp4(empty(4, 32), empty(1), scale_layout="linear", format="mxfp4")),
+        ("global_scale", lambda: q.quantize_fp4(empty(4, 32), scale_layout="linear")),
+        ("global_scale", lambda: q.fp4_quantize(empty(4, 32))),
+        ("a_global_sf", lambda: q.nvfp4_quantize(empty(4, 32), None)),
+        ("out", lambda: q.quantize_fp4(x := empty(4, 32), empty(1), x.view(U8)[:, 16:32], scale_layout="linear")),
+        ("weight_scale", lambda: modelopt(0x7F)),
+        ("weight_scale", lambda: modelopt(0xB8)),
+        ("input_scale", lambda: modelopt(numbers=(1e-30, 1e-30))),
         ("out", lambda: q.quantize_fp4(empty(4, 32), out=empty(4, 32, dtype=U8), scale_layout="linear")),
         ("out_scale", lambda: q.quantize_fp4(empty(4, 32), out_scale=empty(4, 2, dtype=U8), scale_layout="8x4")),
         ("scale", lambda: q.dequantize_fp4(empty(4, 16, dtype=U8), empty(4, 2), scale_layout="linear")),

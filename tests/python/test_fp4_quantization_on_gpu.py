@@ -2,7 +2,7 @@
 
 import pytest
 import torch
-from ingot_kernels import gemm
+from ingot_kernels import Error, check, gemm
 from ingot_kernels import quantization as q
 from places import ROOT
 from test_mm_fp4_on_gpu import E2M1, only_hopper, tiled
@@ -61,6 +61,19 @@ def test_a_compiled_round_trip_gives_the_references_values(layout):
     assert torch.equal(got.cpu().double(), reference(x, global_scale)[2] / 256)
 
 
+@pytest.mark.parametrize("format", ["nvfp4", "mxfp4"])
+def test_a_nan_reaches_only_its_own_row_of_the_product_and_is_reported(format):
+    (x, global_scale), w, nvfp4 = rows(5), rows(40)[0], format == "nvfp4"
+    x[3, 77] = torch.nan
+    (a, a_scales), (b, b_scales) = (
+        q.quantize_fp4(each, global_scale if nvfp4 else None, scale_layout="128x4", format=format) for each in (x, w)
+    )
+    y = gemm.mm_fp4(a, b.T, a_scales, b_scales.T, block_size=16 if nvfp4 else 32, use_nvfp4=nvfp4)
+    assert y.isnan().sum(1).tolist() == [0, 0, 0, 40, 0]
+    with pytest.raises(Error, match=r"fp4_quantize met a value that is NaN or infinite \(count: 1\)"):
+        check()
+
+
 def checkpoint(n=200, k=352):
     """A linear layer's tensors as ModelOpt stores them, and the weights that they stand for."""
     w, global_scale = rows(n, k)
@@ -85,6 +98,6 @@ def test_the_manuals_way_from_a_checkpoint(m):
 
 @only_hopper
 def test_a_checkpoint_serves_bf16_activations():
-    (tensors, w), x = checkpoint(), rows(5)[0]
+    (tensors, w), x = checkpoint(256, 384), rows(5, 384)[0]
     layer = q.from_modelopt(**tensors)
     assert_rounded(gemm.mm_fp4(x, layer.weight.T, None, layer.weight_scale.T, layer.alpha), x.cpu().double() @ w.T)

@@ -7,7 +7,7 @@ import pytest
 import torch
 from fake_gpu import OnGpu0, OnGpu1, stream_of
 from fake_gpu import aligned as empty
-from ingot_kernels import ArgumentError, Error, gemm
+from ingot_kernels import ArgumentError, Error, gemm, quantization
 
 BF16, FP16, BYTE, E4M3 = torch.bfloat16, torch.float16, torch.uint8, torch.float8_e4m3fn
 # Enough rows that Hopper expands the activations into a workspace.
@@ -74,7 +74,7 @@ def test_the_signature_is_flashinfers():
         ("use_8x4_sf_layout", False),
         ("backend", "auto"),
         ("use_nvfp4", True),
-        ("enable_pdl", True),
+        ("enable_pdl", None),
     ]
 
 
@@ -123,6 +123,80 @@ def test_activations_may_have_16_bits(fake, dtype):
     t = operands() | {"a": empty(2, 520, dtype=dtype)[:, :512], "a_descale": None}
     assert gemm.mm_fp4(**t).shape == (2, 200)
     assert (params(fake).a.row_bytes, params(fake).a.scales) == (1040, None)
+
+
+@pytest.mark.parametrize(
+    ("options", "order"),
+    [({}, (True, False)), ({"enable_pdl": True}, (True, True)), ({"enable_pdl": False}, (False, False))],
+)
+def test_the_next_kernel_is_released_early_only_on_request(fake, options, order):
+    t = operands()
+    torch.compiler.reset()
+    compiled = torch.compile(lambda: gemm.mm_fp4(**t, **options), backend="eager", fullgraph=True)
+    for call in (lambda: gemm.mm_fp4(**t, **options), gemm.prepare_mm_fp4(**t, **options), compiled):
+        call()
+        assert (fake.last.pdl, fake.last.release_early) == order
+
+
+def test_only_flashinfers_call_assumes_a_layout_that_the_length_leaves_open(fake):
+    t = operands(n=256)
+    gemm.mm_fp4(**t)
+    assert params(fake).b.layout == 1
+    for call in (lambda: gemm.prepare_mm_fp4(**t), lambda: gemm.mm_fp4(**t | SIXTEEN_BITS)):
+        assert refusal(fake, call).argument == "b_scale_layout"
+    assert refusal(fake, lambda: gemm.prepare_mm_fp4(**operands(m=128))).argument == "a_scale_layout"
+    gemm.prepare_mm_fp4(**t, b_scale_layout="linear")()
+    assert params(fake).b.layout == 3
+
+
+@pytest.mark.parametrize("traced", [False, True])
+def test_loaded_scales_bring_their_layout(fake, traced):
+    weight, linear, x = empty(256, 256), empty(256, 32, dtype=E4M3), SIXTEEN_BITS["a"]
+    layer = quantization.from_modelopt(weight, linear, torch.tensor(0.5))
+    low = quantization.convert_fp4_scales(linear, 256, 512, from_layout="linear", to_layout="8x4")
+    fresh = quantization.quantize_fp4(
+        empty(256, 512, dtype=BF16), layer.alpha.as_subclass(OnGpu0), scale_layout="linear"
+    )[1]
+
+    def product(b, b_descale):
+        return gemm.mm_fp4(x, b, None, b_descale)
+
+    torch.compiler.reset()
+    call = torch.compile(product, backend="eager", fullgraph=True) if traced else product
+    for scales, layout in ((layer.weight_scale, 1), (layer.weight_scale.detach().view(E4M3), 1), (low, 2), (fresh, 3)):
+        call(weight.T, scales.T)
+        assert params(fake).b.layout == layout
+        gemm.prepare_mm_fp4(x, weight.T, None, scales.T)()
+        assert params(fake).b.layout == layout
+    assert refusal(fake, lambda: call(weight.T, linear.T)).argument == "b_scale_layout"
+
+
+def test_an_overlap_is_refused_with_both_tensors_names(fake, allocated):
+    t, memory = operands(m=MANY), empty(1 << 22)
+    out = memory[256 : 256 + MANY * 400].view(BF16).view(MANY, 200)
+    for change, words in (
+        ({"b_descale": memory[:8192]}, "'out' must not overlap 'b_descale'"),
+        ({"workspace": memory}, "'workspace' must not overlap 'out'"),
+    ):
+        assert words in str(refusal(fake, lambda given=t | change: gemm.mm_fp4(**given, out=out)))
+
+
+def test_a_prepared_output_starts_as_zeros(fake, monkeypatch):
+    monkeypatch.setattr(OnGpu0, "new_empty", lambda _, size, dtype: empty(*size, dtype=dtype).fill_(7), raising=False)
+    assert not gemm.prepare_mm_fp4(**operands()).out.any()
+
+
+def test_a_prepared_workspace_serves_one_stream_and_none_serves_all(fake, allocated, monkeypatch):
+    t, own = operands(m=MANY), empty(1 << 22)
+    bound, free = gemm.prepare_mm_fp4(**t, workspace=own), gemm.prepare_mm_fp4(**t)
+    bound()
+    free()
+    first = allocated[-1]
+    monkeypatch.setattr("fake_gpu.stream_of", lambda _: 0x7000)
+    assert "another stream" in str(refusal(fake, bound))
+    bound(workspace=own)
+    free()
+    assert fake.last.stream == 0x7000 and was_given(fake, allocated[-1]) and allocated[-1] is not first
 
 
 def test_no_rows_launch_nothing(fake):
@@ -175,7 +249,7 @@ SIXTEEN_BITS = {"a": empty(2, 512, dtype=BF16), "a_descale": None}
         ({"block_size": 32}, "block_size", "use_nvfp4=True"),
         ({"use_nvfp4": False}, "block_size", "use_nvfp4=False"),
         ({"a_scale_layout": "swizzled"}, "a_scale_layout", "128x4"),
-        ({"b_scale_layout": None}, "b_scale_layout", "string"),
+        ({"b_scale_layout": 0}, "b_scale_layout", "string"),
         ({"a_scale_layout": "linear", "use_8x4_sf_layout": True}, "a_scale_layout", "contradicts"),
         (SIXTEEN_BITS | {"a_scale_layout": "linear"}, "a_scale_layout", "only for FP4"),
         (SIXTEEN_BITS | {"use_8x4_sf_layout": True}, "use_8x4_sf_layout", "only for FP4"),
@@ -196,8 +270,8 @@ def test_a_bad_argument_is_refused_by_name(fake, call, change, name, words):
 
 
 @pytest.mark.parametrize("traced", [False, True])
-def test_batch_invariance_passes_over_programs_that_cannot_give_it(fake, traced):
-    t = operands() | {"workspace": empty(1 << 20)}
+def test_batch_invariance_passes_over_programs_that_cannot_give_it(fake, allocated, traced):
+    t = operands() | {"out": empty(2, 200, dtype=BF16), "workspace": empty(1 << 20)}
     prepared = gemm.prepare_mm_fp4(**t, batch_invariant=True)
     for call, design in (
         (lambda: gemm.mm_fp4(**t), b"_few_"),

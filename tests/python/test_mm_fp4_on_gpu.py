@@ -1,5 +1,7 @@
 """`mm_fp4` against PyTorch in float64: eager, on streams, in graphs and compiled."""
 
+from concurrent.futures import ThreadPoolExecutor
+
 import pytest
 import torch
 from ingot_kernels import gemm
@@ -68,6 +70,17 @@ def test_bf16_activations_and_a_checkpoints_linear_scales(m):
 
 
 @only_hopper
+@pytest.mark.parametrize("backend", ["ingot", "cublaslt", "cudnn"])
+@pytest.mark.parametrize("m", [1, 300])
+def test_fp16_activations_take_mxfp4_scales_that_fp16_cannot_hold(backend, m):
+    x = torch.full((m, 32), 2.0**-10, dtype=torch.float16, device="cuda")
+    ones = torch.full((8, 16), 0x22, dtype=torch.uint8, device="cuda")
+    scales = ones.new_tensor([127 + 16, 127] * 4)
+    options = {"block_size": 32, "use_nvfp4": False, "b_scale_layout": "linear", "backend": backend}
+    assert gemm.mm_fp4(x, ones.T, None, scales, None, torch.float16, **options).tolist() == [[2048, 2**-5] * 4] * m
+
+
+@only_hopper
 def test_the_example_in_the_manual():
     names = {}
     exec((ROOT / "docs/python.md").read_text().split("```python")[2].split("```")[0], names)
@@ -85,6 +98,24 @@ def test_calls_on_two_streams_have_a_workspace_each():
     torch.cuda.synchronize()
     for out, values in results:
         check(out, *values)
+
+
+def test_two_threads_launch_one_prepared_call():
+    problems = [problem(300) for _ in range(2)]
+    prepared = gemm.prepare_mm_fp4(*problems[0][0])
+    torch.cuda.synchronize()
+
+    def launches(arguments):
+        a, b, a_descale, b_descale, _ = arguments
+        with torch.cuda.stream(torch.cuda.Stream()):
+            return [prepared(a, a_descale, torch.empty_like(prepared.out), b=b, b_descale=b_descale) for _ in range(20)]
+
+    with ThreadPoolExecutor(2) as pool:
+        results = list(pool.map(launches, (arguments for arguments, _ in problems)))
+    torch.cuda.synchronize()
+    for outputs, (_, values) in zip(results, problems, strict=True):
+        for out in outputs:
+            check(out, *values)
 
 
 @pytest.mark.parametrize("m", [3, 300])

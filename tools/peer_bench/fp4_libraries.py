@@ -30,7 +30,7 @@ def _bind_ingot(problem: Problem, out: torch.Tensor, *, fp4_activations: bool) -
     alpha = b.data.new_tensor([a_global * b.global_scale], dtype=torch.float32)
     options: dict[str, Any] = {"block_size": 32, "use_nvfp4": False} if problem.mx else {}
     # A dependent launch would start its clock while the kernel before it still runs.
-    options |= {"out": out, "backend": problem.shape.backend, "enable_pdl": False}
+    options |= {"out": out, "backend": problem.shape.backend, "enable_pdl": False, "b_scale_layout": "128x4"}
     return functools.partial(
         ingot_kernels.gemm.mm_fp4, activations, b.data.T, a_scales, b.tiled_scales().T, alpha, **options
     )

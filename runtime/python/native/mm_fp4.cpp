@@ -57,13 +57,15 @@ Fp4Backend backend_of(Handle backend) {
 struct PreparedProduct {
   // Each launch reads every tensor afresh, since one may have been given other storage.
   void launch(Handle a, Handle b, Handle a_descale, Handle b_descale, Handle alpha, Handle out,
-              Handle of_workspace) const {
+              Handle of_workspace, Handle prepared_workspace) const {
     Operands operands(device);
     const MmFp4Tensors given(operands, {a, b, a_descale, b_descale, alpha, out});
     given.require_like(tensors);
-    const Workspace workspace(operands, of_workspace, a, workspace_bytes);
+    const Workspace workspace(operands, of_workspace.is_none() ? prepared_workspace : of_workspace, a,
+                              workspace_bytes);
     MmFp4Pointers pointers = given.pointers();
-    pointers.workspace = workspace.data();
+    // The runtime keeps launches apart only on the workspace that it was prepared with.
+    if (!of_workspace.is_none() || workspace.data() != workspace_data) pointers.workspace = workspace.data();
     Launch where;
     operands.place(where);
     in_terms_of_tensors<rethrow_for_fp4_tensors>([&] { call.launch(where.stream, pointers); });
@@ -71,6 +73,7 @@ struct PreparedProduct {
 
   PreparedMmFp4 call;
   MmFp4Tensors tensors;
+  void* workspace_data;
   std::int64_t workspace_bytes;
   int device;
 };
@@ -87,7 +90,8 @@ auto multiply(Runtime& runtime, Handle a, Handle b, Handle a_descale, Handle b_d
   args.b.scale_layout = layout_of("b_scale_layout", b_scale_layout);
   args.backend = backend_of(backend);
   args.batch_invariant = integer_of("batch_invariant", batch_invariant) != 0;
-  Launch launch = launch_options(nb::bool_(integer_of("enable_pdl", enable_pdl) != 0), max_sms, program);
+  if (!enable_pdl.is_none()) (void)integer_of("enable_pdl", enable_pdl);  // to refuse it under that name
+  Launch launch = launch_options(enable_pdl, max_sms, program);
   operands.place(launch);
   args.workspace_bytes = in_terms_of_tensors<rethrow_for_fp4_tensors>(
       [&] { return mm_fp4_workspace_bytes(runtime, args, launch); });
@@ -96,7 +100,7 @@ auto multiply(Runtime& runtime, Handle a, Handle b, Handle a_descale, Handle b_d
       args.workspace = read_workspace(operands, of_workspace, args.workspace_bytes).data;
     return PreparedProduct{
         in_terms_of_tensors<rethrow_for_fp4_tensors>([&] { return prepare_mm_fp4(runtime, args, launch); }),
-        tensors, args.workspace_bytes, launch.device};
+        tensors, args.workspace, args.workspace_bytes, launch.device};
   } else {
     const Workspace workspace(operands, of_workspace, a, args.workspace_bytes);
     args.workspace = workspace.data();
@@ -113,7 +117,7 @@ void bind_mm_fp4(nb::module_& module, nb::class_<Runtime>& runtime) {
   prepared.def_prop_ro("program",
                        [](const PreparedProduct& self) { return python_text(self.call.program()); });
   prepared.def_ro("workspace_bytes", &PreparedProduct::workspace_bytes);
-  define_taking_none<7>(prepared, "launch", &PreparedProduct::launch);
+  define_taking_none<8>(prepared, "launch", &PreparedProduct::launch);
   define_taking_none<17>(runtime, "mm_fp4", fp4_gemm::multiply<false>);
   define_taking_none<17>(runtime, "prepare_mm_fp4", fp4_gemm::multiply<true>);
 }

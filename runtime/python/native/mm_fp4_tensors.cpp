@@ -158,10 +158,15 @@ void rethrow_for_fp4_tensors(const Error& error) {
                                                  {"b.scale_bytes", "b_descale", "length"},
                                                  {"a.scale_layout", "a_scale_layout", ""},
                                                  {"d", "out", ""},
-                                                 {"d_row_stride", "out", "stride"}});
+                                                 {"d_row_stride", "out", "stride"},
+                                                 {"workspace", "workspace", ""}});
   for (const auto& [field, tensor, property] : kOwners) {
     if (error.argument() != field) continue;
-    const std::string_view rule = std::string_view(error.what()).substr(field.size() + 3);
+    std::string rule(std::string_view(error.what()).substr(field.size() + 3));
+    for (const Owner& other : kOwners) {
+      if (rule == fmt::format("must not overlap '{}'", other.field))
+        rule = fmt::format("must not overlap '{}'", other.tensor);
+    }
     if (property.empty()) refuse(tensor, "{}", rule);
     refuse(tensor, "does not suit: its {} {}", property, rule);
   }

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, Literal
 
 from .._errors import refusal
+from .._fp4_layouts import Layout, layout_of
 from .._runtime import runtime
 from .._torch import custom_op, is_compiling, require_tensor, torch
 
@@ -13,22 +14,33 @@ if TYPE_CHECKING:
     from torch import Tensor, dtype
 
 Backend = Literal["auto", "ingot", "cutlass", "cublaslt", "cudnn"]
-ScaleLayout = Literal["128x4", "8x4", "linear"]
 
 # PyTorch need not be installed.
 _BFLOAT16: Any = getattr(torch, "bfloat16", None)
 _FLOAT16: Any = getattr(torch, "float16", None)
+_DIMENSIONS = range(9)
 
 
-def _run(*arguments: object) -> None:
-    runtime().mm_fp4(*arguments)
+def _b_layout(b: Tensor, b_descale: Tensor) -> Layout:
+    require_tensor("b", b, 2)
+    require_tensor("b_descale", b_descale, *_DIMENSIONS)
+    # A `b` that is not transposed is refused for that, later.
+    return layout_of("b_scale_layout", b_descale, b.shape[1]) if b.stride(0) == 1 else "128x4"
+
+
+def _run(*arguments: Any) -> None:
+    """Finds the weights' layout if it is None. A trace cannot, since it has no storage to ask."""
+    *leading, layout = arguments[:12]
+    if layout is None:
+        layout = _b_layout(arguments[1], arguments[3])
+    runtime().mm_fp4(*leading, layout, *arguments[12:])
 
 
 _traced = custom_op(
     "mm_fp4",
     "Tensor a, Tensor b, Tensor? a_descale, Tensor b_descale, Tensor? alpha, Tensor(o!) out, Tensor(w!)? workspace, "
-    "int block_size, bool use_nvfp4, bool use_8x4_sf_layout, str? a_scale_layout, str b_scale_layout, str backend, "
-    "bool enable_pdl, int max_sms, bool batch_invariant, str? program",
+    "int block_size, bool use_nvfp4, bool use_8x4_sf_layout, str? a_scale_layout, str? b_scale_layout, str backend, "
+    "bool? enable_pdl, int max_sms, bool batch_invariant, str? program",
     _run,
 )
 
@@ -58,11 +70,11 @@ def mm_fp4(
     use_8x4_sf_layout: bool = False,
     backend: Backend = "auto",
     use_nvfp4: bool = True,
-    enable_pdl: bool = True,
+    enable_pdl: bool | None = None,
     *,
     batch_invariant: bool = False,
-    a_scale_layout: ScaleLayout | None = None,
-    b_scale_layout: ScaleLayout = "128x4",
+    a_scale_layout: Layout | None = None,
+    b_scale_layout: Layout | None = None,
     workspace: Tensor | None = None,
     max_sms: int = 0,
     program: str | None = None,
@@ -81,16 +93,19 @@ def mm_fp4(
         use_8x4_sf_layout: The same as `a_scale_layout="8x4"`.
         backend: "auto" follows the route table; "cutlass" is "ingot". One that cannot run the call is refused.
         use_nvfp4: False means MXFP4.
-        enable_pdl: Programmatic dependent launch.
+        enable_pdl: Programmatic dependent launch. None starts early, but only True releases the next kernel early.
         batch_invariant: A row gets the same bits in a batch of any size, at any position.
         a_scale_layout: By default, "128x4".
-        b_scale_layout: A checkpoint's scales are "linear".
+        b_scale_layout: A checkpoint's scales are "linear". With FP4 activations the default is FlashInfer's, "128x4".
+            With 16 bits, as for `prepare_mm_fp4`.
         workspace: uint8 [bytes], aligned to 256 bytes. Without it, a program that needs one gets it from PyTorch.
         max_sms: Leaves the other SMs to other work; 0 takes all.
         program: Runs this program instead of the table's choice.
     """
     out = _output(a, b, out_dtype, out)
-    run = _traced if is_compiling() else runtime().mm_fp4
+    if b_scale_layout is None and a_descale is not None:
+        b_scale_layout = "128x4"
+    run = _traced if is_compiling() else _run if b_scale_layout is None else runtime().mm_fp4
     formats = (block_size, use_nvfp4, use_8x4_sf_layout, a_scale_layout, b_scale_layout)
     options = (backend, enable_pdl, max_sms, batch_invariant, program)
     run(a, b, a_descale, b_descale, alpha, out, workspace, *formats, *options)
@@ -138,12 +153,13 @@ class PreparedMmFp4:
             self._b_descale if b_descale is None else b_descale,
             self._alpha if alpha is None else alpha,
             out,
-            self._workspace if workspace is None else workspace,
+            workspace,
         )
         if is_compiling():
+            # Nothing would keep compiled launches apart on the prepared workspace, so each takes its own.
             _traced(*tensors, *self._options)
         else:
-            self._native.launch(*tensors)
+            self._native.launch(*tensors, self._workspace)
         return out
 
     __call__ = launch
@@ -161,16 +177,29 @@ def prepare_mm_fp4(
     use_8x4_sf_layout: bool = False,
     backend: Backend = "auto",
     use_nvfp4: bool = True,
-    enable_pdl: bool = True,
+    enable_pdl: bool | None = None,
     *,
     batch_invariant: bool = False,
-    a_scale_layout: ScaleLayout | None = None,
-    b_scale_layout: ScaleLayout = "128x4",
+    a_scale_layout: Layout | None = None,
+    b_scale_layout: Layout | None = None,
     workspace: Tensor | None = None,
     max_sms: int = 0,
     program: str | None = None,
 ) -> PreparedMmFp4:
-    """Checks and routes an `mm_fp4`, and loads its programs, but launches nothing."""
+    """Checks and routes an `mm_fp4`, and loads its programs, but does not launch it.
+
+    A layout that is left out is the one that `from_modelopt` or a quantiser made those scales in, or else
+    "128x4" where no other has that length. A `workspace` given here serves one stream; without it, all are safe.
+    """
+    if out is None:
+        # It can be read before the first launch.
+        out = _output(a, b, out_dtype, None).zero_()
     tensors = (a, b, a_descale, b_descale, alpha, _output(a, b, out_dtype, out), workspace)
+    if a_scale_layout is None and a_descale is not None and not use_8x4_sf_layout:
+        require_tensor("a", a, 2)
+        require_tensor("a_descale", a_descale, *_DIMENSIONS)
+        a_scale_layout = layout_of("a_scale_layout", a_descale, a.shape[0])
+    if b_scale_layout is None:
+        b_scale_layout = _b_layout(b, b_descale)
     formats = (block_size, use_nvfp4, use_8x4_sf_layout, a_scale_layout, b_scale_layout)
     return PreparedMmFp4(tensors, (*formats, backend, enable_pdl, max_sms, batch_invariant), program)

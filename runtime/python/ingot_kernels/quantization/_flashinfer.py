@@ -6,8 +6,9 @@ from enum import IntEnum
 from typing import TYPE_CHECKING
 
 from .._errors import ArgumentError, refusal, renamed
+from .._fp4_layouts import Layout
 from .._torch import require_tensor, torch
-from ._fp4 import Format, Layout, convert_fp4_scales, quantize_fp4
+from ._fp4 import Format, convert_fp4_scales, quantize_fp4
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -60,7 +61,7 @@ def _quantize(
             scale_layout=layout,
             format=format,
             inverse_global_scale=inverse,
-            pdl=enable_pdl is None or bool(enable_pdl),
+            pdl=None if enable_pdl is None else bool(enable_pdl),
         )
     except ArgumentError as error:
         raise renamed(error, names) from None
@@ -80,7 +81,7 @@ def fp4_quantize(
     enable_pdl: bool | None = None,
     backend: str = "cuda",
 ) -> tuple[Tensor, Tensor]:
-    """`quantize_fp4` of [..., k], or of the columns of a column-major input. MXFP4 ignores `global_scale`."""
+    """`quantize_fp4` of [..., k], or of the columns of a column-major input. Only NVFP4 has a `global_scale`."""
     if sf_vec_size != (32 if sf_use_ue8m0 else 16):
         raise refusal("sf_vec_size", f"must be 16 without 'sf_use_ue8m0' and 32 with it, not {sf_vec_size!r}")
     tiles: Layout = "8x4" if is_sf_8x4_layout else "128x4"

@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import TYPE_CHECKING, Literal
 
 from .._errors import refusal
+from .._fp4_layouts import Layout, remember_layout
 from .._runtime import runtime
 from .._torch import custom_op, is_compiling, require_tensor, torch
 
@@ -12,7 +13,6 @@ if TYPE_CHECKING:
     from torch import Tensor
 
 Format = Literal["nvfp4", "mxfp4"]
-Layout = Literal["128x4", "8x4", "linear"]
 
 _BLOCKS = {"nvfp4": 16, "mxfp4": 32}
 _TILES = {"128x4": (128, 4), "8x4": (8, 4), "linear": (1, 1)}
@@ -20,7 +20,7 @@ _TILES = {"128x4": (128, 4), "8x4": (8, 4), "linear": (1, 1)}
 _traced_quantize = custom_op(
     "quantize_fp4",
     "Tensor x, Tensor? global_scale, Tensor(o!) out, Tensor(s!) out_scale, str format, str scale_layout, "
-    "bool inverse_global_scale, bool pdl, int max_sms",
+    "bool inverse_global_scale, bool? pdl, int max_sms",
     lambda *arguments: runtime().quantize_fp4(*arguments),
 )
 _traced_dequantize = custom_op(
@@ -55,14 +55,15 @@ def quantize_fp4(
     scale_layout: Layout,
     format: Format = "nvfp4",
     inverse_global_scale: bool = False,
-    pdl: bool = False,
+    pdl: bool | None = False,
     max_sms: int = 0,
 ) -> tuple[Tensor, Tensor]:
     """Quantises each block of each row with a scale of its own, and returns `out` and `out_scale`.
 
     Args:
         x: bfloat16, float16 or float32 [m, k], with k in whole blocks. Rows may be strided.
-        global_scale: One float32, which multiplies `x` first. Only for NVFP4; None means 1.
+        global_scale: One float32, which multiplies `x` first: usually 448 * 6 over its largest magnitude. NVFP4
+            requires it, and MXFP4 takes none.
         out: uint8 [m, k / 2]; allocated if it is not given. Rows may be strided.
         out_scale: Contiguous uint8, as long as the layout needs. Allocated as [padded m, padded blocks].
         inverse_global_scale: `global_scale` is the reciprocal, as in a ModelOpt checkpoint.
@@ -74,6 +75,7 @@ def quantize_fp4(
         out = x.new_empty((m, k // 2), dtype=torch.uint8)
     if out_scale is None:
         out_scale = x.new_empty(_scale_shape(m, k, format, "scale_layout", scale_layout), dtype=torch.uint8)
+        remember_layout(out_scale, scale_layout)
     run = _traced_quantize if is_compiling() else runtime().quantize_fp4
     run(x, global_scale, out, out_scale, format, scale_layout, inverse_global_scale, pdl, max_sms)
     return out, out_scale
@@ -129,4 +131,5 @@ def convert_fp4_scales(
     out = scale.new_empty((scale.shape[0], *shape) if stacked else shape)
     run = _traced_convert if is_compiling() else runtime().convert_fp4_scales
     run(scale, out, scale.shape[0] if stacked else 1, rows, k, format, from_layout, to_layout, pdl, max_sms)
+    remember_layout(out, to_layout)
     return out

@@ -11,27 +11,41 @@ from ._fp4 import convert_fp4_scales
 if TYPE_CHECKING:
     from torch import Tensor
 
+_E4M3_NAN = 0x7F
+_E4M3_MINUS_ZERO = 0x80
+
 
 class Nvfp4Layer(NamedTuple):
     """For `mm_fp4(a, layer.weight.T, a_scales, layer.weight_scale.T, layer.alpha)`."""
 
     weight: Tensor
-    weight_scale: Tensor  # uint8, in the 128x4 layout
+    weight_scale: Tensor  # uint8, in the 128x4 layout, which `mm_fp4` need not be told
     alpha: Tensor
     input_global_scale: Tensor | None  # what the activations are quantised with; None if they are not
+
+
+def _checked(name: str, scale: Tensor, what: str = "be") -> Tensor:
+    limits = torch.finfo(torch.float32)
+    if not limits.tiny <= scale.item() <= limits.max:
+        raise refusal(name, f"must {what} positive, finite and normal in float32, not {scale.item()}")
+    return scale
 
 
 def _one_number(name: str, value: Tensor, weight: Tensor) -> Tensor:
     require_tensor(name, value, 0, 1)
     if value.numel() != 1:
         raise refusal(name, f"must have one element, which fused layers share, but its shape is {list(value.shape)}")
-    return value.to(weight.device, torch.float32).reshape(1)
+    if value.is_complex():
+        raise refusal(name, f"must be real, not {value.dtype}")
+    return _checked(name, value.to(weight.device, torch.float32).reshape(1))
 
 
 def from_modelopt(
     weight: Tensor, weight_scale: Tensor, weight_scale_2: Tensor, input_scale: Tensor | None = None
 ) -> Nvfp4Layer:
     """Takes a linear layer's tensors under the names that the checkpoint gives them. Call it once, at load.
+
+    It waits for the GPU, to refuse scales that are not finite, negative, or for the two numbers, 0.
 
     Args:
         weight: uint8 [n, k / 2]. It is used as it is.
@@ -48,10 +62,16 @@ def from_modelopt(
         raise refusal("weight_scale", f"must be [n, k / 16] for n = {n} and k = {k}, not {list(weight_scale.shape)}")
     alpha = _one_number("weight_scale_2", weight_scale_2, weight)
     step = None if input_scale is None else _one_number("input_scale", input_scale, weight)
+    if step is not None:
+        alpha = _checked("input_scale", alpha * step, "have a product with 'weight_scale_2' that is")
+    if weight_scale.dtype not in (torch.float8_e4m3fn, torch.uint8):
+        raise refusal("weight_scale", f"must be float8_e4m3fn or uint8, not {weight_scale.dtype}")
+    codes = weight_scale.view(torch.uint8)
+    bad = (codes >= _E4M3_NAN) & (codes != _E4M3_MINUS_ZERO)
+    if bad.any():
+        raise refusal("weight_scale", f"must not be NaN or negative, but it is at {bad.nonzero()[0].tolist()}")
     try:
-        tiled = convert_fp4_scales(weight_scale.contiguous(), n, k, from_layout="linear", to_layout="128x4")
+        tiled = convert_fp4_scales(codes.contiguous(), n, k, from_layout="linear", to_layout="128x4")
     except ArgumentError as error:
         raise renamed(error, {"scale": "weight_scale", "k": "weight"}) from None
-    if step is None:
-        return Nvfp4Layer(weight, tiled.view(torch.uint8), alpha, None)
-    return Nvfp4Layer(weight, tiled.view(torch.uint8), alpha * step, step.reciprocal())
+    return Nvfp4Layer(weight, tiled, alpha, None if step is None else step.reciprocal())
