@@ -54,9 +54,9 @@ prove() (
   elif ! command -v compute-sanitizer >/dev/null; then
     say "" "NOT APPLICABLE: compute-sanitizer: it is not installed, and comes with the CUDA toolkit"
   else
-    # The sanitizers would take hours over the model of tcgen05, and run one kernel at a time, so ranks could not meet.
+    # The sanitizers would take hours over the model of tcgen05, and run one kernel at a time, so none could meet another.
     export INGOT_TEST_NO_MODEL=1
-    gpu_step compute-sanitizer --error-exitcode 1 --tool memcheck $suite '~[large]~[model]~[ranks]'
+    gpu_step compute-sanitizer --error-exitcode 1 --tool memcheck $suite '~[large]~[model]~[ranks]~[concurrent]'
     for tool in racecheck synccheck initcheck; do gpu_step compute-sanitizer --error-exitcode 1 --tool $tool $suite '[races]'; done
   fi
   step build/bin/ingot bench --op grouped_fp8_gemm
