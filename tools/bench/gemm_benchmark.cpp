@@ -79,14 +79,17 @@ class GemmBenchmark final : public Benchmark {
   std::optional<HostCost> host_cost(Gpu& gpu, Runtime& runtime, const Shape& given, const Launch& launch,
                                     int batches) const override {
     const GemmShape shape = gemm_shape_of(*given.op, given.values);
-    // With every row padding, the kernel reads only the labels, which can then stand in for each operand.
+    // With every row padding, the kernel touches only the labels, which can then stand in for each input. The
+    // outputs need only addresses that overlap nothing.
     const Buffer labels(
         gpu, std::vector<std::int32_t>(static_cast<std::size_t>(std::max(shape.m, shape.groups + 1)), -1));
     GroupedFp8GemmArgs args = arguments_of(shape);
-    args.a = args.b = args.d = labels.data();
+    constexpr std::size_t kFar = std::size_t{1} << 48;
+    args.a = args.b = labels.data();
+    args.d = labels.data<char>() + kFar;
     args.a_scales = args.b_scales = labels.data<float>();
     args.m_indices = labels.data<std::int32_t>();
-    if (shape.epilogue == Epilogue::swiglu) args.d_scales = labels.data();
+    if (shape.epilogue == Epilogue::swiglu) args.d_scales = labels.data<char>() + 2 * kFar;
     return measure_host_cost<ops::grouped_fp8_gemm::Call>(gpu, runtime, launch, batches, args,
                                                           grouped_fp8_gemm, prepare_with_weights,
                                                           {.a = args.a, .d = args.d});
