@@ -19,6 +19,7 @@ enum class Cause : u32 {
   kGlobalScale,
 
   kRowIndex,
+  kScore,
   kNoToken,
   kSetting,
   kDraftToken,

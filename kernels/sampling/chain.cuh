@@ -12,7 +12,13 @@ __forceinline__ InputRow target_row(const Params& p, u32 request, u32 position) 
   return {p, request * (p.drafts.count + 1) + position};
 }
 
-// A target row less a draft row, if there is one.
+// max(target - draft, 0). Where either is bad it is negative or not finite, for the survey to find.
+__forceinline__ float excess(float target, float draft) {
+  const float lesser = fminf(target, draft);
+  return lesser < 0 ? lesser : fmaf(draft, 0, target) - lesser;
+}
+
+// What a target row has over a draft row, if there is one.
 struct Residual {
   InputRow target;
   const u8* draft;
@@ -40,8 +46,7 @@ struct Residual {
     const u32 vectors = first < limit ? min(steps, ceil_div(limit - first, 128U)) : 0;
     const auto take = [&](u32 step, const float4& quad) {
       float4& slot = slots[step * 32];
-      slot = {slot.x - max_or_nan(quad.x, 0), slot.y - max_or_nan(quad.y, 0), slot.z - max_or_nan(quad.z, 0),
-              slot.w - max_or_nan(quad.w, 0)};
+      slot = {excess(slot.x, quad.x), excess(slot.y, quad.y), excess(slot.z, quad.z), excess(slot.w, quad.w)};
     };
 #pragma unroll 1
     for (u32 begin = 0; begin < vectors; begin += kInFlight) {
@@ -79,29 +84,35 @@ struct Verdict {
   u32 emitted;
   u32 accepted;
   i32 rejected_token;  // negative if the chain just ended
+  bool impossible;     // it was rejected since its draft or its target is no probability
 };
+
+// Rounding may take one a little past 1.
+__forceinline__ bool is_probability(float value) { return value >= 0 && value <= 1.01F; }
 
 // Each warp judges all of the drafts, a lane to each, which is quicker than sharing one warp's verdict.
 __forceinline__ Verdict judge(const Params& p, u32 request, const Stream& stream) {
-  Verdict verdict{0, 0, -1};
+  Verdict verdict{0, 0, -1, false};
   for (u32 begin = 0; begin < p.drafts.count; begin += 32) {
     const u32 position = begin + lane_index();
     const i32 token = position < p.drafts.count ? p.drafts.tokens[request * p.drafts.count + position] : -1;
     float draft = 0;
     float target = 0;
     if (static_cast<u32>(token) < p.vocabulary) {
-      draft = max_or_nan(load_token(draft_row(p, request, position), p.input_type, token), 0);
+      draft = load_token(draft_row(p, request, position), p.input_type, token);
       target = load_token(target_row(p, request, position).address(), p.input_type, token);
     }
+    const bool possible = is_probability(draft) && is_probability(target);
     // Rounding down keeps the product below `draft`, so equal probabilities always pass.
     const auto passes = [&](u64 random) {
-      return __fmul_rz(__ull2float_rz(random) * 0x1p-64F, draft) < target;
+      return possible && __fmul_rz(__ull2float_rz(random) * 0x1p-64F, draft) < target;
     };
     const PhiloxBlock random = stream.block(position + 1);
     const u32 failed = ballot(!passes(random.low));
     if (verdict.emitted == begin) {
       verdict.emitted += failed != 0 ? __ffs(failed) - 1 : 32;
       if (failed != 0) verdict.rejected_token = from_lane(token, verdict.emitted - begin);
+      verdict.impossible = (ballot(!possible) & failed & ~(failed - 1)) != 0;
     }
     const u32 ends = ballot(static_cast<u32>(token) >= p.vocabulary);
     const u32 before_end = ~ends & (ends - 1);
@@ -111,24 +122,31 @@ __forceinline__ Verdict judge(const Params& p, u32 request, const Stream& stream
   return verdict;
 }
 
-__forceinline__ void sample_chain(const Params& p, Team& team, u32 request) {
+__forceinline__ void sample_chain(const Params& p, Team& team, u32 request, const LaunchState& launch) {
   const Stream stream(p, request);
-  stream.post_draw();
+  // The sampler that drew a draft with this seed and offset used the other half.
+  stream.post_draw(&PhiloxBlock::high);
   const Verdict verdict = judge(p, request, stream);
   i32* tokens = static_cast<i32*>(p.tokens) + request * (p.drafts.count + 1);
-  const auto emit = [&](const Candidate& drawn) { tokens[verdict.emitted] = static_cast<i32>(drawn.token); };
 
-  bool sound = verdict.rejected_token < static_cast<i32>(p.vocabulary);
-  const u8* draft = sound && verdict.rejected_token >= 0 ? draft_row(p, request, verdict.emitted) : nullptr;
+  constexpr Cause kSound = Cause::kCount;
+  const bool known_token = verdict.rejected_token < static_cast<i32>(p.vocabulary);
+  Cause fault = !known_token ? Cause::kDraftToken : verdict.impossible ? Cause::kScore : kSound;
+  const auto emit = [&](const Candidate& drawn) {
+    tokens[verdict.emitted] =
+        static_cast<i32>(fault == kSound || p.valid != nullptr ? drawn.token : kNoToken);
+  };
+  const u8* draft =
+      known_token && verdict.rejected_token >= 0 ? draft_row(p, request, verdict.emitted) : nullptr;
   // If the target nowhere exceeds the draft, the second turn draws from the target itself.
   for (;; draft = nullptr) {
     Span<Residual> span({target_row(p, request, verdict.emitted), draft}, p.vocabulary);
     const Survey row = survey(team, span);
     const bool has_mass = row.maximum >= kLowestMaximum;
-    sound = sound && !row.any_nan && row.maximum <= kLargest;
+    if (fault == kSound && (row.any_bad || row.maximum > kLargest)) fault = Cause::kScore;
     if (!has_mass && draft != nullptr) continue;
 
-    sound = sound && has_mass;
+    if (fault == kSound && !has_mass) fault = Cause::kNoToken;
     if (has_mass && row.maximum <= kLargest) {
       const Weights weights(row.maximum, 1);
       const Share share = total_mass(team, span, weights);
@@ -147,7 +165,8 @@ __forceinline__ void sample_chain(const Params& p, Team& team, u32 request) {
     tokens[position] = position < verdict.emitted ? p.drafts.tokens[request * p.drafts.count + position] : -1;
   }
   if (threadIdx.x != 0) return;
-  if (p.valid != nullptr) p.valid[request] = sound;
+  if (fault != kSound) count_invalid(launch, fault);
+  if (p.valid != nullptr) p.valid[request] = fault == kSound;
   if (p.advanced_offsets != nullptr) p.advanced_offsets[request] = stream.next_offset();
   if (p.drafts.emitted != nullptr) atomicAdd(p.drafts.emitted + request, static_cast<i32>(verdict.emitted));
   if (p.drafts.accepted != nullptr)
@@ -158,7 +177,7 @@ INGOT_KERNEL(const __grid_constant__ Params p, const LaunchState launch) {
   join_stream_order(launch);
   Team team;
   for (u32 request = blockIdx.x / kBlocks; request < p.outputs; request += gridDim.x / kBlocks) {
-    sample_chain(p, team, request);
+    sample_chain(p, team, request, launch);
     team.finish_row();
   }
 }

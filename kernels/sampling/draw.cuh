@@ -1,10 +1,13 @@
 // The passes that every sampler makes: a row's maximum, its mass, and the token at a random point of that.
 #pragma once
 
+#include "kernels/common/invalid.cuh"
 #include "kernels/sampling/philox.h"
 #include "kernels/sampling/weights.cuh"
 
 namespace ingot::kernels::sampling {
+
+constexpr u32 kNoToken = kInvalidWord;  // -1
 
 // An output's random numbers. With a seed of its own, they do not depend on where it is in the batch.
 class Stream {
@@ -19,8 +22,8 @@ class Stream {
 
   // Passing through shared memory puts this block's reading of the offset before the team's next exchange,
   // after which the offset may be advanced and the number read.
-  __forceinline__ void post_draw() const {
-    if (threadIdx.x == 0) shared().random = block(0).low;
+  __forceinline__ void post_draw(u64 PhiloxBlock::*half) const {
+    if (threadIdx.x == 0) shared().random = block(0).*half;
   }
 
  private:
@@ -30,24 +33,32 @@ class Stream {
 };
 
 struct Survey {
-  float maximum;
+  float maximum;      // NaN aside
   float own_maximum;  // of this thread's tokens
-  bool any_nan;
+  bool any_bad;       // NaN, or a negative probability
 };
 
+// The greater, unless either is NaN or a probability with its sign set, which as an integer is greater still.
+__forceinline__ float max_or_suspect(float first, float second) {
+  if constexpr (kLogits) return max_or_nan(first, second);
+  return __uint_as_float(max(__float_as_uint(first), __float_as_uint(second)));
+}
+
 __forceinline__ Survey survey(Team& team, auto& span) {
-  float own = minus_infinity();
+  float own = least_score();
   span.template for_quads<4>([&](const float4& quad, u32 /*token*/) {
-    own = max_or_nan(max_or_nan(own, max_or_nan(quad.x, quad.y)), max_or_nan(quad.z, quad.w));
+    own = max_or_suspect(max_or_suspect(own, max_or_suspect(quad.x, quad.y)), max_or_suspect(quad.z, quad.w));
   });
-  const bool any_nan = ballot(own != own) != 0;
-  if (any_nan) {
-    own = minus_infinity();
+  bool any_bad = false;
+  if (ballot(kLogits ? own != own : __float_as_uint(own) > __float_as_uint(kLargest)) != 0) {
+    own = least_score();
     span.template for_quads<1>([&](const float4& quad, u32 /*token*/) {
       own = fmaxf(fmaxf(own, fmaxf(quad.x, quad.y)), fmaxf(quad.z, quad.w));
+      const float least = least_score();
+      if (!(quad.x >= least && quad.y >= least && quad.z >= least && quad.w >= least)) any_bad = true;
     });
   }
-  const uint2 found = team.maxima({signed_key(own), any_nan});
+  const uint2 found = team.maxima({signed_key(own), any_bad});
   return {from_signed_key(found.x), own, found.y != 0};
 }
 

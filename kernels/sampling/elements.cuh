@@ -6,10 +6,14 @@
 
 namespace ingot::kernels::sampling {
 
+constexpr bool kLogits = LOGITS;
 constexpr float kLargest = 0x1.FFFFFEp127F;
 __forceinline__ float minus_infinity() { return __uint_as_float(0xFF800000); }
 
 __forceinline__ float not_a_number() { return __uint_as_float(0x7FC00000); }
+
+// The least logit or probability, that of a token that cannot be drawn.
+__forceinline__ float least_score() { return kLogits ? minus_infinity() : 0; }
 
 __forceinline__ float max_or_nan(float first, float second) {
   float result;
@@ -71,7 +75,7 @@ __forceinline__ void copy_quads(const float4* slots, const Raw* from, u32 steps)
 }
 
 // Fills a lane's slots, which are 32 apart, with the quads from `first`, which are 128 tokens apart. Tokens
-// past the vocabulary are -inf. Not inlined, since every pass over a long row calls it.
+// past the vocabulary have the least score. Not inlined, since every pass over a long row calls it.
 __noinline__ void load_quads(float4* slots, u32 steps, const u8* row, Element type, u32 first,
                              u32 vocabulary) {
   const u32 limit = vector_limit(row, type, vocabulary);
@@ -82,7 +86,7 @@ __noinline__ void load_quads(float4* slots, u32 steps, const u8* row, Element ty
     copy_quads(slots, reinterpret_cast<const u16*>(row) + first, vectors);
   }
   const auto load = [&](u32 token) {
-    return token < vocabulary ? load_token(row, type, token) : minus_infinity();
+    return token < vocabulary ? load_token(row, type, token) : least_score();
   };
 #pragma unroll 1
   for (u32 step = vectors; step < steps; ++step) {

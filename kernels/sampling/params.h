@@ -54,6 +54,8 @@ struct Params {
   bool joint;
 
   bool wide_ids;  // indices and tokens have 64 bits
+  bool settings_per_token;
+  bool tolerate_spoilt_rows;
   const void* indices;
   void* tokens;
   float* log_probabilities;

@@ -11,34 +11,46 @@ class Job {
       : p_(p),
         team_(team),
         output_(output),
-        temperature_(kLogits ? p.temperature.of(row) : 1),
-        top_k_(p.top_k.of(row)),
-        top_p_(p.top_p.of(row)),
-        min_p_(p.min_p.of(row)),
+        temperature_(kLogits ? p.temperature.of(p.settings_per_token ? output : row) : 1),
+        top_k_(p.top_k.of(p.settings_per_token ? output : row)),
+        top_p_(p.top_p.of(p.settings_per_token ? output : row)),
+        min_p_(p.min_p.of(p.settings_per_token ? output : row)),
         stream_(p, output),
         span_({p, row}, p.vocabulary) {}
 
-  __forceinline__ void run(bool row_exists) {
+  __forceinline__ void run(bool row_exists, const LaunchState& launch) {
     const bool draws = p_.result == Result::token;
-    if (draws) stream_.post_draw();
+    const bool masks = p_.result == Result::masked_logits;
+    if (draws) stream_.post_draw(&PhiloxBlock::low);
     const Survey row = survey(team_, span_);
 
     const bool has_mass = row_exists && row.maximum >= kLowestMaximum;
     const bool sound_settings =
         temperature_ >= 0 && temperature_ <= kLargest && top_p_ == top_p_ && min_p_ == min_p_;
     const bool drawable = has_mass && row.maximum <= kLargest && sound_settings;
+    // Masking only ranks the logits, which infinities do not hinder.
+    const bool spoilt = row.any_bad || (!drawable && !masks);
     if (leads_team()) {
-      if (p_.valid != nullptr) p_.valid[output_] = drawable && !row.any_nan;
+      if (p_.valid != nullptr) p_.valid[output_] = drawable && !row.any_bad;
       if (p_.advanced_offsets != nullptr) p_.advanced_offsets[output_] = stream_.next_offset();
+      if (spoilt) {
+        count_invalid(launch, !row_exists               ? Cause::kRowIndex
+                              : !sound_settings         ? Cause::kSetting
+                              : has_mass || row.any_bad ? Cause::kScore
+                                                        : Cause::kNoToken);
+      }
     }
+    const bool tolerated = p_.valid != nullptr || (p_.tolerate_spoilt_rows && row_exists && sound_settings);
+    const bool invalid = spoilt && !(draws && tolerated);
 
     const bool greedy = !drawable || temperature_ == 0;
     Weights weights(row.maximum, greedy ? 1 : temperature_);
     const bool filters_k = top_k_ > 0 && static_cast<u32>(top_k_) < p_.vocabulary;
-    if (drawable && (p_.log_probabilities != nullptr || (p_.joint && filters_k && top_p_ < 1))) {
+    if (drawable && !invalid && (p_.log_probabilities != nullptr || (p_.joint && filters_k && top_p_ < 1))) {
       whole_mass_ = total_mass(team_, span_, weights).total;
     }
-    if (greedy && !(has_mass && p_.result == Result::masked_logits)) return take_first(has_mass, weights);
+    if (invalid || (greedy && !(has_mass && masks)) || (draws && top_k_ == 1))
+      return take_first(has_mass && !invalid, invalid, weights);
 
     if (filters_k) {
       Bracket bracket = top_k_bracket(team_, top_k_, row.maximum, row.own_maximum);
@@ -47,7 +59,7 @@ class Job {
       if (listed && draws && bracket.above == 0) return draw_from_list(list, weights);
       weights.lowest_value = ByCount::value(listed ? cut_off(list, ByCount{}, bracket) : bracket.low);
     }
-    if (p_.result == Result::masked_logits) {
+    if (masks) {
       return write([&](float value, u32 /*token*/) {
         return value >= weights.lowest_value ? value : minus_infinity();
       });
@@ -84,14 +96,16 @@ class Job {
     return fminf(min_p_, 1) * weights.unfiltered(weights.maximum);
   }
 
-  // Greedy: the first of the maxima.
-  __forceinline__ void take_first(bool has_mass, const Weights& weights) {
-    const u32 first = has_mass ? first_maximum(team_, span_, weights.maximum) : 0;
+  // Greedy: the first of the maxima. An invalid output has none.
+  __forceinline__ void take_first(bool has_mass, bool invalid, const Weights& weights) {
+    const u32 first = has_mass ? first_maximum(team_, span_, weights.maximum) : invalid ? kNoToken : 0;
     if (p_.result == Result::token) {
       if (leads_team()) emit({weights.maximum, first}, weights);
       return;
     }
-    const float nothing = p_.result == Result::masked_logits ? minus_infinity() : 0;
+    const float nothing = invalid                              ? not_a_number()
+                          : p_.result == Result::masked_logits ? minus_infinity()
+                                                               : 0;
     write([&](float /*value*/, u32 token) { return has_mass && token == first ? 1 : nothing; });
   }
 
@@ -116,7 +130,7 @@ class Job {
 
   __forceinline__ void emit(const Candidate& drawn, const Weights& weights) const {
     if (p_.wide_ids) {
-      static_cast<i64*>(p_.tokens)[output_] = drawn.token;
+      static_cast<i64*>(p_.tokens)[output_] = static_cast<i32>(drawn.token);
     } else {
       static_cast<u32*>(p_.tokens)[output_] = drawn.token;
     }
@@ -158,7 +172,7 @@ INGOT_KERNEL(const __grid_constant__ Params p, const LaunchState launch) {
   for (u32 output = blockIdx.x / kBlocks; output < p.outputs; output += gridDim.x / kBlocks) {
     const u64 row = source_row(p, output);
     const bool exists = row < p.input_rows;
-    Job(p, team, output, exists ? row : 0).run(exists);
+    Job(p, team, output, exists ? row : 0).run(exists, launch);
     team.finish_row();
   }
 }

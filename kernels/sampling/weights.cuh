@@ -6,7 +6,6 @@
 
 namespace ingot::kernels::sampling {
 
-constexpr bool kLogits = LOGITS;
 constexpr float kTopWeight = 0x1p37F;
 // Anything less, and NaN, can never be drawn.
 constexpr float kLowestLive = kLogits ? -kLargest : 0x1p-149F;

@@ -50,7 +50,9 @@ SampleArgs sample_args_of(const ingot_sample_args* given) {
           .index_count = c.index_count,
           .wide_ids = c.wide_ids != 0,
           .valid = c.valid,
-          .log_probabilities = c.log_probabilities};
+          .log_probabilities = c.log_probabilities,
+          .settings_per_token = c.settings_per_token != 0,
+          .tolerate_spoilt_rows = c.tolerate_spoilt_rows != 0};
 }
 
 SamplePointers sample_pointers_of(const ingot_sample_pointers* given) {

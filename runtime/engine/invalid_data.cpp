@@ -24,9 +24,10 @@ std::string_view words_for(kernels::Cause cause) {
     case kGlobalScale: return "a global scale that is not positive and finite";
 
     case kRowIndex: return "an index that names no row";
+    case kScore: return "a row that holds NaN, +inf or an impossible probability";
     case kNoToken: return "a row with no token to draw";
-    case kSetting: return "a temperature, top_k, top_p or min_p that is out of range";
-    case kDraftToken: return "a draft token outside the vocabulary";
+    case kSetting: return "a negative or infinite temperature, or a NaN temperature, top_p or min_p";
+    case kDraftToken: return "a draft token past the vocabulary";
 
     case kCount: break;
   }

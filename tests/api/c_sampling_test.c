@@ -5,8 +5,8 @@
 
 enum { kVocabulary = 6, kDraws = 64, kDrafts = 2 };
 
-/* The fake driver reads no memory. */
-static uint64_t memory[2];
+/* Operands that lie apart. The fake driver reads none. */
+static uint64_t memory[4][8];
 
 static ingot_distribution one_row(const void* input) {
   const ingot_distribution from = {.struct_size = sizeof(from),
@@ -31,14 +31,14 @@ static void test_layouts(void) {
 
 /* Probabilities take no temperature but 1, and masking takes no top-p but 1, which shows what a 0 became. */
 static void test_zero_is_the_default_unless_flagged(ingot_runtime* runtime) {
-  ingot_distribution from = one_row(memory);
-  ingot_filter_tokens_args args = {.struct_size = sizeof(args), .from = &from, .output = memory + 1};
+  ingot_distribution from = one_row(memory[0]);
+  ingot_filter_tokens_args args = {.struct_size = sizeof(args), .from = &from, .output = memory[1]};
   const int before = launches();
   OK(ingot_filter_tokens(runtime, 0, NULL, &args, NULL));
   from.has_temperature = 1;
   REFUSED(ingot_filter_tokens(runtime, 0, NULL, &args, NULL), "temperature");
 
-  from = one_row(memory);
+  from = one_row(memory[0]);
   from.scores = args.output_scores = INGOT_LOGITS;
   OK(ingot_filter_tokens(runtime, 0, NULL, &args, NULL));
   from.has_top_p = 1;
@@ -57,9 +57,9 @@ static void test_zero_is_the_default_unless_flagged(ingot_runtime* runtime) {
 }
 
 static void test_sample_calls(ingot_runtime* runtime) {
-  ingot_distribution from = one_row(memory);
-  ingot_sample_args args = {.struct_size = sizeof(args), .offset = {.words = memory}};
-  ingot_sample_pointers pointers = {.struct_size = sizeof(pointers), .tokens = memory, .seed = 7};
+  ingot_distribution from = one_row(memory[0]);
+  ingot_sample_args args = {.struct_size = sizeof(args), .offset = {.words = memory[2]}};
+  ingot_sample_pointers pointers = {.struct_size = sizeof(pointers), .tokens = memory[1], .seed = 7};
   ingot_prepared* prepared = NULL;
   const int before = launches();
   REFUSED(ingot_sample(runtime, 0, NULL, NULL, NULL), "args");
@@ -67,10 +67,10 @@ static void test_sample_calls(ingot_runtime* runtime) {
   args.from = &from;
   from.struct_size = 8;
   REFUSED(ingot_sample(runtime, 0, NULL, &args, NULL), "from");
-  from = one_row(memory);
+  from = one_row(memory[0]);
   from.reserved = 1;
   REFUSED(ingot_sample(runtime, 0, NULL, &args, NULL), "reserved");
-  from = one_row(memory);
+  from = one_row(memory[0]);
   REFUSED(ingot_sample(runtime, 0, NULL, &args, NULL), "tokens");
   args.advance_offsets = 1;
   REFUSED(ingot_prepare_sample(runtime, 0, &args, NULL, &prepared), "advance_offsets");
@@ -87,7 +87,9 @@ static void test_sample_calls(ingot_runtime* runtime) {
   REFUSED(ingot_launch_sample(prepared, NULL, &pointers), "offset");
   ingot_prepared_destroy(prepared);
 
-  args.tokens = memory;
+  args.tokens = memory[0] + 2;
+  REFUSED(ingot_sample(runtime, 0, NULL, &args, NULL), "tokens");
+  args.tokens = memory[1];
   OK(ingot_sample(runtime, 0, NULL, &args, NULL));
   from.rows = 0;
   OK(ingot_sample(runtime, 0, NULL, &args, NULL));
@@ -97,29 +99,29 @@ static void test_sample_calls(ingot_runtime* runtime) {
 static void test_prepared_filter(ingot_runtime* runtime) {
   const ingot_distribution from = one_row(NULL);
   const ingot_filter_tokens_args args = {.struct_size = sizeof(args), .from = &from};
-  ingot_filter_tokens_pointers pointers = {.struct_size = sizeof(pointers), .input = memory};
+  ingot_filter_tokens_pointers pointers = {.struct_size = sizeof(pointers), .input = memory[0]};
   ingot_prepared* prepared = NULL;
   const int before = launches();
   OK(ingot_prepare_filter_tokens(runtime, 0, &args, NULL, &prepared));
   REFUSED(ingot_launch_filter_tokens(prepared, NULL, NULL), "input");
   REFUSED(ingot_launch_filter_tokens(prepared, NULL, &pointers), "output");
-  pointers.output = memory + 1;
+  pointers.output = memory[1];
   OK(ingot_launch_filter_tokens(prepared, NULL, &pointers));
   CHECK(launches() == before + 1);
   ingot_prepared_destroy(prepared);
 }
 
 static void test_chain_calls(ingot_runtime* runtime) {
-  static int32_t ids[2];
+  static int32_t ids[5];
   ingot_sample_chain_args args = {.struct_size = sizeof(args),
                                   .batch = 1,
                                   .drafts = kDrafts,
                                   .vocabulary = kVocabulary,
-                                  .draft_probabilities = memory,
-                                  .target_probabilities = memory,
+                                  .draft_probabilities = memory[0],
+                                  .target_probabilities = memory[1],
                                   .tokens = ids};
   const ingot_sample_chain_pointers pointers = {
-      .struct_size = sizeof(pointers), .draft_tokens = ids + 1, .offset = 3, .has_offset = 1};
+      .struct_size = sizeof(pointers), .draft_tokens = ids + 3, .offset = 3, .has_offset = 1};
   ingot_prepared* prepared = NULL;
   const int before = launches();
   REFUSED(ingot_sample_chain(runtime, 0, NULL, &args, NULL), "draft_tokens");
@@ -128,7 +130,7 @@ static void test_chain_calls(ingot_runtime* runtime) {
   REFUSED(ingot_launch_sample(prepared, NULL, NULL), "prepared");
   OK(ingot_launch_sample_chain(prepared, NULL, &pointers));
   ingot_prepared_destroy(prepared);
-  args.draft_tokens = ids + 1;
+  args.draft_tokens = ids + 3;
   OK(ingot_sample_chain(runtime, 0, NULL, &args, NULL));
   args.target_row_stride = 1;
   REFUSED(ingot_sample_chain(runtime, 0, NULL, &args, NULL), "target_row_stride");
@@ -220,6 +222,30 @@ static void test_chain_results(ingot_runtime* runtime) {
   CHECK(tokens[0] == 3 && tokens[1] == 5 && tokens[2] == -1 && emitted == 11);
 }
 
+/* Each index has its own top-k. The second row has no token, and the last index no row. */
+static void test_bad_data(ingot_runtime* runtime) {
+  const float rows[2][kVocabulary] = {{0, 0.5F, 0.5F}, {0}};
+  const int32_t indices[3] = {0, 1, -1};
+  const int32_t top_k[3] = {1, 0, 0};
+  int32_t tokens[3] = {0};
+  ingot_distribution from = one_row(on_gpu(rows, sizeof(rows)));
+  ingot_sample_args args = {.struct_size = sizeof(args),
+                            .from = &from,
+                            .tokens = on_gpu(tokens, sizeof(tokens)),
+                            .indices = on_gpu(indices, sizeof(indices)),
+                            .index_count = 3,
+                            .settings_per_token = 1};
+  from.rows = 2;
+  from.top_k_per_row = on_gpu(top_k, sizeof(top_k));
+  OK(ingot_check(runtime));
+  for (; args.tolerate_spoilt_rows < 2; ++args.tolerate_spoilt_rows) {
+    OK(ingot_sample(runtime, 0, NULL, &args, NULL));
+    from_gpu(tokens, args.tokens, sizeof(tokens));
+    CHECK(tokens[0] == 1 && tokens[1] == (args.tolerate_spoilt_rows ? 0 : -1) && tokens[2] == -1);
+    CHECK(ingot_check(runtime) == INGOT_INVALID_DATA && strstr(ingot_error_message(), "no token"));
+  }
+}
+
 /* Preloading would compile every program. */
 static ingot_status load_one_program(ingot_runtime* runtime) {
   const ingot_distribution from = one_row(NULL);
@@ -244,6 +270,7 @@ int main(int argc, char** argv) {
     test_sample_results(runtime);
     test_filter_results(runtime);
     test_chain_results(runtime);
+    test_bad_data(runtime);
   }
   return finish_test(runtime);
 }

@@ -73,14 +73,14 @@ Batch::Batch(Testbed& testbed, const std::vector<Row>& rows, Scores scores, Inpu
   launches_ = launches_of(testbed, scores == Scores::logits ? "logits" : "probs");
 }
 
-Drawn Batch::draw(SampleArgs args, const Launch& launch) const {
+Drawn Batch::draw(SampleArgs args, const Launch& launch, bool takes_valid) const {
   const auto count = static_cast<std::size_t>(args.indices != nullptr ? args.index_count : from.rows);
-  const bench::Buffer tokens(testbed_.gpu, Tokens(count, -1));
+  const bench::Buffer tokens(testbed_.gpu, Tokens(count, -2));
   const bench::Buffer valid(testbed_.gpu, Flags(count, 2));
   const bench::Buffer logs(testbed_.gpu, Floats(count, 1));
   args.from = from;
   args.tokens = tokens.data();
-  args.valid = valid.data<std::uint8_t>();
+  if (takes_valid) args.valid = valid.data<std::uint8_t>();
   args.log_probabilities = logs.data<float>();
   sample(testbed_.runtime, args, launch);
   return {tokens.download<std::int32_t>(), valid.download<std::uint8_t>(), logs.download<float>()};
@@ -89,7 +89,7 @@ Drawn Batch::draw(SampleArgs args, const Launch& launch) const {
 Floats Batch::filter(const Launch& launch, Scores output) const {
   const bench::Buffer rows(testbed_.gpu,
                            static_cast<std::size_t>(from.rows * from.vocabulary) * sizeof(float));
-  rows.fill(0xFF);
+  rows.fill(0xFE);  // neither a result nor NaN
   filter_tokens(testbed_.runtime, {.from = from, .output = rows.data(), .output_scores = output}, launch);
   return rows.download<float>();
 }

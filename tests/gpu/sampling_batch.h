@@ -37,7 +37,7 @@ class Batch {
   [[nodiscard]] const std::vector<Launch>& launches() const { return launches_; }
 
   // `args` gives the random state and the indices.
-  [[nodiscard]] Drawn draw(SampleArgs args, const Launch& launch) const;
+  [[nodiscard]] Drawn draw(SampleArgs args, const Launch& launch, bool takes_valid = true) const;
   // Dense rows of FP32.
   [[nodiscard]] Floats filter(const Launch& launch, Scores output = Scores::probabilities) const;
 

@@ -1,6 +1,7 @@
 // Chain speculative sampling, against the rule worked out on the host.
 #include <algorithm>
 #include <cmath>
+#include <random>
 
 #include "kernels/sampling/philox.h"
 #include "tests/gpu/quantize_reference.h"
@@ -33,7 +34,7 @@ struct Chains {
 
 // Draft rows are padded, and target rows are not.
 Chains run(Testbed& testbed, const std::vector<Request>& requests, const Launch& launch,
-           InputType type = InputType::fp32) {
+           InputType type = InputType::fp32, bool takes_valid = true) {
   constexpr std::int64_t kPadding = 4;
   Floats drafts;
   Floats targets;
@@ -68,7 +69,7 @@ Chains run(Testbed& testbed, const std::vector<Request>& requests, const Launch&
                 .offset = {kOffset},
                 .emitted_counts = emitted.data<std::int32_t>(),
                 .accepted_counts = accepted.data<std::int32_t>(),
-                .valid = valid.data<std::uint8_t>()},
+                .valid = takes_valid ? valid.data<std::uint8_t>() : nullptr},
                launch);
   return {tokens.download<std::int32_t>(), emitted.download<std::int32_t>(),
           accepted.download<std::int32_t>(), valid.download<std::uint8_t>()};
@@ -76,39 +77,60 @@ Chains run(Testbed& testbed, const std::vector<Request>& requests, const Launch&
 
 double uniform(std::uint64_t bits) { return std::ldexp(static_cast<double>(bits), -64); }
 
-void check_request(const Request& request, size_t index, const Chains& got) {
+bool is_spoilt(const Floats& row) {
+  return std::ranges::any_of(row, [](float value) { return value < 0 || !std::isfinite(value); });
+}
+
+// Returns whether the request is sound. If it is not, the call must have taken no `valid`.
+bool check_request(const Request& request, size_t index, const Chains& got) {
   const size_t count = request.tokens.size();
   size_t emitted = 0;
   size_t accepted = 0;
+  bool rejected = false;
+  bool sound = true;
   for (size_t i = 0; i < count; ++i) {
-    const auto random = kernels::sampling::philox(kSeed, {kOffset, (i + 1) << 32 | index});
     const auto token = static_cast<size_t>(request.tokens[i]);
-    const auto passes = [&](std::uint64_t bits) {
-      return uniform(bits) * request.drafts[i][token] < request.targets[i][token];
-    };
-    if (emitted == i && passes(random.low)) ++emitted;
-    if (emitted > i || passes(random.high)) ++accepted;
+    if (token >= request.drafts[i].size()) {
+      if (!rejected) sound = request.tokens[i] < 0;
+      break;
+    }
+    const float draft = request.drafts[i][token];
+    const float target = request.targets[i][token];
+    const bool possible = draft >= 0 && draft <= 1 && target >= 0 && target <= 1;
+    const auto passes = [&](std::uint64_t bits) { return possible && uniform(bits) * draft < target; };
+    const auto random = kernels::sampling::philox(kSeed, {kOffset, (i + 1) << 32 | index});
+    if (!rejected) {
+      rejected = !passes(random.low);
+      if (rejected) sound = possible && !is_spoilt(request.drafts[i]);
+      if (!rejected) ++emitted;
+    }
+    if (!rejected || passes(random.high)) ++accepted;
   }
+  const Floats& target = request.targets[emitted];
+  sound = sound && !is_spoilt(target) && std::ranges::max(target) > 0;
+  INFO("request " << index << " emits " << emitted << ", rejected " << rejected << ", sound " << sound);
   CHECK(got.emitted[index] == kEarlierCount + static_cast<int>(emitted));
   CHECK(got.accepted[index] == kEarlierCount + static_cast<int>(accepted));
-  CHECK(got.valid[index] == 1);
 
   const auto first = got.tokens.begin() + static_cast<std::ptrdiff_t>(index * (count + 1));
   const Tokens tokens(first, first + static_cast<std::ptrdiff_t>(count + 1));
   Tokens wanted = request.tokens;
   wanted.resize(emitted);
-  wanted.push_back(tokens[emitted]);
+  if (sound) wanted.push_back(tokens[emitted]);
   wanted.resize(count + 1, -1);
   CHECK(tokens == wanted);
+  if (!sound) return false;
 
-  Floats residual = request.targets[emitted];
-  for (size_t i = 0; emitted < count && i < residual.size(); ++i) residual[i] -= request.drafts[emitted][i];
-  const std::vector<double> probabilities = filtered(residual, false, {}, false);
-  const double point = uniform(kernels::sampling::philox(kSeed, {kOffset, index}).low);
+  Floats residual = target;
+  for (size_t i = 0; rejected && i < residual.size(); ++i) residual[i] -= request.drafts[emitted][i];
+  const std::vector<double> probabilities =
+      filtered(std::ranges::max(residual) > 0 ? residual : target, false, {}, false);
+  const double point = uniform(kernels::sampling::philox(kSeed, {kOffset, index}).high);
   const auto last = static_cast<size_t>(tokens[emitted]);
   CHECK(last >= token_at(probabilities, point - 1e-6));
   CHECK(last <= token_at(probabilities, point + 1e-6));
   CHECK((last < probabilities.size() && probabilities[last] > 0));
+  return true;
 }
 
 // Request i has drafts that equal their targets up to position i * stride, so chains end everywhere.
@@ -137,7 +159,9 @@ void check_chains(Testbed& testbed, size_t vocabulary, size_t drafts, size_t str
   }
   const std::vector<Launch> launches = launches_of(testbed, "chain");
   const Chains got = run(testbed, requests, launches.front(), type);
-  for (size_t index = 0; index < requests.size(); ++index) check_request(requests[index], index, got);
+  for (size_t index = 0; index < requests.size(); ++index) CHECK(check_request(requests[index], index, got));
+  CHECK(got.valid == Flags(requests.size(), 1));
+  CHECK(testbed.runtime.counters().invalid_data == 0);
   for (const Launch& launch : launches) CHECK((run(testbed, requests, launch, type) == got));
 }
 
@@ -177,8 +201,70 @@ TEST_CASE("P1: a chain ends at padding, at a token out of range and at a spoilt 
     const Chains bad_drafts =
         run(*testbed, {ending({-9, 1, 9}, 2, second), ending({NAN, 0, 0}, 0, {0.5, 0.5, 0})}, launch);
     CHECK(bad_drafts.tokens == Tokens{0, 1, -1, 0, 1, -1});
-    CHECK(bad_drafts.valid == Flags{1, 0});
+    CHECK(bad_drafts.valid == Flags{0, 0});
   }
+}
+
+TEST_CASE("P1: any drafts and rows give a right chain, or one that ends in -1 and is counted", "[sampling]") {
+  const auto testbed = Testbed::open();
+  if (!testbed) return;
+  std::mt19937 random(16);
+  for (const size_t vocabulary : {5U, 1003U}) {
+    INFO(vocabulary << " tokens");
+    const Floats shape = random_row(vocabulary, 0.5, Scores::probabilities);
+    const auto any_row = [&](size_t token) {
+      constexpr std::array kOddValues = {NAN, INFINITY, -INFINITY, -0.25F, -0.0F, 3.0F};
+      Floats row = shape;
+      std::ranges::shuffle(row, random);
+      if (random() % 30 == 0) std::ranges::fill(row, 0.0F);
+      if (random() % 6 == 0) {
+        const size_t place = random() % 2 == 0 ? token : random() % vocabulary;
+        row[place] = kOddValues[random() % kOddValues.size()];
+      }
+      return row;
+    };
+    const std::array odd_tokens = {-1, INT32_MIN, static_cast<std::int32_t>(vocabulary), INT32_MAX};
+    std::vector<Request> requests(300);
+    for (Request& request : requests) {
+      for (int position = 0; position < 3; ++position) {
+        const size_t token = random() % vocabulary;
+        request.tokens.push_back(random() % 8 == 0 ? odd_tokens[random() % 4]
+                                                   : static_cast<std::int32_t>(token));
+        request.drafts.push_back(any_row(token));
+        request.targets.push_back(any_row(token));
+      }
+      request.targets.push_back(any_row(0));
+    }
+    const std::vector<Launch> launches = launches_of(*testbed, "chain");
+    const std::uint64_t before = testbed->runtime.counters().invalid_data;
+    const Chains got = run(*testbed, requests, launches.front(), InputType::fp32, false);
+    std::uint64_t invalid = 0;
+    for (size_t index = 0; index < requests.size(); ++index)
+      invalid += check_request(requests[index], index, got) ? 0 : 1;
+    for (const Launch& launch : launches)
+      CHECK((run(*testbed, requests, launch, InputType::fp32, false) == got));
+    CHECK(testbed->runtime.counters().invalid_data - before == invalid * (1 + launches.size()));
+  }
+  check_error(error_of([&] { testbed->runtime.check(); }), ErrorCode::invalid_data,
+              {"draft token", "impossible probability", "no token to draw"});
+}
+
+TEST_CASE("P5: a chain is unbiased where its drafts were drawn with the same seed and offset", "[sampling]") {
+  const auto testbed = Testbed::open();
+  if (!testbed) return;
+  constexpr std::int64_t kRequests = 4096;
+  const Floats draft = {0.5, 0.25, 0.25};
+  const Floats target = {0, 0.5, 0.5};
+  const Buffer indices(testbed->gpu, Tokens(kRequests, 0));
+  const SampleArgs args{
+      .seed = {kSeed}, .offset = {kOffset}, .indices = indices.data(), .index_count = kRequests};
+  const Drawn drawn = Batch(*testbed, {{draft}}, Scores::probabilities).draw(args, testbed->gpu.launch());
+  std::vector<Request> requests;
+  for (const std::int32_t token : drawn.tokens) requests.push_back({{draft}, {token}, {target, target}});
+  const Tokens pairs = run(*testbed, requests, testbed->gpu.launch()).tokens;
+  Tokens firsts;
+  for (size_t i = 0; i < pairs.size(); i += 2) firsts.push_back(pairs[i]);
+  CHECK(surprise(firsts, filtered(target, false, {}, false)) < 4);
 }
 
 TEST_CASE("P5: a chain's first token follows the target, whatever the draft", "[sampling][large]") {

@@ -70,8 +70,12 @@ void check_against_reference(Testbed& testbed, const std::vector<Row>& rows, Sco
 
     const double point =
         std::ldexp(static_cast<double>(kernels::sampling::philox(42, {vocabulary, row}).low), -64);
-    CHECK(token >= token_at(wanted, point - 1e-6));
-    CHECK(token <= token_at(wanted, point + 1e-6));
+    if (filters.top_k == 1) {
+      CHECK(token == static_cast<size_t>(std::ranges::max_element(values) - values.begin()));
+    } else {
+      CHECK(token >= token_at(wanted, point - 1e-6));
+      CHECK(token <= token_at(wanted, point + 1e-6));
+    }
     CHECK(wanted[token] > 0);
     CHECK(drawn.valid[row] == 1);
     const double before_filters =
@@ -85,6 +89,7 @@ void check_against_reference(Testbed& testbed, const std::vector<Row>& rows, Sco
     CHECK(again.tokens == drawn.tokens);
     CHECK(again.log_probabilities == drawn.log_probabilities);
   }
+  CHECK(testbed.runtime.counters().invalid_data == 0);
 }
 
 }  // namespace
@@ -233,10 +238,16 @@ TEST_CASE("P1, P3, P4: spoilt rows are flagged, and greedy takes the first maxim
       const Drawn drawn = batch.draw({}, launch);
       CHECK(drawn.tokens == tokens);
       CHECK(drawn.valid == valid);
-      Floats one_hot(rows.size() * 9000);
-      for (size_t row = 2; row < rows.size(); ++row)
-        one_hot[row * 9000 + static_cast<size_t>(tokens[row])] = 1;
-      CHECK((batch.filter(launch) == one_hot));
+      const Floats written = batch.filter(launch);
+      for (size_t row = 0; row < rows.size(); ++row) {
+        INFO("row " << row);
+        const auto got = std::span(written).subspan(row * 9000, 9000);
+        if (valid[row] == 1) {
+          CHECK((got[static_cast<size_t>(tokens[row])] == 1 && std::ranges::count(got, 0.0F) == 8999));
+        } else {
+          CHECK(std::ranges::all_of(got, [](float value) { return std::isnan(value); }));
+        }
+      }
     }
     const Buffer indices(testbed->gpu, std::vector<std::int64_t>{4, -1, (std::int64_t{1} << 32) + 4, 2});
     const Buffer wide(testbed->gpu, std::vector<std::int64_t>(4, -1));
@@ -247,7 +258,7 @@ TEST_CASE("P1, P3, P4: spoilt rows are flagged, and greedy takes the first maxim
             .index_count = 4,
             .wide_ids = true},
            testbed->gpu.launch());
-    CHECK(wide.download<std::int64_t>() == std::vector<std::int64_t>{8999, 0, 0, 4321});
+    CHECK(wide.download<std::int64_t>() == std::vector<std::int64_t>{8999, -1, -1, -1});
   }
 }
 

@@ -6,10 +6,50 @@
 #include "kernels/sampling/params.h"
 #include "kernels/sampling/philox.h"
 #include "tests/support/catch.h"
-#include "tests/support/fake_driver.h"
-#include "tests/support/scratch.h"
+#include "tests/support/fake_calls.h"
 
 namespace ingot::test::sampling {
+namespace {
+
+struct Operand {
+  std::string_view name;
+  std::uintptr_t bytes;
+  bool written = false;
+};
+
+// Gives call(addresses) each operand on the last 8 bytes of each other, and then just behind them.
+template <class Call>
+void check_every_pair(const std::vector<Operand>& operands, Call call) {
+  for (std::size_t under = 0; under < operands.size(); ++under) {
+    for (std::size_t over = 0; over < operands.size(); ++over) {
+      if (over == under) continue;
+      INFO(operands[over].name << " over " << operands[under].name);
+      std::vector<void*> at(operands.size());
+      for (std::size_t i = 0; i < at.size(); ++i) at[i] = apart(i + 1);
+      at[over] = apart(under + 1, operands[under].bytes - 8);
+      if (operands[under].written || operands[over].written) {
+        check_error(error_of([&] { call(at); }), ErrorCode::invalid_argument,
+                    {"must not overlap", operands[under].name, operands[over].name});
+        at[over] = apart(under + 1, operands[under].bytes);
+      }
+      call(at);
+    }
+  }
+}
+
+// Eight rows, from the first five addresses.
+Distribution rows_at(const std::vector<void*>& at) {
+  return {.rows = 8,
+          .vocabulary = 100,
+          .input = at[0],
+          .scores = Scores::logits,
+          .temperature = {1, static_cast<float*>(at[1])},
+          .top_k = {0, static_cast<std::int32_t*>(at[2])},
+          .top_p = {1, static_cast<float*>(at[3])},
+          .min_p = {0, static_cast<float*>(at[4])}};
+}
+
+}  // namespace
 
 TEST_CASE("Philox gives the known answers of Random123") {
   using kernels::sampling::philox;
@@ -27,12 +67,10 @@ TEST_CASE("P4: the sampler refuses a bad argument by name") {
   RuntimeOptions options = shared_cache_options();
   options.driver = INGOT_FAKE_DRIVER;
   Runtime runtime(options);
-  // Never read: the fake driver runs nothing.
-  static std::array<float, 2> memory;
-  const Distribution from{.rows = 2, .vocabulary = 100, .input = memory.data()};
+  const Distribution from{.rows = 2, .vocabulary = 100, .input = apart(1)};
 
   const auto refuses = [&](const char* argument, void (*spoil)(SampleArgs&)) {
-    SampleArgs args{.from = from, .tokens = memory.data()};
+    SampleArgs args{.from = from, .tokens = apart(2)};
     spoil(args);
     check_error(error_of([&] { sample(runtime, args); }), ErrorCode::invalid_argument, {argument});
   };
@@ -50,11 +88,11 @@ TEST_CASE("P4: the sampler refuses a bad argument by name") {
   refuses("advance_offsets", [](SampleArgs& a) { a.advance_offsets = true; });
 
   const auto refuses_filter = [&](const char* argument, void (*spoil)(FilterArgs&)) {
-    FilterArgs args{.from = from, .output = memory.data()};
+    FilterArgs args{.from = from, .output = apart(1)};
     spoil(args);
     check_error(error_of([&] { filter_tokens(runtime, args); }), ErrorCode::invalid_argument, {argument});
   };
-  refuses_filter("same type", [](FilterArgs& a) { a.output_type = InputType::bf16; });
+  refuses_filter("overlap", [](FilterArgs& a) { a.output_type = InputType::bf16; });
   refuses_filter("output_scores", [](FilterArgs& a) { a.output_scores = Scores::logits; });
   refuses_filter("top_p", [](FilterArgs& a) {
     a.from.scores = a.output_scores = Scores::logits;
@@ -62,21 +100,85 @@ TEST_CASE("P4: the sampler refuses a bad argument by name") {
   });
 
   const auto refuses_chain = [&](const char* argument, void (*spoil)(ChainArgs&)) {
-    static std::array<std::int32_t, 2> ids;
-    ChainArgs args{2, 3, 100, memory.data(), ids.data(), memory.data(), &ids[1]};
+    ChainArgs args{2, 3, 100, apart(1), apart<std::int32_t>(2), apart(3), apart<std::int32_t>(4)};
     spoil(args);
     check_error(error_of([&] { sample_chain(runtime, args); }), ErrorCode::invalid_argument, {argument});
   };
   refuses_chain("drafts", [](ChainArgs& a) { a.drafts = 1025; });
   refuses_chain("batch", [](ChainArgs& a) { a.batch = 1 << 23; });
   refuses_chain("draft_tokens", [](ChainArgs& a) { a.draft_tokens = nullptr; });
-  refuses_chain("overlap", [](ChainArgs& a) { a.draft_tokens = a.tokens; });
   refuses_chain("target_row_stride", [](ChainArgs& a) { a.target_row_stride = 99; });
 
   sample(runtime, {.from = {.vocabulary = 100}});
   CHECK(runtime.loaded_programs().empty());
-  sample(runtime, {.from = from, .tokens = memory.data()});
+  sample(runtime, {.from = from, .tokens = apart(2)});
   CHECK(runtime.loaded_programs().at(0).op == "sampling");
+}
+
+TEST_CASE("sampling refuses an output that overlaps any other operand") {
+  reset_fake_driver();
+  Runtime runtime(fake_options());
+  const auto with_rows = [](std::uintptr_t settings, std::initializer_list<Operand> more) {
+    std::vector<Operand> all = {{"input", 3200},
+                                {"temperature", settings},
+                                {"top_k", settings},
+                                {"top_p", settings},
+                                {"min_p", settings}};
+    all.insert(all.end(), more);
+    return all;
+  };
+  for (const bool per_token : {false, true}) {
+    check_every_pair(with_rows(per_token ? 64 : 32, {{"tokens", 128, true},
+                                                     {"seed", 8},
+                                                     {"offset", 128, true},
+                                                     {"indices", 128},
+                                                     {"valid", 16, true},
+                                                     {"log_probabilities", 64, true}}),
+                     [&](const std::vector<void*>& at) {
+                       sample(runtime, {.from = rows_at(at),
+                                        .tokens = at[5],
+                                        .seed = {0, static_cast<std::uint64_t*>(at[6])},
+                                        .offset = {0, static_cast<std::uint64_t*>(at[7]), true},
+                                        .advance_offsets = true,
+                                        .indices = at[8],
+                                        .index_count = 16,
+                                        .wide_ids = true,
+                                        .valid = static_cast<std::uint8_t*>(at[9]),
+                                        .log_probabilities = static_cast<float*>(at[10]),
+                                        .settings_per_token = per_token});
+                     });
+  }
+  check_every_pair(
+      with_rows(32, {{"output", 3200, true}, {"valid", 8, true}}), [&](const std::vector<void*>& at) {
+        filter_tokens(runtime,
+                      {.from = rows_at(at), .output = at[5], .valid = static_cast<std::uint8_t*>(at[6])});
+      });
+  filter_tokens(runtime, {.from = {.rows = 8, .vocabulary = 100, .input = apart(1)}, .output = apart(1)});
+  check_every_pair({{"draft_probabilities", 6400},
+                    {"draft_tokens", 64},
+                    {"target_probabilities", 9600},
+                    {"tokens", 96, true},
+                    {"seed", 64},
+                    {"offset", 64, true},
+                    {"emitted_counts", 32, true},
+                    {"accepted_counts", 32, true},
+                    {"valid", 8, true}},
+                   [&](const std::vector<void*>& at) {
+                     const auto ids = [&](std::size_t i) { return static_cast<std::int32_t*>(at[i]); };
+                     sample_chain(runtime, {.batch = 8,
+                                            .drafts = 2,
+                                            .vocabulary = 100,
+                                            .draft_probabilities = at[0],
+                                            .draft_tokens = ids(1),
+                                            .target_probabilities = at[2],
+                                            .tokens = ids(3),
+                                            .seed = {0, static_cast<std::uint64_t*>(at[4]), true},
+                                            .offset = {0, static_cast<std::uint64_t*>(at[5]), true},
+                                            .advance_offsets = true,
+                                            .emitted_counts = ids(6),
+                                            .accepted_counts = ids(7),
+                                            .valid = static_cast<std::uint8_t*>(at[8])});
+                   });
 }
 
 TEST_CASE("a prepared sampler takes pointers and random state at each launch") {
@@ -84,22 +186,25 @@ TEST_CASE("a prepared sampler takes pointers and random state at each launch") {
   RuntimeOptions options = shared_cache_options();
   options.driver = INGOT_FAKE_DRIVER;
   Runtime runtime(options);
-  std::array<std::uint64_t, 2> memory{};
   const PreparedSample prepared = prepare_sample(
-      runtime, {.from = {.rows = 2, .vocabulary = 100}, .seed = {.words = memory.data()}, .offset = {4}});
+      runtime,
+      {.from = {.rows = 2, .vocabulary = 100}, .seed = {.words = apart<std::uint64_t>(1)}, .offset = {4}});
   const auto launched = [] { return last_fake_launch().params_as<kernels::sampling::Params>(); };
 
-  SamplePointers pointers{.input = memory.data()};
+  SamplePointers pointers{.input = apart(2)};
   const auto launch = [&] { prepared.launch(nullptr, pointers); };
   check_error(error_of(launch), ErrorCode::invalid_argument, {"tokens"});
-  pointers.tokens = &memory[1];
+  pointers.tokens = apart(3);
   pointers.offset = 7;
   launch();
-  CHECK(launched().tokens == &memory[1]);
+  CHECK(launched().tokens == apart(3));
   CHECK(launched().offset.value == 7);
   pointers.offset.reset();
   launch();
   CHECK(launched().offset.value == 4);
+  pointers.tokens = apart(2, 796);
+  check_error(error_of(launch), ErrorCode::invalid_argument, {"'tokens' must not overlap 'input'"});
+  pointers.tokens = apart(3);
   pointers.seed = 1;
   check_error(error_of(launch), ErrorCode::invalid_argument, {"seed", "words"});
 }

@@ -42,7 +42,7 @@ class Params(ctypes.Structure):
         ("temperature", Real),
         ("top_k", Count),
         *fields(Real, "top_p min_p"),
-        *fields(c_bool, "joint wide_ids"),
+        *fields(c_bool, "joint wide_ids settings_per_token tolerate_spoilt_rows"),
         *fields(c_void_p, "indices tokens log_probabilities"),
         *fields(Word, "seed offset"),
         *fields(c_void_p, "advanced_offsets output"),
@@ -131,7 +131,8 @@ ORDER = "filter_apply_order=top_k_first"
         (
             "chain_speculative_sampling",
             "draft_probs draft_token_ids target_probs maybe_output_accepted_token_num=None "
-            "maybe_output_emitted_draft_token_num=None deterministic=True generator=None seed=None offset=None",
+            "maybe_output_emitted_draft_token_num=None deterministic=True generator=None seed=None offset=None "
+            "advance_offsets=False",
         ),
     ],
 )
@@ -173,6 +174,7 @@ def test_everything_reaches_the_fused_launch(fake):
     )
     assert [p.temperature.per_row, p.min_p.per_row] == addresses(temperature, min_p)
     assert [p.seed.words, p.offset.words, p.advanced_offsets] == addresses(seed, offset, offset)
+    assert (p.settings_per_token, p.tolerate_spoilt_rows) == (False, False)
     assert (p.top_k.shared, p.top_p.shared, p.joint, p.wide_ids, p.seed.stride) == (5, 0.5, True, True, 1)
 
 
@@ -224,6 +226,32 @@ def test_the_filters_write_dense_rows_in_flashinfers_types(fake, call, settings,
     assert (p.settings, p.result) == (settings, result)
 
 
+@pytest.mark.parametrize(
+    ("enable_pdl", "order"), [(None, (True, False)), (True, (True, True)), (False, (False, False))]
+)
+def test_softmax_releases_the_next_kernel_early_only_on_request(fake, enable_pdl, order):
+    s.softmax(rows(), enable_pdl=enable_pdl)
+    assert (fake.last.pdl, fake.last.release_early) == order
+
+
+@pytest.mark.parametrize(
+    ("call", "per_token"),
+    [
+        (s.top_k_sampling_from_probs, True),
+        (s.min_p_sampling_from_probs, True),
+        (s.top_p_sampling_from_probs, False),
+        (lambda x, top_k, *more: s.top_k_top_p_sampling_from_probs(x, top_k, 0.5, *more), False),
+        (lambda x, top_k, *more: s.top_k_top_p_sampling_from_logits(x, top_k, 0.5, *more, "joint"), False),
+    ],
+)
+def test_settings_follow_the_indices_where_flashinfers_do(fake, call, per_token):
+    for batch, length in ((4, 4), (2, 4), (7, 7 if per_token else 4)):
+        call(rows(), empty(length, dtype=INT32), empty(batch, dtype=INT32))
+        assert (params(fake).settings_per_token, params(fake).tolerate_spoilt_rows) == (per_token, True)
+    with pytest.raises(ArgumentError, match=r"\[batch\]" if per_token else r"\[rows\]"):
+        call(rows(), empty(4 if per_token else 7, dtype=INT32), empty(7, dtype=INT32))
+
+
 @pytest.mark.parametrize("dtype", [INT32, INT64])
 def test_indices_give_the_length_and_the_type(fake, dtype):
     tokens, valid = s.sampling_from_probs(rows(), empty(18, dtype=dtype)[::2], return_valid=True, **FIXED)
@@ -246,7 +274,7 @@ def test_a_generator_gives_each_call_one_block_of_its_stream(fake, default_gener
     prepared = s.prepare_sample(x)
     calls = [
         lambda: s.sample(x),
-        lambda: s.sampling_from_probs(x, seed=1),
+        lambda: s.sampling_from_probs(x),
         lambda: chain(draft_probs=empty(4, 2, 100, on=WithGenerators)),
         prepared.launch,
     ]
@@ -257,6 +285,15 @@ def test_a_generator_gives_each_call_one_block_of_its_stream(fake, default_gener
     assert (params(fake).seed.value, params(fake).offset.value) == (5, 10)
     s.sampling_from_logits(x, generator=own, **FIXED)
     assert (default_generator.offset, own.offset) == (56, 44)
+
+
+def test_a_seed_alone_starts_at_offset_zero(fake, default_generator):
+    for call in (
+        lambda: s.sampling_from_probs(rows(on=WithGenerators), seed=1),
+        lambda: chain(draft_probs=empty(4, 2, 100, on=WithGenerators), seed=1),
+    ):
+        call()
+        assert (params(fake).seed.value, params(fake).offset.value, default_generator.offset) == (1, 0, 40)
 
 
 def test_a_capture_takes_its_seed_from_device_memory_and_cannot_check_for_nan(fake, default_generator, monkeypatch):
@@ -286,6 +323,9 @@ def test_a_chain_adds_to_the_counts_that_it_is_given(fake):
     chain(draft_probs=draft, draft_token_ids=empty(4, 2, dtype=INT64), **FIXED)
     assert ELEMENTS[params(fake).input_type] is FP32
     assert chain(drafts=0, **FIXED)[0].shape == (4, 1)
+    offsets = empty(4, dtype=INT64)
+    chain(seed=1, offset=offsets, advance_offsets=True)
+    assert params(fake).advanced_offsets == offsets.data_ptr()
 
 
 def test_a_prepared_call_replaces_things_for_one_launch(fake):
@@ -332,7 +372,9 @@ def test_empty_batches_launch_nothing(fake):
         ("probs", lambda: s.sampling_from_probs(empty(0, 100), empty(2, dtype=INT32))),
         ("temperature", lambda: s.softmax(rows(), -1.0)),
         ("temperature", lambda: s.sample(rows(), temperature=torch.ones(4))),
+        ("temperature", lambda: s.softmax(rows(), -1e-60)),
         ("top_k", lambda: s.top_k_mask_logits(rows(), 2.5)),
+        ("top_k", lambda: s.top_k_mask_logits(rows(), empty(4))),
         ("top_k", lambda: s.top_k_mask_logits(rows(), None)),
         ("top_k", lambda: s.sample(rows(), top_k=empty(4, dtype=torch.bool))),
         ("top_k", lambda: s.sample(rows(), top_k=empty(2, dtype=INT32), indices=empty(2, dtype=INT32))),
@@ -347,7 +389,15 @@ def test_empty_batches_launch_nothing(fake):
         ("out", lambda: s.sample(rows(), out=empty(3, dtype=INT32))),
         ("out", lambda: s.sample(rows(), out=empty(4))),
         ("out", lambda: s.sample(rows(), out=empty(2, dtype=INT32), indices=empty(2, dtype=INT64))),
+        ("out", lambda: s.sample(x := rows(), out=x.view(INT32)[3, -4:])),
+        ("out", lambda: s.sample(rows(), out=(ids := empty(4, dtype=INT32)), indices=ids)),
+        ("out", lambda: s.prepare_sample(x := rows(), **FIXED).launch(out=x.view(INT32)[1, :4])),
+        ("offset", lambda: s.sample(rows(), seed=(words := empty(4, dtype=INT64)), offset=words, advance_offsets=True)),
         ("seed", lambda: s.sample(rows(), offset=1)),
+        ("seed", lambda: s.sampling_from_probs(rows(), offset=1)),
+        ("seed", lambda: chain(offset=1)),
+        ("advance_offsets", lambda: chain(advance_offsets=True)),
+        ("advance_offsets", lambda: chain(seed=1, offset=empty(1, dtype=INT64), advance_offsets=True)),
         ("seed", lambda: s.sample(rows(), seed=2**64, offset=0)),
         ("seed", lambda: s.sample(rows(), seed=1.5, offset=0)),
         ("seed", lambda: s.sample(rows(), seed=empty(4, dtype=INT32), offset=0)),
@@ -401,7 +451,7 @@ class Recorder:
         out.fill_(len(self.calls))
 
     def sample(self, *arguments):
-        out, valid, logprobs, _, offset, advance = arguments[8:14]
+        out, valid, logprobs, _, _, _, offset, advance = arguments[8:16]
         for extra in (valid, logprobs):
             if extra is not None:
                 extra.fill_(1)
@@ -416,6 +466,8 @@ class Recorder:
         self._note(arguments, arguments[3])
         arguments[4].add_(2)
         arguments[5].add_(1)
+        if arguments[8]:
+            arguments[7].add_(1)
 
 
 @pytest.fixture
@@ -434,6 +486,18 @@ def test_settings_are_converted_to_what_the_kernel_reads(recorder):
     assert recorder.calls[0][2:5] == [(FP32, [0.5, 0.25]), (INT32, [3, -1]), (FP32, [0.5, 0.25])]
 
 
+def test_no_cast_changes_a_values_meaning(recorder):
+    most, least = 2**31 - 1, 2.0**-149
+    wide = torch.tensor([2**32 + 1, 1 - 2**32, 7])
+    temperature = torch.tensor([-1e-60, 1e-60, 0], dtype=torch.float64)
+    s.sample(torch.zeros(3, 3), temperature=temperature, top_k=wide, **FIXED)
+    assert recorder.calls[-1][2:4] == [(FP32, [-least, least, 0]), (INT32, [most, -most - 1, 7])]
+    s.top_k_renorm_probs(torch.zeros(3, 3), wide.view(torch.uint64))
+    assert recorder.calls[-1][3] == (INT32, [most, most, 7])
+    s.chain_speculative_sampling(torch.zeros(1, 3, 9), wide[None], torch.zeros(1, 4, 9), **FIXED)
+    assert recorder.calls[-1][1] == (INT32, [[most, -most - 1, 7]])
+
+
 def test_compiled_calls_reach_the_extension_as_eager_ones_do(fake, recorder):
     prepared = s.prepare_sample(empty(2, 3), top_k=2, **FIXED)
 
@@ -443,6 +507,10 @@ def test_compiled_calls_reach_the_extension_as_eager_ones_do(fake, recorder):
         stack = probs[:, None]
         return (
             *s.chain_speculative_sampling(stack, ids[:, None], stack.repeat(1, 2, 1), **FIXED),
+            *s.chain_speculative_sampling(
+                stack, ids[:, None], stack.repeat(1, 2, 1), seed=3, offset=offsets, advance_offsets=True
+            ),
+            s.top_k_sampling_from_probs(probs, top_k, ids[:1], seed=4),
             *s.sample(x, min_p=0.25, seed=3, offset=offsets, advance_offsets=True, return_logprobs=True, pdl=True),
             offsets,
         )
@@ -453,7 +521,7 @@ def test_compiled_calls_reach_the_extension_as_eager_ones_do(fake, recorder):
         seen.append(([each.tolist() for each in results], recorder.calls))
         recorder.calls = []
     assert seen[0] == seen[1]
-    assert seen[0][0][-1] == [6, 7]
+    assert seen[0][0][-1] == [7, 8]
 
     launch = torch.compile(lambda x, out: prepared(x, out, offset=9), fullgraph=True, backend="aot_eager")
     assert launch(torch.zeros(2, 3), torch.zeros(2, dtype=INT32)).tolist() == [1, 1]
@@ -493,3 +561,10 @@ def test_changing_numbers_recompile_once(recorder):
     assert counter.frame_count == 2
     assert recorder.calls[-1][3:5] == [7, (FP32, [7 / 8] * 7)]
     assert recorder.calls[-1][-6:-4] == [70, 71]
+
+
+def test_a_changing_number_is_spread_over_the_indices_that_it_follows(recorder):
+    call = torch.compile(s.min_p_sampling_from_probs, fullgraph=True, backend="aot_eager")
+    for min_p in (0.5, 0.25):
+        call(torch.zeros(2, 3), min_p, torch.zeros(5, dtype=INT32))
+    assert recorder.calls[-1][5] == (FP32, [0.25] * 5)

@@ -2,7 +2,7 @@
 
 import pytest
 import torch
-from ingot_kernels import ArgumentError
+from ingot_kernels import ArgumentError, Error, check, counters
 from ingot_kernels import sampling as s
 from places import ROOT
 
@@ -134,6 +134,55 @@ def test_a_temperature_of_zero_is_greedy_and_a_spoilt_row_is_flagged():
         s.sampling_from_logits(logits, check_nan=True)
 
 
+def test_bad_data_gives_invalid_results_that_are_counted():
+    logits = on_gpu([[-torch.inf, 0], [torch.nan, 0], [torch.nan] * 2, [-torch.inf] * 2, [0, torch.inf]])
+    before = counters()["invalid_data"]
+    assert s.sample(logits, **FIXED).tolist() == [1, -1, -1, -1, -1]
+    assert counters()["invalid_data"] == before + 4
+    assert s.sample(logits, indices=on_gpu([0, -1, 5, 2**32]), **FIXED).tolist() == [1, -1, -1, -1]
+    assert s.sample(logits[[0, 0]], temperature=on_gpu([1.0, -1.0]), **FIXED).tolist() == [1, -1]
+    probs = s.softmax(logits)
+    assert probs[0].tolist() == [0, 1]
+    assert probs[1:].isnan().all()
+    assert s.top_k_renorm_probs(on_gpu([[-0.5, 1.5]]), 1).isnan().all()
+    with pytest.raises(Error, match="an index that names no row"):
+        check()
+
+    assert s.sampling_from_probs(probs, on_gpu([0, 1, -1]), **FIXED).tolist() == [1, 0, -1]
+    with pytest.raises(Error, match="holds NaN"):
+        check()
+    chained = s.chain_speculative_sampling(probs[None, :1], on_gpu([[2**32 + 1]]), probs[None, [0, 0]], **FIXED)
+    assert chained[0].tolist() == [[-1, -1]]
+    with pytest.raises(Error, match="a draft token"):
+        check()
+
+
+def test_top_k_takes_the_first_maximum_at_one_and_keeps_all_past_int32():
+    probs = on_gpu([[0.2, 0.4, 0.4]] * ROWS)
+    assert s.top_k_sampling_from_probs(probs, 1).tolist() == [1] * ROWS
+    assert s.sample(probs, top_k=on_gpu([1] * ROWS), top_p=0.9).tolist() == [1] * ROWS
+    assert_near(s.top_k_renorm_probs(probs, on_gpu([2**32 + 1] * ROWS)), probs.cpu().double())
+
+
+def test_settings_follow_the_indices_or_the_rows_as_flashinfers_do():
+    probs, indices = on_gpu([[0.4, 0.3, 0.3]] * 256), on_gpu(torch.arange(256).flip(0))
+    greedy = torch.arange(256) < 128
+    for call, narrow, wide, narrowed in (
+        (s.top_k_sampling_from_probs, 1, 3, greedy),
+        (s.min_p_sampling_from_probs, 0.9, 0.0, greedy),
+        (s.top_p_sampling_from_probs, 0.1, 1.0, ~greedy),
+    ):
+        tokens = call(probs, on_gpu(torch.where(greedy, narrow, wide)), indices, **FIXED).cpu()
+        assert not tokens[narrowed].any()
+        assert tokens[~narrowed].any()
+
+
+def test_a_seed_alone_repeats_its_tokens():
+    probs = flat_logits() + 1
+    assert torch.equal(s.sampling_from_probs(probs, seed=1), s.sampling_from_probs(probs, seed=1))
+    assert not torch.equal(s.sampling_from_probs(probs, seed=1), s.sampling_from_probs(probs, seed=2))
+
+
 def test_a_request_with_its_own_seed_draws_the_same_in_any_batch():
     logits, seeds, offsets = random_logits(), on_gpu(torch.arange(ROWS) + 100), on_gpu(torch.arange(ROWS) * 3)
     tokens = s.sample(logits, seed=seeds, offset=offsets)
@@ -237,6 +286,16 @@ def test_a_chains_first_token_follows_the_target():
     ids = torch.multinomial(draft[:, 0], 1)
     tokens, _, _ = s.chain_speculative_sampling(on_gpu(draft), on_gpu(ids), on_gpu(target), **FIXED)
     assert_frequencies(tokens[:, 0], torch.tensor(GOLDEN, dtype=torch.float64))
+
+
+def test_a_chain_shares_no_random_number_with_the_sampler_and_advances_its_offsets():
+    batch, wanted = 8192, [0, 0.5, 0.5]
+    draft, target = on_gpu([[[0.5, 0.25, 0.25]]] * batch), on_gpu([[wanted] * 2] * batch)
+    state = {"seed": 1, "offset": on_gpu([2] * batch)}
+    ids = s.sample(draft[:, 0].log(), **state)
+    tokens, _, _ = s.chain_speculative_sampling(draft, ids[:, None], target, **state, advance_offsets=True)
+    assert_frequencies(tokens[:, 0], torch.tensor(wanted, dtype=torch.float64))
+    assert state["offset"].tolist() == [3] * batch
 
 
 def test_the_example_in_the_manual_draws_from_the_top_k():

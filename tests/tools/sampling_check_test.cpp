@@ -187,6 +187,13 @@ TEST_CASE("the sampling benchmark takes the first maximum for greedy") {
   const KeptSet kept(row, Ranking(row, true), {.temperature = 0});
   CHECK(kept.allows_draw(1, 0.9));
   CHECK_FALSE(kept.allows_draw(2, 0.9));
+
+  // With no deviation, all tokens tie.
+  bench::RowSource source(kSeed);
+  const SamplingProblem tied({Input::logits, Output::token, InputType::fp32, 8, 100, 0, 0, {.top_k = 1}},
+                             source);
+  CHECK(wrong_in(tied, Tokens(8, 0)) == 0);
+  CHECK(wrong_in(tied, tokens_of(rows_of(tied, {}, false), 100)) > 0);
 }
 
 TEST_CASE("the sampling benchmark judges each step of a chain") {
@@ -207,7 +214,8 @@ TEST_CASE("the sampling benchmark judges each step of a chain") {
           ++rejections;
           if (subtract) std::ranges::transform(target, draft, target.begin(), std::minus{});
         }
-        token = draw(filtered_in_fp32(target, false, {}), uniform(request));
+        const auto bits = static_cast<double>(kernels::sampling::philox(kSeed, {0, request}).high);
+        token = draw(filtered_in_fp32(target, false, {}), std::ldexp(bits, -64));
         break;
       }
     }

@@ -2,7 +2,8 @@
 // the exact rules.
 //
 // Pointers are device pointers, and may be null if there are no rows. Each function enqueues one kernel, or
-// none if there are no rows, and throws Error before launching anything.
+// none if there are no rows, and throws Error before launching anything. What a call writes may overlap no
+// other operand. Bad data on the device gives a token of -1 or a row of NaN, and Runtime::check() names it.
 #pragma once
 
 #include <cstdint>
@@ -27,7 +28,8 @@ struct RowSetting {
   const T* per_row = nullptr;
 };
 
-// The rows, and which of their tokens are kept. All ties at a cut-off are kept.
+// The rows, and which of their tokens are kept. All ties at a cut-off are kept, but a draw with a top_k of 1
+// takes the first maximum.
 struct Distribution {
   std::int64_t rows = 0;
   std::int64_t vocabulary = 0;  // at most 2^20
@@ -63,8 +65,12 @@ struct SampleArgs {
   bool wide_ids = false;  // tokens and indices are int64, not int32
 
   // Optional, one for each token.
-  std::uint8_t* valid = nullptr;       // 0 for a row with NaN, +inf or no mass
+  std::uint8_t* valid = nullptr;       // 0 for bad data; with it, a token stands in for the -1
   float* log_probabilities = nullptr;  // after the temperature, and before the filters
+
+  bool settings_per_token = false;  // arrays of settings have one for each index, not for each row
+  // As in FlashInfer, a token stands in for a spoilt row's even with no `valid`. It is still counted.
+  bool tolerate_spoilt_rows = false;
 };
 
 INGOT_API void sample(Runtime& runtime, const SampleArgs& args, const Launch& launch = {});
@@ -133,7 +139,7 @@ struct ChainArgs {
   // Optional, one for each request. The counts are added to.
   std::int32_t* emitted_counts = nullptr;   // draft tokens before the first rejection
   std::int32_t* accepted_counts = nullptr;  // those, and the rest that pass a test of their own
-  std::uint8_t* valid = nullptr;  // 0 if the last token's row is spoilt, or its draft is past the vocabulary
+  std::uint8_t* valid = nullptr;  // 0 if the last token met bad data; with it, a token stands in for the -1
 };
 
 INGOT_API void sample_chain(Runtime& runtime, const ChainArgs& args, const Launch& launch = {});

@@ -2,6 +2,8 @@
 
 #include <cmath>
 
+#include "runtime/engine/overlap.h"
+
 namespace ingot::ops::sampling {
 namespace {
 
@@ -75,6 +77,25 @@ void add_random_state(const Args& args, Params& p) {
   p.advanced_offsets = reinterpret_cast<u64*>(args.offset.words);
 }
 
+Footprint rows_of(const Params& p, std::int64_t count, Element type, u64 stride_bytes) {
+  return Footprint{static_cast<std::int64_t>(p.vocabulary * bytes_of(type))}.times(
+      count, static_cast<std::int64_t>(stride_bytes));
+}
+
+// One element for each output.
+Footprint column_of(const Params& p, std::int64_t element_bytes) { return {p.outputs * element_bytes}; }
+
+template <class T>
+Region region_of(std::string_view name, const kernels::sampling::Setting<T>& setting, const Params& p) {
+  return reads(name, setting.per_row,
+               {(p.settings_per_token ? p.outputs : p.input_rows) * std::int64_t{sizeof(T)}});
+}
+
+Region region_of(std::string_view name, const kernels::sampling::RandomWord& word, const Params& p,
+                 bool advanced) {
+  return {name, word.words, word.stride != 0 ? column_of(p, 8) : Footprint{8}, advanced};
+}
+
 Params params_of(const Distribution& from) {
   Params p{};
   p.outputs = p.input_rows = checked_size("rows", from.rows, 0, kMostRows);
@@ -109,12 +130,22 @@ void bind_pointers(const SamplePointers& pointers, Params& p, Nulls nulls) {
   check_pointer("input", p.input, bytes_of(p.input_type), nulls_for(p.outputs, nulls));
   check_pointer("tokens", p.tokens, p.wide_ids ? 8 : 4, nulls_for(p.outputs, nulls));
   check_pointer("log_probabilities", p.log_probabilities, 4, Nulls::allowed);
+  const Footprint ids = column_of(p, p.wide_ids ? 8 : 4);
+  check_overlaps({reads("input", p.input, rows_of(p, p.input_rows, p.input_type, p.input_row_bytes)),
+                  region_of("temperature", p.temperature, p), region_of("top_k", p.top_k, p),
+                  region_of("top_p", p.top_p, p), region_of("min_p", p.min_p, p),
+                  reads("indices", p.indices, ids), region_of("seed", p.seed, p, false),
+                  region_of("offset", p.offset, p, p.advanced_offsets != nullptr),
+                  writes("tokens", p.tokens, ids), writes("valid", p.valid, column_of(p, 1)),
+                  writes("log_probabilities", p.log_probabilities, column_of(p, 4))});
 }
 
 Params checked_params(const SampleArgs& args, Nulls nulls) {
   Params p = params_of(args.from);
   p.result = Result::token;
   p.wide_ids = args.wide_ids;
+  p.settings_per_token = args.settings_per_token;
+  p.tolerate_spoilt_rows = args.tolerate_spoilt_rows;
   if (args.indices != nullptr || args.index_count != 0) {
     p.outputs = checked_size("index_count", args.index_count, 0, kMostRows);
     check_pointer("indices", args.indices, args.wide_ids ? 8 : 4, nulls_for(p.outputs, Nulls::refused));
@@ -132,10 +163,12 @@ void bind_pointers(const FilterPointers& pointers, Params& p, Nulls nulls) {
   replace(p.valid, pointers.valid);
   check_pointer("input", p.input, bytes_of(p.input_type), nulls_for(p.outputs, nulls));
   check_pointer("output", p.output, bytes_of(p.output_type), nulls_for(p.outputs, nulls));
-  if (p.output == p.input && p.output != nullptr &&
-      (p.output_type != p.input_type || p.output_row_bytes != p.input_row_bytes)) {
-    refuse("output", "can be the input only with the same type and stride");
-  }
+  check_overlaps({reads("input", p.input, rows_of(p, p.input_rows, p.input_type, p.input_row_bytes)),
+                  region_of("temperature", p.temperature, p), region_of("top_k", p.top_k, p),
+                  region_of("top_p", p.top_p, p), region_of("min_p", p.min_p, p),
+                  writes("output", p.output, rows_of(p, p.outputs, p.output_type, p.output_row_bytes),
+                         {p.output_type == p.input_type ? "input" : ""}),
+                  writes("valid", p.valid, column_of(p, 1))});
 }
 
 Params checked_params(const FilterArgs& args, Nulls nulls) {
@@ -169,7 +202,18 @@ void bind_pointers(const ChainPointers& pointers, Params& p, Nulls nulls) {
   check_pointer("draft_tokens", p.drafts.tokens, 4, nulls_for(p.drafts.count, nulls));
   check_pointer("target_probabilities", p.input, bytes_of(p.input_type), nulls);
   check_pointer("tokens", p.tokens, 4, nulls);
-  if (p.tokens == p.drafts.tokens && p.tokens != nullptr) refuse("tokens", "must not overlap draft_tokens");
+  const std::int64_t drafts = p.drafts.count;
+  check_overlaps({reads("draft_probabilities", p.drafts.rows,
+                        rows_of(p, p.outputs * drafts, p.input_type, p.drafts.row_bytes)),
+                  reads("draft_tokens", p.drafts.tokens, column_of(p, drafts * 4)),
+                  reads("target_probabilities", p.input,
+                        rows_of(p, p.outputs * (drafts + 1), p.input_type, p.input_row_bytes)),
+                  region_of("seed", p.seed, p, false),
+                  region_of("offset", p.offset, p, p.advanced_offsets != nullptr),
+                  writes("tokens", p.tokens, column_of(p, (drafts + 1) * 4)),
+                  writes("emitted_counts", p.drafts.emitted, column_of(p, 4)),
+                  writes("accepted_counts", p.drafts.accepted, column_of(p, 4)),
+                  writes("valid", p.valid, column_of(p, 1))});
 }
 
 Params checked_params(const ChainArgs& args, Nulls nulls) {

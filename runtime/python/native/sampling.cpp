@@ -78,10 +78,12 @@ class PreparedSampler {
 template <bool kPrepare>
 auto call_sample(Runtime& runtime, Handle input, Handle from_logits, Handle temperature, Handle top_k,
                  Handle top_p, Handle min_p, Handle order, Handle indices, Handle out, Handle valid,
-                 Handle logprobs, Handle seed, Handle offset, Handle advance_offsets, Handle pdl,
-                 Handle max_sms, Handle program) {
+                 Handle logprobs, Handle settings_per_token, Handle tolerate_spoilt_rows, Handle seed,
+                 Handle offset, Handle advance_offsets, Handle pdl, Handle max_sms, Handle program) {
   const DistributionObjects from{input, from_logits, temperature, top_k, top_p, min_p, order};
-  const SampleObjects objects{from, indices, out, valid, logprobs, seed, offset, advance_offsets};
+  const SampleObjects objects{
+      from,   indices,        out, valid, logprobs, settings_per_token, tolerate_spoilt_rows, seed,
+      offset, advance_offsets};
   Operands operands;
   const SampleArgs args = sample_args(operands, objects);
   Launch launch = launch_options(pdl, max_sms, program);
@@ -99,16 +101,16 @@ void call_filter(Runtime& runtime, Handle input, Handle from_logits, Handle temp
   Operands operands;
   const FilterArgs args =
       filter_args(operands, {input, from_logits, temperature, top_k, top_p, min_p, order}, out, masks);
-  Launch launch{.pdl = integer_of("pdl", pdl) != 0};
+  Launch launch = launch_options(pdl, nb::int_(0), nb::none());
   operands.place(launch);
   on_rows(args.from.scores, [&] { filter_tokens(runtime, args, launch); });
 }
 
 void call_chain(Runtime& runtime, Handle draft_probs, Handle draft_token_ids, Handle target_probs, Handle out,
-                Handle accepted, Handle emitted, Handle seed, Handle offset) {
+                Handle accepted, Handle emitted, Handle seed, Handle offset, Handle advance_offsets) {
   Operands operands;
-  const ChainArgs args = chain_args(
-      operands, {draft_probs, draft_token_ids, target_probs, out, accepted, emitted, seed, offset});
+  const ChainArgs args = chain_args(operands, {draft_probs, draft_token_ids, target_probs, out, accepted,
+                                               emitted, seed, offset, advance_offsets});
   Launch launch;
   operands.place(launch);
   in_runtime({{"batch", "draft_probs"},
@@ -118,7 +120,9 @@ void call_chain(Runtime& runtime, Handle draft_probs, Handle draft_token_ids, Ha
               {"draft_row_stride", "draft_probs"},
               {"draft_tokens", "draft_token_ids"},
               {"target_probabilities", "target_probs"},
-              {"target_row_stride", "target_probs"}},
+              {"target_row_stride", "target_probs"},
+              {"emitted_counts", "maybe_output_emitted_draft_token_num"},
+              {"accepted_counts", "maybe_output_accepted_token_num"}},
              [&] { sample_chain(runtime, args, launch); });
 }
 
@@ -129,10 +133,10 @@ void bind_sampling(nb::module_& module, nb::class_<Runtime>& runtime) {
   nb::class_<sampling::PreparedSampler> prepared(module, "PreparedSampler");
   prepared.def_prop_ro("program", &sampling::PreparedSampler::program);
   define_taking_none<4>(prepared, "launch", &sampling::PreparedSampler::launch);
-  define_taking_none<17>(runtime, "sample", sampling::call_sample<false>);
-  define_taking_none<17>(runtime, "prepare_sample", sampling::call_sample<true>);
+  define_taking_none<19>(runtime, "sample", sampling::call_sample<false>);
+  define_taking_none<19>(runtime, "prepare_sample", sampling::call_sample<true>);
   define_taking_none<10>(runtime, "filter_tokens", sampling::call_filter);
-  define_taking_none<8>(runtime, "sample_chain", sampling::call_chain);
+  define_taking_none<9>(runtime, "sample_chain", sampling::call_chain);
 }
 
 }  // namespace ingot::python

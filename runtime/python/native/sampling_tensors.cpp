@@ -1,6 +1,9 @@
 #include "runtime/python/native/sampling_tensors.h"
 
 #include <algorithm>
+#include <cmath>
+#include <limits>
+#include <optional>
 
 #include "runtime/base/error.h"
 #include "runtime/python/native/values.h"
@@ -23,15 +26,27 @@ T* vector_of(const Tensor& tensor, Dtype dtype, std::int64_t length, std::string
   return tensor.as<T>();
 }
 
-RowSetting<float> real_setting(Operands& operands, std::string_view name, nb::handle object,
-                               std::int64_t rows, float neutral) {
-  if (!is_tensor(object)) return {static_cast<float>(real_of(name, object))};
-  return {neutral, vector_of<float>(operands.read(name, object), kFloat32, rows, "[rows]")};
+// Of an array of settings.
+struct Length {
+  std::int64_t count;
+  std::string_view meaning;
+};
+
+// Never rounds to 0, which as a temperature has a meaning of its own.
+float narrowed(double value) {
+  constexpr double kLeast = std::numeric_limits<float>::denorm_min();
+  return static_cast<float>(value != 0 && std::abs(value) < kLeast ? std::copysign(kLeast, value) : value);
 }
 
-RowSetting<std::int32_t> top_k_setting(Operands& operands, nb::handle object, std::int64_t rows) {
+RowSetting<float> real_setting(Operands& operands, std::string_view name, nb::handle object,
+                               const Length& length, float neutral) {
+  if (!is_tensor(object)) return {narrowed(real_of(name, object))};
+  return {neutral, vector_of<float>(operands.read(name, object), kFloat32, length.count, length.meaning)};
+}
+
+RowSetting<std::int32_t> top_k_setting(Operands& operands, nb::handle object, const Length& length) {
   if (is_tensor(object))
-    return {0, vector_of<std::int32_t>(operands.read("top_k", object), kInt32, rows, "[rows]")};
+    return {0, vector_of<std::int32_t>(operands.read("top_k", object), kInt32, length.count, length.meaning)};
   return {static_cast<std::int32_t>(std::clamp<std::int64_t>(integer_of("top_k", object), 0, INT32_MAX))};
 }
 
@@ -42,21 +57,24 @@ FilterOrder filter_order_of(nb::handle order) {
   refuse("filter_apply_order", "must be \"top_k_first\" or \"joint\", not \"{}\"", name);
 }
 
-Distribution distribution_of(Operands& operands, const DistributionObjects& objects) {
+// With a batch, settings follow its tokens.
+Distribution distribution_of(Operands& operands, const DistributionObjects& objects,
+                             std::optional<std::int64_t> batch = {}) {
   const Scores scores =
       integer_of("from_logits", objects.from_logits) != 0 ? Scores::logits : Scores::probabilities;
   const Tensor input = read_rows(operands, input_name(scores), objects.input, 2);
   const std::int64_t rows = input.shape[0];
+  const Length length = batch ? Length{*batch, "[batch]"} : Length{rows, "[rows]"};
   return {.rows = rows,
           .vocabulary = input.shape[1],
           .input = input.data,
           .scores = scores,
           .input_type = wide_type_of(input),
           .row_stride = input.strides[0],
-          .temperature = real_setting(operands, "temperature", objects.temperature, rows, 1),
-          .top_k = top_k_setting(operands, objects.top_k, rows),
-          .top_p = real_setting(operands, "top_p", objects.top_p, rows, 1),
-          .min_p = real_setting(operands, "min_p", objects.min_p, rows, 0),
+          .temperature = real_setting(operands, "temperature", objects.temperature, length, 1),
+          .top_k = top_k_setting(operands, objects.top_k, length),
+          .top_p = real_setting(operands, "top_p", objects.top_p, length, 1),
+          .min_p = real_setting(operands, "min_p", objects.min_p, length, 0),
           .order = filter_order_of(objects.order)};
 }
 
@@ -71,6 +89,16 @@ RandomState random_state_of(Operands& operands, std::string_view name, nb::handl
   const bool per_token = words.shape[0] != 1 || batch == 1;
   return {.words = vector_of<std::uint64_t>(words, words.dtype, per_token ? batch : 1, "[1] or [batch]"),
           .per_token = per_token};
+}
+
+template <class Args, class Objects>
+void add_random_state(Operands& operands, const Objects& objects, std::int64_t batch, Args& args) {
+  args.seed = random_state_of(operands, "seed", objects.seed, batch);
+  args.offset = random_state_of(operands, "offset", objects.offset, batch);
+  args.advance_offsets = integer_of("advance_offsets", objects.advance_offsets) != 0;
+  if (args.advance_offsets && !args.offset.per_token) {
+    refuse("advance_offsets", "needs 'offset' to be a tensor of the shape [batch] = [{}]", batch);
+  }
 }
 
 Dtype id_type_of(const Tensor& ids) {
@@ -93,7 +121,12 @@ std::int64_t even_row_stride(const Tensor& rows) {
 }  // namespace
 
 SampleArgs sample_args(Operands& operands, const SampleObjects& objects) {
-  SampleArgs args{.from = distribution_of(operands, objects.from)};
+  SampleArgs args{
+      .settings_per_token = integer_of("settings_per_token", objects.settings_per_token) != 0,
+      .tolerate_spoilt_rows = integer_of("tolerate_spoilt_rows", objects.tolerate_spoilt_rows) != 0};
+  std::optional<std::int64_t> settings;
+  if (args.settings_per_token) settings = operands.read("indices", objects.indices).shape[0];
+  args.from = distribution_of(operands, objects.from, settings);
   std::int64_t batch = args.from.rows;
   const Tensor out = operands.read("out", objects.out);
   Dtype id_type;
@@ -116,12 +149,7 @@ SampleArgs sample_args(Operands& operands, const SampleObjects& objects) {
     args.log_probabilities =
         vector_of<float>(operands.read("logprobs", objects.logprobs), kFloat32, batch, "[batch]");
   }
-  args.seed = random_state_of(operands, "seed", objects.seed, batch);
-  args.offset = random_state_of(operands, "offset", objects.offset, batch);
-  args.advance_offsets = integer_of("advance_offsets", objects.advance_offsets) != 0;
-  if (args.advance_offsets && !args.offset.per_token) {
-    refuse("advance_offsets", "needs 'offset' to be a tensor of the shape [batch] = [{}]", batch);
-  }
+  add_random_state(operands, objects, batch, args);
   return args;
 }
 
@@ -156,20 +184,21 @@ ChainArgs chain_args(Operands& operands, const ChainObjects& objects) {
   const auto read_counts = [&](std::string_view name, nb::handle object) {
     return vector_of<std::int32_t>(operands.read(name, object), kInt32, batch, "[batch]");
   };
-  return {.batch = batch,
-          .drafts = drafts,
-          .vocabulary = draft.shape[2],
-          .draft_probabilities = draft.data,
-          .draft_tokens = read_ids("draft_token_ids", objects.draft_token_ids, drafts, "[batch, drafts]"),
-          .target_probabilities = target.data,
-          .tokens = read_ids("out", objects.out, drafts + 1, "[batch, drafts + 1]"),
-          .input_type = type,
-          .draft_row_stride = even_row_stride(draft),
-          .target_row_stride = even_row_stride(target),
-          .seed = random_state_of(operands, "seed", objects.seed, batch),
-          .offset = random_state_of(operands, "offset", objects.offset, batch),
-          .emitted_counts = read_counts("maybe_output_emitted_draft_token_num", objects.emitted),
-          .accepted_counts = read_counts("maybe_output_accepted_token_num", objects.accepted)};
+  ChainArgs args{
+      .batch = batch,
+      .drafts = drafts,
+      .vocabulary = draft.shape[2],
+      .draft_probabilities = draft.data,
+      .draft_tokens = read_ids("draft_token_ids", objects.draft_token_ids, drafts, "[batch, drafts]"),
+      .target_probabilities = target.data,
+      .tokens = read_ids("out", objects.out, drafts + 1, "[batch, drafts + 1]"),
+      .input_type = type,
+      .draft_row_stride = even_row_stride(draft),
+      .target_row_stride = even_row_stride(target),
+      .emitted_counts = read_counts("maybe_output_emitted_draft_token_num", objects.emitted),
+      .accepted_counts = read_counts("maybe_output_accepted_token_num", objects.accepted)};
+  add_random_state(operands, objects, batch, args);
+  return args;
 }
 
 }  // namespace ingot::python::sampling

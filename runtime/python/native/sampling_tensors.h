@@ -14,11 +14,13 @@ struct DistributionObjects {
 
 struct SampleObjects {
   DistributionObjects from;
-  nb::handle indices, out, valid, logprobs, seed, offset, advance_offsets;
+  nb::handle indices, out, valid, logprobs, settings_per_token, tolerate_spoilt_rows, seed, offset,
+      advance_offsets;
 };
 
 struct ChainObjects {
-  nb::handle draft_probs, draft_token_ids, target_probs, out, accepted, emitted, seed, offset;
+  nb::handle draft_probs, draft_token_ids, target_probs, out, accepted, emitted, seed, offset,
+      advance_offsets;
 };
 
 inline std::string_view input_name(Scores scores) { return scores == Scores::logits ? "logits" : "probs"; }

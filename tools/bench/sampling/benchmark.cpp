@@ -137,15 +137,17 @@ class SamplingBenchmark final : public Benchmark {
   std::optional<HostCost> host_cost(Gpu& gpu, Runtime& runtime, const Shape& given, const Launch& launch,
                                     int batches) const override {
     const SamplingShape shape = sampling_shape_of(given);
-    // Rows of NaN and draft tokens of -1 end soonest, and one buffer can stand in for them all.
-    const Buffer spoilt(gpu, shape.input_rows() * std::max(shape.row_bytes(), sizeof(std::int32_t)));
+    // Equal positive values are valid in every type, and draft tokens of -1 leave the drafts unread.
+    const Buffer rows(gpu, shape.input_rows() * shape.row_bytes());
+    const Buffer draft_tokens(gpu, shape.input_rows() * sizeof(std::int32_t));
     const Buffer output(gpu, shape.output_bytes());
-    spoilt.fill(0xFF);
+    rows.fill(0x30);
+    draft_tokens.fill(0xFF);
     gpu.synchronize();
     const auto measure = [&]<class Call>(std::type_identity<Call> /*call*/, const auto&... call) {
       return measure_host_cost<Call>(gpu, runtime, launch, batches, call...);
     };
-    return visit_call(shape, {spoilt.data(), spoilt.data(), spoilt.data<std::int32_t>(), output.data()}, 0,
+    return visit_call(shape, {rows.data(), rows.data(), draft_tokens.data<std::int32_t>(), output.data()}, 0,
                       measure);
   }
 

@@ -42,8 +42,10 @@ bool is_masked(const RandomRow& row, const SamplingShape& shape, std::span<const
 
 SamplingProblem::SamplingProblem(const SamplingShape& shape, RowSource& source)
     : shape_(shape), seed_(source.seed()), inputs_(source.inputs(shape)) {
+  Filters filters = shape.filters;
+  if (shape.output == SamplingShape::Output::token && filters.top_k == 1) filters.temperature = 0;
   kept_ = in_parallel(std::min(shape.input_rows(), kDistinctRows), [&](std::size_t row) {
-    return KeptSet(input_row(row).values, input_row(row).ranking, shape.filters, shape.joint);
+    return KeptSet(input_row(row).values, input_row(row).ranking, filters, shape.joint);
   });
   if (shape.drafts > 0) set_up_chains(source);
 }
@@ -69,8 +71,9 @@ const RandomRow& SamplingProblem::draft_row(std::size_t index) const {
 }
 
 double SamplingProblem::uniform(std::size_t request, std::size_t block) const {
-  return std::ldexp(static_cast<double>(kernels::sampling::philox(seed_, {0, block << 32 | request}).low),
-                    -64);
+  const auto [low, high] = kernels::sampling::philox(seed_, {0, block << 32 | request});
+  return std::ldexp(
+      static_cast<double>(block == 0 && shape_.input == SamplingShape::Input::drafts ? high : low), -64);
 }
 
 double SamplingProblem::rejection_ratio(std::size_t request, std::size_t position) const {

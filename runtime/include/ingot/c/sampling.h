@@ -57,6 +57,8 @@ typedef struct ingot_sample_args {
   int64_t index_count;
   uint8_t* valid;
   float* log_probabilities;
+  int32_t settings_per_token;
+  int32_t tolerate_spoilt_rows;
 } ingot_sample_args;
 
 /* What is null or not given keeps what the call was prepared with. */

@@ -7,11 +7,12 @@ from typing import TYPE_CHECKING, Any, Literal
 from .._errors import refusal
 from .._runtime import runtime
 from .._torch import custom_op, is_compiling, require_tensor, torch
+from ._casts import as_int32, settings_as_read
 from ._generator import reserve, reserve_between_graphs
 from ._traced import RANDOM_STATE, SETTINGS, joined, split_integer, split_settings
 
 if TYPE_CHECKING:
-    from torch import Generator, Tensor, dtype
+    from torch import Generator, Tensor
 
     # temperature, top_k, top_p, min_p
     Settings = tuple[float | Tensor, int | Tensor, float | Tensor, float | Tensor]
@@ -19,24 +20,11 @@ if TYPE_CHECKING:
     Outputs = tuple[Tensor, Tensor | None, Tensor | None]
     # pdl, max_sms, program
     Options = tuple[bool, int, str | None]
+    # settings_per_token, tolerate_spoilt_rows
+    Conventions = tuple[bool, bool]
     Word = int | Tensor | None
 
 Order = Literal["top_k_first", "joint"]
-
-
-def _as_read(value: Any, wanted: dtype) -> Any:
-    """A tensor of settings or ids as the kernel reads it. Anything else is left for the extension to judge."""
-    if type(value) is float or type(value) is int or not isinstance(value, torch.Tensor):
-        return value
-    if value.dtype is not wanted and value.dtype is not torch.bool and not value.is_complex():
-        value = value.to(wanted)
-    return value.contiguous()
-
-
-def _settings_as_read(settings: Settings) -> Settings:
-    temperature, top_k, top_p, min_p = settings
-    real = torch.float32
-    return _as_read(temperature, real), _as_read(top_k, torch.int32), _as_read(top_p, real), _as_read(min_p, real)
 
 
 def _refuse_nan(rows: Tensor, from_logits: bool) -> None:
@@ -53,45 +41,53 @@ def _traced_state(rows: Tensor, generator: Generator | None, seed: Word, offset:
     return *split_integer(seed), *split_integer(offset)
 
 
-def _run_sample(rows: Tensor, from_logits: bool, *arguments: Any) -> None:
-    order, indices, out, valid, logprobs, advanced, check_nan, pdl, max_sms, program = arguments[:10]
-    *settings, seed, offset = joined(arguments[10:])
-    if check_nan:
-        _refuse_nan(rows, from_logits)
+def _run_state(rows: Tensor, seed: Word, offset: Word, advanced: Tensor | None) -> tuple[Word, Word, bool]:
     if seed is None:
         seed, offset = reserve(rows, None)
-    state = (seed, offset, False) if advanced is None else (seed, advanced, True)
-    runtime().sample(rows, from_logits, *settings, order, indices, out, valid, logprobs, *state, pdl, max_sms, program)
+    return (seed, offset, False) if advanced is None else (seed, advanced, True)
 
 
-def _run_filter(rows: Tensor, from_logits: bool, out: Tensor, masks: bool, pdl: bool, *settings: object) -> None:
+def _run_sample(rows: Tensor, from_logits: bool, *arguments: Any) -> None:
+    advanced, check_nan, *options = arguments[7:12]
+    *settings, seed, offset = joined(arguments[12:])
+    if check_nan:
+        _refuse_nan(rows, from_logits)
+    runtime().sample(rows, from_logits, *settings, *arguments[:7], *_run_state(rows, seed, offset, advanced), *options)
+
+
+def _run_filter(rows: Tensor, from_logits: bool, out: Tensor, masks: bool, pdl: bool | None, *settings: object) -> None:
     runtime().filter_tokens(rows, from_logits, *joined(settings), "top_k_first", out, masks, pdl)
 
 
 def _run_chain(*arguments: Any) -> None:
-    seed, offset = joined(arguments[6:])
-    if seed is None:
-        seed, offset = reserve(arguments[0], None)
-    runtime().sample_chain(*arguments[:6], seed, offset)
+    seed, offset = joined(arguments[7:])
+    runtime().sample_chain(*arguments[:6], *_run_state(arguments[0], seed, offset, arguments[6]))
 
 
 # Offsets go in as `advanced` only if they are written, so that others do not count as mutated inputs.
 _traced_sample = custom_op(
     "sample",
     "Tensor rows, bool from_logits, str order, Tensor? indices, Tensor(o!) out, Tensor(v!)? valid, "
-    "Tensor(l!)? logprobs, Tensor(a!)? advanced, bool check_nan, bool pdl, int max_sms, str? program, "
-    f"{SETTINGS}, {RANDOM_STATE}",
+    "Tensor(l!)? logprobs, bool settings_per_token, bool tolerate_spoilt_rows, Tensor(a!)? advanced, bool check_nan, "
+    f"bool pdl, int max_sms, str? program, {SETTINGS}, {RANDOM_STATE}",
     _run_sample,
 )
 _traced_filter = custom_op(
-    "filter_tokens", f"Tensor rows, bool from_logits, Tensor(o!) out, bool masks, bool pdl, {SETTINGS}", _run_filter
+    "filter_tokens", f"Tensor rows, bool from_logits, Tensor(o!) out, bool masks, bool? pdl, {SETTINGS}", _run_filter
 )
 _traced_chain = custom_op(
     "sample_chain",
     "Tensor draft_probs, Tensor draft_token_ids, Tensor target_probs, Tensor(o!) out, Tensor(a!) accepted, "
-    f"Tensor(e!) emitted, {RANDOM_STATE}",
+    f"Tensor(e!) emitted, Tensor(d!)? advanced, {RANDOM_STATE}",
     _run_chain,
 )
+
+
+def check_random_state(seed: Word, offset: Word, advance_offsets: bool = False) -> None:
+    if seed is None and offset is not None:
+        raise refusal("seed", "must be given with 'offset'")
+    if advance_offsets and not isinstance(offset, torch.Tensor):
+        raise refusal("advance_offsets", "needs 'offset' to be a tensor of the shape [batch]")
 
 
 def new_outputs(
@@ -123,32 +119,36 @@ def draw(
     advance: bool = False,
     check_nan: bool = False,
     options: Options = (False, 0, None),
+    conventions: Conventions = (False, False),
 ) -> None:
     """Both `seed` and `offset` are None, or neither."""
-    settings = _settings_as_read(settings)
+    settings = settings_as_read(settings)
     if indices is not None:
         indices = indices.contiguous()
     if is_compiling():
-        pairs = *split_settings(rows, *settings), *_traced_state(rows, generator, seed, 0 if advance else offset)
+        count = (outputs[0] if conventions[0] else rows).shape[0]
+        pairs = *split_settings(rows, count, settings), *_traced_state(rows, generator, seed, 0 if advance else offset)
         advanced = offset if advance else None
-        _traced_sample(rows, from_logits, order, indices, *outputs, advanced, check_nan, *options, *pairs)
+        _traced_sample(rows, from_logits, order, indices, *outputs, *conventions, advanced, check_nan, *options, *pairs)
         return
     if check_nan:
         _refuse_nan(rows, from_logits)
     if seed is None:
         seed, offset = reserve(rows, generator)
-    runtime().sample(rows, from_logits, *settings, order, indices, *outputs, seed, offset, advance, *options)
+    runtime().sample(
+        rows, from_logits, *settings, order, indices, *outputs, *conventions, seed, offset, advance, *options
+    )
 
 
 def filtered(
-    rows: Tensor, from_logits: bool, settings: Settings, *, widen: bool, masks: bool = False, pdl: bool = False
+    rows: Tensor, from_logits: bool, settings: Settings, *, widen: bool, masks: bool = False, pdl: bool | None = False
 ) -> Tensor:
     """The kept probabilities, or with `masks` the kept logits; as float32 with `widen`, or else in the same type."""
     require_tensor("logits" if from_logits else "probs", rows, 2)
     out = rows.new_empty(rows.shape, dtype=torch.float32 if widen else rows.dtype)
-    settings = _settings_as_read(settings)
+    settings = settings_as_read(settings)
     if is_compiling():
-        _traced_filter(rows, from_logits, out, masks, pdl, *split_settings(rows, *settings))
+        _traced_filter(rows, from_logits, out, masks, pdl, *split_settings(rows, rows.shape[0], settings))
     else:
         runtime().filter_tokens(rows, from_logits, *settings, "top_k_first", out, masks, pdl)
     return out
@@ -163,6 +163,7 @@ def draw_chain(
     generator: Generator | None,
     seed: Word,
     offset: Word,
+    advance: bool,
 ) -> tuple[Tensor, Tensor, Tensor]:
     """Both `seed` and `offset` are None, or neither."""
     require_tensor("draft_probs", draft_probs, 3)
@@ -171,8 +172,7 @@ def draw_chain(
     # The kernel reads one type.
     if draft_probs.dtype != target_probs.dtype and draft_probs.is_floating_point() and target_probs.is_floating_point():
         draft_probs, target_probs = draft_probs.float(), target_probs.float()
-    if not draft_token_ids.is_floating_point():
-        draft_token_ids = _as_read(draft_token_ids, torch.int32)
+    draft_token_ids = as_int32(draft_token_ids)
     batch, drafts, _ = draft_probs.shape
     results = (
         draft_probs.new_empty((batch, drafts + 1), dtype=torch.int32),
@@ -180,10 +180,10 @@ def draw_chain(
         draft_probs.new_zeros(batch, dtype=torch.int32) if emitted is None else emitted,
     )
     if is_compiling():
-        state = _traced_state(draft_probs, generator, seed, offset)
-        _traced_chain(draft_probs, draft_token_ids, target_probs, *results, *state)
+        state = _traced_state(draft_probs, generator, seed, 0 if advance else offset)
+        _traced_chain(draft_probs, draft_token_ids, target_probs, *results, offset if advance else None, *state)
         return results
     if seed is None:
         seed, offset = reserve(draft_probs, generator)
-    runtime().sample_chain(draft_probs, draft_token_ids, target_probs, *results, seed, offset)
+    runtime().sample_chain(draft_probs, draft_token_ids, target_probs, *results, seed, offset, advance)
     return results

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Any
 
-from ._calls import Order, draw, draw_chain, filtered, new_outputs
+from .._torch import torch
+from ._calls import Order, check_random_state, draw, draw_chain, filtered, new_outputs
 
 if TYPE_CHECKING:
     from torch import Generator, Tensor
@@ -12,9 +13,19 @@ if TYPE_CHECKING:
     from ._calls import Settings, Word
 
 
-def _both_or_neither(seed: Word, offset: Word) -> tuple[Word, Word]:
-    """FlashInfer ignores either one alone."""
-    return (None, None) if seed is None or offset is None else (seed, offset)
+def _state(seed: Word, offset: Word, advance_offsets: bool = False) -> tuple[Word, Word]:
+    """A seed alone starts at offset 0."""
+    check_random_state(seed, offset, advance_offsets)
+    return seed, 0 if seed is not None and offset is None else offset
+
+
+def _for_each_token(setting: Any, rows: Tensor, indices: Tensor | None) -> Any:
+    """FlashInfer wants a setting for each row even where it reads one for each index, from the start."""
+    if indices is None or not all(
+        isinstance(each, torch.Tensor) and each.dim() > 0 for each in (setting, rows, indices)
+    ):
+        return setting
+    return setting[: indices.shape[0]] if setting.shape[0] == rows.shape[0] else setting
 
 
 def _tokens(
@@ -28,17 +39,22 @@ def _tokens(
     offset: Word,
     return_valid: bool = False,
     order: Order = "top_k_first",
+    per_token: bool = False,
 ) -> Any:
     outputs = new_outputs(rows, from_logits, indices, None, return_valid, False)
-    seed, offset = _both_or_neither(seed, offset)
-    draw(rows, from_logits, settings, order, indices, outputs, generator, seed, offset, False, check_nan)
+    state = generator, *_state(seed, offset)
+    conventions = per_token and indices is not None, True
+    draw(rows, from_logits, settings, order, indices, outputs, *state, check_nan=check_nan, conventions=conventions)
     return outputs[:2] if return_valid else outputs[0]
 
 
 def softmax(logits: Tensor, temperature: Tensor | float | None = None, enable_pdl: bool | None = None) -> Tensor:
-    """float32 probabilities. A temperature of 0 gives all to the first maximum. PDL is on unless it is turned off."""
+    """float32 probabilities. A temperature of 0 gives all to the first maximum.
+
+    By default the kernel may start early, and releases the next one early only if `enable_pdl` is True.
+    """
     settings = (1.0 if temperature is None else temperature, 0, 1.0, 0.0)
-    return filtered(logits, True, settings, widen=True, pdl=enable_pdl is None or bool(enable_pdl))
+    return filtered(logits, True, settings, widen=True, pdl=None if enable_pdl is None else bool(enable_pdl))
 
 
 def sampling_from_logits(
@@ -94,8 +110,9 @@ def top_k_sampling_from_probs(
     offset: int | Tensor | None = None,
     return_valid: bool = False,
 ) -> Any:
-    """Draws from the `top_k` likeliest tokens, and their ties."""
-    return _tokens(probs, False, (1.0, top_k, 1.0, 0.0), indices, generator, check_nan, seed, offset, return_valid)
+    """Draws from the `top_k` likeliest tokens, and their ties; 1 is greedy. A tensor follows `indices`."""
+    settings = (1.0, _for_each_token(top_k, probs, indices), 1.0, 0.0)
+    return _tokens(probs, False, settings, indices, generator, check_nan, seed, offset, return_valid, per_token=True)
 
 
 def min_p_sampling_from_probs(
@@ -109,8 +126,9 @@ def min_p_sampling_from_probs(
     offset: int | Tensor | None = None,
     return_valid: bool = False,
 ) -> Any:
-    """Draws from the tokens that are at least `min_p` times as likely as the likeliest."""
-    return _tokens(probs, False, (1.0, 0, 1.0, min_p), indices, generator, check_nan, seed, offset, return_valid)
+    """Draws from the tokens that are at least `min_p` times as likely as the likeliest. A tensor follows `indices`."""
+    settings = (1.0, 0, 1.0, _for_each_token(min_p, probs, indices))
+    return _tokens(probs, False, settings, indices, generator, check_nan, seed, offset, return_valid, per_token=True)
 
 
 def top_k_top_p_sampling_from_logits(
@@ -179,6 +197,8 @@ def chain_speculative_sampling(
     generator: Generator | None = None,
     seed: int | Tensor | None = None,
     offset: int | Tensor | None = None,
+    *,
+    advance_offsets: bool = False,
 ) -> tuple[Tensor, Tensor, Tensor]:
     """Accepts a prefix of each request's draft tokens, and draws one more, so that all follow the target.
 
@@ -189,9 +209,12 @@ def chain_speculative_sampling(
         maybe_output_accepted_token_num: int32 [batch], added to: the accepted prefix, and the later draft tokens that
             pass a test of their own.
         maybe_output_emitted_draft_token_num: int32 [batch], added to: the accepted prefix.
+        advance_offsets: As for `sample`. FlashInfer lacks it.
 
     Returns:
         int32 [batch, drafts + 1], padded with -1; and the two counts, which start from 0 if they are not given.
+        The token after the accepted prefix is -1 too if its draft is past the vocabulary, or its rows are spoilt.
     """
     counts = maybe_output_accepted_token_num, maybe_output_emitted_draft_token_num
-    return draw_chain(draft_probs, draft_token_ids, target_probs, *counts, generator, *_both_or_neither(seed, offset))
+    seed, offset = _state(seed, offset, advance_offsets)
+    return draw_chain(draft_probs, draft_token_ids, target_probs, *counts, generator, seed, offset, advance_offsets)

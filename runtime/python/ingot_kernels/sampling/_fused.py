@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 from .._errors import refusal
 from .._runtime import runtime
 from .._torch import is_compiling, torch
-from ._calls import Order, draw, new_outputs
+from ._calls import Order, check_random_state, draw, new_outputs
 from ._generator import reserve
 
 if TYPE_CHECKING:
@@ -17,14 +17,11 @@ if TYPE_CHECKING:
 
 
 def _check_random_state(generator: Generator | None, seed: Word, offset: Word, advance_offsets: bool) -> None:
-    if seed is None and offset is not None:
-        raise refusal("seed", "must be given with 'offset'")
+    check_random_state(seed, offset, advance_offsets)
     if seed is not None and offset is None:
         raise refusal("offset", "must be given with 'seed'")
     if seed is not None and generator is not None:
         raise refusal("generator", "must be None when 'seed' is given")
-    if advance_offsets and not isinstance(offset, torch.Tensor):
-        raise refusal("advance_offsets", "needs 'offset' to be a tensor of the shape [batch]")
 
 
 def _results(out: Tensor, valid: Tensor | None, logprobs: Tensor | None) -> Tensor | tuple[Tensor, ...]:
@@ -55,12 +52,13 @@ def sample(
 ) -> Any:
     """Draws a token from each row, on the current stream. docs/sampling.md has the exact rules.
 
-    Each of the four settings is a number, or a tensor with one for each row of `logits`.
+    Each of the four settings is a number, or a tensor with one for each row of `logits`. A bad index, setting or row
+    on the device gives a token of -1, and `ingot_kernels.check()` names the cause.
 
     Args:
         logits: float32, bfloat16 or float16 [rows, vocabulary]. Rows may be strided.
         temperature: 0 is greedy.
-        top_k: 0 or less keeps all.
+        top_k: 0 or less keeps all, and 1 is greedy.
         top_p: A share of what top-k kept, or of the whole row if `filter_apply_order` is "joint".
         min_p: A share of the greatest probability.
         indices: int32 or int64 [batch]: the row that each token is drawn from. Without it, the batch is the rows.
@@ -70,7 +68,7 @@ def sample(
         offset: The same. A seed and an offset give the same draw each time.
         advance_offsets: Adds 1 to `offset`, which must be [batch], so that a graph's replays draw afresh.
         return_logprobs: Also returns float32 [batch]: each token's, after the temperature and before the filters.
-        return_valid: Also returns bool [batch]: false for a row with NaN, +inf or no mass.
+        return_valid: Also returns bool [batch]: false for bad data. A token then stands in for the -1.
         out: int32 or int64 [batch], in the type of `indices`. If it is not given it has that type, or int32.
         pdl: Programmatic dependent launch.
         max_sms: Leaves the other SMs to other work; 0 takes all.
@@ -104,7 +102,7 @@ class PreparedSample:
         self._generator, self._seed, self._offset, self._advance = state
         words = (0, 0) if self._seed is None else (self._seed, self._offset)
         self._native = runtime().prepare_sample(
-            logits, True, *settings, order, indices, *outputs, *words, self._advance, *options
+            logits, True, *settings, order, indices, *outputs, False, False, *words, self._advance, *options
         )
         self.program = self._native.program
         self._options = (options[0], options[1], self.program)

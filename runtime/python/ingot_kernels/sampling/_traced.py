@@ -5,9 +5,12 @@ from __future__ import annotations
 from typing import TYPE_CHECKING, Any
 
 from .._torch import torch
+from ._casts import as_float32
 
 if TYPE_CHECKING:
     from torch import Tensor
+
+    from ._calls import Settings
 
 SETTINGS = (
     "Tensor? temperatures, float temperature, Tensor? top_ks, SymInt top_k, Tensor? top_ps, float top_p, "
@@ -16,7 +19,7 @@ SETTINGS = (
 RANDOM_STATE = "Tensor? seeds, SymInt? seed, Tensor? offsets, SymInt? offset"
 
 
-def _split_real(value: float | Tensor, rows: Tensor) -> tuple[Tensor | None, float]:
+def _split_real(value: float | Tensor, rows: Tensor, count: int) -> tuple[Tensor | None, float]:
     # This takes a second to import, unless the compiler already has.
     from torch.fx.experimental.symbolic_shapes import has_static_value
 
@@ -25,7 +28,7 @@ def _split_real(value: float | Tensor, rows: Tensor) -> tuple[Tensor | None, flo
     if has_static_value(value):
         return None, value
     # An op's float is compiled in, anew for each value. One that only enters arithmetic stays an input.
-    return rows.new_ones(rows.shape[0], dtype=torch.float32) * value, 0.0
+    return as_float32(rows.new_ones(count, dtype=torch.float64) * value), 0.0
 
 
 def split_integer(value: int | Tensor | None) -> tuple[Tensor | None, int | None]:
@@ -35,10 +38,15 @@ def split_integer(value: int | Tensor | None) -> tuple[Tensor | None, int | None
     return None, value - 2**64 if value is not None and 2**63 <= value < 2**64 else value
 
 
-def split_settings(
-    rows: Tensor, temperature: float | Tensor, top_k: int | Tensor, top_p: float | Tensor, min_p: float | Tensor
-) -> tuple[object, ...]:
-    return *_split_real(temperature, rows), *split_integer(top_k), *_split_real(top_p, rows), *_split_real(min_p, rows)
+def split_settings(rows: Tensor, count: int, settings: Settings) -> tuple[object, ...]:
+    """`count` is the length of a tensor of settings."""
+    temperature, top_k, top_p, min_p = settings
+    return (
+        *_split_real(temperature, rows, count),
+        *split_integer(top_k),
+        *_split_real(top_p, rows, count),
+        *_split_real(min_p, rows, count),
+    )
 
 
 def joined(pairs: tuple[Any, ...]) -> list[Any]:
