@@ -10,6 +10,8 @@ cuda13_wheels=(nvidia-cuda-nvrtc==13.0.88 nvidia-cuda-runtime==13.0.96 nvidia-cu
 cuda12_nvrtc_wheel=nvidia-cuda-nvrtc-cu12==12.9.86
 # The first NVRTC that knows sm_107a.
 newer_nvrtc_wheel=nvidia-cuda-nvrtc==13.4.92
+# The oldest that Ingot takes, which PyTorch for CUDA 12.8 brings.
+oldest_nvrtc_wheel=nvidia-cuda-nvrtc-cu12==12.8.93
 disassembler_wheel=nvidia-cuda-nvdisasm==13.4.92
 
 # Each argument is PACKAGE or PACKAGE:COMMAND; a command that is on the PATH counts as its package.
@@ -99,6 +101,8 @@ setup_tests() {
   install_wheels nvrtc-newer "$newer_nvrtc_wheel" "$disassembler_wheel"
   export INGOT_TEST_NVDISASM=$deps/nvrtc-newer/nvidia/cu13/bin/nvdisasm
   export INGOT_TEST_NEWER_NVRTC=$deps/nvrtc-newer/nvidia/cu13/lib/libnvrtc.so.13
+  install_wheels nvrtc-oldest "$oldest_nvrtc_wheel"
+  export INGOT_TEST_OLDEST_NVRTC=$deps/nvrtc-oldest/nvidia/cuda_nvrtc/lib/libnvrtc.so.12
   make_venv
   python=$deps/venv/bin/python
   install_requirements tests/requirements.txt

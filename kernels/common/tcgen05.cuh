@@ -8,6 +8,13 @@
 #include "kernels/common/mbarrier.cuh"
 #include "kernels/common/tcgen05_descriptors.h"
 
+// Family targets take only the first name of a scale's block, and NVRTC 12.8 knows only the second.
+#if __CUDACC_VER_MAJOR__ == 12 && __CUDACC_VER_MINOR__ == 8
+#define INGOT_BLOCK_SCALE(values, per_row) ".block_scale.scale_vec::" #per_row "X"
+#else
+#define INGOT_BLOCK_SCALE(values, per_row) ".block_scale.block" #values
+#endif
+
 namespace ingot::kernels::tcgen05 {
 
 // A power of two from 32 to 512 columns, once for the block. `base` is in shared memory, and may be read
@@ -44,8 +51,8 @@ __forceinline__ void multiply_scaled(u32 d, u64 a, u64 b, u32 instruction, u32 a
   if (!elect_one()) return;
   asm volatile(
       "{ .reg .pred p; setp.ne.u32 p, %6, 0;"
-      "  tcgen05.mma.cta_group::1.kind::mxf8f6f4.block_scale.block32 [%0], %1, %2, %3, [%4], [%5], p; }" ::
-          "r"(d),
+      "  tcgen05.mma.cta_group::1.kind::mxf8f6f4" INGOT_BLOCK_SCALE(
+          32, 1) " [%0], %1, %2, %3, [%4], [%5], p; }" ::"r"(d),
       "l"(a), "l"(b), "r"(instruction), "r"(a_scales), "r"(b_scales), "r"(u32{accumulate})
       : "memory");
 }
@@ -62,9 +69,9 @@ __forceinline__ void multiply_fp4(u32 d, u64 a, u64 b, u32 instruction, u32 a_sc
       "l"(a), "l"(b), "r"(instruction), "r"(a_scales), "r"(b_scales), "r"(u32{accumulate})     \
       : "memory")
   if constexpr (kMx) {
-    INGOT_FP4_MMA("mxf4.block_scale.block32");
+    INGOT_FP4_MMA("mxf4" INGOT_BLOCK_SCALE(32, 2));
   } else {
-    INGOT_FP4_MMA("mxf4nvf4.block_scale.block16");
+    INGOT_FP4_MMA("mxf4nvf4" INGOT_BLOCK_SCALE(16, 4));
   }
 }
 

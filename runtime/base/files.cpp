@@ -163,14 +163,15 @@ void write_file_atomically(const fs::path& path, std::string_view bytes, Readers
   }
 }
 
-Strings list_folder(const fs::path& folder, fs::directory_options options) {
+Strings list_folder(const fs::path& folder, IfUnreadable if_unreadable) {
   Strings names;
   std::error_code error;
-  for (fs::directory_iterator entry(folder, options, error), end; !error && entry != end;
-       entry.increment(error)) {
+  for (fs::directory_iterator entry(folder, error), end; !error && entry != end; entry.increment(error)) {
     names.push_back(entry->path().filename());
   }
-  if (error && error != std::errc::no_such_file_or_directory && error != std::errc::not_a_directory) {
+  const int reason = error.value();
+  const bool shortage = reason == EMFILE || reason == ENFILE || reason == ENOMEM;
+  if (shortage || (error && if_unreadable == IfUnreadable::fail && reason != ENOENT && reason != ENOTDIR)) {
     fail(ErrorCode::io_failed, "cannot read {}: {}", folder.string(), error.message());
   }
   std::sort(names.begin(), names.end());

@@ -86,7 +86,10 @@ void write_file_atomically(const fs::path& path, std::string_view bytes, Readers
 // What an unfinished write_file_atomically leaves behind ends in this.
 inline constexpr std::string_view kTemporarySuffix = ".tmp";
 
+// A lack of descriptors or of memory is no fault of the folder's, and is never skipped.
+enum class IfUnreadable { fail, skip };
+
 // The sorted names in a folder; none if there is no such folder.
-Strings list_folder(const fs::path& folder, fs::directory_options options = {});
+Strings list_folder(const fs::path& folder, IfUnreadable if_unreadable = IfUnreadable::fail);
 
 }  // namespace ingot

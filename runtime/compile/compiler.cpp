@@ -58,10 +58,11 @@ int total_of(std::string_view log, std::string_view unit) {
   return total;
 }
 
-// NVRTC's parts report a lack of memory each in its own way, some as an error in the source.
+// NVRTC's parts report a lack of memory each in its own way, as an error in the source, or with no log.
 bool blames_host(nvrtcResult result, const std::string& log) {
   if (result != NVRTC_SUCCESS && result != NVRTC_ERROR_COMPILATION) return true;
   const std::string words = lower_case(log);
+  if (result != NVRTC_SUCCESS && words.find("error") == std::string::npos) return true;
   return std::ranges::any_of(std::array{"out of memory", "memory allocation", "allocate memory", "bad_alloc"},
                              [&](const char* sign) { return words.find(sign) != std::string::npos; });
 }

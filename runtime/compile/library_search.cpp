@@ -34,8 +34,7 @@ class FolderList {
   }
 
   void add_python(const fs::path& prefix) {
-    for (const std::string& name :
-         list_folder(prefix / "lib", fs::directory_options::skip_permission_denied)) {
+    for (const std::string& name : list_folder(prefix / "lib", IfUnreadable::skip)) {
       if (!name.starts_with("python3")) continue;
       add_wheels(prefix / "lib" / name / "site-packages");
       add_wheels(prefix / "lib" / name / "dist-packages");

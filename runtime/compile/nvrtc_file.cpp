@@ -26,8 +26,7 @@ std::optional<Builtins> builtins_beside(const fs::path& library) {
   const Strings parts = split(real.filename().string(), ".");
   const std::optional<Version> own = parts.size() > 2 ? Version::parse(parts[2]) : std::nullopt;
   std::optional<Builtins> newest;
-  for (const std::string& name :
-       list_folder(real.parent_path(), fs::directory_options::skip_permission_denied)) {
+  for (const std::string& name : list_folder(real.parent_path(), IfUnreadable::skip)) {
     if (!name.starts_with(kBuiltinsStem)) continue;
     const std::optional<Version> version = Version::parse(name.substr(kBuiltinsStem.size()));
     if (!version || (own && own->major != version->major)) continue;

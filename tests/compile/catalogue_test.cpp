@@ -7,11 +7,16 @@
 namespace ingot::test {
 namespace {
 
-void check_catalogue(Engine& engine) {
+enum class Breadth { every_program, one_of_each_source };
+
+void check_catalogue(Engine& engine, Breadth breadth) {
   PrewarmPlan plan;
+  std::set<std::pair<std::string, Target>> sources;
   for (const Operator& op : engine.registry().operators()) {
     for (const Program& program : op.manifest.programs) {
       for (const Build& build : program.builds) {
+        if (breadth == Breadth::one_of_each_source && !sources.emplace(program.source, build.target).second)
+          continue;
         if (engine.store().compiler().knows(build.target)) plan.add(program, Platform::of(build.target));
       }
     }
@@ -30,19 +35,25 @@ void check_catalogue(Engine& engine) {
   }
 }
 
-void check_all_with(const std::string& nvrtc) {
+void check_all_with(const std::string& nvrtc, Breadth breadth = Breadth::every_program) {
   RuntimeOptions options = shared_cache_options();
   options.nvrtc = nvrtc;
   Runtime runtime(options);
-  check_catalogue(engine_of(runtime));
+  check_catalogue(engine_of(runtime), breadth);
   Engine helpers(Settings(options), bench::helper_sources(), bench::kHelperDefinitions);
-  check_catalogue(helpers);
+  check_catalogue(helpers, breadth);
 }
 
 }  // namespace
 
 TEST_CASE("D1, D7: every shipped program compiles from its own headers, and fits") {
   check_all_with(usual_nvrtc());
+}
+
+TEST_CASE("D7: a program of each source compiles and fits with the oldest NVRTC too") {
+  const std::string oldest = environment_variable("INGOT_TEST_OLDEST_NVRTC");
+  if (oldest.empty()) return skip("INGOT_TEST_OLDEST_NVRTC is not set");
+  check_all_with(oldest, Breadth::one_of_each_source);
 }
 
 TEST_CASE("D7: every shipped program compiles and fits with the newer NVRTC too") {

@@ -113,11 +113,11 @@ TEST_CASE_METHOD(ToyFixture, "S5: a cache that is out of reach does not pass for
 TEST_CASE_METHOD(ToyFixture, "D5: a compile that fails for lack of memory is tried again") {
   options.nvrtc = INGOT_STARVED_NVRTC;
   const auto engine = start();
-  for (const char* cause :
-       {"NVRTC_ERROR_OUT_OF_MEMORY", "catastrophic error: out of memory", "Memory allocation failure"}) {
+  for (const char* cause : {"NVRTC_ERROR_OUT_OF_MEMORY", "catastrophic error: out of memory",
+                            "NVRTC_ERROR_COMPILATION", "NVRTC_ERROR_OUT_OF_MEMORY"}) {
     check_error(error_of([&] { call_toy(*engine); }), ErrorCode::compile_failed, {cause});
   }
-  CHECK(engine->counters().compile_failures == 3);
+  CHECK(engine->counters().compile_failures == 4);
 }
 
 TEST_CASE_METHOD(ToyFixture, "an interrupted prewarm stops waiting, and starts nothing more") {

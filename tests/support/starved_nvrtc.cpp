@@ -14,7 +14,7 @@ struct Failure {
 constexpr std::array<Failure, 3> kFailures = {{
     {NVRTC_ERROR_OUT_OF_MEMORY, ""},
     {NVRTC_ERROR_COMPILATION, "program.cu(1): catastrophic error: out of memory"},
-    {NVRTC_ERROR_COMPILATION, "ptxas fatal   : Memory allocation failure"},
+    {NVRTC_ERROR_COMPILATION, ""},
 }};
 
 std::size_t finished = 0;
