@@ -46,6 +46,9 @@ target_compile_definitions(ingot_test_scratch PRIVATE ${test_cache})
 function(ingot_tests name label)
   add_executable(${name} ${ARGN})
   target_link_libraries(${name} PRIVATE ingot_test_catch)
+  # Most of the time to compile a test goes on the headers that all include.
+  set_target_properties(${name} PROPERTIES UNITY_BUILD ON)
+  target_compile_options(${name} PRIVATE $<$<CXX_COMPILER_ID:GNU>:-Wno-subobject-linkage>)
   catch_discover_tests(${name} PROPERTIES LABELS ${label} TIMEOUT 600 SKIP_RETURN_CODE 77)
 endfunction()
 

@@ -9,6 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
+from shared_cache import SHARED_CACHE, prewarmed
 
 ROOT = Path(__file__).resolve().parents[2]
 TCGEN05 = {"UTMALDG", "UTCBAR", "LDTM", "UTCATOMSWS"}
@@ -23,11 +24,6 @@ NEEDED = {
 }
 
 
-def ingot(*args):
-    command = [ROOT / "build/bin/ingot", *args, "--json", "--cache-dir", ROOT / "build/test-cache"]
-    return json.loads(subprocess.run(command, check=True, capture_output=True, timeout=600).stdout)
-
-
 def disassembled(op, compiler, tmp_path, hopper):
     """(program, target, instructions) for each build of the programs that use the tensor cores."""
     disassembler, newer = os.environ.get("INGOT_TEST_NVDISASM"), os.environ.get("INGOT_TEST_NEWER_NVRTC")
@@ -36,14 +32,12 @@ def disassembled(op, compiler, tmp_path, hopper):
     manifest = json.loads((ROOT / "kernels" / op / "manifest.json").read_text())
     programs = {program["id"]: program for program in manifest["programs"] if program.get("source") in NEEDED}
     targets = [*["sm_90a"] * hopper, "sm_100a", "sm_103a", "sm_100f", *["sm_107a"] * (compiler == "newer")]
-    nvrtc = ["--nvrtc", newer] * (compiler == "newer")
-    rows = ingot("prewarm", "--op", op, "--arch", ",".join(targets), *nvrtc)["programs"]
+    rows = prewarmed("--op", op, "--arch", ",".join(targets), nvrtc=newer if compiler == "newer" else None)
     rows = [row for row in rows if row["id"] in programs]
     assert len(rows) == sum(target in targets for program in programs.values() for target in program["targets"]) > 0
-    (build_id,) = re.findall(r"build (\w+)", json.dumps(ingot("doctor", *nvrtc)))
 
     def instructions(row):
-        entry = ROOT / f"build/test-cache/v1/{row['target']}/{row['key']}-{build_id}.bin"
+        entry = SHARED_CACHE / row["entry"]
         cubin = tmp_path / entry.name
         cubin.write_bytes(entry.read_bytes().split(b"\n\n", 1)[1][:-32])
         listing = subprocess.run([disassembler, "-c", cubin], check=True, capture_output=True, text=True).stdout

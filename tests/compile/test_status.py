@@ -1,7 +1,7 @@
-import json
 import re
-import subprocess
 from pathlib import Path
+
+from shared_cache import report
 
 ROOT = Path(__file__).resolve().parents[2]
 
@@ -29,7 +29,5 @@ def test_the_readme_claims_for_each_device_what_the_proof_record_says():
     ]
     assert len(table) == 3
     for devices, *cells in table:
-        command = [ROOT / "build/bin/ingot", "programs", "--json", "--cache-dir", ROOT / "build/test-cache"]
-        command += ["--arch", ",".join(re.findall(r"sm_\d+", devices))]
-        for row in json.loads(subprocess.run(command, check=True, capture_output=True, timeout=600).stdout)["programs"]:
+        for row in report("programs", "--arch", ",".join(re.findall(r"sm_\d+", devices)))["programs"]:
             assert cells[column_of(row)].strip().startswith(f"`{row['status']}`"), row

@@ -6,6 +6,7 @@ import subprocess
 from pathlib import Path
 
 import pytest
+from shared_cache import copy_programs
 
 
 def local_architecture():
@@ -28,7 +29,7 @@ def image(shop):
     options = f"-DCMAKE_PREFIX_PATH={prefix}", f"-DCUDAToolkit_ROOT={shop.cuda_root}", "-DCMAKE_BUILD_TYPE=Release"
     shop.run("cmake", "-S", shop.root / "tools/examples/server", "-B", build, "-GNinja", *options)
     shop.run("cmake", "--build", build)
-    cache = shop.folder / "prewarmed"
+    cache = copy_programs(shop.folder / "prewarmed", GPU or "9.0", but_op="moe_routing")
     prewarm = prefix / "bin/ingot", "prewarm", "--arch", GPU or "9.0"
     shop.run(*prewarm, "--cache-dir", cache, INGOT_DRIVER="/nonexistent/libcuda.so")
     shop.run("chmod", "-R", "a-w", cache)

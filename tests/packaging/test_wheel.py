@@ -3,6 +3,8 @@ import shutil
 import sys
 import zipfile
 
+from shared_cache import copy_programs
+
 SYSTEM_LIBRARIES = {"c", "m", "dl", "pthread", "gcc_s", "stdc++", "ld-linux-x86-64", "ld-linux-aarch64"}
 
 USE = """
@@ -33,7 +35,8 @@ def test_pip_builds_a_small_wheel_from_a_git_url_which_serves_with_nothing_else_
         assert shop.libraries_needed_by(file) <= SYSTEM_LIBRARIES
     assert shop.run("nm", "-D", "--defined-only", "--format=just-symbols", extension).split() == ["PyInit__core"]
 
-    compiled = json.loads(shop.run(venv / "bin/ingot", "prewarm", "--arch", "sm_90", "--json"))["compiled"]
+    copy_programs(shop.env["INGOT_CACHE_DIR"], but_op="moe_routing")
+    built = json.loads(shop.run(venv / "bin/ingot", "prewarm", "--arch", "sm_90", "--json"))
     used = json.loads(shop.run(venv / "bin/python", "-c", USE, INGOT_NO_COMPILE=1))
     assert used["versions"] == [shop.version] * 2 and not used["torch"]
-    assert used["counters"]["hits"] == compiled > 0
+    assert used["counters"]["hits"] == built["compiled"] + built["cached"] and built["compiled"] > 0

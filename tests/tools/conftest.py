@@ -6,9 +6,9 @@ import subprocess
 from pathlib import Path
 
 import pytest
+from shared_cache import BUILD, SHARED_CACHE, copy_programs
 
 ROOT = Path(__file__).resolve().parents[2]
-BUILD = Path(os.environ.get("INGOT_TEST_BUILD_DIR", ROOT / "build"))
 
 
 class Ingot:
@@ -60,9 +60,7 @@ def ingot(tmp_path):
 
 @pytest.fixture(scope="session")
 def complete_cache(tmp_path_factory):
-    builder = Ingot(tmp_path_factory.mktemp("builder"))
-    builder("prewarm", "--arch", "sm_90")
-    return builder.cache
+    return copy_programs(tmp_path_factory.mktemp("complete") / "cache")
 
 
 @pytest.fixture
@@ -83,4 +81,4 @@ def workload():
 
 @pytest.fixture
 def shared_cache():
-    return BUILD / "test-cache"
+    return SHARED_CACHE

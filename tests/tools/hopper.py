@@ -1,10 +1,12 @@
 import json
 from pathlib import Path
 
-MANIFESTS = (Path(__file__).resolve().parents[2] / "kernels").glob("*/manifest.json")
+MANIFESTS = [
+    json.loads(file.read_text()) for file in Path(__file__).resolve().parents[2].glob("kernels/*/manifest.json")
+]
+PROGRAMS_OF = {
+    manifest["op"]: sum("sm_90a" in each["targets"] and "library" not in each for each in manifest["programs"])
+    for manifest in MANIFESTS
+}
 # How many programs a complete cache for sm_90 holds.
-PROGRAMS = sum(
-    "sm_90a" in each["targets"] and "library" not in each
-    for file in MANIFESTS
-    for each in json.loads(file.read_text())["programs"]
-)
+PROGRAMS = sum(PROGRAMS_OF.values())

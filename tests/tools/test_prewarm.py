@@ -6,7 +6,8 @@ from subprocess import PIPE
 
 import pytest
 from conftest import BUILD, ROOT
-from hopper import PROGRAMS
+from hopper import PROGRAMS, PROGRAMS_OF
+from shared_cache import copy_programs
 
 DECODE = {"op": "grouped_fp8_gemm", "m": 65152, "n": 512, "k": 4096, "groups": 512, "valid_rows": 10}
 
@@ -24,8 +25,10 @@ def counts(report):
 def test_prewarm_fills_the_cache_with_no_gpu_and_shows_progress(ingot):
     assert counts(ingot.json("prewarm", "--arch", "sm_90", "--check", status=1)) == (0, 0, PROGRAMS)
     assert not ingot.cache.exists()
+    copy_programs(ingot.cache, but_op="moe_routing")
+    missing = PROGRAMS_OF["moe_routing"]
     first = ingot("prewarm", "--arch", "sm_90", "-j", 2, "--json")
-    assert counts(json.loads(first.stdout)) == (PROGRAMS, 0, 0)
+    assert counts(json.loads(first.stdout)) == (missing, PROGRAMS - missing, 0)
     assert f"[{PROGRAMS}/{PROGRAMS}]" in first.stderr
     assert counts(ingot.json("prewarm", "--arch", "9.0a")) == (0, PROGRAMS, 0)
     assert counts(ingot.json("prewarm", "--arch", "sm_90", "--check", INGOT_NVRTC="/absent")) == (0, PROGRAMS, 0)
@@ -42,14 +45,16 @@ def test_eight_ranks_at_once_compile_a_program_once(ingot):
 
 
 def test_an_interrupted_prewarm_fails_and_a_rerun_does_the_rest(ingot):
-    with ingot.start("prewarm", "--arch", "sm_90", "-j", 1) as process:
+    prewarm = "prewarm", "--arch", "sm_90", "--op", "grouped_fp8_gemm"
+    programs = PROGRAMS_OF["grouped_fp8_gemm"]
+    with ingot.start(*prewarm, "-j", 1) as process:
         assert any("[1/" in line for line in process.stderr)
         process.send_signal(signal.SIGTERM)
         assert process.communicate(timeout=120)[0] == ""
     assert process.returncode != 0
     done = len(ingot.entries())
-    assert 0 < done < PROGRAMS
-    assert counts(ingot.json("prewarm", "--arch", "sm_90")) == (PROGRAMS - done, done, 0)
+    assert 0 < done < programs
+    assert counts(ingot.json(*prewarm)) == (programs - done, done, 0)
 
 
 def test_shapes_select_the_programs_that_explain_names(warm, workload):

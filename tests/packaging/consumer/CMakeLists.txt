@@ -20,5 +20,6 @@ set_target_properties(from_cxx11 PROPERTIES CXX_STANDARD 11)
 target_link_libraries(from_cxx11 PRIVATE ingot::c)
 
 if(TARGET ingot::cli)
-  add_custom_target(prewarm ALL COMMAND ingot::cli prewarm --arch sm_90 --cache-dir ${PROJECT_BINARY_DIR}/cache)
+  add_custom_target(prewarm ALL COMMAND ingot::cli prewarm --arch sm_90 --op grouped_fp8_gemm
+                                       --cache-dir ${PROJECT_BINARY_DIR}/cache)
 endif()
