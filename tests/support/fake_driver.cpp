@@ -31,6 +31,8 @@ namespace ingot::test {
 namespace {
 
 std::array<CUctx_st, 8> contexts = {{{0}, {1}, {2}, {3}, {4}, {5}, {6}, {7}}};
+// It is also the handle of its green context, and of any stream made in that.
+CUctx_st other_context{0};
 
 // Plain arrays, so that a thread's first call allocates nothing.
 thread_local std::array<CUcontext, 8> context_stack{};
@@ -85,9 +87,8 @@ int architecture_of(const void* cubin) {
 FakeDriver& reset_fake_driver() { return *(state = fresh_state()); }
 
 CUcontext fake_context(int green_sms) {
-  static CUctx_st context{0};
-  context.green_sms = green_sms;
-  return &context;
+  other_context.green_sms = green_sms;
+  return &other_context;
 }
 
 const FakeLaunch& last_fake_launch() { return last_launch; }
@@ -272,9 +273,39 @@ CUresult cuStreamIsCapturing(CUstream /*stream*/, CUstreamCaptureStatus* status)
 
 CUresult cuStreamGetGreenCtx(CUstream stream, CUgreenCtx* green) {
   if (stream == nullptr && current() == nullptr) return CUDA_ERROR_INVALID_CONTEXT;
-  const bool is_green = stream == nullptr && current()->green_sms != 0;
-  return give(green, is_green ? reinterpret_cast<CUgreenCtx>(current()) : nullptr);
+  const void* const owner = stream == nullptr ? static_cast<void*>(current()) : stream;
+  const bool is_green = owner == &other_context && other_context.green_sms != 0;
+  return give(green, is_green ? reinterpret_cast<CUgreenCtx>(&other_context) : nullptr);
 }
+
+CUresult cuDeviceGetDevResource(CUdevice device, CUdevResource* resource, CUdevResourceType /*type*/) {
+  return give(&resource->sm.smCount, static_cast<unsigned>(gpu(device).sm_count));
+}
+
+CUresult cuDevSmResourceSplitByCount(CUdevResource* part, unsigned* /*parts*/, const CUdevResource* /*all*/,
+                                     CUdevResource* /*rest*/, unsigned /*flags*/, unsigned sms) {
+  return give(&part->sm.smCount, sms);
+}
+
+CUresult cuDevResourceGenerateDesc(CUdevResourceDesc* description, CUdevResource* part, unsigned /*parts*/) {
+  return give(description, reinterpret_cast<CUdevResourceDesc>(part));
+}
+
+CUresult cuGreenCtxCreate(CUgreenCtx* green, CUdevResourceDesc description, CUdevice /*device*/,
+                          unsigned /*flags*/) {
+  const auto sms = static_cast<int>(reinterpret_cast<CUdevResource*>(description)->sm.smCount);
+  return give(green, reinterpret_cast<CUgreenCtx>(fake_context(sms)));
+}
+
+CUresult cuCtxFromGreenCtx(CUcontext* context, CUgreenCtx green) {
+  return give(context, reinterpret_cast<CUcontext>(green));
+}
+
+CUresult cuGreenCtxStreamCreate(CUstream* stream, CUgreenCtx green, unsigned /*flags*/, int /*priority*/) {
+  return give(stream, reinterpret_cast<CUstream>(green));
+}
+
+CUresult cuGreenCtxDestroy(CUgreenCtx /*green*/) { return CUDA_SUCCESS; }
 
 CUresult cuGreenCtxGetDevResource(CUgreenCtx green, CUdevResource* resource, CUdevResourceType /*type*/) {
   return give(&resource->sm.smCount, static_cast<unsigned>(reinterpret_cast<CUcontext>(green)->green_sms));
