@@ -81,8 +81,9 @@ class GemmBenchmark final : public Benchmark {
     const GemmShape shape = gemm_shape_of(*given.op, given.values);
     // With every row padding, the kernel touches only the labels, which can then stand in for each input. The
     // outputs need only addresses that overlap nothing.
-    const Buffer labels(
-        gpu, std::vector<std::int32_t>(static_cast<std::size_t>(std::max(shape.m, shape.groups + 1)), -1));
+    const std::int32_t no_rows = shape.layout == GroupLayout::contiguous ? -1 : 0;
+    const Buffer labels(gpu, std::vector<std::int32_t>(
+                                 static_cast<std::size_t>(std::max(shape.m, shape.groups + 1)), no_rows));
     GroupedFp8GemmArgs args = arguments_of(shape);
     constexpr std::size_t kFar = std::size_t{1} << 48;
     args.a = args.b = labels.data();
