@@ -14,10 +14,11 @@ struct Shared {
   float partials[2][kMaxRowWarps];
   Mbarrier partials_landed[2];
   float quantizer_factor;
+  u32 met_bad_data;
 
   u32 call;  // the count of calls
   u64 deadline;
-  volatile u32 failed;
+  volatile Fault fault;
 };
 
 __forceinline__ Shared& shared() { return shared_memory<Shared>(); }

@@ -38,13 +38,15 @@ __forceinline__ u64 own_notice(const Link& link) {
   return u64{shared().call % 256} << kSignatureBits | link.signature;
 }
 
-__forceinline__ u64* notice_of(const Link& link, u32 sender) {
-  return &own_control(link).notices[shared().call % 2][sender];
+__forceinline__ const u64* announcement_of(const Link& link, u32 sender) {
+  return &own_control(link).announcements[shared().call % 2][sender];
 }
+
+__forceinline__ bool has_failed() { return shared().fault != Fault::kNone; }
 
 // Stops this block's waits. The first block to do so tells the host.
 __forceinline__ void accept_alarm(const Link& link, u64 alarm) {
-  shared().failed = 1;
+  shared().fault = static_cast<Fault>(alarm >> kFaultShift);
   if (atomicOr(&own_control(link).reported, 1U) == 0) store_relaxed(link.verdict, alarm);
 }
 
@@ -53,14 +55,14 @@ __forceinline__ u64 alarm_of(const Link& link, Fault fault, u32 culprit, u64 not
          u64{culprit} << kCulpritShift | (notice & kSignatureMask);
 }
 
-// The rank that is awaited may itself be waiting for another, so the notices decide who is at fault.
+// The rank that is awaited may itself be waiting for another, so the announcements decide who is at fault.
 __forceinline__ u64 find_fault(const Link& link, u32 awaited) {
   const u64 expected = own_notice(link);
   u64 if_late = alarm_of(link, Fault::kStalled, awaited, 0);
 #pragma unroll 1
   for (u32 sender = link.world; sender-- != 0;) {
     if (sender == link.rank) continue;
-    const u64 notice = load_relaxed(notice_of(link, sender));
+    const u64 notice = load_relaxed(announcement_of(link, sender));
     if ((notice ^ expected) > kSignatureMask) {
       if_late = alarm_of(link, Fault::kAbsent, sender, 0);
     } else if (notice != expected) {
@@ -87,7 +89,7 @@ class Patience {
   // After a poll that found `awaited` missing.
   __forceinline__ bool exhausted(const Link& link, u32 awaited) {
     if (++polls_ % kPollsPerLook == 0) look_for_faults(link, awaited);
-    return shared().failed != 0;
+    return has_failed();
   }
 
  private:
@@ -99,6 +101,11 @@ class Patience {
 __forceinline__ u32 heralds_peer(const Link& link) {
   const u32 peer = blockDim.x - 1 - threadIdx.x;
   return grid_block() + 1 == grid_blocks() && peer != link.rank ? peer : kMaxRanks;
+}
+
+// The first threads of a block deal with announcements, each with the peer of its own number.
+__forceinline__ bool has_peer(const Link& link) {
+  return threadIdx.x < link.world && threadIdx.x != link.rank;
 }
 
 // The whole block calls this. False if an alarm has been raised: nothing may then be sent.
@@ -113,15 +120,17 @@ __forceinline__ bool begin_call(const Link& link) {
       shared().deadline = now_ns() + link.timeout_ns;
       shared().call = before / kTicketsPerCall;
     }
-    shared().failed = 0;
+    shared().fault = Fault::kNone;
     if (alarm != 0) accept_alarm(link, alarm);
   }
   __syncthreads();
-  return shared().failed == 0;
+  return !has_failed();
 }
 
 // After the first data has been sent, so that the fence does not delay that, and before any wait.
 __forceinline__ void give_notice(const Link& link) {
+  if (grid_block() == 0 && has_peer(link))
+    store_relaxed(&link.ranks[threadIdx.x]->announcements[shared().call % 2][link.rank], own_notice(link));
   const u32 peer = heralds_peer(link);
   if (peer >= link.world) return;
   // Releases the last call's clearing of its mailbox.
@@ -129,13 +138,17 @@ __forceinline__ void give_notice(const Link& link) {
   store_relaxed(&link.ranks[peer]->notices[shared().call % 2][link.rank], own_notice(link));
 }
 
-// Once the grid has ended, every peer is known to have finished the last call, and to be making this one.
+// Data of another call looks like any other, so each block makes sure that every peer is making this one.
+// Once the grid has ended, they are also known to have finished the last.
 __forceinline__ void end_call(const Link& link) {
-  const u32 peer = heralds_peer(link);
-  if (peer >= link.world) return;
-  for (Patience patience; load_acquire(notice_of(link, peer)) != own_notice(link);) {
-    if (patience.exhausted(link, peer)) return;
-  }
+  const auto await = [&](u32 peer, auto load) {
+    for (Patience patience; load() != own_notice(link);) {
+      if (patience.exhausted(link, peer)) return;
+    }
+  };
+  if (has_peer(link)) await(threadIdx.x, [&] { return load_relaxed(announcement_of(link, threadIdx.x)); });
+  if (const u32 peer = heralds_peer(link); peer < link.world)
+    await(peer, [&] { return load_acquire(&own_control(link).notices[shared().call % 2][peer]); });
 }
 
 }  // namespace ingot::kernels::allreduce_fusion

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "kernels/allreduce_fusion/quantizers.cuh"
+#include "kernels/allreduce_fusion/row.cuh"
 
 namespace ingot::kernels::allreduce_fusion {
 
@@ -32,7 +33,9 @@ class Epilogue {
   __forceinline__ void load_constants() const {
     prefetch(p_.gamma, row_position(), row_position() < p_.row_vectors);
     // In the second warp, so that it does not queue behind the first's ticket.
-    if (threadIdx.x == 32 && p_.scale_factor != nullptr) shared().quantizer_factor = quantizer_factor(p_);
+    if (threadIdx.x != 32) return;
+    shared().met_bad_data = 0;
+    if (p_.scale_factor != nullptr) shared().quantizer_factor = quantizer_factor(p_);
   }
 
   // Work that can be done while the first data is on its way.
@@ -49,7 +52,29 @@ class Epilogue {
     store(p_.residual_out, place, rounded);
     const Vector norm = normalise(widen(rounded), place);
     store(p_.norm_out, place, norm);
-    quantize(place, widen(norm));
+    quantize(place, widen(norm), [&](float largest) { return row_.largest(largest); });
+  }
+
+  // Each block counts what it has met. If the call failed, what the block has written may be of any data.
+  __forceinline__ void conclude(const LaunchState& launch) const {
+    __syncthreads();
+    const Fault fault = shared().fault;
+    if (fault == Fault::kNone) {
+      if (threadIdx.x == 0 && shared().met_bad_data != 0) count_invalid(launch, cause_of_bad_data(p_));
+      return;
+    }
+    if (threadIdx.x == 0)
+      count_invalid(launch, fault == Fault::kMismatched ? Cause::kPeerMismatch : Cause::kPeerLate);
+    const Vector nan = Vector::filled(kStandInWord);
+#pragma unroll 1
+    for (u32 token = first_token(); token < p_.tokens; token += token_step()) {
+      const Place place = place_of(p_, token);
+      store(p_.allreduce_out, place, nan);
+      store(p_.residual_out, place, nan);
+      store(p_.norm_out, place, nan);
+      // The cluster's other blocks may not have come this way.
+      quantize(place, widen(nan), [](float largest) { return largest; });
+    }
   }
 
  private:
@@ -62,7 +87,10 @@ class Epilogue {
     float squares = 0;
 #pragma unroll
     for (const float value : values.each) squares = fmaf(value, value, squares);
-    const float factor = rsqrtf(fmaf(row_.sum(squares), p_.inverse_hidden, p_.eps));
+    const float mean = fmaf(row_.sum(squares), p_.inverse_hidden, p_.eps);
+    // An infinite mean would turn the row's finite values into zeros.
+    const float factor = nan_unless_finite(mean, rsqrtf(mean));
+    if (!(factor <= kLargestFinite)) shared().met_bad_data = 1;
     const Floats gamma = widen(weights);
 #pragma unroll
     for (u32 i = 0; i < kValues; ++i)
@@ -70,16 +98,17 @@ class Epilogue {
     return place.live ? narrow(values) : Vector{};
   }
 
-  __forceinline__ void quantize(Place place, const Floats& y) {
+  template <class OverRow>
+  __forceinline__ void quantize(Place place, const Floats& y, OverRow largest_over_row) const {
     if (p_.quantizer == Quantizer::kNone) return;
     if (p_.quantizer == Quantizer::kNvfp4) {
       store_nvfp4(p_, place, y);
     } else if (p_.quantizer == Quantizer::kStaticFp8) {
-      store_fp8(p_, place, y, [](float value) { return value * shared().quantizer_factor; });
+      store_static_fp8(p_, place, y);
     } else if (p_.quantizer == Quantizer::kGroupFp8) {
       store_group_fp8(p_, place, y);
     } else {
-      store_token_fp8(p_, place, y, row_);
+      store_token_fp8(p_, place, y, largest_over_row(largest_or_infinity(y)));
     }
   }
 

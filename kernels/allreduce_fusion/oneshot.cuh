@@ -41,6 +41,7 @@ INGOT_KERNEL(const __grid_constant__ Params p, const LaunchState launch) {
     epilogue.finish(place, sum, residual);
   }
   if (healthy) end_call(link);
+  epilogue.conclude(launch);
 }
 
 }  // namespace ingot::kernels::allreduce_fusion

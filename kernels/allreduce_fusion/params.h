@@ -25,7 +25,7 @@ constexpr u32 kTicketsPerCall = 1 << 16;
 constexpr u32 kFirstTicket = 0xFFF0U * kTicketsPerCall;
 
 // A notice says which call a rank is in: a tag, which is the count's low byte, above the call's signature.
-constexpr u32 kSignatureBits = 48;
+constexpr u32 kSignatureBits = 49;
 constexpr u64 kSignatureMask = (u64{1} << kSignatureBits) - 1;
 
 // An alarm is 0, or the culprit's signature, the culprit, the rank that saw it, and the fault.
@@ -36,8 +36,11 @@ constexpr u32 kFaultShift = kWitnessShift + 4;
 
 // The start of each rank's shared memory. Two mailboxes follow it, which calls use in turn.
 struct alignas(512) Control {
-  u64 notices[2][kMaxRanks];  // by mailbox, then sender
-  u64 alarm;                  // any rank may raise it
+  // By mailbox, then sender. An announcement is a notice that comes early, and orders nothing.
+  u64 announcements[2][kMaxRanks];
+  u64 notices[2][kMaxRanks];
+  u64 alarm;                 // any rank may raise it
+  u32 greetings[kMaxRanks];  // by sender: set-up tries each link with these
   // Only this rank touches these.
   alignas(128) u32 tickets;
   u32 reported;
@@ -80,6 +83,9 @@ struct Params {
   u32 group_lanes;
   u32 groups;
   bool fp32_acc;
+  u32 scale_words;  // of packed scales, whose last column may lack its padding
+  // If it is not null, the NCCL programs only copy the input here as FP32.
+  void* widened_out;
 };
 
 }  // namespace ingot::kernels::allreduce_fusion

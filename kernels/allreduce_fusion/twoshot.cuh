@@ -38,7 +38,7 @@ class TwoShot {
     const u32 first = mailboxes_.index_of(owner.turn, 0, place.index % kPieceVectors);
     const Vector sum = sendable(mailboxes_.sum(own, first, p_.fp32_acc));
     // Peers must hear the alarm, and not take NaN for a result.
-    if (shared().failed == 0) mailboxes_.send_to_peers(index_of_sum(place), sum);
+    if (!has_failed()) mailboxes_.send_to_peers(index_of_sum(place), sum);
     return sum;
   }
 
@@ -86,6 +86,7 @@ INGOT_KERNEL(const __grid_constant__ Params p, const LaunchState launch) {
     reduced = next_reduced;
   }
   if (healthy) end_call(p.link);
+  epilogue.conclude(launch);
 }
 
 }  // namespace ingot::kernels::allreduce_fusion

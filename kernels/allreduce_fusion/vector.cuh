@@ -18,14 +18,6 @@ struct alignas(kVectorBytes) Vector {
 
 struct Floats {
   float each[kValues];
-
-  // NaN is passed over.
-  [[nodiscard]] __forceinline__ float largest() const {
-    float so_far = 0;
-#pragma unroll
-    for (const float value : each) so_far = fmaxf(so_far, fabsf(value));
-    return so_far;
-  }
 };
 
 __forceinline__ Vector load_vector(const void* array, u32 index) {

@@ -24,6 +24,10 @@ enum class Cause : u32 {
   kSetting,
   kDraftToken,
 
+  kScaleFactor,
+  kPeerLate,
+  kPeerMismatch,
+
   kCount,
 };
 

@@ -19,6 +19,7 @@ int Communicator::world() const { return static_cast<int>(group_of(*this)->link(
 int Communicator::device() const { return group_of(*this)->ordinal(); }
 std::string_view Communicator::why_no_peer_memory() const { return group_of(*this)->why_no_peer_memory(); }
 void Communicator::check() const { group_of(*this)->check(); }
+void Communicator::detach_nccl() const { group_of(*this)->detach_nccl(); }
 
 std::int64_t allreduce_scale_bytes(const AllreduceFusionArgs& args) {
   return ops::allreduce_fusion::checked_scale_bytes(args);

@@ -9,7 +9,7 @@ namespace ingot::c_api {
 
 // Every field is of 8 bytes, or one of an even run of 4.
 template <>
-inline constexpr bool kHasNoPadding<ingot_communicator_options> = sizeof(ingot_communicator_options) == 80;
+inline constexpr bool kHasNoPadding<ingot_communicator_options> = sizeof(ingot_communicator_options) == 88;
 template <>
 inline constexpr bool kHasNoPadding<ingot_allreduce_fusion_args> = sizeof(ingot_allreduce_fusion_args) == 136;
 
@@ -31,7 +31,8 @@ CommunicatorOptions communicator_options_of(int device, const ingot_communicator
                               .device = device,
                               .max_sms = c.max_sms,
                               .nccl_comm = c.nccl_comm,
-                              .no_peer_memory = c.no_peer_memory != 0};
+                              .no_peer_memory = c.no_peer_memory != 0,
+                              .no_preload = c.no_preload != 0};
   if (c.timeout_seconds != 0) options.timeout_seconds = c.timeout_seconds;
   if (c.all_gather == nullptr) return options;
   options.all_gather = [c](const void* mine, void* all, std::size_t bytes) {
@@ -55,7 +56,7 @@ AllreduceFusionArgs allreduce_args_of(const ingot_allreduce_fusion_args* given) 
           .hidden = c.hidden,
           .pointers = allreduce_pointers_in(c),
           .type = static_cast<InputType>(c.type),
-          .eps = c.eps,
+          .eps = c.eps != 0 ? c.eps : AllreduceFusionArgs{}.eps,
           .weight_bias = c.weight_bias,
           .fp32_acc = c.fp32_acc != 0,
           .scale_layout = static_cast<Fp4ScaleLayout>(c.scale_layout),
@@ -86,6 +87,10 @@ void ingot_communicator_destroy(ingot_communicator* communicator) { delete commu
 
 ingot_status ingot_communicator_check(const ingot_communicator* communicator) {
   return guarded([&] { communicator_of(communicator).check(); });
+}
+
+ingot_status ingot_communicator_detach_nccl(const ingot_communicator* communicator) {
+  return guarded([&] { communicator_of(communicator).detach_nccl(); });
 }
 
 const char* ingot_communicator_why_no_peer_memory(const ingot_communicator* communicator) {

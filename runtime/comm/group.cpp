@@ -18,6 +18,11 @@ Group::Group(Engine& engine, const Operator& op, const CommunicatorOptions& opti
   SetUp(*this, op, options).run();
 }
 
+void Group::detach_nccl() {
+  nccl_.reset();
+  if (why_no_nccl_.empty()) why_no_nccl_ = "the NCCL communicator has been detached or destroyed";
+}
+
 void Group::check_alarm() const {
   if (link_.verdict == nullptr) return;
   if (const kernels::u64 alarm = std::atomic_ref(*link_.verdict).load(std::memory_order_relaxed)) {

@@ -2,11 +2,10 @@
 #pragma once
 
 #include <optional>
-#include <vector>
 
 #include "kernels/allreduce_fusion/params.h"
-#include "runtime/comm/memory.h"
 #include "runtime/comm/nccl.h"
+#include "runtime/comm/peer_memory.h"
 
 namespace ingot::comm {
 
@@ -25,6 +24,7 @@ class Group {
   [[nodiscard]] Device& device() const { return *device_; }
   [[nodiscard]] int ordinal() const { return ordinal_; }
   [[nodiscard]] int sms() const { return sms_; }
+  [[nodiscard]] bool batch_invariant() const { return batch_invariant_; }
   [[nodiscard]] std::int64_t capacity_bytes() const { return capacity_bytes_; }
   // All but a call's own fields.
   [[nodiscard]] const kernels::allreduce_fusion::Link& link() const { return link_; }
@@ -34,7 +34,8 @@ class Group {
   [[nodiscard]] const std::string& why_no_nccl() const { return why_no_nccl_; }
 
   [[nodiscard]] const Nccl& nccl() const { return nccl_.value(); }
-  // Where NCCL leaves a sum for the epilogue.
+  void detach_nccl();
+  // Where NCCL leaves a sum for the epilogue. It has room for one in FP32.
   [[nodiscard]] void* nccl_scratch() const { return nccl_scratch_.get(); }
 
   // These throw Error(peer_failed). The first is one load, and so is cheap enough for every call.
@@ -48,10 +49,11 @@ class Group {
   SharedDevice device_;
   int ordinal_ = 0;
   int sms_ = 0;
+  bool batch_invariant_ = false;
   std::int64_t capacity_bytes_ = 0;
   kernels::allreduce_fusion::Link link_{};
   Memory verdict_;
-  std::vector<Memory> regions_;  // by rank
+  std::optional<PeerMemory> peer_memory_;
   std::optional<Nccl> nccl_;
   Memory nccl_scratch_;
   std::string why_no_peer_memory_;

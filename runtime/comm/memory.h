@@ -3,6 +3,7 @@
 
 #include <memory>
 
+#include "runtime/comm/lease.h"
 #include "runtime/engine/engine.h"
 
 // A Driver API function that only set-up uses, and so is looked up at each use.
@@ -22,6 +23,22 @@ inline CUdeviceptr address_of(const void* pointer) { return reinterpret_cast<CUd
 Memory allocate(const SharedDevice& device, std::size_t bytes);
 // Zeroed host memory that kernels can write, at the same address.
 Memory allocate_on_host(const SharedDevice& device, std::size_t bytes);
-Memory map_from_process(const SharedDevice& device, const CUipcMemHandle& handle);
+// Holds the lease until it has unmapped.
+Memory map_from_process(const SharedDevice& device, const CUipcMemHandle& handle, const LeaseName& lease);
+
+// Set-up has one of its own, since another communicator's kernels may be waiting on the caller's. The
+// device's context must be current.
+class SetUpStream {
+ public:
+  explicit SetUpStream(const Driver& driver);
+
+  void fill(void* memory, unsigned word, std::size_t bytes) const;
+  void copy_to_host(void* to, const void* from, std::size_t bytes) const;
+  void synchronize() const;
+
+ private:
+  const Driver& driver_;
+  std::shared_ptr<CUstream_st> stream_;
+};
 
 }  // namespace ingot::comm

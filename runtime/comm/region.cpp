@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <cstddef>
+#include <list>
 #include <map>
 #include <mutex>
 #include <random>
@@ -21,8 +22,9 @@ namespace protocol = kernels::allreduce_fusion;
 class RegionsOfProcess {
  public:
   static RegionsOfProcess& instance() {
-    static RegionsOfProcess regions;
-    return regions;
+    // Never destroyed, since a communicator may be static too.
+    static auto* const regions = new RegionsOfProcess;
+    return *regions;
   }
 
   void add(const std::shared_ptr<Region>& region) {
@@ -37,9 +39,28 @@ class RegionsOfProcess {
     return found != regions_.end() ? found->second.lock() : nullptr;
   }
 
+  void retire(std::unique_ptr<Region> region, double patience_seconds) {
+    if (!region->lessor().reclaim(patience_seconds)) {
+      const std::lock_guard lock(mutex_);
+      retired_.push_back(std::move(region));
+    }
+    free_unmapped();
+  }
+
+  void free_unmapped() {
+    // Freeing waits for the GPU, so it comes after unlocking.
+    std::list<std::unique_ptr<Region>> unmapped;
+    const std::lock_guard lock(mutex_);
+    for (auto next = retired_.begin(); next != retired_.end();) {
+      if (const auto each = next++; (*each)->lessor().reclaim(0))
+        unmapped.splice(unmapped.end(), retired_, each);
+    }
+  }
+
  private:
   std::mutex mutex_;
   std::map<std::uint64_t, std::weak_ptr<Region>> regions_;
+  std::list<std::unique_ptr<Region>> retired_;
 };
 
 // Containers of one host share its boot ID, but not its name.
@@ -51,23 +72,6 @@ void identify_host(std::array<char, 40>& host) {
   }
 }
 
-// On a stream of its own, since another communicator's kernels may be waiting on the caller's.
-void make_empty(const Driver& driver, CUdeviceptr region, kernels::u32 vectors) {
-  CUstream stream = nullptr;
-  driver.check(INGOT_SETUP_CALL(driver, cuStreamCreate, &stream, CU_STREAM_NON_BLOCKING),
-               "creating a stream");
-  const std::shared_ptr<CUstream_st> owner(stream, INGOT_SYMBOL(driver.library, cuStreamDestroy));
-  const auto fill = [&](std::size_t offset, unsigned word, std::size_t bytes) {
-    driver.check(
-        INGOT_SETUP_CALL(driver, cuMemsetD32Async, region + offset, word, bytes / sizeof(word), stream),
-        "clearing the workspace");
-  };
-  fill(0, 0, sizeof(protocol::Control));
-  fill(offsetof(protocol::Control, tickets), protocol::kFirstTicket, sizeof(protocol::kFirstTicket));
-  fill(sizeof(protocol::Control), protocol::kEmptyWord, std::size_t{2} * vectors * protocol::kVectorBytes);
-  driver.check(INGOT_SETUP_CALL(driver, cuStreamSynchronize, stream), "clearing the workspace");
-}
-
 }  // namespace
 
 kernels::u32 mailbox_vectors(std::int64_t message_vectors, int world) {
@@ -77,33 +81,39 @@ kernels::u32 mailbox_vectors(std::int64_t message_vectors, int world) {
   return world == 1 ? 0 : static_cast<kernels::u32>(std::max(oneshot, twoshot) * protocol::kPieceVectors);
 }
 
-std::shared_ptr<Region> Region::create(const SharedDevice& device, kernels::u32 mailbox_vectors) {
-  const std::size_t bytes =
-      sizeof(protocol::Control) + std::size_t{2} * mailbox_vectors * protocol::kVectorBytes;
-  auto region = std::make_shared<Region>(device, allocate(device, bytes));
-  const CUdeviceptr address = address_of(region->memory_.get());
-  make_empty(device->driver(), address, mailbox_vectors);
-  RegionTicket& ticket = region->ticket_;
+Region::Region(const SharedDevice& device, kernels::u32 mailbox_vectors, std::uint64_t id)
+    : device_(device), lessor_(id), ticket_{.id = id, .lease = lessor_.name()} {
+  const Driver& driver = device->driver();
+  const std::size_t mailbox_bytes = std::size_t{2} * mailbox_vectors * protocol::kVectorBytes;
+  memory_ = allocate(device, sizeof(protocol::Control) + mailbox_bytes);
+  const SetUpStream stream(driver);
+  stream.fill(control(), 0, sizeof(protocol::Control));
+  stream.fill(&control()->tickets, protocol::kFirstTicket, sizeof(protocol::kFirstTicket));
+  stream.fill(control() + 1, protocol::kEmptyWord, mailbox_bytes);
+  stream.synchronize();
+  identify_host(ticket_.host);
+  driver.check(INGOT_SETUP_CALL(driver, cuDeviceGetPCIBusId, ticket_.gpu.data(),
+                                static_cast<int>(ticket_.gpu.size()), driver.handle(device->ordinal())),
+               "reading the GPU's PCI address");
+  ticket_.export_result = INGOT_SETUP_CALL(driver, cuIpcGetMemHandle, &ticket_.handle, address_of(control()));
+}
+
+std::shared_ptr<Region> Region::create(const SharedDevice& device, kernels::u32 mailbox_vectors,
+                                       double patience_seconds) {
+  RegionsOfProcess& regions = RegionsOfProcess::instance();
+  regions.free_unmapped();
   std::random_device random;
-  ticket.id = std::uint64_t{random()} << 32 | random();
-  identify_host(ticket.host);
-  ticket.export_result = INGOT_SETUP_CALL(device->driver(), cuIpcGetMemHandle, &ticket.handle, address);
-  RegionsOfProcess::instance().add(region);
+  std::shared_ptr<Region> region(
+      new Region(device, mailbox_vectors, std::uint64_t{random()} << 32 | random()),
+      [patience_seconds](Region* last) {
+        RegionsOfProcess::instance().retire(std::unique_ptr<Region>(last), patience_seconds);
+      });
+  regions.add(region);
   return region;
 }
 
-Memory Region::reach(const SharedDevice& device, const RegionTicket& own, const RegionTicket& ticket) {
-  const Driver& driver = device->driver();
-  if (const std::shared_ptr<Region> region = RegionsOfProcess::instance().find(ticket.id)) {
-    if (region->device_->context() != device->context()) {
-      const CUresult result = INGOT_SETUP_CALL(driver, cuCtxEnablePeerAccess, region->device_->context(), 0);
-      if (result != CUDA_ERROR_PEER_ACCESS_ALREADY_ENABLED) driver.check(result, "enabling peer access");
-    }
-    return region->memory_;
-  }
-  if (ticket.host != own.host) fail(ErrorCode::peer_failed, "it is on another host");
-  driver.check(ticket.export_result, "exporting a CUDA IPC handle");
-  return map_from_process(device, ticket.handle);
+std::shared_ptr<Region> Region::find(const RegionTicket& ticket) {
+  return RegionsOfProcess::instance().find(ticket.id);
 }
 
 }  // namespace ingot::comm

@@ -1,4 +1,4 @@
-// A rank's control block and mailboxes, and how other ranks reach them.
+// A rank's control block and mailboxes, and what others need to reach them.
 #pragma once
 
 #include <array>
@@ -12,6 +12,8 @@ namespace ingot::comm {
 struct RegionTicket {
   std::uint64_t id = 0;  // random
   std::array<char, 40> host{};
+  std::array<char, 16> gpu{};  // its PCI address
+  LeaseName lease{};
   CUipcMemHandle handle{};
   CUresult export_result = CUDA_SUCCESS;  // ranks of one process do without the handle
 };
@@ -19,22 +21,29 @@ struct RegionTicket {
 // What either algorithm needs for a message of that many vectors.
 kernels::u32 mailbox_vectors(std::int64_t message_vectors, int world);
 
+// Its last owner waits a little for other processes to unmap it. If one has not, the memory stays until a
+// later region of this process is made or dropped.
 class Region {
  public:
-  // Empty and ready when it returns. The device's context must be current, for reach() too.
-  static std::shared_ptr<Region> create(const SharedDevice& device, kernels::u32 mailbox_vectors);
+  // Empty and ready when it returns. The device's context must be current.
+  static std::shared_ptr<Region> create(const SharedDevice& device, kernels::u32 mailbox_vectors,
+                                        double patience_seconds);
+  // Null unless it is of this process.
+  static std::shared_ptr<Region> find(const RegionTicket& ticket);
 
-  // Maps a region for `device`, or throws Error with the reason. One of this process is kept alive by the
-  // result.
-  static Memory reach(const SharedDevice& device, const RegionTicket& own, const RegionTicket& ticket);
-
-  Region(SharedDevice device, Memory memory) : device_(std::move(device)), memory_(std::move(memory)) {}
-
+  [[nodiscard]] const Device& device() const { return *device_; }
+  [[nodiscard]] kernels::allreduce_fusion::Control* control() const {
+    return static_cast<kernels::allreduce_fusion::Control*>(memory_.get());
+  }
   [[nodiscard]] const RegionTicket& ticket() const { return ticket_; }
+  [[nodiscard]] const Lessor& lessor() const { return lessor_; }
 
  private:
+  Region(const SharedDevice& device, kernels::u32 mailbox_vectors, std::uint64_t id);
+
   SharedDevice device_;
   Memory memory_;
+  Lessor lessor_;
   RegionTicket ticket_;
 };
 

@@ -15,6 +15,8 @@ using kernels::allreduce_fusion::kMaxRanks;
 using kernels::allreduce_fusion::kVectorBytes;
 
 constexpr double kLongestTimeout = 1e6;
+// For other processes to unmap. It is short, since running out only puts off the freeing.
+constexpr double kLongestFarewell = 5;
 
 template <std::size_t kLength>
 struct FixedText {
@@ -59,6 +61,18 @@ void check_own_options(const CommunicatorOptions& options) {
   }
 }
 
+// Loading can wait for running kernels, and so for a rank whose own load is holding it up. A compile would
+// also outlast a peer's patience.
+void load_programs(Engine& engine, int ordinal, const Operator& op, const CommunicatorOptions& options) {
+  engine.preload(ordinal, op.manifest.op);
+  if (options.world == 1 || options.no_preload) return;
+  try {
+    engine.preload(ordinal, {});
+  } catch (const Error&) {
+    // A cache may hold only what a server calls. A call that needs the rest gets this error itself.
+  }
+}
+
 }  // namespace
 
 // The first four fields never move, so that ranks of different versions can tell.
@@ -74,6 +88,8 @@ struct SetUp::Offer {
   int sms = 0;
   bool has_nccl = false;
   bool no_peer_memory = false;
+  bool p2p_disabled = false;
+  bool batch_invariant = false;
   RegionTicket region;
 };
 
@@ -110,7 +126,9 @@ void SetUp::run() {
   const std::vector<Offer> offers = exchange(offer);
   agree(offers);
   if (group_.why_no_peer_memory_.empty()) map_regions(offers);
-  if (!group_.why_no_peer_memory_.empty() && !group_.why_no_nccl_.empty()) {
+  if (group_.why_no_peer_memory_.empty()) return;
+  group_.peer_memory_.reset();
+  if (!group_.why_no_nccl_.empty()) {
     fail(ErrorCode::peer_failed, "the ranks have no way to communicate: {}, and {}",
          group_.why_no_peer_memory_, group_.why_no_nccl_);
   }
@@ -126,24 +144,27 @@ void SetUp::prepare(Offer& offer) {
   Engine& engine = group_.engine();
   group_.ordinal_ = options_.device == kCurrentDevice ? engine.driver().current_device() : options_.device;
   const SharedDevice& device = group_.device_ = SharedDevice(group_.engine_, &engine.device(group_.ordinal_));
-  // Loading can wait for running kernels, and a compile would outlast a peer's patience.
-  engine.preload(group_.ordinal_, op_.manifest.op);
+  offer.p2p_disabled = engine.settings().p2p_disabled && options_.world > 1;
+  offer.batch_invariant = engine.settings().batch_invariant;
+  load_programs(engine, group_.ordinal_, op_, options_);
   offer.kernels.set(to_hex(kernels_digest(op_, engine.registry().sources())));
   offer.routes.set(to_hex(routes_digest(op_, device->environment())));
   offer.sms = static_cast<int>(device->environment().sm_count);
-  if (options_.max_sms > 0) offer.sms = std::min(offer.sms, options_.max_sms);
+  if (const int limit = device->sm_limit({.max_sms = options_.max_sms}))
+    offer.sms = std::min(offer.sms, limit);
 
   const ContextScope scope = device->enter();
   const CaptureExemption exemption(device->driver());
   if (offer.has_nccl) {
     group_.nccl_.emplace(engine.settings().nccl, options_.nccl_comm, options_.rank, options_.world);
-    group_.nccl_scratch_ = allocate(device, static_cast<std::size_t>(offer.capacity_bytes));
+    group_.nccl_scratch_ = allocate(device, 2 * static_cast<std::size_t>(offer.capacity_bytes));
   }
-  if (offer.no_peer_memory) return;
+  if (offer.no_peer_memory || offer.p2p_disabled) return;
   group_.link_.mailbox_vectors =
       mailbox_vectors(kernels::ceil_div<std::int64_t>(offer.capacity_bytes, kVectorBytes), options_.world);
-  region_ = Region::create(device, group_.link_.mailbox_vectors);
-  offer.region = region_->ticket();
+  group_.peer_memory_.emplace(Region::create(device, group_.link_.mailbox_vectors,
+                                             std::min(options_.timeout_seconds, kLongestFarewell)));
+  offer.region = group_.peer_memory_->own().ticket();
   group_.verdict_ = allocate_on_host(device, sizeof(u64));
 }
 
@@ -174,11 +195,14 @@ void SetUp::agree(const std::vector<Offer>& offers) {
     }
     group_.sms_ = std::min(group_.sms_, offer.sms);
     group_.link_.timeout_ns = std::max(group_.link_.timeout_ns, offer.timeout_ns);
+    group_.batch_invariant_ = group_.batch_invariant_ || offer.batch_invariant;
     if (!offer.has_nccl && group_.why_no_nccl_.empty()) {
       group_.why_no_nccl_ = fmt::format("rank {} has no 'nccl_comm'", rank);
     }
-    if (offer.no_peer_memory && group_.why_no_peer_memory_.empty()) {
-      group_.why_no_peer_memory_ = fmt::format("rank {} has set 'no_peer_memory'", rank);
+    if ((offer.no_peer_memory || offer.p2p_disabled) && group_.why_no_peer_memory_.empty()) {
+      group_.why_no_peer_memory_ = fmt::format(
+          "rank {} has set {}", rank,
+          offer.no_peer_memory ? "'no_peer_memory'" : "NCCL_P2P_DISABLE, or NCCL_P2P_LEVEL to LOC");
     }
     ++rank;
   }
@@ -188,31 +212,38 @@ void SetUp::agree(const std::vector<Offer>& offers) {
   group_.link_.world_reciprocal = static_cast<u32>(kernels::ceil_div<u64>(u64{1} << 32, group_.link_.world));
 }
 
-void SetUp::map_regions(const std::vector<Offer>& offers) {
-  std::vector<Memory> regions;
+void SetUp::try_on_all(const std::function<void()>& step) {
+  if (!group_.why_no_peer_memory_.empty()) return;
   Complaint own;
   try {
     const ContextScope scope = group_.device_->enter();
     const CaptureExemption exemption(group_.device_->driver());
-    for (const Offer& offer : offers)
-      regions.push_back(Region::reach(group_.device_, region_->ticket(), offer.region));
+    step();
   } catch (const std::exception& error) {
-    own.set(fmt::format("rank {} cannot map the memory of rank {}: {}", options_.rank, regions.size(),
-                        error.what()));
+    own.set(fmt::format("rank {} {}", options_.rank, error.what()));
   }
   for (const Complaint& complaint : exchange(own)) {
     if (group_.why_no_peer_memory_.empty()) group_.why_no_peer_memory_ = complaint.get();
   }
-  if (!group_.why_no_peer_memory_.empty()) {
-    // No rank may free its memory while another has it mapped.
-    regions.clear();
-    exchange(own);
-    return;
-  }
-  for (std::size_t rank = 0; rank < regions.size(); ++rank) {
-    group_.link_.ranks[rank] = static_cast<kernels::allreduce_fusion::Control*>(regions[rank].get());
-  }
-  group_.regions_ = std::move(regions);
+}
+
+void SetUp::map_regions(const std::vector<Offer>& offers) {
+  PeerMemory& memory = group_.peer_memory_.value();
+  try_on_all([&] {
+    try {
+      for (const Offer& offer : offers) memory.reach(group_.device_, offer.region);
+    } catch (const Error& error) {
+      fail(error.code(), "cannot map the memory of rank {}: {}", memory.size(), error.what());
+    }
+  });
+  memory.own().lessor().stop_leasing();
+  try_on_all([&] { memory.greet_as(group_.link_.rank); });
+  try_on_all([&] {
+    if (const std::size_t rank = memory.first_unheard(); rank != memory.size())
+      fail(ErrorCode::peer_failed, "did not get what rank {} wrote to its memory", rank);
+  });
+  if (!group_.why_no_peer_memory_.empty()) return;
+  for (std::size_t rank = 0; rank < memory.size(); ++rank) group_.link_.ranks[rank] = memory[rank];
   group_.link_.verdict = static_cast<u64*>(group_.verdict_.get());
 }
 

@@ -3,7 +3,6 @@
 #pragma once
 
 #include "runtime/comm/group.h"
-#include "runtime/comm/region.h"
 
 namespace ingot::comm {
 
@@ -23,11 +22,13 @@ class SetUp {
   void prepare(Offer& offer);
   void agree(const std::vector<Offer>& offers);
   void map_regions(const std::vector<Offer>& offers);
+  // Makes a step of mapping, unless one has failed. If this one throws Error on any rank, all give up peer
+  // memory.
+  void try_on_all(const std::function<void()>& step);
 
   Group& group_;
   const Operator& op_;
   const CommunicatorOptions& options_;
-  std::shared_ptr<Region> region_;
 };
 
 }  // namespace ingot::comm

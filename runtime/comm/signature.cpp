@@ -28,23 +28,24 @@ constexpr Field kQuarterHiddenField = kTokensField.next(15);
 constexpr Field kPatternField = kQuarterHiddenField.next(4);
 constexpr Field kTypeField = kPatternField.next(2);
 constexpr Field kFp32AccField = kTypeField.next(1);
-constexpr Field kTwoshotField = kFp32AccField.next(1);
-static_assert(kTwoshotField.next(0).shift <= kernels::allreduce_fusion::kSignatureBits);
+constexpr Field kAlgorithmField = kFp32AccField.next(2);
+static_assert(kAlgorithmField.next(0).shift <= kernels::allreduce_fusion::kSignatureBits);
 
 std::string describe_call(std::uint64_t signature) {
   constexpr std::array kTypes = {"bf16", "fp16", "fp32", "?"};
+  constexpr std::array kAlgorithms = {"?", "oneshot", "twoshot", "nccl"};
   return fmt::format("tokens={} hidden={} type={} pattern={} fp32_acc={} algorithm={}",
                      kTokensField.get(signature), kQuarterHiddenField.get(signature) * 4,
                      kTypes.at(kTypeField.get(signature)), kPatternField.get(signature),
-                     kFp32AccField.get(signature), kTwoshotField.get(signature) != 0 ? "twoshot" : "oneshot");
+                     kFp32AccField.get(signature), kAlgorithms.at(kAlgorithmField.get(signature)));
 }
 
 }  // namespace
 
-std::uint64_t signature_of(const AllreduceFusionArgs& args, bool twoshot) {
+std::uint64_t signature_of(const AllreduceFusionArgs& args, AllreduceAlgorithm routed) {
   return kTokensField.put(args.tokens) | kQuarterHiddenField.put(args.hidden / 4) |
          kPatternField.put(args.pattern) | kTypeField.put(args.type) | kFp32AccField.put(args.fp32_acc) |
-         kTwoshotField.put(twoshot);
+         kAlgorithmField.put(routed);
 }
 
 std::string describe_alarm(std::uint64_t alarm, double timeout_seconds) {

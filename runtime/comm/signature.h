@@ -8,7 +8,7 @@
 namespace ingot::comm {
 
 // Never 0, for a checked call that has tokens.
-std::uint64_t signature_of(const AllreduceFusionArgs& args, bool twoshot);
+std::uint64_t signature_of(const AllreduceFusionArgs& args, AllreduceAlgorithm routed);
 
 std::string describe_alarm(std::uint64_t alarm, double timeout_seconds);
 

@@ -29,6 +29,10 @@ std::string_view words_for(kernels::Cause cause) {
     case kSetting: return "a negative or infinite temperature, or a NaN temperature, top_p or min_p";
     case kDraftToken: return "a draft token past the vocabulary";
 
+    case kScaleFactor: return "a scale_factor that is not positive and finite";
+    case kPeerLate: return "a peer rank that is dead or did not come in time";
+    case kPeerMismatch: return "a peer rank that made another call";
+
     case kCount: break;
   }
   return {};

@@ -1,6 +1,7 @@
 #include "runtime/engine/settings.h"
 
 #include <algorithm>
+#include <cstdlib>
 
 #include "runtime/base/error.h"
 
@@ -87,6 +88,11 @@ Settings::Settings(const RuntimeOptions& options)
   nvrtc = anchored(variables.text(options.nvrtc, "INGOT_NVRTC"));
   nccl = variables.text({}, "INGOT_NCCL");
   if (nccl.empty()) nccl = "libnccl.so.2";
+  // NCCL's own variables, which describe the machine: it reads them whatever the options say, and so does
+  // Ingot.
+  const std::string p2p_level = lower_case(environment_variable("NCCL_P2P_LEVEL"));
+  p2p_disabled = std::strtol(environment_variable("NCCL_P2P_DISABLE").c_str(), nullptr, 0) != 0 ||
+                 p2p_level == "loc" || p2p_level == "0";
   no_compile = options.no_compile || variables.flag("INGOT_NO_COMPILE");
   if (!log) log = log_to_stderr(variables.flag("INGOT_VERBOSE") ? LogLevel::info : LogLevel::warning);
   driver = variables.text(options.driver, "INGOT_DRIVER");

@@ -25,6 +25,7 @@ struct Settings {
   std::string mm_fp4_backend;  // a value of its feature `backend`
   bool batch_invariant = false;
   std::string nccl;
+  bool p2p_disabled = false;
   Scrutiny built_in_scrutiny = Scrutiny::names_only;
 };
 

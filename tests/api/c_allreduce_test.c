@@ -111,6 +111,23 @@ static void test_result(const ingot_communicator* communicator) {
   CHECK(codes == 0x716DE961);
 }
 
+/* With `eps` left out. */
+static void test_row_of_zeros(const ingot_communicator* communicator) {
+  float row[4] = {0, 0, 0, 0};
+  const float ones[4] = {1, 1, 1, 1};
+  const ingot_allreduce_fusion_args args = {.struct_size = sizeof(args),
+                                            .tokens = 1,
+                                            .hidden = 4,
+                                            .input = on_gpu(row, sizeof(row)),
+                                            .gamma = on_gpu(ones, sizeof(ones)),
+                                            .norm_out = on_gpu(ones, sizeof(ones)),
+                                            .pattern = INGOT_ALLREDUCE_NORM,
+                                            .type = INGOT_INPUT_FP32};
+  OK(ingot_allreduce_fusion(communicator, NULL, &args, NULL));
+  from_gpu(row, args.norm_out, sizeof(row));
+  CHECK(row[0] == 0 && row[3] == 0);
+}
+
 int main(int argc, char** argv) {
   ingot_runtime* runtime = start_test(argc, argv);
   ingot_communicator* communicator = NULL;
@@ -122,7 +139,9 @@ int main(int argc, char** argv) {
   } else {
     enter_primary_context();
     test_result(communicator);
+    test_row_of_zeros(communicator);
   }
+  OK(ingot_communicator_detach_nccl(communicator));
   OK(ingot_communicator_check(communicator));
   CHECK(strcmp(ingot_communicator_why_no_peer_memory(communicator), "") == 0);
   ingot_communicator_destroy(communicator);

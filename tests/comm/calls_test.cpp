@@ -1,6 +1,7 @@
 // The all-reduce's host side: what it launches, and what it refuses.
 #include <fmt/core.h>
 
+#include "runtime/engine/engine.h"
 #include "tests/comm/ranks_on_host.h"
 
 namespace ingot::test::on_host {
@@ -70,8 +71,8 @@ TEST_CASE_METHOD(Fixture, "R2: on Blackwell, two-shot FP4 launches 128x7 for 16 
 TEST_CASE_METHOD(Fixture,
                  "R7: the table picks the algorithm, and a pin of it or of a shape is obeyed or refused") {
   const Group group(runtime, 8);
-  CHECK(prepare_allreduce_fusion(group[0], norm_of(192)).program() == "oneshot_bf16");
-  CHECK(prepare_allreduce_fusion(group[0], norm_of(193)).program() == "twoshot_bf16");
+  CHECK(prepare_allreduce_fusion(group[0], norm_of(36)).program() == "oneshot_bf16");
+  CHECK(prepare_allreduce_fusion(group[0], norm_of(37)).program() == "twoshot_bf16");
   allreduce_fusion(group[0], norm_of(3), {.pdl = true, .program = "twoshot_bf16@320x3"});
   CHECK((contains(last_fake_launch().kernel, "twoshot_bf16") && last_shape() == "320x3" &&
          last_fake_launch().pdl));
@@ -134,7 +135,7 @@ TEST_CASE_METHOD(Fixture, "A8, A9: a bad call is refused by name on every rank, 
   check_refused("quant_out", "does not use it",
                 [](auto& args) { args = norm_of(1), args.pointers.quant_out = array(9); });
   check_refused("input", "16 bytes", [](auto& args) { args.pointers.input = array<char>(1) + 8; });
-  check_refused("norm_out", "unless it is the same",
+  check_refused("norm_out", "unless it is the very same",
                 [](auto& args) { args.pointers.norm_out = array<char>(1) + 16; });
   check_refused("norm_out", "overlap 'residual_out'", [](auto& args) { args.pointers.norm_out = array(4); });
   check_refused("quant_out", "overlap 'input'", [](auto& args) { args.pointers.quant_out = array(1); });
@@ -178,6 +179,94 @@ TEST_CASE_METHOD(Fixture, "A2: an alarm names the rank and its call, and stops e
   CHECK(error_of([&] { prepared.launch(nullptr); }).code() == ErrorCode::peer_failed);
   CHECK(error_of([&] { allreduce_fusion(group[1], norm_of(1)); }).code() == ErrorCode::peer_failed);
   CHECK(driver.launches == 1);
+}
+
+TEST_CASE_METHOD(Fixture, "an all-reduce's eps is 1e-6 unless it is given") {
+  allreduce_fusion(Group(runtime, 1)[0], norm_of(1));
+  CHECK(last_params().eps == 1e-6F);
+}
+
+TEST_CASE_METHOD(Fixture, "packed scales may end before the last column's padding, and nowhere else") {
+  const Group group(runtime, 1);
+  AllreduceFusionArgs args = fp4_of(5);
+  args.pattern = AllreducePattern::group_fp8;
+  args.pointers.scale_factor = nullptr;
+  for (const unsigned words : {14U * 8, 14U * 8 - 3}) {
+    args.scale_bytes = std::int64_t{words} * 4;
+    allreduce_fusion(group[0], args);
+    CHECK(last_params().scale_words == words);
+  }
+  args.scale_bytes -= 4;
+  CHECK(error_of([&] { allreduce_fusion(group[0], args); }).argument() == "scale_bytes");
+}
+
+TEST_CASE_METHOD(Fixture,
+                 "R7: NCCL takes large messages, until it is detached or a rank is batch-invariant") {
+  FakeNccl nccl(8);
+  const Group group(runtime, 8, nccl.give());
+  CHECK(prepare_allreduce_fusion(group[0], norm_of(36)).program() == "oneshot_bf16");
+  const PreparedAllreduceFusion large = prepare_allreduce_fusion(group[0], norm_of(37));
+  large.launch(nullptr);
+  CHECK((large.program() == "nccl_bf16" && nccl.sums.size() == 1));
+  // Its epilogue compares the ranks' calls.
+  CHECK(last_params().link.world == 8);
+
+  group[0].detach_nccl();
+  nccl.comms[0].state = [] { return 6; };
+  CHECK_NOTHROW(group[0].check());
+  check_error(error_of([&] { large.launch(nullptr); }), ErrorCode::invalid_argument, {"detached"});
+  CHECK(prepare_allreduce_fusion(group[0], norm_of(37)).program() == "twoshot_bf16");
+
+  RuntimeOptions options = fake_options();
+  options.batch_invariant = true;
+  Runtime invariant = runtime_with_nccl(INGOT_FAKE_NCCL, options);
+  const Group mixed(runtime, 8, [&](CommunicatorOptions& of_rank, Runtime*& own) {
+    nccl.give()(of_rank, own);
+    if (of_rank.rank == 3) own = &invariant;
+  });
+  CHECK(prepare_allreduce_fusion(mixed[0], norm_of(37)).program() == "twoshot_bf16");
+}
+
+TEST_CASE_METHOD(Fixture, "with fp32_acc, NCCL sums a copy in FP32") {
+  FakeNccl nccl(1);
+  const Group group(runtime, 1, nccl.give());
+  std::vector<protocol::Params> launched;
+  driver.on_launch = [&](const FakeLaunch& launch) {
+    launched.push_back(launch.params_as<protocol::Params>());
+  };
+  allreduce_fusion(group[0], {.tokens = 3,
+                              .hidden = 8,
+                              .pointers = {.input = array(1), .allreduce_out = array(2)},
+                              .fp32_acc = true,
+                              .algorithm = AllreduceAlgorithm::nccl});
+  REQUIRE(launched.size() == 2);
+  void* const copy = launched[0].widened_out;
+  CHECK(launched[0].input == array(1));
+  CHECK(nccl.sums == decltype(nccl.sums){{copy, copy, 24, 7}});
+  CHECK((launched[1].input == copy && launched[1].widened_out == nullptr && launched[1].fp32_acc));
+}
+
+TEST_CASE_METHOD(
+    Fixture, "in a green context, ranks agree on a grid that fits it, or a call that does not is refused") {
+  const Driver& cuda = engine_of(runtime).driver();
+  const Group outside(runtime, 2);
+  const Group alone(runtime, 1);
+  const Group inside(runtime, 2, [&](CommunicatorOptions& options, Runtime*&) {
+    if (options.rank == 0) cuda.cuCtxPushCurrent(fake_context(16));
+  });
+  const Launch launch{.program = "@896x1"};
+  allreduce_fusion(inside[1], norm_of(200), launch);
+  CHECK(last_fake_launch().blocks_y == 16);
+
+  const PreparedAllreduceFusion prepared = prepare_allreduce_fusion(outside[0], norm_of(200), launch);
+  const ContextScope green(cuda, fake_context(16));
+  for (const auto& [group, tokens] : {std::pair{&inside, 200}, {&alone, 200}, {&outside, 15}}) {
+    allreduce_fusion((*group)[0], norm_of(tokens), launch);
+    CHECK((last_fake_launch().blocks_y == 16 && last_fake_launch().context == cuda.current_context()));
+  }
+  check_error(error_of([&] { allreduce_fusion(outside[0], norm_of(16), launch); }),
+              ErrorCode::invalid_argument, {"green context of 16 SMs"});
+  CHECK(error_of([&] { prepared.launch(nullptr); }).argument() == "stream");
 }
 
 TEST_CASE_METHOD(Fixture, "a prepared all-reduce takes new pointers, and keeps the workspace alive") {

@@ -7,6 +7,7 @@
 #include "kernels/allreduce_fusion/params.h"
 #include "tests/support/catch.h"
 #include "tests/support/fake_calls.h"
+#include "tests/support/fake_nccl.h"
 #include "tests/support/scratch.h"
 #include "tools/bench/allreduce/rendezvous.h"
 
@@ -48,8 +49,8 @@ struct Group {
       : ranks(static_cast<std::size_t>(world)),
         rendezvous(world),
         thrown(rendezvous.run_threads([&](int rank) {
-          CommunicatorOptions options =
-              rendezvous.joined(rank, {.max_tokens = 200, .hidden = 7168, .device = rank % 2});
+          CommunicatorOptions options = rendezvous.joined(
+              rank, {.max_tokens = 200, .hidden = 7168, .device = rank % 2, .no_preload = true});
           Runtime* own = &runtime;
           if (adjust) adjust(options, own);
           ranks[static_cast<std::size_t>(rank)].emplace(*own, options);
@@ -67,6 +68,29 @@ struct Group {
   std::vector<std::optional<Communicator>> ranks;
   bench::Rendezvous rendezvous;
   std::vector<std::exception_ptr> thrown;
+};
+
+// Communicators of the fake NCCL for a Group, which record what they are asked to sum.
+struct FakeNccl {
+  explicit FakeNccl(int world) {
+    for (int rank = 0; rank < world; ++rank) {
+      comms.push_back(
+          {rank, world, [this](const void* input, void* output, std::size_t count, int type, CUstream) {
+             sums.emplace_back(input, output, count, type);
+             return result;
+           }});
+    }
+  }
+
+  Group::Adjust give() {
+    return [this](CommunicatorOptions& options, Runtime*&) {
+      options.nccl_comm = &comms.at(static_cast<std::size_t>(options.rank));
+    };
+  }
+
+  std::vector<ncclComm> comms;
+  std::vector<std::tuple<const void*, void*, std::size_t, int>> sums;
+  int result = 0;
 };
 
 struct Fixture {

@@ -1,9 +1,11 @@
 // How ranks agree, or all fail.
 #include <fmt/core.h>
 
+#include <thread>
+
+#include "runtime/base/stopwatch.h"
 #include "runtime/comm/region.h"
 #include "tests/comm/ranks_on_host.h"
-#include "tests/support/fake_nccl.h"
 
 namespace ingot::test::on_host {
 namespace {
@@ -101,22 +103,15 @@ TEST_CASE_METHOD(Fixture, "A7: with no peer access all ranks take NCCL, and reme
   check_error(Group(runtime, 2).error(1), ErrorCode::peer_failed,
               {"rank 0 cannot map the memory of rank 1", "rank 0 has no 'nccl_comm'"});
 
-  std::vector<std::tuple<const void*, void*, std::size_t, int>> sums;
-  int result = 0;
-  const auto sum = [&](const void* input, void* output, std::size_t count, int type, CUstream) {
-    sums.emplace_back(input, output, count, type);
-    return result;
-  };
-  std::array<ncclComm, 2> comms{{{0, 2, sum}, {1, 2, sum}}};
-  const Group group(runtime, 2, [&](CommunicatorOptions& options, Runtime*&) {
-    options.nccl_comm = &comms.at(static_cast<std::size_t>(options.rank));
-  });
+  FakeNccl nccl(2);
+  auto& [comms, sums, result] = nccl;
+  const Group group(runtime, 2, nccl.give());
   CHECK(contains(group[1].why_no_peer_memory(), "enabling peer access"));
   CHECK(driver.allocations_of_calls() == 2 * 2);
 
   allreduce_fusion(group[1], norm_of(3));
   CHECK(contains(last_fake_launch().kernel, "nccl_bf16"));
-  CHECK(sums == decltype(sums){{array(1), const_cast<void*>(last_params().input), 3 * 7168, 9}});
+  CHECK(sums == decltype(nccl.sums){{array(1), const_cast<void*>(last_params().input), 3 * 7168, 9}});
   allreduce_fusion(group[1], {.tokens = 1,
                               .hidden = 4,
                               .pointers = {.input = array(1), .allreduce_out = array(2)},
@@ -138,10 +133,119 @@ TEST_CASE_METHOD(Fixture, "A7: with no peer access all ranks take NCCL, and reme
   CHECK(driver.launches == 1);
 }
 
+// Changes each rank's ticket on its way to the others.
+Group::Adjust with_tickets(const std::function<void(comm::RegionTicket&, int sender, int receiver)>& change) {
+  return [change](CommunicatorOptions& options, Runtime*&) {
+    options.all_gather = [change, options](const void* mine, void* all, std::size_t bytes) {
+      options.all_gather(mine, all, bytes);
+      for (int sender = 0; sender < options.world; ++sender) {
+        char* const message = static_cast<char*>(all) + static_cast<std::size_t>(sender) * bytes;
+        const std::size_t lease = std::string_view(message, bytes).find("/dev/shm/");
+        if (lease == std::string_view::npos || sender == options.rank) continue;
+        char* const place = message + lease - offsetof(comm::RegionTicket, lease);
+        comm::RegionTicket ticket;
+        std::memcpy(&ticket, place, sizeof(ticket));
+        change(ticket, sender, options.rank);
+        std::memcpy(place, &ticket, sizeof(ticket));
+      }
+    };
+  };
+}
+
+// Ranks do not find each other's regions in this process, unless they are of the same run of `ranks_in_each`.
+Group::Adjust as_processes(int ranks_in_each, double timeout_seconds = 60) {
+  return [=](CommunicatorOptions& options, Runtime*& own) {
+    options.timeout_seconds = timeout_seconds;
+    with_tickets([=](comm::RegionTicket& ticket, int sender, int receiver) {
+      if (sender / ranks_in_each != receiver / ranks_in_each) ticket.id = 0;
+    })(options, own);
+  };
+}
+
 TEST_CASE_METHOD(Fixture, "A7: a rank on another host is never mapped") {
-  const comm::SharedDevice device(engine_of(runtime).shared_from_this(), &engine_of(runtime).device(0));
-  check_error(error_of([&] { comm::Region::reach(device, {.host = {'a'}}, {.id = 1, .host = {'b'}}); }),
-              ErrorCode::peer_failed, {"another host"});
+  const Group group(runtime, 2,
+                    with_tickets([](comm::RegionTicket& ticket, int, int) { ticket.host = {'b'}; }));
+  check_error(group.error(0), ErrorCode::peer_failed, {"another host"});
+}
+
+TEST_CASE_METHOD(Fixture, "A7: a link without native atomics, or that loses stores, leaves all with NCCL") {
+  FakeNccl nccl(2);
+  const auto check_route = [&](std::string_view cause) {
+    const Group group(runtime, 2, [&](CommunicatorOptions& options, Runtime*& own) {
+      as_processes(1)(options, own);
+      nccl.give()(options, own);
+    });
+    for (const std::size_t rank : {0U, 1U}) {
+      CHECK(group[rank].why_no_peer_memory() == cause);
+      CHECK(prepare_allreduce_fusion(group[rank], norm_of(1)).program() == "nccl_bf16");
+    }
+  };
+  driver.native_atomics = false;
+  check_route("rank 0 cannot map the memory of rank 1: the link between their GPUs has no native atomics");
+  CHECK(Group(runtime, 2, [](CommunicatorOptions& options, Runtime*&) { options.device = 1; })[0]
+            .why_no_peer_memory()
+            .empty());
+  driver.native_atomics = driver.loses_ipc_stores = true;
+  check_route("rank 0 did not get what rank 1 wrote to its memory");
+  CHECK(driver.allocations_of_calls() == 0);
+}
+
+TEST_CASE_METHOD(Fixture, "A7: NCCL's variables turn peer memory off") {
+  for (const auto& [name, value, off] : {std::tuple{"NCCL_P2P_DISABLE", "1", true},
+                                         {"NCCL_P2P_DISABLE", "0", false},
+                                         {"NCCL_P2P_LEVEL", "LOC", true},
+                                         {"NCCL_P2P_LEVEL", "NVL", false}}) {
+    ::setenv(name, value, 1);
+    Runtime told = runtime_with_nccl(INGOT_FAKE_NCCL, fake_options());
+    ::unsetenv(name);
+    FakeNccl nccl(2);
+    CHECK(contains(Group(told, 2, nccl.give())[1].why_no_peer_memory(), name) == off);
+  }
+}
+
+TEST_CASE_METHOD(Fixture, "A7: memory that another process maps is freed only once that has unmapped it") {
+  Group group(runtime, 2, as_processes(1, 0.05));
+  REQUIRE(group[0].why_no_peer_memory().empty());
+  // Each rank has a region, and a word on the host.
+  REQUIRE(driver.allocations_of_calls() == 4);
+  group.ranks[0].reset();
+  CHECK(driver.allocations_of_calls() == 3);
+  group.ranks[1].reset();
+  CHECK(driver.allocations_of_calls() == 0);
+}
+
+TEST_CASE_METHOD(Fixture,
+                 "A7: processes that each destroy two ranks in turn meet without running out of patience") {
+  Group group(runtime, 4, as_processes(2));
+  REQUIRE(group[0].why_no_peer_memory().empty());
+  const Stopwatch waited;
+  std::jthread other([&] {
+    group.ranks[2].reset();
+    group.ranks[3].reset();
+  });
+  group.ranks[0].reset();
+  group.ranks[1].reset();
+  other.join();
+  CHECK(waited.seconds() < 4);
+  CHECK(driver.allocations_of_calls() == 0);
+}
+
+TEST_CASE_METHOD(Fixture, "G2: set-up loads every operator's programs, or those that it can") {
+  const auto by_default = [](CommunicatorOptions& options, Runtime*&) {
+    options.device = 0;
+    options.no_preload = CommunicatorOptions{}.no_preload;
+  };
+  runtime.preload(0, "allreduce_fusion");
+  SECTION("all") {
+    const Group group(runtime, 2, by_default);
+    const std::uint64_t loads = runtime.counters().loads;
+    runtime.preload(0);
+    CHECK(runtime.counters().loads == loads);
+  }
+  SECTION("others that fail do not stop it") {
+    driver.on_load = [] { return CUDA_ERROR_OUT_OF_MEMORY; };
+    CHECK(Group(runtime, 2, by_default)[1].rank() == 1);
+  }
 }
 
 }  // namespace

@@ -25,7 +25,7 @@ void check_route(const Rank& rank, const Communicator& communicator, AllreduceAl
                                                       .tokens = 150,
                                                       .hidden = 1040,
                                                       .type = type,
-                                                      .eps = 1e-6F,
+                                                      .fp32_acc = (pattern + static_cast<int>(type)) % 2 == 0,
                                                       .scale_layout = Fp4ScaleLayout::tiles_128x4,
                                                       .algorithm = algorithm},
                                                      rank.world);
@@ -96,7 +96,11 @@ TEST_CASE("the NCCL route runs on four ranks over a stand-in", "[ranks]") {
     options.nccl_comm = &double_of_nccl;
     check_route(rank, rank.join(options), AllreduceAlgorithm::nccl);
     options.no_peer_memory = rank.index == 2;
-    check_route(rank, rank.join(options), AllreduceAlgorithm::automatic);
+    const Communicator communicator = rank.join(options);
+    check_route(rank, communicator, AllreduceAlgorithm::automatic);
+    // The stand-in keeps the reference's order, so these sums are exact only if it was given FP32.
+    const AllreduceProblem problem({.tokens = 150, .hidden = 1040, .fp32_acc = true}, rank.world, 1);
+    rank.run_and_judge(communicator, {rank.gpu, problem, rank.index});
   });
 }
 

@@ -197,6 +197,8 @@ TEST_CASE("A9: outputs may take the inputs' places, and group scales are the sta
       require(operands.residual_in.download<std::uint8_t>() == wanted.norm, "the norm");
 
       operands.poison_outputs();
+      // That one leaves the padding to its caller.
+      operands.scales.fill(0);
       quantize_fp8(rank.runtime,
                    {.m = 70,
                     .k = 2192,

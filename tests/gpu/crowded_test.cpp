@@ -119,14 +119,12 @@ class Calls {
   std::size_t made_ = 0;
 };
 
-TEST_CASE("G2, A10: after preload, first calls run to their end beside a kernel that spins on a peer",
+TEST_CASE("G2, A10: after set-up, first calls run to their end beside a kernel that spins on a peer",
           "[ranks]") {
   const auto testbed = Testbed::open();
   if (!testbed) return;
-  for (const char* op : {"grouped_fp8_gemm", "sampling", "moe_routing", "mm_fp4"})
-    testbed->runtime.preload(0, op);
   run_as_threads(testbed->runtime, 2, [](Rank& rank) {
-    const Communicator communicator = rank.join({.max_tokens = 512, .hidden = 7168});
+    const Communicator communicator = rank.join({.max_tokens = 512, .hidden = 7168}, true);
     const bench::AllreduceProblem problem({.pattern = AllreducePattern::norm, .tokens = 512, .hidden = 7168},
                                           rank.world, 1);
     const bench::AllreduceOperands operands(rank.gpu, problem, rank.index);

@@ -35,11 +35,12 @@ Rank::Rank(Runtime& of_runtime, const bench::Rendezvous& rendezvous, int of_inde
       gpu(Settings(shared_cache_options()), index % engine_of(runtime).driver().device_count),
       rendezvous_(rendezvous) {}
 
-Communicator Rank::join(CommunicatorOptions options) const {
+Communicator Rank::join(CommunicatorOptions options, bool preload) const {
   const int sharing = kernels::ceil_div(world, gpu.driver().device_count);
   options.device = gpu.launch().device;
   options.max_sms = static_cast<int>(gpu.environment().sm_count) / (2 * sharing);
   options.timeout_seconds = std::min(options.timeout_seconds, 3.0);
+  options.no_preload = !preload;
   return {runtime, rendezvous_.joined(index, options)};
 }
 

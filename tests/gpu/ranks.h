@@ -15,8 +15,9 @@ class Rank {
  public:
   Rank(Runtime& of_runtime, const bench::Rendezvous& rendezvous, int of_index);
 
-  // With a share of the GPU that leaves room for a dependent launch on every rank.
-  [[nodiscard]] Communicator join(CommunicatorOptions options) const;
+  // With a share of the GPU that leaves room for a dependent launch on every rank. Other operators' programs
+  // are loaded only on request, since a test vouches for all that are.
+  [[nodiscard]] Communicator join(CommunicatorOptions options, bool preload = false) const;
   // Once this rank's stream is idle.
   void barrier() const;
   // While the others do nothing: a capture forbids them to synchronise.

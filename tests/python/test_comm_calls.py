@@ -1,12 +1,14 @@
 """`ingot_kernels.comm` over the fake driver: what reaches the kernel, and what is refused."""
 
+import contextlib
 import ctypes
 from ctypes import c_bool, c_float, c_uint32, c_uint64, c_void_p
+from types import SimpleNamespace
 
 import ingot_kernels
 import pytest
 import torch
-from fake_gpu import OnGpu1, empty, stream_of
+from fake_gpu import OnGpu0, OnGpu1, empty, stream_of
 from ingot_kernels import ArgumentError, comm
 from test_comm_on_gpu import on_ranks, workspaces_of_threads
 
@@ -34,6 +36,7 @@ class Params(ctypes.Structure):
         *((name, c_float) for name in ("inverse_hidden", "eps", "weight_bias")),
         *((name, c_uint32) for name in ("quantizer", "layout", "columns", "group_lanes", "groups")),
         ("fp32_acc", c_bool),
+        ("scale_words", c_uint32),
     ]
 
 
@@ -108,6 +111,74 @@ def test_options_reach_the_kernel_eagerly_and_compiled(fake, workspace):
 
 
 @pytest.mark.parametrize(
+    ("options", "early"),
+    [
+        ({}, False),
+        ({"launch_with_pdl": True}, False),
+        ({"trigger_completion_at_end": False}, False),
+        ({"launch_with_pdl": True, "trigger_completion_at_end": False}, True),
+    ],
+)
+def test_the_next_kernel_is_released_early_only_on_request(fake, workspace, options, early):
+    comm.allreduce_fusion(workspace=workspace, pattern=0, **tensors(0), **options)
+    assert fake.last.release_early == early
+
+
+@pytest.mark.parametrize("backend", ["aot_eager", "inductor"])
+def test_compiled_calls_are_all_made_and_in_order_though_results_are_unused(workspace, monkeypatch, backend):
+    tokens = []
+    communicator = SimpleNamespace(call=lambda x, *_: tokens.append(len(x)))
+    monkeypatch.setattr(comm._fusion, "communicator_of", lambda _: communicator)
+
+    def layer(*inputs):
+        results = [comm.allreduce_fusion(x, workspace, 0) for x in inputs]
+        return results[2], results[1]
+
+    torch.compiler.reset()
+    torch.compile(layer, backend=backend, fullgraph=True)(*(torch.zeros(rows, 512) for rows in (2, 3, 4, 5)))
+    assert tokens == [2, 3, 4, 5]
+
+
+def test_padding_of_packed_scales_is_cleared_up_to_the_end_of_their_storage(fake, workspace):
+    tight = torch.empty_strided((6, 2), (1, 8), dtype=torch.int32).as_subclass(OnGpu0)
+    for given, words in [(tensors(8), 16), (tensors(8) | {"scale_out": tight}, 14)]:
+        comm.allreduce_fusion(workspace=workspace, pattern=8, block_quant_group_size=64, **given)
+        assert launched(fake).scale_words == words
+
+
+def test_the_groups_nccl_communicator_is_the_named_devices_and_is_let_go_with_the_group(fake, monkeypatch, tmp_path):
+    current, seen = [0], []
+
+    @contextlib.contextmanager
+    def on(ordinal):
+        current.append(ordinal)
+        yield
+        current.pop()
+
+    def create(*arguments):
+        seen.extend([arguments[6], arguments[9]])
+        detach = {"detach_nccl": lambda: seen.append("detach"), "check": lambda: seen.append("check")}
+        return SimpleNamespace(why_no_peer_memory=str, destroy=str, **detach)
+
+    backend = SimpleNamespace(_comm_ptr=lambda: 100 + current[-1])
+    monkeypatch.setenv("GLOO_SOCKET_IFNAME", "lo")
+    torch.distributed.init_process_group("gloo", f"file://{tmp_path}/store", world_size=1, rank=0)
+    with monkeypatch.context() as patch:
+        patch.setattr(comm._workspace, "runtime", lambda: SimpleNamespace(communicator=create))
+        patch.setattr(comm._workspace, "_on", on)
+        patch.setattr(torch, "zeros", lambda *_, **__: current[-1])
+        patch.setattr(torch.distributed, "all_reduce", lambda device, group: seen.append(device))
+        patch.setattr(torch.distributed, "get_backend_config", lambda _: "cuda:nccl")
+        patch.setattr(torch.distributed.ProcessGroup, "_get_backend", lambda *_: backend)
+        workspace = comm.create_allreduce_fusion_workspace(max_token_num=1, hidden_dim=8, device=1)
+    workspace.check()
+    torch.distributed.destroy_process_group()
+    workspace.check()
+    workspace.destroy()
+    assert seen == [1, 1, 101, "check", "detach", "check"]
+
+
+@pytest.mark.parametrize(
     ("pattern", "argument", "value", "part"),
     [
         (0, "input", empty(12, 512, dtype=torch.bfloat16)[::2], "contiguous"),
@@ -124,6 +195,7 @@ def test_options_reach_the_kernel_eagerly_and_compiled(fake, workspace):
         (1, "rms_eps", -1.0, "negative"),
         (1, "residual_in", empty(5, 512, dtype=torch.bfloat16), "6144 bytes"),
         (2, "quant_out", None, "is needed"),
+        (2, "quant_out", empty(6, 512, dtype=torch.float8_e5m2), "float8_e4m3fn"),
         (2, "scale_factor", empty(2), "4 bytes"),
         (3, "scale_out", empty(6, 32, dtype=torch.uint8), "4096 bytes"),
         (3, "layout_code", 3, "QuantizationSFLayout"),
@@ -155,7 +227,7 @@ def test_a_workspace_knows_its_size_and_its_end(workspace):
 def test_set_up_passes_on_what_goes_wrong(fake):
     def create(**options):
         comm.create_allreduce_fusion_workspace(
-            **{"world_size": 2, "rank": 0, "max_token_num": 1, "hidden_dim": 8} | options
+            **{"world_size": 2, "rank": 0, "max_token_num": 1, "hidden_dim": 8, "no_preload": True} | options
         )
 
     with pytest.raises(ZeroDivisionError):

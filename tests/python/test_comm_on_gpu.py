@@ -29,7 +29,7 @@ def workspaces_of_threads(world, tokens, hidden):
             return gathered
 
         return comm.create_allreduce_fusion_workspace(
-            "auto", world, rank, tokens, hidden, all_gather=all_gather, max_sms=32, timeout_seconds=5
+            "auto", world, rank, tokens, hidden, all_gather=all_gather, max_sms=32, timeout_seconds=5, no_preload=True
         )
 
     return on_ranks(world, create)
@@ -122,10 +122,10 @@ def test_the_manuals_example_over_torch_distributed(run_python, tmp_path, backen
         if backend == "nccl":
             assert torch.equal(comm.allreduce_fusion(residual, workspace, 1, rms_gamma=gamma, algorithm="nccl"), y)
         torch.cuda.synchronize()
-        workspace.check()
         torch.distributed.barrier()
-        workspace.destroy()
         torch.distributed.destroy_process_group()
+        workspace.check()
+        workspace.destroy()
         print("done")
     """
 

@@ -2,11 +2,16 @@
 #include <cuda.h>
 #pragma GCC visibility pop
 #include <elf.h>
+#include <fcntl.h>
+#include <sys/mman.h>
+#include <unistd.h>
 
 #include <algorithm>
 #include <cstdlib>
 #include <cstring>
+#include <map>
 #include <memory>
+#include <mutex>
 
 #include "tests/support/fake_driver.h"
 
@@ -74,6 +79,40 @@ CUresult give(T* out, Value value) {
   *out = value;
   return CUDA_SUCCESS;
 }
+
+// CUDA IPC shares only the first page of an allocation, which is all that the host touches.
+class ExportedPages {
+ public:
+  static constexpr std::size_t kBytes = 4096;
+
+  // Gives a path that other processes can open.
+  std::string add(void* page) {
+    const int file = ::memfd_create("fake device memory", MFD_CLOEXEC);
+    if (::write(file, page, kBytes) < 0 || map(page, MAP_SHARED | MAP_FIXED, file) != page) std::abort();
+    const std::lock_guard lock(mutex_);
+    files_[page] = file;
+    return "/proc/" + std::to_string(::getpid()) + "/fd/" + std::to_string(file);
+  }
+
+  void remove(void* page) {
+    const std::lock_guard lock(mutex_);
+    if (const auto entry = files_.extract(page)) {
+      map(page, MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED, -1);
+      ::close(entry.mapped());
+    }
+  }
+
+  static void* map(void* at, int flags, int file) {
+    return ::mmap(at, kBytes, PROT_READ | PROT_WRITE, flags, file, 0);
+  }
+
+ private:
+  std::mutex mutex_;
+  std::map<void*, int> files_;
+};
+
+// Never destroyed, since memory may be freed at exit.
+ExportedPages& exported_pages = *new ExportedPages;
 
 int architecture_of(const void* cubin) {
   Elf64_Ehdr header{};
@@ -216,12 +255,13 @@ CUresult cuMemHostAlloc(void** pointer, std::size_t bytes, unsigned /*flags*/) {
   if (current() == nullptr) return CUDA_ERROR_INVALID_CONTEXT;
   if (state->capturing && capture_mode != CU_STREAM_CAPTURE_MODE_RELAXED) state->capture_invalidated = true;
   ++state->live_allocations;
-  return give(pointer, std::aligned_alloc(512, (bytes + 511) / 512 * 512));
+  return give(pointer, std::aligned_alloc(4096, (bytes + 4095) / 4096 * 4096));
 }
 
 CUresult cuMemFreeHost(void* pointer) {
   if (current() == nullptr) return CUDA_ERROR_INVALID_CONTEXT;
   --state->live_allocations;
+  exported_pages.remove(pointer);
   std::free(pointer);
   return CUDA_SUCCESS;
 }
@@ -348,14 +388,41 @@ CUresult cuCtxSynchronize() {
 }
 CUresult cuStreamSynchronize(CUstream /*stream*/) { return cuCtxSynchronize(); }
 CUresult cuCtxEnablePeerAccess(CUcontext /*peer*/, unsigned /*flags*/) { return state->peer_access_result; }
-CUresult cuIpcGetMemHandle(CUipcMemHandle* /*handle*/, CUdeviceptr /*address*/) {
-  return kDryRun ? CUDA_SUCCESS : CUDA_ERROR_NOT_SUPPORTED;
+
+CUresult cuDeviceGetPCIBusId(char* address, int size, CUdevice device) {
+  address[std::to_string(device).copy(address, static_cast<std::size_t>(size - 1))] = '\0';
+  return CUDA_SUCCESS;
 }
-// Only kernels use a peer's memory, so any will do.
-CUresult cuIpcOpenMemHandle(CUdeviceptr* address, CUipcMemHandle /*handle*/, unsigned /*flags*/) {
-  return cuMemAlloc(address, 1);
+
+CUresult cuDeviceGetByPCIBusId(CUdevice* device, const char* address) {
+  return give(device, address[0] - '0');
 }
-CUresult cuIpcCloseMemHandle(CUdeviceptr address) { return cuMemFree(address); }
+
+CUresult cuDeviceGetP2PAttribute(int* value, CUdevice_P2PAttribute attribute, CUdevice from, CUdevice to) {
+  if (from == to) return CUDA_ERROR_INVALID_DEVICE;
+  return give(value, attribute != CU_DEVICE_P2P_ATTRIBUTE_NATIVE_ATOMIC_SUPPORTED || state->native_atomics);
+}
+
+// NOLINTBEGIN(performance-no-int-to-ptr)
+CUresult cuIpcGetMemHandle(CUipcMemHandle* handle, CUdeviceptr address) {
+  *handle = {};
+  exported_pages.add(reinterpret_cast<void*>(address)).copy(handle->reserved, sizeof(handle->reserved) - 1);
+  return CUDA_SUCCESS;
+}
+
+CUresult cuIpcOpenMemHandle(CUdeviceptr* address, CUipcMemHandle handle, unsigned /*flags*/) {
+  const int file = ::open(handle.reserved, O_RDWR | O_CLOEXEC);
+  if (file < 0) return CUDA_ERROR_INVALID_HANDLE;
+  void* const page = ExportedPages::map(nullptr, state->loses_ipc_stores ? MAP_PRIVATE : MAP_SHARED, file);
+  ::close(file);
+  return give(address, reinterpret_cast<CUdeviceptr>(page));
+}
+
+CUresult cuIpcCloseMemHandle(CUdeviceptr address) {
+  ::munmap(reinterpret_cast<void*>(address), ExportedPages::kBytes);
+  return CUDA_SUCCESS;
+}
+// NOLINTEND(performance-no-int-to-ptr)
 
 CUresult cuLaunchKernelEx(const CUlaunchConfig* config, CUfunction function, void** params,
                           void** /*extra*/) {

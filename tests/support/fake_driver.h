@@ -60,6 +60,8 @@ struct FakeDriver {
   std::string_view params_of{};  // in the names of the kernels that have so many
   bool sets_bit_85 = false;      // of each tensor map
   CUresult peer_access_result = CUDA_SUCCESS;
+  bool native_atomics = true;  // between GPUs
+  bool loses_ipc_stores = false;
 
   std::atomic<bool> capturing = false;
   std::atomic<bool> capture_invalidated = false;

@@ -27,12 +27,29 @@ def test_blackwells_fp4_preference_ends_at_16_tokens_for_two_shot(ingot, arch):
     assert [launch(1, "auto", hidden=hidden)["shape"] for hidden in (5120, 6144, 4096)] == ["160x4", "192x4", "128x4"]
 
 
-@pytest.mark.parametrize(("world", "last"), [(2, 9362), (4, 585), (8, 192)])
-def test_one_shot_ends_at_the_reported_thresholds(ingot, world, last):
-    below, above = (explain(ingot, "sm_90", world=world, tokens=tokens) for tokens in (last, last + 1))
-    assert (below["program"], above["program"]) == ("oneshot_bf16", "twoshot_bf16")
-    assert below["evidence"]["kind"] == above["evidence"]["kind"] == "reported"
-    assert explain(ingot, "sm_90", world=world, tokens=1, transport="nccl", type="fp16")["program"] == "nccl_fp16"
+@pytest.mark.parametrize(
+    ("arch", "world", "oneshot_mib", "fused_mib"),
+    [
+        ("sm_90", 2, 32, 64),
+        ("sm_90", 4, 2, 2),
+        ("sm_90", 8, 0.5, 0.5),
+        ("sm_100", 4, 4, 32),
+        ("sm_100", 8, 1, 1),
+        ("sm_103", 8, 2, 4),
+        ("sm_107", 4, 4, 64),
+        ("sm_107", 8, 2, 2),
+    ],
+)
+def test_the_algorithms_end_at_the_reported_thresholds(ingot, arch, world, oneshot_mib, fused_mib):
+    def around(mib, **more):
+        last = int(mib * 128)
+        routes = [explain(ingot, arch, world=world, hidden=4096, tokens=tokens, **more) for tokens in (last, last + 1)]
+        assert all(route["evidence"]["kind"] == "reported" for route in routes)
+        return [route["program"].removesuffix("_bf16") for route in routes]
+
+    assert around(oneshot_mib) == ["oneshot", "twoshot"]
+    assert around(fused_mib, transport="both") == ["twoshot" if fused_mib > oneshot_mib else "oneshot", "nccl"]
+    assert explain(ingot, arch, world=world, tokens=1, transport="nccl", type="fp16")["program"] == "nccl_fp16"
 
 
 def test_a_users_launch_rule_comes_first_and_is_shown(ingot):

@@ -56,14 +56,16 @@ struct AllreduceFusionArgs {
   AllreducePointers pointers{};
 
   InputType type = InputType::bf16;  // not e4m3
-  float eps = 0;
+  float eps = 1e-6F;
   float weight_bias = 0;
-  // Rounds the sum once, and not after each term. NCCL keeps its own order and rounding.
+  // Sums in FP32 and rounds once, not after each term.
   bool fp32_acc = false;
 
   Fp4ScaleLayout scale_layout = Fp4ScaleLayout::unstated;  // for NVFP4
   int group_size = 0;                                      // 16, 32, 64 or 128; 0 means 128
-  std::int64_t scale_bytes = 0;  // the length of `scale_out`, which must be allreduce_scale_bytes()
+  // The length of `scale_out`: allreduce_scale_bytes(). Packed scales may also end with the last token's
+  // word.
+  std::int64_t scale_bytes = 0;
 
   AllreduceAlgorithm algorithm = AllreduceAlgorithm::automatic;
 };

@@ -33,21 +33,25 @@ struct CommunicatorOptions {
   InputType type = InputType::bf16;
 
   int device = kCurrentDevice;
-  // The SMs that a call may fill; 0 means all, and the least of all ranks holds. Ranks that are streams of
-  // one GPU must leave room for each other.
+  // The SMs that a call may fill; 0 means all, or all of the current green context, and the least of all
+  // ranks holds. Ranks that are streams of one GPU must leave room for each other.
   int max_sms = 0;
   // A call over peer memory that is still waiting after this long gives up.
   double timeout_seconds = 60;
 
-  // Of the same ranks, and the caller's to destroy. Without it, set-up fails unless all ranks can map each
-  // other's memory.
+  // Of the same ranks, and the caller's to destroy, after this communicator or its detach_nccl(). It takes
+  // large messages, and all if the ranks cannot share memory; without it, set-up then fails.
   ncclComm* nccl_comm = nullptr;
   // On any rank, this leaves all with NCCL alone.
   bool no_peer_memory = false;
+  // Set-up loads every operator's programs, since a load beside a waiting all-reduce can stall both until the
+  // timeout. With this it loads only the all-reduce's.
+  bool no_preload = false;
 };
 
 // Copies share one workspace, which is freed with the last of them and of their prepared calls. Let that be
-// after this rank's kernels have finished and its graphs are gone.
+// after this rank's kernels have finished and its graphs are gone. It waits up to 5 s for ranks of other
+// processes to do the same.
 class INGOT_API Communicator {
  public:
   // Every rank calls this at once, each on a thread of its own. It loads all programs, and returns only when
@@ -63,6 +67,10 @@ class INGOT_API Communicator {
   // Throws Error(peer_failed), naming the rank, if a call that has run gave up. It does not wait for the GPU,
   // so call it after synchronising. From then on every call throws the same: make a new communicator.
   void check() const;
+
+  // Ends all use of `nccl_comm`, so that the caller may destroy it. Every rank does this between the same two
+  // calls. Those that need NCCL are then refused.
+  void detach_nccl() const;
 
  private:
   friend const std::shared_ptr<comm::Group>& group_of(const Communicator& communicator);

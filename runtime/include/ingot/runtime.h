@@ -40,7 +40,8 @@ struct RuntimeOptions {
   std::vector<std::string> operator_dirs{};
   // Each distinct shape that is served is appended to this shape file. INGOT_RECORD_SHAPES.
   std::string record_shapes{};
-  // Makes every GEMM call `batch_invariant`, whatever its arguments say. INGOT_BATCH_INVARIANT=1.
+  // Makes every GEMM call `batch_invariant`, whatever its arguments say, and keeps large all-reduces from
+  // NCCL. INGOT_BATCH_INVARIANT=1.
   bool batch_invariant = false;
   // Loads cached code that any user can write, instead of passing over it.
   // INGOT_ALLOW_WORLD_WRITABLE_CACHE=1.

@@ -5,6 +5,7 @@
 #include <cmath>
 
 #include "runtime/comm/group.h"
+#include "runtime/engine/overlap.h"
 #include "runtime/ops/allreduce_fusion/features.h"
 #include "runtime/ops/mm_fp4/formats.h"
 
@@ -33,25 +34,6 @@ kernels::Fp4ScaleMap fp4_map_of(const AllreduceFusionArgs& args) {
 
 enum class Use { none, optional, needed };
 
-struct Array {
-  std::string_view name;
-  const void* pointer;
-  Use use;
-  std::int64_t bytes;
-  enum class Role { constant, row_input, row_output, output } role;
-};
-
-// A thread reads its vector of both inputs before it writes that of any output, so those may coincide.
-void check_overlap(const Array& output, const Array& other) {
-  if (output.pointer == nullptr || other.pointer == nullptr) return;
-  const auto start = [](const Array& array) { return reinterpret_cast<std::intptr_t>(array.pointer); };
-  if (start(output) >= start(other) + other.bytes || start(other) >= start(output) + output.bytes) return;
-  const bool may_coincide = output.role == Array::Role::row_output && other.role == Array::Role::row_input;
-  if (may_coincide && output.pointer == other.pointer) return;
-  refuse(output.name, "must not overlap '{}'{}", other.name,
-         may_coincide ? ", unless it is the same array" : "");
-}
-
 std::int64_t scale_bytes_in(const Params& p) {
   switch (p.quantizer) {
     case Quantizer::kNvfp4: return static_cast<std::int64_t>(p.fp4_scales.bytes(p.tokens));
@@ -61,26 +43,39 @@ std::int64_t scale_bytes_in(const Params& p) {
   }
 }
 
-std::array<Array, 9> arrays_of(AllreducePattern pattern, const Params& p) {
-  using enum Array::Role;
+void check_arrays(AllreducePattern pattern, const Params& p, Nulls nulls) {
   const bool plain = pattern == AllreducePattern::sum;
   const Use with_norm = plain ? Use::none : Use::optional;
   const auto needed_if = [](bool needed) { return needed ? Use::needed : Use::none; };
   const bool scaled = p.quantizer == Quantizer::kStaticFp8 || p.quantizer == Quantizer::kNvfp4;
   const bool quantised = p.quantizer != Quantizer::kNone;
-  const std::int64_t row = std::int64_t{p.row_vectors} * kVectorBytes;
-  const std::int64_t rows = row * p.tokens;
-  const std::int64_t codes = std::int64_t{p.hidden} * p.tokens / (p.quantizer == Quantizer::kNvfp4 ? 2 : 1);
-  return {{{"input", p.input, Use::needed, rows, row_input},
-           {"residual_in", p.residual_in, with_norm, rows, row_input},
-           {"gamma", p.gamma, needed_if(!plain), row, constant},
-           {"scale_factor", p.scale_factor, needed_if(scaled), sizeof(float), constant},
-           {"allreduce_out", p.allreduce_out, plain ? Use::needed : Use::optional, rows, row_output},
-           {"residual_out", p.residual_out, with_norm, rows, row_output},
-           {"norm_out", p.norm_out, needs_norm_out(pattern) ? Use::needed : with_norm, rows, row_output},
-           {"quant_out", p.quant_out, needed_if(quantised), codes, output},
-           {"scale_out", p.scale_out, needed_if(quantised && p.quantizer != Quantizer::kStaticFp8),
-            scale_bytes_in(p), output}}};
+  const Footprint row{std::int64_t{p.row_vectors} * kVectorBytes};
+  const Footprint rows{row.width * p.tokens};
+  const Footprint codes{std::int64_t{p.hidden} * p.tokens / (p.quantizer == Quantizer::kNvfp4 ? 2 : 1)};
+  const Footprint scales{p.quantizer == Quantizer::kGroupFp8 ? std::int64_t{p.scale_words} * 4
+                                                             : scale_bytes_in(p)};
+  // A thread reads its vector of both inputs before it writes that of any output.
+  constexpr std::array<std::string_view, 2> kInputs = {"input", "residual_in"};
+  const auto checked = [&](Use use, const Region& array) {
+    if (use == Use::none && array.data != nullptr)
+      refuse(array.name, "must be null: pattern {} does not use it", static_cast<int>(pattern));
+    check_pointer(array.name, array.data, array.name.starts_with("scale") ? sizeof(float) : kVectorBytes,
+                  use == Use::needed ? nulls : Nulls::allowed);
+    return array;
+  };
+  check_overlaps({
+      checked(Use::needed, reads("input", p.input, rows)),
+      checked(with_norm, reads("residual_in", p.residual_in, rows)),
+      checked(needed_if(!plain), reads("gamma", p.gamma, row)),
+      checked(needed_if(scaled), reads("scale_factor", p.scale_factor, {sizeof(float)})),
+      checked(plain ? Use::needed : Use::optional, writes("allreduce_out", p.allreduce_out, rows, kInputs)),
+      checked(with_norm, writes("residual_out", p.residual_out, rows, kInputs)),
+      checked(needs_norm_out(pattern) ? Use::needed : with_norm,
+              writes("norm_out", p.norm_out, rows, kInputs)),
+      checked(needed_if(quantised), writes("quant_out", p.quant_out, codes)),
+      checked(needed_if(quantised && p.quantizer != Quantizer::kStaticFp8),
+              writes("scale_out", p.scale_out, scales)),
+  });
 }
 
 // The sizes and the quantiser's geometry.
@@ -133,9 +128,10 @@ std::int64_t checked_scale_bytes(const AllreduceFusionArgs& args) {
 
 Params checked_params(const AllreduceFusionArgs& args) {
   Params p = geometry_of(args);
+  const std::int64_t last_padding = p.quantizer == Quantizer::kGroupFp8 ? (4 - args.tokens % 4) % 4 * 4 : 0;
   if (p.quantizer == Quantizer::kNvfp4) {
     mm_fp4::check_scale_bytes("scale_bytes", args.scale_bytes, Fp4Format::nvfp4, p.fp4_scales, args.tokens);
-  } else if (args.scale_bytes != scale_bytes_in(p)) {
+  } else if (args.scale_bytes != scale_bytes_in(p) && args.scale_bytes != scale_bytes_in(p) - last_padding) {
     refuse("scale_bytes", "must be {} for this pattern and shape, not {}", scale_bytes_in(p),
            args.scale_bytes);
   }
@@ -145,7 +141,8 @@ Params checked_params(const AllreduceFusionArgs& args) {
   p.eps = args.eps;
   p.weight_bias = args.weight_bias;
   p.inverse_hidden = 1.0F / static_cast<float>(args.hidden);
-  p.fp32_acc = args.fp32_acc;
+  p.fp32_acc = args.fp32_acc && args.type != InputType::fp32;
+  p.scale_words = static_cast<u32>(args.scale_bytes / 4);
   return p;
 }
 
@@ -162,17 +159,7 @@ void bind_pointers(const AllreducePointers& pointers, AllreducePattern pattern, 
   take(params.norm_out, pointers.norm_out);
   take(params.quant_out, pointers.quant_out);
   take(params.scale_out, pointers.scale_out);
-
-  const auto arrays = arrays_of(pattern, params);
-  for (const Array& array : arrays) {
-    if (array.use == Use::none && array.pointer != nullptr) {
-      refuse(array.name, "must be null: pattern {} does not use it", static_cast<int>(pattern));
-    }
-    check_pointer(array.name, array.pointer, array.name.starts_with("scale") ? sizeof(float) : kVectorBytes,
-                  array.use == Use::needed ? nulls : Nulls::allowed);
-    if (array.role < Array::Role::row_output) continue;
-    for (const Array* earlier = arrays.data(); earlier != &array; ++earlier) check_overlap(array, *earlier);
-  }
+  check_arrays(pattern, params, nulls);
 }
 
 }  // namespace ingot::ops::allreduce_fusion

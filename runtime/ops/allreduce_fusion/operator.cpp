@@ -10,6 +10,25 @@ namespace {
 
 using kernels::allreduce_fusion::kPieceVectors;
 
+// Whether a call waits for other ranks in a kernel of its own.
+bool meets_peers(const comm::Group& group) {
+  return group.link().world > 1 && group.why_no_peer_memory().empty();
+}
+
+Transport transport_of(const comm::Group& group, AllreduceAlgorithm algorithm, const Launch& launch) {
+  if (!group.why_no_peer_memory().empty()) return Transport::nccl;
+  // NCCL's order of summing changes with the size of the message.
+  const bool asked = algorithm == AllreduceAlgorithm::nccl || launch.program.starts_with("nccl");
+  return !group.why_no_nccl().empty() || (group.batch_invariant() && !asked) ? Transport::peer
+                                                                             : Transport::both;
+}
+
+// Ranks that meet keep the grid that they agreed on, whatever green context one of them is in.
+int sms_of(const comm::Group& group, const Launch& launch) {
+  const int limit = meets_peers(group) ? launch.max_sms : group.device().sm_limit(launch);
+  return limit > 0 ? std::min(limit, group.sms()) : group.sms();
+}
+
 FeatureValues features_of(const comm::Group& group, const AllreduceFusionArgs& args, const Launch& launch) {
   check_enum("type", args.type, InputType::fp32, "bf16, fp16 or fp32");
   check_enum("algorithm", args.algorithm, AllreduceAlgorithm::nccl, "automatic, oneshot, twoshot or nccl");
@@ -18,9 +37,6 @@ FeatureValues features_of(const comm::Group& group, const AllreduceFusionArgs& a
   if (launch.device != kCurrentDevice && launch.device != group.ordinal()) {
     refuse("device", "must be the communicator's, {}, not {}", group.ordinal(), launch.device);
   }
-  const Transport transport = !group.why_no_nccl().empty()          ? Transport::peer
-                              : !group.why_no_peer_memory().empty() ? Transport::nccl
-                                                                    : Transport::both;
   FeatureValues values = unknown_features();
   values[kTokens] = static_cast<double>(args.tokens);
   values[kHidden] = static_cast<double>(args.hidden);
@@ -28,8 +44,8 @@ FeatureValues features_of(const comm::Group& group, const AllreduceFusionArgs& a
   values[kPattern] = static_cast<int>(args.pattern);
   values[kType] = static_cast<int>(args.type);
   values[kAlgorithm] = static_cast<int>(args.algorithm);
-  values[kTransport] = static_cast<int>(transport);
-  values[kSms] = launch.max_sms > 0 ? std::min(launch.max_sms, group.sms()) : group.sms();
+  values[kTransport] = static_cast<int>(transport_of(group, args.algorithm, launch));
+  values[kSms] = sms_of(group, launch);
   return values;
 }
 
@@ -62,7 +78,7 @@ Call::Call(std::shared_ptr<comm::Group> group, const AllreduceFusionArgs& args, 
   params_ = checked_params(args);
   bind_pointers(args.pointers, pattern_, params_, args.tokens == 0 ? Nulls::allowed : nulls);
   // Even an empty call tells its peers, or a rank with tokens would be paired with the others' next call.
-  if (args.tokens == 0 && (group_->link().world == 1 || !group_->why_no_peer_memory().empty())) return;
+  if (args.tokens == 0 && !meets_peers(*group_)) return;
 
   const std::size_t mark = std::min(launch.program.find(kShapeMark), launch.program.size());
   select(engine, op, given, values, {.device = group_->ordinal(), .program = launch.program.substr(0, mark)});
@@ -73,9 +89,10 @@ Call::Call(std::shared_ptr<comm::Group> group, const AllreduceFusionArgs& args, 
             static_cast<int>(values[kSms]));
 
   auto& link = params_.link = group_->link();
-  link.signature = comm::signature_of(args, algorithm_ == AllreduceAlgorithm::twoshot);
+  link.signature = comm::signature_of(args, algorithm_);
   link.first_sum = kernels::ceil_div(params_.tokens * params_.row_vectors, kPieceVectors * link.world) *
                    kPieceVectors * link.world;
+  if (!meets_peers(*group_)) link.world = 1;
 }
 
 // The grid depends only on what the ranks agreed, so a cluster waits only for its namesakes.
@@ -84,30 +101,56 @@ void Call::size_grid(const Program& shape, int sms) {
   shape_ = kernel->build();
   // An SM holds no more blocks of clusters than this, however small they are.
   constexpr int kMostBlocksPerSm = 8;
-  const int blocks_per_sm =
+  blocks_per_sm_ =
       std::min(shape_.threads * shape_.blocks_per_sm / shape.builds.front().threads, kMostBlocksPerSm);
   shape_.threads = shape.builds.front().threads;
   shape_.cluster = shape.builds.front().cluster;
-  const bool notices = algorithm_ != AllreduceAlgorithm::nccl && group_->link().world > 1;
-  const auto room = static_cast<unsigned>(std::max(sms * blocks_per_sm / shape_.cluster, 1));
-  grid = {static_cast<unsigned>(shape_.cluster), std::min(params_.tokens + (notices ? 1 : 0), room)};
+  grid = {static_cast<unsigned>(shape_.cluster),
+          std::min(params_.tokens + (meets_peers(*group_) ? 1 : 0), clusters_on(sms))};
+}
+
+unsigned Call::clusters_on(int sms) const {
+  return static_cast<unsigned>(std::max(sms * blocks_per_sm_ / shape_.cluster, 1));
+}
+
+void Call::check_room(CUstream stream) const {
+  const int green = device->driver().green_context_sms(stream);
+  if (green != 0 && grid.y > clusters_on(green)) {
+    refuse(
+        "stream",
+        "is of a green context of {0} SMs, which cannot hold the grid that the ranks agreed on; set up the "
+        "communicator in that context, or give 'max_sms' of {0} on every rank",
+        green);
+  }
 }
 
 void Call::launch(const Params& params, const Launch& launch) const {
   group_->check_alarm();
-  if (algorithm_ != AllreduceAlgorithm::nccl) {
+  if (meets_peers(*group_)) check_room(launch.stream);
+  if (algorithm_ == AllreduceAlgorithm::nccl) {
+    launch_with_nccl(params, launch);
+  } else {
     kernel->launch_as(shape_, grid, &params, launch);
-    return;
   }
-  if (params.tokens == 0) return;
-  const bool plain = pattern_ == AllreducePattern::sum;
-  void* const sum = plain ? params.allreduce_out : group_->nccl_scratch();
-  group_->nccl().all_reduce(params.input, sum, std::size_t{params.tokens} * params.hidden, type_,
-                            launch.stream);
-  if (plain) return;
-  Params epilogue = params;
-  epilogue.input = sum;
-  kernel->launch_as(shape_, grid, &epilogue, launch);
+}
+
+void Call::launch_with_nccl(Params params, const Launch& launch) const {
+  check_algorithm(*group_, AllreduceAlgorithm::nccl);
+  const bool complete = pattern_ == AllreducePattern::sum && !params.fp32_acc;
+  void* const sum = complete ? params.allreduce_out : group_->nccl_scratch();
+  if (params.tokens != 0) {
+    if (params.fp32_acc) {
+      Params widening = params;
+      params.input = widening.widened_out = sum;
+      kernel->launch_as(shape_, grid, &widening,
+                        {.stream = launch.stream, .pdl = launch.pdl, .release_early = false});
+    }
+    group_->nccl().all_reduce(params.input, sum, std::size_t{params.tokens} * params.hidden,
+                              params.fp32_acc ? InputType::fp32 : type_, launch.stream);
+  }
+  if (complete && !meets_peers(*group_)) return;
+  params.input = complete ? nullptr : sum;
+  kernel->launch_as(shape_, grid, &params, launch);
 }
 
 }  // namespace ingot::ops::allreduce_fusion

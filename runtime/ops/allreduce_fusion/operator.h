@@ -25,6 +25,9 @@ class Call : public RoutedCall {
 
  private:
   void size_grid(const Program& shape, int sms);
+  [[nodiscard]] unsigned clusters_on(int sms) const;
+  void check_room(CUstream stream) const;
+  void launch_with_nccl(Params params, const Launch& launch) const;
 
   std::shared_ptr<comm::Group> group_;
   Params params_{};
@@ -32,6 +35,7 @@ class Call : public RoutedCall {
   InputType type_;
   AllreduceAlgorithm algorithm_{};
   Build shape_;
+  int blocks_per_sm_ = 1;
   std::string_view shape_id_;
 };
 

@@ -40,6 +40,32 @@ def custom_op(name: str, parameters: str, run: Callable[..., None]) -> Callable[
     return op
 
 
+def ordered_op(name: str, parameters: str, run: Callable[..., None]) -> Callable[..., None]:
+    """A custom op that a compiled graph neither drops nor reorders. It takes a tensor on its device first, for itself.
+
+    PyTorch orders only ops that write no argument. So this one writes a token, which passes between two of those.
+    """
+    if not _HAVE_TORCH:
+        return run
+    from torch._higher_order_ops.effects import _EffectType, _register_effectful_op
+
+    def pass_token(token: torch.Tensor) -> torch.Tensor:
+        return torch.empty_like(token)
+
+    _library.define(f"{name}_order(Tensor token) -> Tensor")  # type: ignore[no-untyped-call]
+    _library.impl(f"{name}_order", pass_token, "CompositeExplicitAutograd")  # type: ignore[no-untyped-call]
+    in_order = getattr(torch.ops.ingot, f"{name}_order").default
+    _register_effectful_op(in_order, _EffectType.ORDERED)
+    op = custom_op(name, f"Tensor(t!) token, {parameters}", lambda _, *arguments: run(*arguments))
+
+    def traced(like: torch.Tensor, *arguments: object) -> None:
+        token = in_order(like.new_empty(1))
+        op(token, *arguments)
+        in_order(token)
+
+    return traced
+
+
 def require_tensor(name: str, value: object, *dimensions: int) -> None:
     """For what Python itself looks at, before the extension checks the rest."""
     if not _HAVE_TORCH or not isinstance(value, torch.Tensor):

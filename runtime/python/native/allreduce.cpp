@@ -42,7 +42,8 @@ int small_integer_of(std::string_view name, nb::handle value) {
 
 Workspace create(Runtime& runtime, nb::handle rank, nb::handle world, nb::handle all_gather,
                  nb::handle max_tokens, nb::handle hidden, nb::handle type, nb::handle device,
-                 nb::handle max_sms, nb::handle timeout, nb::handle nccl_comm, nb::handle no_peer_memory) {
+                 nb::handle max_sms, nb::handle timeout, nb::handle nccl_comm, nb::handle no_peer_memory,
+                 nb::handle no_preload) {
   CommunicatorOptions options{.rank = small_integer_of("rank", rank),
                               .world = small_integer_of("world", world),
                               .max_tokens = integer_of("max_tokens", max_tokens),
@@ -53,7 +54,8 @@ Workspace create(Runtime& runtime, nb::handle rank, nb::handle world, nb::handle
                               .timeout_seconds = real_of("timeout_seconds", timeout),
                               // NOLINTNEXTLINE(performance-no-int-to-ptr)
                               .nccl_comm = reinterpret_cast<ncclComm*>(word_of("nccl_comm", nccl_comm)),
-                              .no_peer_memory = integer_of("no_peer_memory", no_peer_memory) != 0};
+                              .no_peer_memory = integer_of("no_peer_memory", no_peer_memory) != 0,
+                              .no_preload = integer_of("no_preload", no_preload) != 0};
   if (!all_gather.is_none()) options.all_gather = all_gather_through(all_gather, options.world);
   const GilRelease release;
   return {Communicator(runtime, options)};
@@ -71,6 +73,16 @@ std::int64_t bytes_in(const Tensor& tensor) {
   for (std::size_t i = 0; i < tensor.dimensions; ++i) bytes *= tensor.shape.at(i);
   return bytes;
 }
+
+// From an int32 tensor's first element to the end of its storage; 0 if its framework does not say.
+std::int64_t room_of(nb::handle words) {
+  if (!nb::hasattr(words, "untyped_storage")) return 0;
+  return nb::cast<std::int64_t>(words.attr("untyped_storage")().attr("nbytes")()) -
+         4 * nb::cast<std::int64_t>(words.attr("storage_offset")());
+}
+
+// Of DLPack's 8-bit floats, from E3M4 to E8M0.
+bool is_another_fp8(Dtype dtype) { return dtype.code >= 7 && dtype.code <= 14 && dtype != kE4M3; }
 
 class Reader {
  public:
@@ -90,7 +102,8 @@ class Reader {
   void* dense(std::string_view name, nb::handle object, std::int64_t bytes, std::optional<Dtype> dtype) {
     if (object.is_none()) return nullptr;
     const Tensor tensor = operands_.read(name, object);
-    tensor.require(dtype.value_or(tensor.dtype), tensor.dimensions);
+    // With no `dtype` it is taken for bytes, unless its type would give the codes another meaning.
+    tensor.require(dtype.value_or(is_another_fp8(tensor.dtype) ? kE4M3 : tensor.dtype), tensor.dimensions);
     tensor.require_contiguous();
     if (bytes_in(tensor) != bytes) {
       refuse(name, "must have {} bytes, but it is {} {}", bytes, name_of(tensor.dtype),
@@ -99,8 +112,9 @@ class Reader {
     return tensor.data;
   }
 
-  // DeepGEMM's layout of packed scales.
-  void* packed_words(nb::handle object, std::int64_t bytes) {
+  // DeepGEMM's layout of packed scales. Shortens `bytes` if the storage ends before the last column's
+  // padding, as that of empty_strided() does.
+  void* packed_words(nb::handle object, std::int64_t& bytes) {
     if (object.is_none()) return nullptr;
     const Tensor words = operands_.read("scale_out", object);
     const std::int64_t padded = (input_.shape[0] + 3) / 4 * 4;
@@ -110,6 +124,8 @@ class Reader {
     if (!words.has_strides(std::array<std::int64_t, 2>{1, padded})) {
       refuse("scale_out", "must have the strides [1, {}], not {}", padded, words.describe(words.strides));
     }
+    const std::int64_t padding = (padded - input_.shape[0]) * 4;
+    if (padding != 0 && room_of(object) < bytes) bytes -= padding;
     return words.data;
   }
 
@@ -122,7 +138,8 @@ void call(const Workspace& workspace, nb::handle input, nb::handle residual_in, 
           nb::handle scale_factor, nb::handle output, nb::handle residual_out, nb::handle norm_out,
           nb::handle quant_out, nb::handle scale_out, nb::handle pattern, nb::handle eps,
           nb::handle weight_bias, nb::handle fp32_acc, nb::handle layout, nb::handle group_size,
-          nb::handle algorithm, nb::handle pdl, nb::handle max_sms, nb::handle program) {
+          nb::handle algorithm, nb::handle pdl, nb::handle release_early, nb::handle max_sms,
+          nb::handle program) {
   using enum AllreducePattern;
   const Communicator communicator = workspace.open();
   Reader reader(communicator.device(), input);
@@ -155,6 +172,7 @@ void call(const Workspace& workspace, nb::handle input, nb::handle residual_in, 
              : reader.dense("scale_out", scale_out, args.scale_bytes,
                             fp4 ? std::nullopt : std::optional(kFloat32))};
   Launch launch = launch_options(pdl, max_sms, program);
+  launch.release_early = launch.pdl && integer_of("release_early", release_early) != 0;
   reader.place(launch);
   in_runtime(origins, [&] { allreduce_fusion(communicator, args, launch); });
 }
@@ -167,9 +185,10 @@ void bind_allreduce(nb::module_& module, nb::class_<Runtime>& runtime) {
   nb::class_<Workspace> type(module, "Communicator");
   type.def("check", [](const Workspace& self) { self.open().check(); })
       .def("why_no_peer_memory", [](const Workspace& self) { return self.open().why_no_peer_memory(); })
+      .def("detach_nccl", [](const Workspace& self) { self.open().detach_nccl(); })
       .def("destroy", allreduce::destroy);
-  define_taking_none<19>(type, "call", allreduce::call);
-  define_taking_none<11>(runtime, "communicator", allreduce::create);
+  define_taking_none<20>(type, "call", allreduce::call);
+  define_taking_none<12>(runtime, "communicator", allreduce::create);
 }
 
 }  // namespace ingot::python

@@ -30,7 +30,6 @@ AllreduceFusionArgs sizes_of(const FeatureValues& values) {
           .tokens = static_cast<std::int64_t>(values[op::kTokens]),
           .hidden = static_cast<std::int64_t>(values[op::kHidden]),
           .type = static_cast<InputType>(values[op::kType]),
-          .eps = 1e-6F,
           .scale_layout = Fp4ScaleLayout::tiles_128x4,
           .algorithm = static_cast<AllreduceAlgorithm>(values[op::kAlgorithm])};
 }
@@ -45,7 +44,8 @@ CommunicatorOptions options_for(const Gpu& gpu, const AllreduceFusionArgs& sizes
           .type = sizes.type,
           .device = gpu.launch().device,
           .max_sms = share_of_sms(gpu.environment(), world),
-          .timeout_seconds = kTimeoutSeconds};
+          .timeout_seconds = kTimeoutSeconds,
+          .no_preload = true};
 }
 
 struct Rank {

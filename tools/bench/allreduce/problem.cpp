@@ -153,7 +153,7 @@ class Judge {
   std::size_t tokens_ = static_cast<std::size_t>(args_.tokens);
   std::size_t hidden_ = static_cast<std::size_t>(args_.hidden);
   Quantizer quantizer_ = ops::allreduce_fusion::quantizer_of(args_.pattern);
-  Bytes packed_scales_ = Bytes(static_cast<std::size_t>(args_.scale_bytes), AllreduceOutputs::kPoison);
+  Bytes packed_scales_ = Bytes(static_cast<std::size_t>(args_.scale_bytes));
   std::size_t row_ = 0;
   std::string fault_;
 };

@@ -28,6 +28,7 @@ typedef struct ingot_communicator_options {
   int32_t type;
   int32_t max_sms;
   int64_t no_peer_memory;
+  int64_t no_preload;
 } ingot_communicator_options;
 
 INGOT_API ingot_status ingot_communicator_create(ingot_runtime* runtime, int32_t device,
@@ -36,6 +37,7 @@ INGOT_API ingot_status ingot_communicator_create(ingot_runtime* runtime, int32_t
 /* Takes null too. */
 INGOT_API void ingot_communicator_destroy(ingot_communicator* communicator);
 INGOT_API ingot_status ingot_communicator_check(const ingot_communicator* communicator);
+INGOT_API ingot_status ingot_communicator_detach_nccl(const ingot_communicator* communicator);
 /* Valid until the communicator is destroyed; "" if the ranks share memory. */
 INGOT_API const char* ingot_communicator_why_no_peer_memory(const ingot_communicator* communicator);
 
@@ -73,7 +75,7 @@ typedef struct ingot_allreduce_fusion_args {
   void* quant_out;
   void* scale_out;
   int64_t scale_bytes;
-  float eps;
+  float eps; /* 0 means 1e-6; for next to none, give FLT_MIN */
   float weight_bias;
   int32_t pattern;
   int32_t type;

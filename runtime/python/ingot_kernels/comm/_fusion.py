@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import TYPE_CHECKING
 
 from .._errors import ArgumentError, refusal, renamed
-from .._torch import custom_op, is_compiling, require_tensor, torch
+from .._torch import is_compiling, ordered_op, require_tensor, torch
 from ._workspace import AllReduceFusionWorkspace, communicator_of
 
 if TYPE_CHECKING:
@@ -49,12 +49,12 @@ def _run(handle: int, *arguments: object) -> None:
         raise renamed(error, _NAMES) from None
 
 
-_traced = custom_op(
+_traced = ordered_op(
     "allreduce_fusion",
     "int workspace, Tensor input, Tensor? residual_in, Tensor? gamma, Tensor? scale_factor, Tensor(o!)? output, "
     "Tensor(r!)? residual_out, Tensor(n!)? norm_out, Tensor(q!)? quant_out, Tensor(s!)? scale_out, int pattern, "
-    "float eps, float weight_bias, bool fp32_acc, int layout, int group_size, int algorithm, bool pdl, int max_sms, "
-    "str? program",
+    "float eps, float weight_bias, bool fp32_acc, int layout, int group_size, int algorithm, bool pdl, "
+    "bool release_early, int max_sms, str? program",
     _run,
 )
 
@@ -98,7 +98,7 @@ def allreduce_fusion(
 
     Args:
         input: Contiguous bfloat16, float16 or float32 [tokens, hidden].
-        trigger_completion_at_end: Ignored: a dependent kernel's wait always covers the whole call.
+        trigger_completion_at_end: If False, a dependent launch lets the next kernel start before it has finished.
         output, norm_out: Allocated if the pattern writes them and they are not given.
         scale_factor: Divides for FP8, but multiplies for NVFP4.
         layout_code: A QuantizationSFLayout; None means 128x4.
@@ -130,6 +130,9 @@ def allreduce_fusion(
     outputs = output, residual_out, norm_out, quant_out if pattern > 1 else None
     tensors = input, residual_in, rms_gamma, scale_factor, *outputs, scale_out if pattern in _WRITING_SCALES else None
     arithmetic = pattern, rms_eps, weight_bias, fp32_acc, (layout_code or 0) + 1, block_quant_group_size or 0
-    launch = _algorithm_of(algorithm, use_oneshot), launch_with_pdl, max_sms, program
-    (_traced if is_compiling() else _run)(workspace.handle, *tensors, *arithmetic, *launch)
+    launch = _algorithm_of(algorithm, use_oneshot), launch_with_pdl, not trigger_completion_at_end, max_sms, program
+    if is_compiling():
+        _traced(input, workspace.handle, *tensors, *arithmetic, *launch)
+    else:
+        _run(workspace.handle, *tensors, *arithmetic, *launch)
     return result

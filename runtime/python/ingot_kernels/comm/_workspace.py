@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import itertools
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Protocol
@@ -20,6 +21,8 @@ _NAMES = {"world": "world_size", "max_tokens": "max_token_num", "hidden": "hidde
 _handles = itertools.count()
 # Until destroy(), since graphs may point into them. A compiled graph holds only the handle.
 _communicators: dict[int, _core.Communicator] = {}
+# The groups whose NCCL communicators they use. Holding one keeps that alive, until destroy_process_group().
+_lenders: dict[int, ProcessGroup] = {}
 
 
 class CommBackend(Protocol):
@@ -31,6 +34,9 @@ class CommBackend(Protocol):
 def communicator_of(handle: int) -> _core.Communicator:
     if handle not in _communicators:
         raise refusal("workspace", "has been destroyed")
+    if handle in _lenders and _lenders[handle] not in torch.distributed.distributed_c10d._world.pg_map:
+        _communicators[handle].detach_nccl()
+        _lenders.pop(handle, None)
     return _communicators[handle]
 
 
@@ -62,24 +68,31 @@ class AllReduceFusionWorkspace:
         """Frees it, once the GPU is idle. Graphs that use it must not be replayed after this."""
         if (communicator := _communicators.pop(self.handle, None)) is not None:
             communicator.destroy()
+            _lenders.pop(self.handle, None)
 
 
-def _all_gather_over(group: ProcessGroup | None) -> AllGather:
+def _on(ordinal: int) -> contextlib.AbstractContextManager[object]:
+    """PyTorch's collectives, and its choice among a group's NCCL communicators, follow the current device."""
+    return torch.cuda.device(ordinal) if torch.cuda.is_available() else contextlib.nullcontext()
+
+
+def _all_gather_over(group: ProcessGroup, ordinal: int) -> AllGather:
     def all_gather(mine: bytes) -> list[bytes]:
         gathered = [b""] * torch.distributed.get_world_size(group)
-        torch.distributed.all_gather_object(gathered, mine, group=group)
+        with _on(ordinal):
+            torch.distributed.all_gather_object(gathered, mine, group=group)
         return gathered
 
     return all_gather
 
 
-def _nccl_comm_of(group: ProcessGroup | None) -> int:
+def _nccl_comm_of(group: ProcessGroup, ordinal: int) -> int:
     if "nccl" not in torch.distributed.get_backend_config(group):
         return 0
-    # PyTorch makes its communicator at the first collective.
-    torch.distributed.all_reduce(torch.zeros(1, device="cuda"), group=group)
-    chosen = group or torch.distributed.distributed_c10d._get_default_group()
-    return int(getattr(chosen._get_backend(torch.device("cuda")), "_comm_ptr", lambda: 0)())
+    with _on(ordinal):
+        # PyTorch makes its communicator at the first collective.
+        torch.distributed.all_reduce(torch.zeros(1, device="cuda"), group=group)
+        return int(getattr(group._get_backend(torch.device("cuda")), "_comm_ptr", lambda: 0)())
 
 
 def create_allreduce_fusion_workspace(
@@ -97,6 +110,7 @@ def create_allreduce_fusion_workspace(
     all_gather: AllGather | None = None,
     nccl_comm: int | None = None,
     no_peer_memory: bool = False,
+    no_preload: bool = False,
     timeout_seconds: float = 60,
     max_sms: int = 0,
     device: int | str | torch.device | None = None,
@@ -110,8 +124,10 @@ def create_allreduce_fusion_workspace(
         gpus_per_node, force_oneshot_support: Ignored: hosts are detected, and one-shot always fits.
         group: By default the world, unless `all_gather` or `comm_backend` is given.
         all_gather: Takes this rank's bytes, and gives each rank's.
-        nccl_comm: The address of an `ncclComm_t`, for ranks that cannot share memory. By default the group's.
-        no_peer_memory: Uses NCCL even so.
+        nccl_comm: The address of an `ncclComm_t`, for large messages and for ranks that cannot share memory.
+            By default the group's.
+        no_peer_memory: Uses NCCL for every message.
+        no_preload: Loads only the all-reduce's programs, though another's first call may then stall beside it.
         timeout_seconds: How long a call waits for the other ranks.
         max_sms: The SMs that a call may fill; 0 means all.
         use_fp32_lamport: The same as a `dtype` of float32.
@@ -125,23 +141,29 @@ def create_allreduce_fusion_workspace(
     if max_token_num is None or hidden_dim is None:
         raise refusal("hidden_dim" if hidden_dim is None else "max_token_num", "is needed")
     gather = all_gather or (comm_backend.allgather if comm_backend is not None else None)
+    ordinal = current_device(device)
+    lender = None
     if group is not None or (gather is None and world_size != 1):
         if not torch.distributed.is_initialized():
             raise refusal("group", "needs torch.distributed to be initialised; or else give 'all_gather'")
-        gather = gather or _all_gather_over(group)
+        group = group or torch.distributed.distributed_c10d._get_default_group()
+        gather = gather or _all_gather_over(group, ordinal)
         world_size = torch.distributed.get_world_size(group) if world_size is None else world_size
         rank = torch.distributed.get_rank(group) if rank is None else rank
-        nccl_comm = _nccl_comm_of(group) if nccl_comm is None else nccl_comm
+        if nccl_comm is None:
+            nccl_comm, lender = _nccl_comm_of(group, ordinal), group
     if world_size is None or rank is None:
         raise refusal("world_size" if world_size is None else "rank", "is needed without a group")
     joined = None if gather is None else lambda mine: b"".join(gather(mine))
     sizes = max_token_num, hidden_dim, types.index(dtype)
-    options = current_device(device), max_sms, timeout_seconds, nccl_comm or 0, no_peer_memory
+    options = ordinal, max_sms, timeout_seconds, nccl_comm or 0, no_peer_memory, no_preload
     try:
         communicator = runtime().communicator(rank, world_size, joined, *sizes, *options)
     except ArgumentError as error:
         raise renamed(error, _NAMES) from None
     workspace = AllReduceFusionWorkspace(communicator, rank, world_size, max_token_num * hidden_dim * dtype.itemsize)
+    if lender is not None and nccl_comm:
+        _lenders[workspace.handle] = lender
     # SGLang reads this, and serves without fusion if it is absent.
     workspace.metadata["use_fp32_lamport"] = dtype == torch.float32
     return workspace
