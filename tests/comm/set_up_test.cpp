@@ -111,6 +111,7 @@ TEST_CASE_METHOD(Fixture, "A7: with no peer access all ranks take NCCL, and reme
 
   allreduce_fusion(group[1], norm_of(3));
   CHECK(contains(last_fake_launch().kernel, "nccl_bf16"));
+  CHECK((last_params().link.world == 1 && last_params().link.rank == 0));
   CHECK(sums == decltype(nccl.sums){{array(1), const_cast<void*>(last_params().input), 3 * 7168, 9}});
   allreduce_fusion(group[1], {.tokens = 1,
                               .hidden = 4,

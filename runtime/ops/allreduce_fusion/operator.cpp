@@ -92,7 +92,11 @@ Call::Call(std::shared_ptr<comm::Group> group, const AllreduceFusionArgs& args, 
   link.signature = comm::signature_of(args, algorithm_);
   link.first_sum = kernels::ceil_div(params_.tokens * params_.row_vectors, kPieceVectors * link.world) *
                    kPieceVectors * link.world;
-  if (!meets_peers(*group_)) link.world = 1;
+  // Without peer memory, the epilogue runs as a rank alone.
+  if (!meets_peers(*group_)) {
+    link.world = 1;
+    link.rank = 0;
+  }
 }
 
 // The grid depends only on what the ranks agreed, so a cluster waits only for its namesakes.
