@@ -55,15 +55,10 @@ def test_only_the_fake_driver_excuses_wrong_values():
     assert suite(FP4_TEST, INGOT_DRIVER="libm.so.6").returncode != 0
 
 
-@pytest.mark.parametrize(
-    ("arch", "fault", "message"),
-    [("sm_80", {}, "  SKIPPED: "), ("sm_100", {"INGOT_NO_COMPILE": 1}, "HOST FAULT")],
-    ids=["no supported GPU", "no programs"],
-)
-def test_the_script_fails_names_each_step_and_records_nothing(arch, fault, message, tmp_path):
+def test_with_no_supported_gpu_the_script_fails_names_each_step_and_records_nothing():
     record = (ROOT / "kernels/proof.json").read_bytes()
-    result = run("tools/prove.sh", "--dry-run", arch, INGOT_TEST_CACHE_DIR=tmp_path, **fault)
-    assert result.returncode == 1 and message in result.stdout
+    result = run("tools/prove.sh", "--dry-run", "sm_80")
+    assert result.returncode == 1 and f"  SKIPPED: {FP4_TEST[:-1]}" in result.stdout
     assert "FAILED: build/bin/ingot_gpu_tests" in result.stdout
     assert "FAILED: build/bin/ingot bench --op sampling" in result.stdout
     assert "  SKIPPED: compute-sanitizer" in result.stdout

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cstdlib>
 #include <cstring>
+#include <mutex>
 
 #include "runtime/vendor/cublaslt_abi.h"
 #include "runtime/vendor/cudnn_abi.h"
@@ -21,7 +22,7 @@ FakeLibraries fresh_libraries() {
 }
 
 FakeLibraries libraries = fresh_libraries();
-FakeAttributes last_operation;
+thread_local FakeAttributes last_operation;
 
 struct Bag {
   Kind kind;
@@ -109,6 +110,9 @@ int cublasLtMatmulAlgoGetHeuristic(void*, const Operation*, const Layout* a, con
 int cublasLtMatmul(void*, const Operation*, const void* alpha, const void* a, const Layout* a_layout,
                    const void* b, const Layout* b_layout, const void* beta, const void*, const Layout*,
                    void* d, const Layout* d_layout, const Algorithm*, void*, std::size_t, CUstream stream) {
+  // Unlike cuDNN's, these launches are not serialised by their caller.
+  static std::mutex recording;
+  const std::lock_guard lock(recording);
   // The fake driver's memory is the host's.
   libraries.matmul = {last_operation, {}, {a, b, d}, *static_cast<const float*>(beta), alpha};
   auto* to = libraries.matmul.layouts.data();
