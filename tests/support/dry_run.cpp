@@ -24,22 +24,22 @@ bool only_values_failed = false;
 
 class HostFaultReporter;
 #ifdef INGOT_CATCH2_V3
-using ReporterBase = Catch::StreamingReporterBase;
+using Streaming = Catch::StreamingReporterBase;
 using AssertionReply = void;
 #else
-using ReporterBase = Catch::StreamingReporterBase<HostFaultReporter>;
+using Streaming = Catch::StreamingReporterBase<HostFaultReporter>;
 using AssertionReply = bool;  // whether to clear the messages
 #endif
 
-class HostFaultReporter final : public ReporterBase {
+class HostFaultReporter final : public Streaming {
  public:
-  using ReporterBase::ReporterBase;
+  using Streaming::Streaming;
 
   // NOLINTNEXTLINE(readability-identifier-naming)
   static std::string getDescription() { return "Reports the host's faults, and counts wrong values"; }
 
   void testCaseStarting(const Catch::TestCaseInfo& test) override {
-    ReporterBase::testCaseStarting(test);
+    Streaming::testCaseStarting(test);
     earlier_launches_ = launch_count();
   }
 
