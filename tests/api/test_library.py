@@ -84,7 +84,7 @@ def test_the_example_in_the_readme_builds_and_launches(tmp_path):
       alignas(16) static float memory[4];
       ingot::Runtime runtime;
       runtime.preload();
-      gate_up(runtime, nullptr, 1, memory, memory, memory, memory, reinterpret_cast<int*>(memory), memory);
+      gate_up(runtime, nullptr, 1, memory, memory, memory, memory, reinterpret_cast<int*>(memory), (void*)(1L << 50));
       return runtime.counters().loads > 0 ? 0 : 1;
     }"""
     build_and_run(tmp_path / "main.cpp", example + driver, "g++", "-std=c++20")
@@ -97,7 +97,7 @@ def test_the_example_of_the_c_api_builds_and_launches(tmp_path):
       void* memory = (void*)4096;
       ingot_runtime* runtime = NULL;
       ingot_runtime_create(NULL, &runtime);
-      return run_layer(prepare_layer(runtime, 0, memory, memory), NULL, memory, memory, memory, memory);
+      return run_layer(prepare_layer(runtime, 0, memory, memory), NULL, memory, memory, memory, (void*)(1L << 40));
     }"""
     build_and_run(tmp_path / "main.c", example + driver, "gcc", "-std=c99", "-pedantic")
 
@@ -109,6 +109,6 @@ def test_the_example_of_sampling_in_c_builds_and_launches(tmp_path):
       void* memory = (void*)4096;
       ingot_runtime* runtime = NULL;
       ingot_runtime_create(NULL, &runtime);
-      return next_tokens(runtime, NULL, 4, memory, memory, memory, memory, memory);
+      return next_tokens(runtime, NULL, 4, memory, memory, memory, (void*)2048, (void*)1024);
     }"""
     build_and_run(tmp_path / "main.c", example + driver, "gcc", "-std=c99", "-pedantic")
