@@ -41,6 +41,8 @@ struct DispatchParams {
   u32 alignment;  // 1 in the indptr layout
   bool wide_ids;
   bool packed;
+  u32 global_experts;
+  const i32* expert_map;  // may be null
 };
 
 struct CombineParams {

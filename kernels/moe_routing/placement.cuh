@@ -17,6 +17,12 @@ __forceinline__ u64 id_at(const DispatchParams& p, u32 slot) {
   return static_cast<i64>(static_cast<const Id*>(p.ids)[slot]);
 }
 
+// The expert here that an id stands for. -1 stays, and what the map lacks stays out of range.
+__forceinline__ u64 local_expert(const DispatchParams& p, u64 id) {
+  if (p.expert_map == nullptr || id == ~u64{0}) return id;
+  return id < p.global_experts ? static_cast<i64>(p.expert_map[id]) : kMostExperts;
+}
+
 // The whole block calls each function, unless it says otherwise.
 class Placement {
  public:
@@ -40,7 +46,9 @@ class Placement {
 
   // One warp calls this, with the block's slots in turn. A lane with no slot gets kNoRow.
   __forceinline__ u32 place(const DispatchParams& p, u32 slot, u32 end_slot) {
-    const u64 id = slot >= end_slot ? ~u64{0} : p.wide_ids ? id_at<i64>(p, slot) : id_at<i32>(p, slot);
+    const u64 id = local_expert(p, slot >= end_slot ? ~u64{0}
+                                   : p.wide_ids     ? id_at<i64>(p, slot)
+                                                    : id_at<i32>(p, slot));
     const bool served = id < p.experts;
     const u32 expert = served ? static_cast<u32>(id) : kNoRow;
     const u32 alike = __match_any_sync(kAllLanes, expert);
@@ -73,6 +81,10 @@ class Placement {
       for (u32 i = 0; i < kInFlight; ++i) {
         const u32 slot = batch + i * INGOT_THREADS;
         ids[i] = slot < slots ? id_at<Id>(p, slot) : ~u64{0};
+      }
+      if (p.expert_map != nullptr) {
+#pragma unroll
+        for (u64& id : ids) id = local_expert(p, id);
       }
 #pragma unroll
       for (u32 i = 0; i < kInFlight; ++i) {

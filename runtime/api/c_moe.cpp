@@ -32,14 +32,16 @@ MoeLayerArgs layer_args_of(const ingot_moe_layer_args* given) {
           .alignment = c.alignment,
           .valid_rows = c.valid_rows != 0 ? std::optional(c.valid_rows) : std::nullopt,
           .status = c.status,
-          .batch_invariant = c.batch_invariant != 0};
+          .batch_invariant = c.batch_invariant != 0,
+          .expert_map = c.expert_map,
+          .global_experts = c.global_experts};
 }
 
 MoeLayerPointers layer_pointers_of(const ingot_moe_layer_pointers* given) {
   if (given == nullptr) return {};
   const auto c = read_struct("pointers", given, kFirstMoeLayerPointersSize);
-  return {c.x,    c.topk_ids,    c.topk_weights, c.gate_up,   c.gate_up_scales,
-          c.down, c.down_scales, c.out,          c.workspace, c.status};
+  return {c.x,           c.topk_ids, c.topk_weights, c.gate_up, c.gate_up_scales, c.down,
+          c.down_scales, c.out,      c.workspace,    c.status,  c.expert_map};
 }
 
 MoeDispatchArgs dispatch_args_of(const ingot_moe_dispatch_args* given) {
@@ -62,7 +64,9 @@ MoeDispatchArgs dispatch_args_of(const ingot_moe_dispatch_args* given) {
           .a_scale_layout = static_cast<ScaleLayout>(c.a_scale_layout),
           .a_scale_stride = c.a_scale_stride,
           .x_row_stride = c.x_row_stride,
-          .status = c.status};
+          .status = c.status,
+          .expert_map = c.expert_map,
+          .global_experts = c.global_experts};
 }
 
 MoeCombineArgs combine_args_of(const ingot_moe_combine_args* given) {

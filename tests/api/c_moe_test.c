@@ -66,6 +66,12 @@ static void test_layer(ingot_runtime* runtime) {
   REFUSED_WITH(layer, alignment, 48);
   REFUSED_WITH(layer, valid_rows, -1);
   REFUSED_WITH(layer, status, address(2));
+  REFUSED_WITH(layer, global_experts, -1);
+  args.global_experts = 64;
+  REFUSED_WITH(layer, expert_map, NULL);
+  args.expert_map = apart(4, 0);
+  REFUSED_WITH(layer, global_experts, 0);
+  REFUSED_WITH(layer, out, apart(4, 240));
   REFUSED(ingot_moe_layer(runtime, 0, NULL, &args, &pinned), "program");
   CHECK(launches() == before);
   OK(ingot_moe_layer(runtime, 0, NULL, &args, NULL));

@@ -14,7 +14,14 @@ SIZES = {"tokens": 5, "hidden": 640, "intermediate": 256, "experts": 4, "top_k":
 
 
 class DispatchParams(ctypes.Structure):
-    _fields_ = [("pointers", c_void_p * 7), ("strides", c_uint32 * 3), ("sizes", c_uint32 * 6), ("flags", c_bool * 2)]
+    _fields_ = [
+        ("pointers", c_void_p * 7),
+        ("strides", c_uint32 * 3),
+        ("sizes", c_uint32 * 6),
+        ("flags", c_bool * 2),
+        ("global_experts", c_uint32),
+        ("expert_map", c_void_p),
+    ]
 
 
 class CombineParams(ctypes.Structure):
@@ -82,6 +89,8 @@ def test_the_stated_workspace_is_used_and_a_smaller_one_is_refused(fake, alignme
         ("down_scale", None),
         ("out", empty(5, 512, dtype=BF16)),
         ("status", empty(2, dtype=INT32)),
+        ("expert_map", empty(16, dtype=torch.int64)),
+        ("expert_map", empty(0, dtype=INT32)),
         ("alignment", 48),
     ],
 )
@@ -110,3 +119,10 @@ def test_combine_takes_a_strided_output(fake):
     p = params(fake, CombineParams)
     assert list(p.pointers) == [each.data_ptr() for each in (d, rows, weights, out)]
     assert (p.out_row_stride, list(p.sizes)) == (704, [5, 640, 3, 40])
+
+
+def test_an_expert_map_reaches_the_dispatch(fake):
+    x, ids, expert_map = empty(5, 640, dtype=BF16), empty(5, 3, dtype=INT32), empty(16, dtype=INT32)
+    moe.dispatch(x, ids, 4, expert_map=expert_map)
+    p = params(fake, DispatchParams)
+    assert (p.global_experts, p.expert_map) == (16, expert_map.data_ptr())

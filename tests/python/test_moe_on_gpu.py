@@ -101,6 +101,18 @@ def test_an_expert_out_of_range_makes_just_its_token_nan():
         ingot_kernels.check()
 
 
+@pytest.mark.parametrize("tokens", [9, 700])
+def test_an_expert_map_gives_the_bits_of_ids_that_were_mapped_beforehand(tokens):
+    (x, _, topk_weights), weights = new_batch(tokens), new_weights()
+    expert_map = torch.randperm(3 * EXPERTS, dtype=torch.int32, device="cuda")
+    expert_map[expert_map >= EXPERTS] = -1
+    ids = torch.randint(-1, 3 * EXPERTS, (tokens, TOP_K), device="cuda")
+    wanted = moe.moe_layer(x, expert_map[ids].masked_fill(ids == -1, -1), topk_weights, *weights)
+    ids[2, 1], ids[5, 0], wanted[2], wanted[5] = 3 * EXPERTS, -2, torch.nan, torch.nan
+    out = moe.moe_layer(x, ids, topk_weights, *weights, expert_map=expert_map)
+    torch.testing.assert_close(out, wanted, rtol=0, atol=0, equal_nan=True)
+
+
 @pytest.mark.parametrize("value", [torch.nan, torch.inf])
 def test_a_value_that_is_not_finite_spoils_just_its_token(value):
     (x, ids, topk_weights), weights = new_batch(9), new_weights()

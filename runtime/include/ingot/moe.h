@@ -48,12 +48,16 @@ struct MoeLayerArgs {
 
   // Each expert's rows start at a multiple of this, itself a multiple of 32. 0 leaves no gaps between them.
   std::int64_t alignment = 0;
-  // About how many slots are served here, if not all. It only steers the routes.
+  // About how many slots are served here, if not all or the map's share. It only steers the routes.
   std::optional<std::int64_t> valid_rows{};
   // Optional. An expert that is out of range ORs in kStatusLabelOutOfRange.
   std::uint32_t* status = nullptr;
   // A token gets the same bits in a batch of any size, at any position.
   bool batch_invariant = false;
+
+  // For expert parallelism, [global_experts]: `topk_ids` index this, which holds an expert here or -1.
+  const std::int32_t* expert_map = nullptr;
+  std::int64_t global_experts = 0;  // 0 for no map
 };
 
 // Enqueues four kernels, or none if there are no tokens. Each has a route of its own, so `launch.program`
@@ -77,6 +81,7 @@ struct MoeLayerPointers {
   void* out = nullptr;
   void* workspace = nullptr;  // of the prepared `workspace_bytes`
   std::uint32_t* status = nullptr;
+  const std::int32_t* expert_map = nullptr;
 };
 
 // Its program() is that of the gate and up projections.
@@ -110,6 +115,8 @@ struct MoeDispatchArgs {
   std::int64_t a_scale_stride = 0;  // of the index that is not contiguous
   std::int64_t x_row_stride = 0;
   std::uint32_t* status = nullptr;
+  const std::int32_t* expert_map = nullptr;  // as the layer's
+  std::int64_t global_experts = 0;
 };
 
 // Enqueues one kernel. With no tokens it writes only m_indices, if that is given.

@@ -1,5 +1,6 @@
 #include "runtime/ops/moe/layer.h"
 
+#include <algorithm>
 #include <utility>
 
 namespace ingot::ops::moe {
@@ -23,7 +24,14 @@ MoeDispatchArgs dispatch_of(const MoeLayerArgs& args, std::int64_t m) {
           .layout = layout_of(args),
           .alignment = args.alignment,
           .scale_format = args.scale_format,
-          .x_row_stride = args.x_row_stride};
+          .x_row_stride = args.x_row_stride,
+          .global_experts = args.global_experts};
+}
+
+// If the choices are spread evenly over the ranks.
+std::int64_t expected_rows(const MoeLayerArgs& args) {
+  return kernels::ceil_div(args.tokens * args.top_k * args.experts,
+                           std::max(args.global_experts, args.experts));
 }
 
 GroupedFp8GemmArgs product_of(const MoeLayerArgs& args, std::int64_t m, std::int64_t n, std::int64_t k) {
@@ -31,7 +39,7 @@ GroupedFp8GemmArgs product_of(const MoeLayerArgs& args, std::int64_t m, std::int
                              .n = n,
                              .k = k,
                              .groups = args.experts,
-                             .valid_rows = args.valid_rows.value_or(args.tokens * args.top_k),
+                             .valid_rows = args.valid_rows.value_or(expected_rows(args)),
                              .b_scale_layout = args.weight_scale_layout,
                              .scale_format = args.scale_format,
                              .b_scales_per_row = args.weight_scales_per_row,
@@ -84,9 +92,11 @@ WorkspaceMap::WorkspaceMap(const MoeLayerArgs& args)
 
 LayerCall::LayerCall(Engine& engine, const MoeLayerArgs& args, const Launch& launch, Nulls nulls)
     : map_(args),
-      pointers_{args.x,    args.topk_ids,    args.topk_weights, args.gate_up,   args.gate_up_scales,
-                args.down, args.down_scales, args.out,          args.workspace, args.status},
-      id_type_(args.id_type) {
+      pointers_{args.x,         args.topk_ids,    args.topk_weights, args.gate_up,   args.gate_up_scales,
+                args.down,      args.down_scales, args.out,          args.workspace, args.status,
+                args.expert_map},
+      id_type_(args.id_type),
+      global_experts_(args.global_experts) {
   if (!launch.program.empty())
     refuse("program", "cannot be pinned for a layer, whose steps each have a route; give a route table");
   check_enum("weight_scale_layout", args.weight_scale_layout, ScaleLayout::mn_major, "k_major or mn_major");
@@ -117,6 +127,7 @@ void LayerCall::check(const Pointers& pointers, Nulls nulls) const {
   check_pointer("down_scales", pointers.down_scales, kWord, nulls);
   check_pointer("out", pointers.out, kMatrix, nulls);
   check_pointer("status", pointers.status, kWord, Nulls::allowed);
+  check_expert_map(pointers.expert_map, global_experts_, nulls);
 }
 
 void LayerCall::check_apart(const Pointers& pointers) const {
@@ -130,6 +141,7 @@ void LayerCall::check_apart(const Pointers& pointers) const {
        reads("x", pointers.x, token_rows(dispatch.tokens, dispatch.hidden, dispatch.x_row_stride)),
        reads("topk_ids", pointers.topk_ids, {slots * (dispatch.wide_ids ? 8 : 4)}),
        reads("topk_weights", pointers.topk_weights, {slots * 4}),
+       reads("expert_map", pointers.expert_map, {global_experts_ * 4}),
        reads("gate_up", pointers.gate_up, gate_up.b),
        reads("gate_up_scales", pointers.gate_up_scales, gate_up.b_scales),
        reads("down", pointers.down, down.b), reads("down_scales", pointers.down_scales, down.b_scales),
@@ -152,7 +164,7 @@ void LayerCall::rebind(const Pointers& pointers, Binding& binding) const {
   };
   replace(&Pointers::x, &Pointers::topk_ids, &Pointers::topk_weights, &Pointers::gate_up,
           &Pointers::gate_up_scales, &Pointers::down, &Pointers::down_scales, &Pointers::out,
-          &Pointers::workspace, &Pointers::status);
+          &Pointers::workspace, &Pointers::status, &Pointers::expert_map);
   check(binding.pointers, Nulls::refused);
   check_apart(binding.pointers);
   hand_out(binding);
@@ -169,6 +181,7 @@ void LayerCall::hand_out(Binding& binding) const {
   dispatch.m_indices = reinterpret_cast<std::int32_t*>(workspace + map_.m_indices);
   dispatch.rows = reinterpret_cast<std::int32_t*>(workspace + map_.slot_rows);
   dispatch.status = given.status;
+  dispatch.expert_map = given.expert_map;
   steps_->gate_up.bind({.a = dispatch.a,
                         .a_scales = dispatch.scales,
                         .b = given.gate_up,

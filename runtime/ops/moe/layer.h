@@ -58,6 +58,7 @@ class LayerCall : public RoutedCall {
   WorkspaceMap map_;
   Pointers pointers_;
   ExpertIdType id_type_;
+  std::int64_t global_experts_;
   std::optional<Steps> steps_;
 };
 

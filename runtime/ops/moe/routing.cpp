@@ -62,6 +62,13 @@ std::int64_t most_rows(const MoeDispatchArgs& args) {
   return rows;
 }
 
+void check_expert_map(const std::int32_t* map, std::int64_t global_experts, Nulls nulls) {
+  check_range("global_experts", global_experts, 0, INT32_MAX);
+  if (map != nullptr && global_experts == 0)
+    refuse("global_experts", "must be the length of 'expert_map', not 0");
+  check_pointer("expert_map", map, sizeof(u32), global_experts == 0 ? Nulls::allowed : nulls);
+}
+
 DispatchCall::DispatchCall(Engine& engine, const MoeDispatchArgs& args, const Launch& launch, Nulls nulls) {
   const Operator& op = engine.registry().defined_by(kDefinition);
   FeatureValues values = checked_features(op, Job::dispatch, args, launch);
@@ -85,6 +92,7 @@ DispatchCall::DispatchCall(Engine& engine, const MoeDispatchArgs& args, const La
   check_pointer("m_indices", args.m_indices, sizeof(u32), nulls);
   check_pointer("rows", args.rows, sizeof(u32), nulls);
   check_pointer("status", args.status, sizeof(u32), Nulls::allowed);
+  check_expert_map(args.expert_map, args.global_experts, nulls);
   const bool k_major = args.a_scale_layout == ScaleLayout::k_major;
   const auto scale_stride = static_cast<u32>(
       settled_stride("a_scale_stride", args.a_scale_stride, k_major ? words : args.m, 1, kLongestStride));
@@ -105,10 +113,13 @@ DispatchCall::DispatchCall(Engine& engine, const MoeDispatchArgs& args, const La
              .m = static_cast<u32>(args.m),
              .alignment = static_cast<u32>(alignment_of(args)),
              .wide_ids = wide_ids,
-             .packed = args.scale_format == ScaleFormat::ue8m0};
+             .packed = args.scale_format == ScaleFormat::ue8m0,
+             .global_experts = static_cast<u32>(args.global_experts),
+             .expert_map = args.expert_map};
   const std::int64_t slots = args.tokens * args.top_k;
   check_overlaps({reads("x", args.x, token_rows(args.tokens, args.hidden, params_.x_row_stride)),
                   reads("topk_ids", args.topk_ids, {slots * (wide_ids ? 8 : 4)}),
+                  reads("expert_map", args.expert_map, {args.global_experts * 4}),
                   writes("a", args.a, {args.m * args.hidden}),
                   writes("a_scales", args.a_scales,
                          scale_footprint(args.m, words, params_.scale_row_stride, params_.scale_word_stride)),

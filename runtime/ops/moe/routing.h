@@ -17,6 +17,8 @@ extern const OperatorDefinition kDefinition;
 // Checks all that it depends on. Throws Error(invalid_argument).
 std::int64_t most_rows(const MoeDispatchArgs& args);
 
+void check_expert_map(const std::int32_t* map, std::int64_t global_experts, Nulls nulls);
+
 // Of [tokens, hidden] BF16.
 inline Footprint token_rows(std::int64_t tokens, std::int64_t hidden, std::int64_t row_stride) {
   return Footprint{hidden * 2}.times(tokens, row_stride * 2);

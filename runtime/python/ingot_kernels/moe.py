@@ -17,14 +17,15 @@ __all__ = ["Dispatched", "combine", "dispatch", "moe_layer", "workspace_bytes"]
 _traced_layer = custom_op(
     "moe_layer",
     "Tensor x, Tensor topk_ids, Tensor topk_weights, Tensor gate_up, Tensor gate_up_scale, Tensor down, "
-    "Tensor down_scale, Tensor(o!) out, Tensor(w!)? workspace, Tensor(s!)? status, int alignment, "
+    "Tensor down_scale, Tensor(o!) out, Tensor(w!)? workspace, Tensor(s!)? status, Tensor? expert_map, int alignment, "
     "SymInt? valid_rows, bool batch_invariant, bool pdl, int max_sms",
     lambda *arguments: runtime().moe_layer(*arguments),
 )
 _traced_dispatch = custom_op(
     "moe_dispatch",
     "Tensor x, Tensor topk_ids, Tensor(a!) a, Tensor(q!) a_scale, Tensor(m!) m_indices, Tensor(r!) rows, "
-    "Tensor(s!)? status, int experts, str layout, int alignment, bool pdl, int max_sms, str? program",
+    "Tensor(s!)? status, Tensor? expert_map, int experts, str layout, int alignment, bool pdl, int max_sms, "
+    "str? program",
     lambda *arguments: runtime().moe_dispatch(*arguments),
 )
 _traced_combine = custom_op(
@@ -44,6 +45,7 @@ def moe_layer(
     down_scale: Tensor,
     out: Tensor | None = None,
     *,
+    expert_map: Tensor | None = None,
     workspace: Tensor | None = None,
     alignment: int = 0,
     valid_rows: int | None = None,
@@ -64,9 +66,10 @@ def moe_layer(
         down: float8_e4m3fn [experts, hidden, intermediate].
         down_scale: In the same form.
         out: bfloat16 [tokens, hidden], which may be `x`; allocated if it is not given.
+        expert_map: int32 [global experts], for expert parallelism. `topk_ids` index it; it holds an expert here or -1.
         workspace: uint8 [bytes], aligned to 256 bytes. Without it, the call gets one from PyTorch.
         alignment: Each expert's rows start at a multiple of this, itself a multiple of 32. 0 leaves no gaps.
-        valid_rows: About how many choices are served here, if not all. It only steers the routes.
+        valid_rows: About how many choices are served here, if not all or the map's share. It only steers the routes.
         status: int32 [1]. An expert that is out of range ORs in `gemm.LABEL_OUT_OF_RANGE`.
         batch_invariant: A token gets the same bits in a batch of any size, at any position.
         pdl: Programmatic dependent launch, of the first kernel. The others always have it.
@@ -76,7 +79,7 @@ def moe_layer(
         require_tensor("x", x, 2)
         out = new_bfloat16(x, x.shape)
     run = _traced_layer if is_compiling() else runtime().moe_layer
-    options = (alignment, valid_rows, batch_invariant, pdl, max_sms)
+    options = (expert_map, alignment, valid_rows, batch_invariant, pdl, max_sms)
     run(x, topk_ids, topk_weights, gate_up, gate_up_scale, down, down_scale, out, workspace, status, *options)
     return out
 
@@ -116,6 +119,7 @@ def dispatch(
     topk_ids: Tensor,
     experts: int,
     *,
+    expert_map: Tensor | None = None,
     layout: Literal["contiguous", "indptr"] = "contiguous",
     alignment: int = 128,
     scale_format: Literal["fp32", "ue8m0"] = "fp32",
@@ -142,7 +146,7 @@ def dispatch(
         x.new_empty(topk_ids.shape, dtype=torch.int32),
     )
     run = _traced_dispatch if is_compiling() else runtime().moe_dispatch
-    run(x, topk_ids, *result, status, experts, layout, alignment, pdl, max_sms, program)
+    run(x, topk_ids, *result, status, expert_map, experts, layout, alignment, pdl, max_sms, program)
     return result
 
 

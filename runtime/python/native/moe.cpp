@@ -51,6 +51,17 @@ std::uint32_t* status_of(Operands& operands, Handle status) {
   return read_dense(operands, "status", status, kInt32, {1}, "of one word").as<std::uint32_t>();
 }
 
+template <class Args>
+void read_expert_map(Operands& operands, Handle object, Args& args) {
+  if (object.is_none()) return;
+  const Tensor map = operands.read("expert_map", object);
+  map.require(kInt32, 1);
+  map.require_contiguous();
+  if (map.empty()) refuse("expert_map", "must not be empty");
+  args.expert_map = map.as<std::int32_t>();
+  args.global_experts = map.shape[0];
+}
+
 // Whether they have words for each of the weights' rows.
 bool check_weight_scales(const Tensor& scales, const Tensor& weights, bool packed) {
   scales.require(packed ? kInt32 : kFloat32, 3);
@@ -80,8 +91,8 @@ void describe_weight_scales(const Tensor& of_gate_up, const Tensor& gate_up, con
 
 void run_layer(Runtime& runtime, Handle of_x, Handle topk_ids, Handle topk_weights, Handle of_gate_up,
                Handle gate_up_scale, Handle of_down, Handle down_scale, Handle of_out, Handle of_workspace,
-               Handle status, Handle alignment, Handle valid_rows, Handle batch_invariant, Handle pdl,
-               Handle max_sms) {
+               Handle status, Handle expert_map, Handle alignment, Handle valid_rows, Handle batch_invariant,
+               Handle pdl, Handle max_sms) {
   Operands operands;
   const Tensor x = read_tokens(operands, "x", of_x);
   const std::int64_t tokens = x.shape[0];
@@ -122,6 +133,7 @@ void run_layer(Runtime& runtime, Handle of_x, Handle topk_ids, Handle topk_weigh
                     .alignment = integer_of("alignment", alignment),
                     .status = status_of(operands, status),
                     .batch_invariant = integer_of("batch_invariant", batch_invariant) != 0};
+  read_expert_map(operands, expert_map, args);
   describe_weight_scales(gate_up_scales, gate_up, down_scales, down, args);
   if (!valid_rows.is_none()) args.valid_rows = integer_of("valid_rows", valid_rows);
   const std::initializer_list<Origin> origins = {
@@ -136,8 +148,8 @@ void run_layer(Runtime& runtime, Handle of_x, Handle topk_ids, Handle topk_weigh
 }
 
 void run_dispatch(Runtime& runtime, Handle of_x, Handle topk_ids, Handle of_a, Handle a_scale,
-                  Handle m_indices, Handle rows, Handle status, Handle experts, Handle layout,
-                  Handle alignment, Handle pdl, Handle max_sms, Handle program) {
+                  Handle m_indices, Handle rows, Handle status, Handle expert_map, Handle experts,
+                  Handle layout, Handle alignment, Handle pdl, Handle max_sms, Handle program) {
   Operands operands;
   const Tensor x = read_tokens(operands, "x", of_x);
   const Choices choices(operands, topk_ids, x.shape[0]);
@@ -158,6 +170,7 @@ void run_dispatch(Runtime& runtime, Handle of_x, Handle topk_ids, Handle of_a, H
                        .scale_format = packed ? ScaleFormat::ue8m0 : ScaleFormat::fp32,
                        .x_row_stride = x.strides[0],
                        .status = status_of(operands, status)};
+  read_expert_map(operands, expert_map, args);
   scales.require_shape({args.m, parts_of(args.hidden, packed ? 512 : 128)}, "[m, words]");
   std::tie(args.a_scale_layout, args.a_scale_stride) = word_layout_of(scales);
   const std::int64_t indices = args.layout == GroupLayout::indptr ? args.experts + 1 : args.m;
@@ -224,8 +237,8 @@ std::int64_t dispatch_rows(Handle tokens, Handle experts, Handle top_k, Handle l
 void bind_moe(nb::module_& module, nb::class_<Runtime>& runtime) {
   define_taking_none<6>(module, "moe_workspace_bytes", moe::workspace_bytes);
   define_taking_none<5>(module, "moe_dispatch_rows", moe::dispatch_rows);
-  define_taking_none<15>(runtime, "moe_layer", moe::run_layer);
-  define_taking_none<13>(runtime, "moe_dispatch", moe::run_dispatch);
+  define_taking_none<16>(runtime, "moe_layer", moe::run_layer);
+  define_taking_none<14>(runtime, "moe_dispatch", moe::run_dispatch);
   define_taking_none<6>(runtime, "moe_combine", moe::run_combine);
 }
 

@@ -38,6 +38,8 @@ typedef struct ingot_moe_layer_args {
   int64_t valid_rows; /* 0 gives no hint */
   uint32_t* status;
   int64_t batch_invariant;
+  const int32_t* expert_map;
+  int64_t global_experts;
 } ingot_moe_layer_args;
 
 /* A null pointer keeps the one that the call was prepared with. */
@@ -53,6 +55,7 @@ typedef struct ingot_moe_layer_pointers {
   void* out;
   void* workspace;
   uint32_t* status;
+  const int32_t* expert_map;
 } ingot_moe_layer_pointers;
 
 INGOT_API ingot_status ingot_moe_layer(ingot_runtime* runtime, int32_t device, struct CUstream_st* stream,
@@ -87,6 +90,8 @@ typedef struct ingot_moe_dispatch_args {
   int64_t a_scale_stride;
   int64_t x_row_stride;
   uint32_t* status;
+  const int32_t* expert_map;
+  int64_t global_experts;
 } ingot_moe_dispatch_args;
 
 INGOT_API ingot_status ingot_moe_dispatch(ingot_runtime* runtime, int32_t device, struct CUstream_st* stream,
