@@ -70,11 +70,10 @@ int Driver::current_device() const {
 }
 
 int Driver::green_context_sms(CUstream stream) const {
+  if (cuStreamGetGreenCtx == nullptr || current_context() == nullptr) return 0;
   CUgreenCtx green = nullptr;
-  // This fails for a default stream if the thread has no context.
-  if (cuStreamGetGreenCtx == nullptr || cuStreamGetGreenCtx(stream, &green) != CUDA_SUCCESS ||
-      green == nullptr)
-    return 0;
+  check(cuStreamGetGreenCtx(stream, &green), "finding the stream's green context");
+  if (green == nullptr) return 0;
   CUdevResource resource{};
   check(cuGreenCtxGetDevResource(green, &resource, CU_DEV_RESOURCE_TYPE_SM),
         "counting a green context's SMs");

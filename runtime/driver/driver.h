@@ -41,7 +41,7 @@ struct Driver {
   [[nodiscard]] CUcontext current_context() const;
   // That of the calling thread's context, or 0 if it has none.
   [[nodiscard]] int current_device() const;
-  // 0 unless the stream belongs to a green context.
+  // 0 unless the stream belongs to a green context, and the thread has a context to ask in.
   [[nodiscard]] int green_context_sms(CUstream stream) const;
   [[nodiscard]] CUdevice handle(int ordinal) const;
   [[nodiscard]] GpuInfo info(int ordinal) const;
