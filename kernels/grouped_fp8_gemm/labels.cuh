@@ -21,14 +21,19 @@ struct RowRange {
   u32 count = 0;
 };
 
-// An expert's rows in the masked and indptr layouts; none if they do not all exist, or past the last expert.
-__forceinline__ RowRange rows_of(const Params& p, u32 expert) {
+struct ExpertRows {
+  RowRange rows;  // none unless it is sound
+  bool sound;     // its count or its offsets
+};
+
+// In the masked and indptr layouts. One past the last expert has no rows.
+__forceinline__ ExpertRows rows_of(const Params& p, u32 expert) {
   const bool masked = p.layout == Layout::kMasked;
-  const auto entry = [&](u32 index) -> u32 { return expert < p.groups ? p.labels[index] : 0; };
-  const u32 own = entry(expert);
-  const u32 next = entry(masked ? expert : expert + 1);
-  return masked ? RowRange{expert * p.alignment, own <= p.alignment ? own : 0}
-                : RowRange{own, own <= next && next <= p.m ? next - own : 0};
+  const i32* const entry = p.labels + min(expert, p.groups - 1);
+  const u32 begin = masked ? 0 : entry[0];
+  const u32 end = entry[masked ? 0 : 1];
+  const bool sound = (begin <= end) & (end <= p.most_rows);
+  return {{masked ? expert * p.alignment : begin, sound & (expert < p.groups) ? end - begin : 0}, sound};
 }
 
 // All threads of the grid pull the labels into L2 while they set up, so that no scheduler waits for

@@ -62,6 +62,7 @@ struct Params {
   u32 scale_words;  // in a row
   ScaleRuns a_scale_runs;
   u32 b_scale_row_step;  // between single rows of B, if each has words of its own; else 0
+  u32 most_rows;         // that a count or an offset may give
 };
 
 }  // namespace ingot::kernels::grouped_fp8_gemm

@@ -79,7 +79,7 @@ __forceinline__ bool weight_scales_differ(const Params& p, u32 expert, u32 first
                                           u32 end_word) {
   const u32 unused_bits = p.packed ? (p.scale_words * 4 - p.k_blocks) * 8 : 0;
   u32 differences = 0;
-#pragma unroll 2
+#pragma unroll 1
   for (u32 word = first_word; word < end_word; ++word) {
     const auto at = [&](u32 row) {
       return weight_scales(p, expert, first_row + row)[word * p.b_scales.word_stride];
@@ -123,8 +123,9 @@ __forceinline__ void fetch_scales(const Params& p, const LaunchState& launch, Sc
       } else if (!in_bulk) {
         copy_scale_patches<kChunkBlocks, 1>(p, first_row, tile.rows, first_word, chunk.slot().data);
       }
-      if (p.b_scale_row_step != 0 && weight_scales_differ(p, tile.expert, weight_row, first_word,
-                                                          min(first_word + chunk_words, p.scale_words))) {
+      if (__builtin_expect(p.b_scale_row_step != 0, 0) &&
+          weight_scales_differ(p, tile.expert, weight_row, first_word,
+                               min(first_word + chunk_words, p.scale_words))) [[unlikely]] {
         any_differ = true;
         wait_async_copies();
         if (lane < chunk_words) chunk->weights[lane] = __uint_as_float(kInvalidWord);

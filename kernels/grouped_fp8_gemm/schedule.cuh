@@ -181,21 +181,31 @@ __forceinline__ u32 schedule_runs(const Params& p, Writer& writer) {
 }
 
 // For the masked and indptr layouts, with any number of rows per expert. The tiles are those of
-// schedule_runs, but the runs need not be looked for.
+// schedule_runs, but the runs need not be looked for. Returns whether any count or offset is bad.
 template <class Columns, class Writer>
-__forceinline__ void schedule_ranges(const Params& p, Writer& writer, bool may_overlap) {
+__forceinline__ bool schedule_ranges(const Params& p, Writer& writer) {
   const u32 lane = lane_index();
   const u32 column_tiles = Columns::count(p);
   const auto items_of = [&](u32 rows) { return ceil_div(rows, Writer::kRows) * column_tiles; };
   Seat<Columns::kBlocks> turn;  // its item is counted from the batch's first
 
+  // One offset can put any expert's rows in doubt, so the later batches of offsets are checked beforehand.
+  const u32 batches = ceil_div(p.groups, kWindows * 32);
+  bool faulty = false;
+
 #pragma unroll 1
-  for (u32 batch = 0; batch < p.groups; batch += kWindows * 32) {
+  for (u32 pass = p.layout == Layout::kIndptr ? 1 : batches; pass < 2 * batches; ++pass) {
+    const u32 batch = (pass < batches ? pass : pass - batches) * kWindows * 32;
     // Lane l holds experts l, l + 32, ..., whose items are numbered lane by lane.
     u32 own_items = 0;
 #pragma unroll
-    for (u32 window = 0; window < kWindows; ++window)
-      own_items += items_of(rows_of(p, batch + window * 32 + lane).count);
+    for (u32 window = 0; window < kWindows; ++window) {
+      const ExpertRows expert = rows_of(p, batch + window * 32 + lane);
+      own_items += items_of(expert.rows.count);
+      faulty |= !expert.sound;
+    }
+    faulty = ballot(faulty) != 0;
+    if (pass < batches) continue;
     const u32 items_through_lane = inclusive_sum(own_items);
     const u32 items = from_lane(items_through_lane, 31);
 
@@ -204,7 +214,7 @@ __forceinline__ void schedule_ranges(const Params& p, Writer& writer, bool may_o
       const u32 owner = first_lane(items_through_lane > turn.item);
       const u32 in_owner = turn.item - from_lane(items_through_lane - own_items, owner);
       const u32 candidate = lane < kWindows ? batch + lane * 32 + owner : p.groups;
-      const RowRange range = rows_of(p, candidate);
+      const RowRange range = rows_of(p, candidate).rows;
       const u32 items_through_window = inclusive_sum(items_of(range.count));
       // Only offsets that fall and rise again can make the sums above wrap.
       if (ballot(items_through_window > in_owner) == 0) continue;
@@ -216,29 +226,30 @@ __forceinline__ void schedule_ranges(const Params& p, Writer& writer, bool may_o
       const RowRange tile = tile_of_run<Columns>(rows, tiles, in_run % tiles);
       writer.select_range(from_lane(candidate, window), from_lane(range.first, window) + tile.first,
                           tile.count);
-      if (may_overlap) writer.drop_rows([&](u32 row) { return is_in_doubt(p, row); });
+      if (faulty) [[unlikely]] {
+        writer.drop_rows([&](u32 row) { return is_in_doubt(p, row); });
+      }
       Columns::push(p, writer, in_run / tiles);
     }
     turn.item -= items;
   }
+  return faulty;
 }
 
 // The scheduler warp's whole job. `contiguous(writer)` is the program's schedule for that layout.
-template <class Columns, bool kOtherLayouts = true, class Queue, class Contiguous>
-__forceinline__ void schedule(const Params& p, const LaunchState& launch, Queue& queue,
+template <class Columns, bool kOtherLayouts = true, class Pipeline, class Contiguous>
+__forceinline__ void schedule(const Params& p, const LaunchState& launch, Pipeline& pipeline,
                               Contiguous contiguous) {
-  TileWriter<Queue> writer(queue);
+  TileWriter writer(pipeline.queue);
   if (!kOtherLayouts || p.layout == Layout::kContiguous) {
-    audit_labels<Columns>(p, launch, writer, contiguous(writer));
-    writer.close();
-    return;
+    const u32 step = contiguous(writer);
+    if (pipeline.screen.found_any()) [[unlikely]] {
+      settle_irregular_rows<Columns>(p, launch, writer, step);
+    }
+  } else if (schedule_ranges<Columns>(p, writer)) [[unlikely]] {
+    invalidate_doubted_rows(p, launch);
   }
-  // One offset can put any expert's rows in doubt, but a count only its own, so those are checked afterwards.
-  u32 faults = p.layout == Layout::kIndptr ? faults_of_ranges(p) : 0;
-  schedule_ranges<Columns>(p, writer, faults != 0);
   writer.close();
-  if (p.layout == Layout::kMasked) faults = faults_of_ranges(p);
-  if (faults != 0) invalidate_doubted_rows(p, launch, faults);
 }
 
 }  // namespace ingot::kernels::grouped_fp8_gemm

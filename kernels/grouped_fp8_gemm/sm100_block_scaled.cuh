@@ -204,7 +204,7 @@ struct EpilogueWarp {
 };
 
 __forceinline__ void schedule_tiles(const Params& p, const LaunchState& launch, Shared& shared) {
-  schedule<Items, LEAD_TABLE == 0>(p, launch, shared.queue, [&](auto& writer) {
+  schedule<Items, LEAD_TABLE == 0>(p, launch, shared, [&](auto& writer) {
     if constexpr (SWAP) {
       return schedule_segments<Items>(p, writer);
     } else {
@@ -237,6 +237,7 @@ INGOT_KERNEL(const __grid_constant__ Params p, const LaunchState launch) {
   } else if (warp == kMultiplier) {
     multiply_tiles(p, shared, base);
   } else {
+    shared.screen.read(p, warp, kEpilogueWarps);
     EpilogueWarp epilogue{p, shared, warp, base};
     for_each_tile(shared.queue, [&](const Tile& tile, const u32* live) { epilogue.run(tile, live); });
   }

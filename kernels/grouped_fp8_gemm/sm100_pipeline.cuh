@@ -42,13 +42,14 @@ struct Pipeline {
   Accumulators accumulators;
   // With a short K a tile is one stage, and the queue must reach past both rings.
   Ring<QueuedTile<kTileRows>, STAGES + kAccumulators + 2> queue;
+  LabelScreen screen;
   u32 tensor_memory;
 
   // Called by all threads, after any other ring's init. Returns the base of the block's tensor memory.
   // Global memory may be used from then on.
   __forceinline__ u32 start(const Params& p, const LaunchState& launch, u32 warp) {
     prefetch_labels(p);
-
+    if (warp == 0) screen.init(kEpilogueWarps);
     if (warp == 1) stages.init(1, 1);
     if (warp == 2) accumulators.init(1, 32 * kEpilogueWarps);
     if (warp == 3) queue.init(32, INGOT_THREADS - 32);

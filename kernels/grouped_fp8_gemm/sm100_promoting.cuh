@@ -127,7 +127,7 @@ INGOT_KERNEL(const __grid_constant__ Params p, const LaunchState launch) {
   const u32 base = shared.start(p, launch, warp);
 
   if (warp == kScheduler) {
-    schedule<Items>(p, launch, shared.queue, [&](auto& writer) {
+    schedule<Items>(p, launch, shared, [&](auto& writer) {
       return schedule_spans<Items>(p, writer, run_rows(p), [&](u32 row) -> u32 { return p.labels[row]; });
     });
   } else if (warp == kLoader) {
@@ -137,6 +137,7 @@ INGOT_KERNEL(const __grid_constant__ Params p, const LaunchState launch) {
   } else if (warp == kMultiplier) {
     multiply_tiles(p, shared, base);
   } else {
+    shared.screen.read(p, warp, kSumWarps);
     SumWarp sums{p, shared, warp, base};
     for_each_tile(shared.queue, [&](const Tile& tile, const u32* live) { sums.run(tile, live); });
   }

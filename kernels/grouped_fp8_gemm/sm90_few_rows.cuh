@@ -199,11 +199,12 @@ INGOT_KERNEL(const __grid_constant__ Params p, const LaunchState launch) {
     shared.serve(
         p, launch, warp,
         [&] {
-          schedule<Items>(p, launch, shared.queue,
+          schedule<Items>(p, launch, shared,
                           [&](auto& writer) { return schedule_segments<Items>(p, writer); });
         },
         [&](Stage& stage, Mbarrier& full, const Tile& tile, u32 k) { load_stage(p, stage, full, tile, k); });
   } else {
+    shared.screen.read(p, warp, kMathWarps);
     MathWarp math{p, shared, warp};
     for_each_tile(shared.queue, [&](const Tile& tile, const u32* live) { math.run(tile, live); });
     // This block must outlive its neighbours' last arrivals on its barrier.

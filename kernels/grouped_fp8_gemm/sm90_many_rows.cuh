@@ -152,12 +152,12 @@ INGOT_KERNEL(const __grid_constant__ Params p, const LaunchState launch) {
     shared.serve(
         p, launch, warp,
         [&] {
-          schedule<Items>(p, launch, shared.queue,
-                          [&](auto& writer) { return schedule_runs<Items>(p, writer); });
+          schedule<Items>(p, launch, shared, [&](auto& writer) { return schedule_runs<Items>(p, writer); });
         },
         [&](Stage& stage, Mbarrier& full, const Tile& tile, u32 k) { load_stage(p, stage, full, tile, k); });
   } else {
     grow_registers<152>();
+    shared.screen.read(p, warp, kMathWarps);
     MathWarp math{p, shared, warp};
     for_each_tile(shared.queue, [&](const Tile& tile, const u32* live) { math.run(tile, live); });
     wait_tma_store_reads();

@@ -8,6 +8,7 @@
 #include "kernels/common/entry.cuh"
 #include "kernels/grouped_fp8_gemm/output.cuh"
 #include "kernels/grouped_fp8_gemm/scales.cuh"
+#include "kernels/grouped_fp8_gemm/screen.cuh"
 
 namespace ingot::kernels::grouped_fp8_gemm {
 
@@ -23,6 +24,7 @@ struct Pipeline {
   Ring<ScaleChunk<kTileRows>, kChunks> chunks;
   // With a short K a tile is one stage and one chunk, and the queue must reach past both rings.
   Ring<QueuedTile<kTileRows>, kStages + kChunks + 2> queue;
+  LabelScreen screen;
 
   // Called by all threads. Global memory may be used once it returns.
   __forceinline__ void start(const Params& p, const LaunchState& launch, u32 warp) {
@@ -31,6 +33,7 @@ struct Pipeline {
     if (warp == 0) stages.init(32 + 1, kMathWarps * (32 + Stage::kSharers - 1));
     if (warp == 1) chunks.init(32, 32);
     if (warp == 2) queue.init(32, 32 * (kMathWarps + 3));
+    if (warp == kMathWarps) screen.init(kMathWarps);
     __syncwarp();
     if constexpr (kCluster > 1) {
       sync_cluster();

@@ -137,6 +137,7 @@ OperandLayout lay_out(const GroupedFp8GemmArgs& args, Params& p) {
   p.k_blocks = ceil_div(static_cast<u32>(args.k), kScaleBlock);
   p.groups = static_cast<u32>(args.groups);
   p.alignment = masked ? p.m / p.groups : static_cast<u32>(args.alignment);
+  p.most_rows = masked ? p.alignment : p.m;
   p.layout = static_cast<Layout>(args.layout);
   p.label_count = args.layout == GroupLayout::contiguous ? p.m : masked ? p.groups : p.groups + 1;
   p.packed = args.scale_format == ScaleFormat::ue8m0 ? 1 : 0;
