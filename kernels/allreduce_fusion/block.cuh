@@ -4,6 +4,7 @@
 
 #include "kernels/allreduce_fusion/params.h"
 #include "kernels/common/entry.cuh"
+#include "kernels/common/fp4.cuh"
 #include "kernels/common/mbarrier.cuh"
 
 namespace ingot::kernels::allreduce_fusion {
@@ -13,6 +14,7 @@ constexpr u32 kMaxRowWarps = kMaxRowVectors / 32;
 struct Shared {
   float partials[2][kMaxRowWarps];
   Mbarrier partials_landed[2];
+  GlobalScale global_scale;
   float quantizer_factor;
   u32 met_bad_data;
 

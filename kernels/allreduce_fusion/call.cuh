@@ -138,15 +138,22 @@ __forceinline__ void give_notice(const Link& link) {
   store_relaxed(&link.ranks[peer]->notices[shared().call % 2][link.rank], own_notice(link));
 }
 
+// Once data has come the announcements usually have too. Reading them then hides the load behind the
+// epilogue.
+__forceinline__ u64 peek_at_announcement(const Link& link) {
+  return has_peer(link) ? load_relaxed(announcement_of(link, threadIdx.x)) : 0;
+}
+
 // Data of another call looks like any other, so each block makes sure that every peer is making this one.
 // Once the grid has ended, they are also known to have finished the last.
-__forceinline__ void end_call(const Link& link) {
+__forceinline__ void end_call(const Link& link, u64 peeked = 0) {
   const auto await = [&](u32 peer, auto load) {
     for (Patience patience; load() != own_notice(link);) {
       if (patience.exhausted(link, peer)) return;
     }
   };
-  if (has_peer(link)) await(threadIdx.x, [&] { return load_relaxed(announcement_of(link, threadIdx.x)); });
+  if (has_peer(link) && peeked != own_notice(link))
+    await(threadIdx.x, [&] { return load_relaxed(announcement_of(link, threadIdx.x)); });
   if (const u32 peer = heralds_peer(link); peer < link.world)
     await(peer, [&] { return load_acquire(&own_control(link).notices[shared().call % 2][peer]); });
 }

@@ -35,7 +35,9 @@ class Epilogue {
     // In the second warp, so that it does not queue behind the first's ticket.
     if (threadIdx.x != 32) return;
     shared().met_bad_data = 0;
-    if (p_.scale_factor != nullptr) shared().quantizer_factor = quantizer_factor(p_);
+    if (p_.scale_factor == nullptr) return;
+    const float factor = shared().quantizer_factor = quantizer_factor(p_);
+    shared().global_scale = GlobalScale::of(factor);
   }
 
   // Work that can be done while the first data is on its way.

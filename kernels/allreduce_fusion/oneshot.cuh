@@ -26,6 +26,7 @@ INGOT_KERNEL(const __grid_constant__ Params p, const LaunchState launch) {
   own = send(place_of(p, first_token()), own);
   if (healthy) give_notice(link);
   epilogue.prepare();
+  u64 peeked = 0;
 #pragma unroll 1
   for (u32 token = first_token(); token < p.tokens; token += token_step()) {
     const Place place = place_of(p, token);
@@ -38,9 +39,10 @@ INGOT_KERNEL(const __grid_constant__ Params p, const LaunchState launch) {
     if (place.live)
       sum = healthy ? mailboxes.sum(own, index_of(place, 0), p.fp32_acc) : Vector::filled(kStandInWord);
     own = next;
+    peeked = ahead.token >= p.tokens ? peek_at_announcement(link) : 0;
     epilogue.finish(place, sum, residual);
   }
-  if (healthy) end_call(link);
+  if (healthy) end_call(link, peeked);
   epilogue.conclude(launch);
 }
 

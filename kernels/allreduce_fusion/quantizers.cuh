@@ -50,7 +50,7 @@ __forceinline__ void store_static_fp8(const Params& p, Place place, const Floats
 
 __forceinline__ void store_nvfp4(const Params& p, Place place, const Floats& y) {
   constexpr u32 kLanes = fp4_block(false) / kValues;
-  const Nvfp4Scale scale(largest_in_block<kLanes>(y.each), shared().quantizer_factor);
+  const Nvfp4Scale scale(largest_in_block<kLanes>(y.each), shared().global_scale);
   if (!place.live) return;
   if (scale.invalid()) shared().met_bad_data = 1;
   float eight[kE2M1PerWord] = {};

@@ -18,13 +18,13 @@ struct Owner {
 
 class TwoShot {
  public:
-  __forceinline__ TwoShot(const Params& p, bool healthy) : p_(p), mailboxes_(p.link), healthy_(healthy) {}
+  __forceinline__ explicit TwoShot(const Params& p) : p_(p), mailboxes_(p.link) {}
 
   // Returns what it sent.
   __forceinline__ Vector scatter(Place place, const Vector& input) const {
     const Vector sent = sendable(input);
     const Owner owner(p_.link, place);
-    if (place.live && healthy_ && owner.rank != p_.link.rank) {
+    if (place.live && !has_failed() && owner.rank != p_.link.rank) {
       mailboxes_.send(owner.rank, mailboxes_.index_of(owner.turn, p_.link.rank, place.index % kPieceVectors),
                       sent);
     }
@@ -34,7 +34,7 @@ class TwoShot {
   // Returns the sum if this rank owns the piece.
   __forceinline__ Vector reduce(Place place, const Vector& own) const {
     const Owner owner(p_.link, place);
-    if (!place.live || !healthy_ || owner.rank != p_.link.rank) return {};
+    if (!place.live || has_failed() || owner.rank != p_.link.rank) return {};
     const u32 first = mailboxes_.index_of(owner.turn, 0, place.index % kPieceVectors);
     const Vector sum = sendable(mailboxes_.sum(own, first, p_.fp32_acc));
     // Peers must hear the alarm, and not take NaN for a result.
@@ -44,7 +44,7 @@ class TwoShot {
 
   __forceinline__ Vector collect(Place place, const Vector& reduced_here) const {
     if (!place.live) return {};
-    if (!healthy_) return Vector::filled(kStandInWord);
+    if (has_failed()) return Vector::filled(kStandInWord);
     const Owner owner(p_.link, place);
     return owner.rank == p_.link.rank ? reduced_here : mailboxes_.receive(owner.rank, index_of_sum(place));
   }
@@ -54,7 +54,6 @@ class TwoShot {
 
   const Params& p_;
   Mailboxes mailboxes_;
-  bool healthy_;
 };
 
 // Each step runs a token ahead of the next, so that a long message waits for the link's latency only once.
@@ -65,7 +64,7 @@ INGOT_KERNEL(const __grid_constant__ Params p, const LaunchState launch) {
   prefetch(p.input, place_of(p, first_token() + token_step()));
   epilogue.load_constants();
   const bool healthy = begin_call(p.link);
-  const TwoShot steps(p, healthy);
+  const TwoShot steps(p);
 
   own = steps.scatter(place_of(p, first_token()), own);
   if (healthy) give_notice(p.link);
@@ -85,7 +84,7 @@ INGOT_KERNEL(const __grid_constant__ Params p, const LaunchState launch) {
     if (behind.token < p.tokens) epilogue.finish(behind, steps.collect(behind, reduced), residual);
     reduced = next_reduced;
   }
-  if (healthy) end_call(p.link);
+  if (!has_failed()) end_call(p.link);
   epilogue.conclude(launch);
 }
 

@@ -78,6 +78,16 @@ __forceinline__ float limit_under(float global_scale) {
   return global_scale > kLargestFinite ? 0 : global_scale > 0 ? kLargestFinite : -1;
 }
 
+// What each block needs of a global scale.
+struct alignas(8) GlobalScale {
+  float factor;
+  float limit;
+
+  static __forceinline__ GlobalScale of(float given) {
+    return {fminf(given, kLargestFinite), limit_under(given)};
+  }
+};
+
 // What to count for an NVFP4 block that is invalid().
 __forceinline__ Cause nvfp4_cause(float global_scale) {
   return limit_under(global_scale) > 0 ? Cause::kNotFinite : Cause::kGlobalScale;
@@ -90,13 +100,11 @@ __forceinline__ Cause nvfp4_cause(float global_scale) {
 // parts are positive, which keeps infinities and the sign of zero.
 class Nvfp4Scale {
  public:
-  __forceinline__ Nvfp4Scale(float largest, float global_scale)
-      : factor_(fminf(global_scale, kLargestFinite)) {
+  __forceinline__ Nvfp4Scale(float largest, GlobalScale global) : factor_(global.factor) {
     constexpr float kSixthHigh = 0x1.555554p-3F;
     constexpr auto kSixthLow = static_cast<float>(1.0 / kLargestE2M1 - kSixthHigh);
     const float scaled = largest * factor_;
-    code_ = largest <= limit_under(global_scale) ? pack_e4m3(fmaf(scaled, kSixthHigh, scaled * kSixthLow), 0)
-                                                 : kNan;
+    code_ = largest <= global.limit ? pack_e4m3(fmaf(scaled, kSixthHigh, scaled * kSixthLow), 0) : kNan;
     const float scale = from_nvfp4_scale(code_);
     float inverse;
     asm("rcp.approx.ftz.f32 %0, %1;" : "=f"(inverse) : "f"(scale));

@@ -42,7 +42,7 @@ __forceinline__ bool store_mxfp4(const RowParams& p, Place place, const Values& 
 
 __forceinline__ bool store_nvfp4(const RowParams& p, Place place, const Values& values, float global_scale) {
   if (place.row >= p.m) return false;
-  const Nvfp4Scale scale(largest_in_block<1>(values.each), global_scale);
+  const Nvfp4Scale scale(largest_in_block<1>(values.each), GlobalScale::of(global_scale));
   store_codes(p, place, values, scale);
   store_fp4_scale(p.scales, p.map, place.row, place.slice, scale.code());
   return scale.invalid();

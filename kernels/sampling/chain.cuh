@@ -15,7 +15,7 @@ __forceinline__ InputRow target_row(const Params& p, u32 request, u32 position) 
 // max(target - draft, 0). Where either is bad it is negative or not finite, for the survey to find.
 __forceinline__ float excess(float target, float draft) {
   const float lesser = fminf(target, draft);
-  return lesser < 0 ? lesser : fmaf(draft, 0, target) - lesser;
+  return fmaf(draft, 0, lesser < 0 ? lesser : target - lesser);
 }
 
 // What a target row has over a draft row, if there is one.
