@@ -52,6 +52,9 @@ unsigned min(unsigned, unsigned), max(unsigned, unsigned);
 float fmaxf(float, float), fminf(float, float), logf(float);
 int __ffs(unsigned), __clz(unsigned), __popc(unsigned);
 void __syncwarp(), __syncthreads();
+int __syncthreads_or(int), __syncthreads_and(int);
+unsigned __reduce_or_sync(unsigned, unsigned);
+bool isfinite(float);
 unsigned long __cvta_generic_to_shared(const void*);
 float fmaf(float, float, float), sqrtf(float), rsqrtf(float), fabsf(float), __logf(float), __sinf(float),
     __cosf(float);

@@ -188,20 +188,33 @@ static void test_bad_options(void) {
   ingot_runtime_destroy(NULL);
 }
 
+/* Gives whether a compile went to the root's common folder. */
+static int shares_its_root(ingot_runtime_options options, const char* root) {
+  const ingot_prewarm_request request = {
+      .struct_size = sizeof(request), .arch = "sm_90", .op = "moe_routing"};
+  char path[4200];
+  struct stat status;
+  ingot_runtime* runtime = NULL;
+  options.cache_dir = root;
+  OK(ingot_runtime_create(&options, &runtime));
+  OK(ingot_prewarm(runtime, &request, NULL));
+  ingot_runtime_destroy(runtime);
+  snprintf(path, sizeof(path), "%s/v1", root);
+  return stat(path, &status) == 0;
+}
+
 static void test_a_world_writable_cache(const char* cache) {
   char root[4096];
-  ingot_runtime_options options = {.struct_size = sizeof(options), .cache_dir = root};
-  ingot_runtime* runtime = NULL;
-  snprintf(root, sizeof(root), "%s/c_api_world_writable", cache);
-  mkdir(root, 0755);
-  CHECK(chmod(root, 0777) == 0);
-  REFUSED(ingot_runtime_create(&options, &runtime), "cache_dir");
-  options.allow_world_writable_cache = 1;
-  OK(ingot_runtime_create(&options, &runtime));
-  ingot_runtime_destroy(runtime);
-  options.struct_size = offsetof(ingot_runtime_options, allow_world_writable_cache);
-  REFUSED(ingot_runtime_create(&options, &runtime), "cache_dir");
-  remove(root);
+  ingot_runtime_options options = {.struct_size = sizeof(options), .allow_world_writable_cache = 1};
+  int allowed = 0;
+  for (; allowed < 2; ++allowed) {
+    snprintf(root, sizeof(root), "%s/c_api_world_writable_%d", cache, allowed);
+    mkdir(root, 0755);
+    CHECK(chmod(root, 0777) == 0);
+    options.struct_size =
+        allowed ? sizeof(options) : offsetof(ingot_runtime_options, allow_world_writable_cache);
+    CHECK(shares_its_root(options, root) == allowed);
+  }
 }
 
 /* On Hopper it changes no route, so only a recording shows it. */

@@ -98,7 +98,7 @@ static void test_dispatch(ingot_runtime* runtime) {
   REFUSED_WITH(dispatch, m, 767);
   REFUSED_WITH(dispatch, x, NULL);
   REFUSED_WITH(dispatch, a, apart(1, 512));
-  REFUSED_WITH(dispatch, rows, apart(4, 767 * 4));
+  REFUSED_WITH(dispatch, rows, apart(4, 767UL * 4));
   REFUSED_WITH(dispatch, topk_ids, address(2));
   REFUSED_WITH(dispatch, a, NULL);
   REFUSED_WITH(dispatch, a_scales, NULL);
@@ -129,7 +129,7 @@ static void test_combine(ingot_runtime* runtime) {
   REFUSED_WITH(combine, rows, NULL);
   REFUSED_WITH(combine, topk_weights, NULL);
   REFUSED_WITH(combine, out, address(8));
-  REFUSED_WITH(combine, out, apart(1, 5 * 512));
+  REFUSED_WITH(combine, out, apart(1, 5UL * 512));
   REFUSED_WITH(combine, out_row_stride, 128);
   OK(ingot_moe_combine(runtime, 0, NULL, &args, NULL));
   CHECK(launches() == before + 1);

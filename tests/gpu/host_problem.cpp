@@ -49,7 +49,8 @@ ScaleArray row_scales_of(const ProblemSpec& spec, std::size_t blocks) {
 }
 
 HostProblem::HostProblem(const bench::Gpu& gpu, ProblemSpec spec)
-    : spec_(std::move(spec)),
+    : gpu_(gpu),
+      spec_(std::move(spec)),
       m_(spec_.labels.size()),
       n_(size(spec_.n)),
       k_(size(spec_.k)),
@@ -169,7 +170,9 @@ void HostProblem::compute_reference() {
   }
 }
 
-void HostProblem::poison() const { out_->upload(Output(out_->bytes() / 2, kNeverWritten)); }
+void HostProblem::poison() const {
+  INGOT_CUDA(gpu_, cuMemsetD32Async, out_->address(), kNeverWritten * 0x10001U, out_->bytes() / 4, gpu_.stream());
+}
 
 Output HostProblem::run(Runtime& runtime, const Launch& launch) const {
   poison();

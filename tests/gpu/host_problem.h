@@ -74,6 +74,7 @@ class HostProblem {
   void make_operands();
   void compute_reference();
 
+  const bench::Gpu& gpu_;
   ProblemSpec spec_;
   std::size_t m_;
   std::size_t n_;

@@ -118,7 +118,7 @@ TEST_CASE_METHOD(Fp4QuantizeFixture, "convert_fp4_scales refuses a bad argument 
                      {"from", [](A& a) { a.from = nullptr; }},
                      {"to", [](A& a) { a.to = address(2); }},
                      {"to", [](A& a) { a.from = a.to; }},
-                     {"to", [](A& a) { a.to = apart(1, 3 * 780); }},
+                     {"to", [](A& a) { a.to = apart(1, 3UL * 780); }},
                      {"to", [](A& a) { a.from = apart(2, 3 * 2048 - 1); }},
                      {"from_layout", [](A& a) { a.from_layout = Fp4ScaleLayout::unstated; }},
                      {"to_layout", [](A& a) { a.to_layout = Fp4ScaleLayout::unstated; }},

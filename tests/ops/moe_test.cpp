@@ -101,7 +101,7 @@ TEST_CASE_METHOD(MoeFixture, "the MoE layer's output may be its input, and may o
     check_error(error_of([&] { prepared.launch(nullptr, {.out = out}); }), ErrorCode::invalid_argument,
                 {other});
   };
-  check_refused(apart(1, 4096 * 2), "'x'");
+  check_refused(apart(1, 4096UL * 2), "'x'");
   check_refused(apart(2, 32 * 10 * 4 - 16), "'topk_ids'");
   check_refused(apart(3), "'topk_weights'");
   check_refused(apart(4, (1 << 30) - 16), "'gate_up'");

@@ -88,8 +88,8 @@ def test_a_prepared_call_clears_only_the_outputs_that_it_allocated(fake):
 
 
 @pytest.mark.parametrize("layout", ["contiguous", "indptr"])
-@pytest.mark.parametrize("scale_layout", ["k_major", "mn_major"])
-def test_a_batch_whose_size_is_unknown_traces_without_a_break(layout, scale_layout):
+@pytest.mark.parametrize(("scale_layout", "unbacked"), [("k_major", True), ("mn_major", True), ("mn_major", False)])
+def test_a_batch_traces_without_a_break_even_if_its_size_is_unknown(layout, scale_layout, unbacked):
     class Traced(Exception):
         pass
 
@@ -101,7 +101,7 @@ def test_a_batch_whose_size_is_unknown_traces_without_a_break(layout, scale_layo
         return moe.combine(gemm.grouped_fp8_gemm(a, b, a_scale, b_scale, labels, layout=layout), rows, weights)
 
     batch = torch.zeros(5, 256, dtype=torch.bfloat16), torch.zeros(5, 2, dtype=torch.int32), torch.zeros(5, 2)
-    for tensor in batch:
+    for tensor in batch if unbacked else ():
         torch._dynamo.decorators.mark_unbacked(tensor, 0)
     torch.compiler.reset()
     backend = torch._dynamo.backends.common.aot_autograd(fw_compiler=lambda *_: stop)

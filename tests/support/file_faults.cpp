@@ -44,7 +44,8 @@ ssize_t __wrap_read(int descriptor, void* bytes, size_t count) {
   return active == FileFault::reads_fail ? refuse_with(EIO) : __real_read(descriptor, bytes, count);
 }
 
-ssize_t __wrap_write(int descriptor, const void* bytes, size_t count) {
+// The sanitizers' libraries call write too, so the linker wants this one visible.
+[[gnu::visibility("default")]] ssize_t __wrap_write(int descriptor, const void* bytes, size_t count) {
   hang_while(FileFault::writes_hang);
   if (active != FileFault::disk_full && active != FileFault::die_while_writing) {
     return __real_write(descriptor, bytes, count);

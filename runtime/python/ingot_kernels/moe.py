@@ -108,10 +108,7 @@ def _most_rows(tokens: int, experts: int, top_k: int, layout: Literal["contiguou
         return _core.moe_dispatch_rows(tokens, experts, top_k, layout, alignment)
     # A compiled graph's sizes are symbols, which the extension cannot take.
     slots = tokens * top_k
-    if layout == "indptr":
-        return slots
-    used: int = torch.sym_min(slots, experts)  # type: ignore[no-untyped-call]
-    return (slots + used * (alignment - 1)) // alignment * alignment
+    return slots if layout == "indptr" else (slots + min(slots, experts) * (alignment - 1)) // alignment * alignment
 
 
 def dispatch(
