@@ -18,7 +18,7 @@ _traced_layer = custom_op(
     "moe_layer",
     "Tensor x, Tensor topk_ids, Tensor topk_weights, Tensor gate_up, Tensor gate_up_scale, Tensor down, "
     "Tensor down_scale, Tensor(o!) out, Tensor(w!)? workspace, Tensor(s!)? status, Tensor? expert_map, int alignment, "
-    "SymInt? valid_rows, bool batch_invariant, bool pdl, int max_sms",
+    "SymInt? valid_rows, bool batch_invariant, bool? pdl, int max_sms",
     lambda *arguments: runtime().moe_layer(*arguments),
 )
 _traced_dispatch = custom_op(
@@ -51,7 +51,7 @@ def moe_layer(
     valid_rows: int | None = None,
     status: Tensor | None = None,
     batch_invariant: bool = False,
-    pdl: bool = False,
+    pdl: bool | None = False,
     max_sms: int = 0,
 ) -> Tensor:
     """Each token through its experts' SwiGLU networks, weighted and summed, on the current stream.
@@ -72,7 +72,8 @@ def moe_layer(
         valid_rows: About how many choices are served here, if not all or the map's share. It only steers the routes.
         status: int32 [1]. An expert that is out of range ORs in `gemm.LABEL_OUT_OF_RANGE`.
         batch_invariant: A token gets the same bits in a batch of any size, at any position.
-        pdl: Programmatic dependent launch, of the first kernel. The others always have it.
+        pdl: Programmatic dependent launch, of the first kernel. The others always have it. None starts early, but
+            only True releases the next kernel early.
         max_sms: Leaves the other SMs to other work; 0 takes all.
     """
     if out is None:
