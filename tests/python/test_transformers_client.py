@@ -1,4 +1,4 @@
-"""tools/examples/qwen3_moe, on a small model with random weights."""
+"""The plug-in for transformers, and tools/examples/qwen3_moe, on a small model with random weights."""
 
 import json
 import runpy
@@ -12,9 +12,9 @@ from places import ROOT
 transformers = pytest.importorskip("transformers")
 CLIENT = ROOT / "tools/examples/qwen3_moe"
 sys.path.append(str(CLIENT))
-from loading import load, round_experts  # noqa: E402
+from ingot_plugins.transformers import IngotSampler, serve_experts  # noqa: E402
+from loading import load, quantize_experts, round_experts  # noqa: E402
 from measuring import Difference  # noqa: E402
-from served import IngotSampler, moe_blocks, serve_experts  # noqa: E402
 
 SMALL = {
     "vocab_size": 1000,
@@ -44,47 +44,103 @@ def reconfigure(folder, **changes):
     file.write_text(json.dumps({**json.loads(file.read_text()), **changes}))
 
 
-@pytest.mark.parametrize(
-    ("changes", "cause"),
-    [
-        ({"model_type": "llama"}, "of the type llama"),
-        ({"hidden_act": "gelu"}, "activation is gelu"),
-        ({"moe_intermediate_size": 96}, "moe_intermediate_size, 96"),
-        ({"quantization_config": {"quant_method": "gptq"}}, "quantised with gptq"),
-    ],
-)
-def test_a_model_that_cannot_be_served_is_refused(tmp_path, changes, cause):
-    transformers.Qwen3MoeConfig(**SMALL).save_pretrained(tmp_path)
-    reconfigure(tmp_path, **changes)
-    with pytest.raises(ValueError, match=cause):
-        load(str(tmp_path), random_weights=False, device="cpu")
-
-
-def test_an_fp8_checkpoint_loads_as_its_values(folder):
+def save_in_fp8(folder, **scheme):
+    """Only the experts, since transformers downloads its kernel for other FP8 layers. Returns the tensors."""
     from safetensors.torch import load_file, save_file
 
     tensors = load_file(folder / "model.safetensors")
-    for name in [name for name in tensors if "_proj." in name]:
-        tensors[name + "_scale_inv"] = torch.full([side // 128 for side in tensors[name].shape], 2.0**-10)
-        tensors[name] = (tensors[name] * 2**10).to(torch.float8_e4m3fn)
+    for name in [name for name in tensors if ".experts." in name]:
+        scales = 2.0 ** torch.randint(-11, -8, [side // 128 for side in tensors[name].shape])
+        spread = scales.repeat_interleave(128, 0).repeat_interleave(128, 1)
+        tensors[name + "_scale_inv"], tensors[name] = scales, (tensors[name] / spread).to(torch.float8_e4m3fn)
     save_file(tensors, folder / "model.safetensors")
-    reconfigure(folder, quantization_config={"quant_method": "fp8", "weight_block_size": [128, 128]})
-    gate_up = moe_blocks(load(str(folder), random_weights=False, device="cpu"))[1].experts.gate_up_proj
-    assert gate_up.dtype == torch.bfloat16
-    assert torch.equal(gate_up[5, 256:].float() * 2**10, tensors["model.layers.1.mlp.experts.5.up_proj.weight"].float())
+    scheme = {"quant_method": "fp8", "weight_block_size": [128, 128], **scheme}
+    reconfigure(folder, quantization_config={**scheme, "modules_to_not_convert": [".*self_attn", "lm_head"]})
+    return tensors
 
 
-def test_the_served_model_generates_through_ingots_kernels(fake, allocated, folder):
-    model = load(str(folder), random_weights=False, device="cpu")
-    for block in moe_blocks(model):
-        for name, weights in list(block.experts.named_parameters()):
-            setattr(block.experts, name, torch.nn.Parameter(weights.as_subclass(OnGpu0), requires_grad=False))
-    serve_experts(model)
+def all_experts(model):
+    return [layer.mlp.experts for layer in model.model.layers]
+
+
+@pytest.fixture
+def load_on_fake_gpu(fake, allocated, monkeypatch):
+    def load_there(folder):
+        monkeypatch.setattr(torch.cuda, "get_device_capability", lambda device=None: (9, 0))
+        monkeypatch.setattr(torch.cuda, "is_current_stream_capturing", lambda: False)
+        with monkeypatch.context() as patch:
+            patch.setattr(torch.cuda, "is_available", lambda: True)  # or transformers dequantises
+            model = load(str(folder), random_weights=False, device="cpu")
+        monkeypatch.setattr(OnGpu0, "is_cuda", True, raising=False)
+        monkeypatch.setattr("ingot_kernels.sampling._calls.reserve", lambda rows, generator: (0, 0))
+        for experts in all_experts(model):
+            for name, weights in list(experts.named_parameters()):
+                setattr(experts, name, torch.nn.Parameter(weights.as_subclass(OnGpu0), requires_grad=False))
+        return model
+
+    return load_there
+
+
+def generate_on_fake_gpu(model):
     prompts = torch.zeros(2, 5, dtype=torch.long).as_subclass(OnGpu0)
+    options = {"min_new_tokens": 3, "max_new_tokens": 3, "logits_processor": [IngotSampler(0.6, 20, 0.9)]}
+    model.generate(prompts, attention_mask=torch.ones_like(prompts), **options)
+
+
+def test_the_example_refuses_another_type_of_model(tmp_path):
+    transformers.LlamaConfig().save_pretrained(tmp_path)
+    with pytest.raises(ValueError, match="of the type llama"):
+        load(str(tmp_path), random_weights=False, device="cpu")
+
+
+@pytest.mark.parametrize("scale_fmt", ["float", "ue8m0"])
+def test_an_fp8_checkpoint_generates_through_ingot_as_it_is(fake, load_on_fake_gpu, folder, capsys, scale_fmt):
+    saved = save_in_fp8(folder, scale_fmt=scale_fmt)["model.layers.1.mlp.experts.5.up_proj.weight"]
+    model = load_on_fake_gpu(folder)
+    assert serve_experts(model) == 2 and "moe 2 Ingot" in " ".join(capsys.readouterr().err.split())
+    assert torch.equal(all_experts(model)[1].gate_up_proj[5, 256:].view(torch.uint8), saved.view(torch.uint8))
     before = fake.launches
-    model.generate(prompts, attention_mask=torch.ones_like(prompts), min_new_tokens=3, max_new_tokens=3)
-    assert fake.launches - before == 3 * SMALL["num_hidden_layers"] * 4
-    assert fake.last.kernel == b"ingot_moe_routing_combine"
+    generate_on_fake_gpu(model)
+    assert fake.launches - before == 3 * (SMALL["num_hidden_layers"] * 4 + 1)
+    with pytest.raises(RuntimeError, match="no gradients"):
+        model.train()(torch.zeros(1, 1, dtype=torch.long).as_subclass(OnGpu0))
+
+
+def test_the_example_quantises_16_bit_experts_which_the_plugin_leaves_alone(fake, load_on_fake_gpu, folder):
+    model = load_on_fake_gpu(folder)
+    assert serve_experts(model) == 0
+    quantize_experts(model)
+    assert serve_experts(model) == 2
+    before = fake.launches
+    generate_on_fake_gpu(model)
+    assert fake.launches - before == 3 * (SMALL["num_hidden_layers"] * 4 + 1)
+
+
+@pytest.mark.parametrize(
+    ("changes", "reason"),
+    [
+        ({"swiglu_limit": 10.0}, "the activation is clamped"),
+        ({"act_fn": torch.nn.GELU()}, "the activation is not SwiGLU"),
+        ({"activation_scheme": "static"}, "the weights are not FP8 in blocks"),
+    ],
+)
+def test_a_layer_that_ingot_cannot_serve_keeps_its_implementation(load_on_fake_gpu, folder, capsys, changes, reason):
+    save_in_fp8(folder)
+    model = load_on_fake_gpu(folder)
+    for name, value in changes.items():
+        setattr(all_experts(model)[1], name, value)
+    assert serve_experts(model) == 1 and f"stock: {reason}" in capsys.readouterr().err
+    assert [experts.config._experts_implementation for experts in all_experts(model)] == ["ingot", "grouped_mm"]
+
+
+def test_an_fp8_checkpoints_logits_follow_those_of_its_values_in_16_bits(gpu, folder):
+    save_in_fp8(folder)
+    options = {"dtype": torch.bfloat16, "quantization_config": transformers.FineGrainedFP8Config(dequantize=True)}
+    reference = transformers.AutoModelForCausalLM.from_pretrained(folder, **options).cuda().requires_grad_(False)
+    model = load(str(folder), random_weights=False, device="cuda")
+    assert serve_experts(model) == 2
+    tokens = torch.randint(SMALL["vocab_size"], (4, 50), device="cuda")
+    assert Difference.between(model(tokens).logits, reference(tokens).logits).median < MOST_MEDIAN_DIFFERENCE
 
 
 def test_logits_follow_the_unmodified_models_and_would_not_with_the_wrong_experts(gpu, folder):
@@ -92,15 +148,18 @@ def test_logits_follow_the_unmodified_models_and_would_not_with_the_wrong_expert
     tokens = torch.randint(SMALL["vocab_size"], (4, 50), device="cuda")
     round_experts(model)
     wanted = model(tokens).logits
-    serve_experts(model)
+    quantize_experts(model)
+    assert serve_experts(model) == 2
     assert Difference.between(model(tokens).logits, wanted).median < MOST_MEDIAN_DIFFERENCE
     assert Difference.between(model(tokens[:, :1]).logits, wanted[:, :1]).median < MOST_MEDIAN_DIFFERENCE
-    moe_blocks(model)[0].gate.weight.copy_(moe_blocks(model)[0].gate.weight.roll(1, 0))
+    router = model.model.layers[0].mlp.gate.weight
+    router.copy_(router.roll(1, 0))
     assert Difference.between(model(tokens).logits, wanted).median > 3 * MOST_MEDIAN_DIFFERENCE
 
 
 def test_generation_draws_from_the_top_k_and_repeats_with_its_seed(gpu, folder):
     model = load(str(folder), random_weights=False, device="cuda")
+    quantize_experts(model)
     serve_experts(model)
     prompts = torch.ones(4, 3, dtype=torch.long, device="cuda")
 

@@ -5,9 +5,9 @@ import dataclasses
 import json
 
 import torch
-from loading import load, round_experts
+from ingot_plugins.transformers import IngotSampler, serve_experts
+from loading import load, quantize_experts, round_experts
 from measuring import Difference, generate
-from served import IngotSampler, serve_experts
 from transformers import AutoTokenizer
 
 
@@ -52,7 +52,9 @@ def main() -> None:
     sequence, unmodified_speeds = run(do_sample=True, **filters) if arguments.temperature else run(do_sample=False)
     wanted = model(sequence).logits
 
-    serve_experts(model)
+    quantize_experts(model)
+    if not serve_experts(model):
+        parser.exit(1, "qwen3_moe: Ingot serves none of this model's experts\n")
     own_sequence, speeds = run(do_sample=False, logits_processor=[IngotSampler(**filters)])
     # Both read the same tokens, since two samplers' sequences soon part.
     difference = Difference.between(model(sequence).logits, wanted)

@@ -1,0 +1,26 @@
+"""Ingot inside vLLM, SGLang and transformers. See docs/frameworks.md.
+
+The servers import this in every process, and only log an import that fails. So it stands apart from `ingot_kernels`,
+and imports nothing more until the switch is on.
+"""
+
+import os
+import traceback
+
+SWITCH = "INGOT_SERVE"
+_PARTS = ("moe", "sampling", "fp4")
+
+
+def _requested_parts() -> set[str]:
+    words = {word.strip() for word in os.environ.get(SWITCH, "").split(",")} - {""}
+    if unknown := words - {"all", *_PARTS}:
+        raise ValueError(f"{SWITCH} must be 'all' or a list of {', '.join(_PARTS)}, but it has {min(unknown)!r}")
+    return set(_PARTS) if "all" in words else words
+
+
+def load_into_vllm() -> None:
+    """The entry point in `vllm.general_plugins`."""
+    if parts := _requested_parts():
+        from . import _vllm
+
+        _vllm.install(parts)

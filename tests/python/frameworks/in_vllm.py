@@ -1,0 +1,284 @@
+"""The plug-in in vLLM's own layers and samplers. test_plugins.py runs this, in a process for each release.
+
+Only the hardware is stood in for: the GPU, and vLLM's compiled extensions, which link the real driver.
+"""
+
+import dataclasses
+import sys
+import types
+
+import ingot_kernels
+import numpy as np
+import pytest
+import torch
+import transformers
+from hopper_host import spy
+
+for extension in ("_C_stable_libtorch", "vllm_flash_attn._vllm_fa2_C", "vllm_flash_attn._vllm_fa3_C"):
+    sys.modules[f"vllm.{extension}"] = types.ModuleType(extension)
+torch.ops._C.cutlass_scaled_mm_supports_fp8 = torch.ops._C.cutlass_scaled_mm_supports_block_fp8 = lambda _: True
+torch.ops._C.cutlass_scaled_mm_supports_fp4 = lambda _: False
+
+import vllm.platforms  # noqa: E402
+from vllm import SamplingParams, distributed, envs  # noqa: E402
+from vllm.config import DeviceConfig, ModelConfig, VllmConfig, set_current_vllm_config  # noqa: E402
+from vllm.model_executor.layers.fused_moe import layer as moe_layers  # noqa: E402
+from vllm.model_executor.layers.linear import ReplicatedLinear  # noqa: E402
+from vllm.model_executor.layers.quantization.fp8 import Fp8Config  # noqa: E402
+from vllm.model_executor.layers.quantization.modelopt import ModelOptNvFp4Config  # noqa: E402
+from vllm.model_executor.model_loader import base_loader  # noqa: E402
+from vllm.plugins import load_general_plugins  # noqa: E402
+from vllm.v1.worker.workspace import init_workspace_manager  # noqa: E402
+
+STOCK_FACTORS = envs.compile_factors()
+load_general_plugins()
+
+OLD = vllm.__version__.startswith("0.26")
+FusedMoE = moe_layers.FusedMoE if OLD else moe_layers.FusedMoEFactory
+CPU, BF16, VOCABULARY = torch.device("cpu"), torch.bfloat16, 1000
+pytestmark = pytest.mark.usefixtures("fake")
+
+
+@pytest.fixture(scope="module")
+def model_config(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("model")
+    transformers.Qwen3MoeConfig(vocab_size=VOCABULARY, architectures=["Qwen3MoeForCausalLM"]).save_pretrained(folder)
+    from vllm.model_executor.models import ModelRegistry, qwen3_moe
+
+    # As a class, so that vLLM starts no process to inspect it.
+    ModelRegistry.register_model("Qwen3MoeForCausalLM", qwen3_moe.Qwen3MoeForCausalLM)
+    with set_current_vllm_config(VllmConfig(device_config=DeviceConfig("cpu"))), pytest.MonkeyPatch.context() as patch:
+        patch.setattr(type(vllm.platforms.current_platform), "is_cuda_alike", lambda _: False)
+        patch.setattr(type(vllm.platforms.current_platform), "use_custom_op_collectives", lambda _: False)
+        distributed.init_distributed_environment(1, 0, f"file://{folder}/store", 0, "gloo")
+        distributed.initialize_model_parallel(1, 1)
+    init_workspace_manager(CPU)
+    return ModelConfig(str(folder), skip_tokenizer_init=True, dtype=BF16)
+
+
+@pytest.fixture(autouse=True)
+def config(model_config):
+    config = VllmConfig(device_config=DeviceConfig("cpu"))
+    config.model_config = model_config
+    with set_current_vllm_config(config):
+        yield config
+
+
+@pytest.fixture
+def load(config, capsys):
+    """Takes layers through the loader's last step, and returns the table's rows."""
+
+    def load(*layers):
+        base_loader.process_weights_after_loading(torch.nn.ModuleList(layers), config.model_config, CPU)
+        table = capsys.readouterr().err.partition("Kernel\n")[2]
+        return [" ".join(line.split()) for line in table.splitlines()]
+
+    return load
+
+
+def experts(name="a", block=128, **options):
+    scheme = Fp8Config(is_checkpoint_fp8_serialized=True, weight_block_size=block and [block, block])
+    sizes = {"num_experts": 8, "top_k": 2, "hidden_size": 256, "intermediate_size": 256, "params_dtype": BF16}
+    return FusedMoE(**{**sizes, "quant_config": scheme, "prefix": f"layers.0.{name}", **options}).routed_experts
+
+
+def run(layer, top_k=2):
+    routing = torch.full((5, top_k), 0.5), torch.zeros(5, top_k, dtype=torch.int32)
+    return layer.quant_method.apply(layer, torch.ones(5, 256, dtype=BF16), *routing, None, None)
+
+
+def test_compiled_graphs_are_kept_apart_from_the_stock_servers():
+    assert envs.compile_factors() != STOCK_FACTORS
+
+
+def test_experts_are_preloaded_and_write_vllms_output_in_four_launches(fake, load, monkeypatch):
+    layer = experts()
+    assert load(layer, experts("b")) == ["moe 2 Ingot", "sampling 1 Ingot"]
+    assert {each["op"] for each in ingot_kernels.loaded_programs()} >= {"moe_routing", "grouped_fp8_gemm", "sampling"}
+    calls, launches, counters = spy(monkeypatch, ingot_kernels.moe, "moe_layer"), fake.launches, ingot_kernels.counters()
+    out = run(layer)
+    ((arguments, _),) = calls
+    wanted = layer.w13_weight, layer.w13_weight_scale_inv, layer.w2_weight, layer.w2_weight_scale_inv, out
+    assert [each.data_ptr() for each in arguments[3:]] == [each.data_ptr() for each in wanted]
+    assert (fake.launches - launches, fake.last.kernel) == (4, b"ingot_moe_routing_combine")
+    assert not fake.last.release_early and ingot_kernels.counters()["loads"] == counters["loads"]
+
+
+@pytest.mark.parametrize("expert_parallel", [False, True])
+def test_a_rank_of_two_serves_its_share(config, load, monkeypatch, expert_parallel):
+    config.parallel_config.enable_expert_parallel = expert_parallel
+    layer = experts(tp_size=2)
+    assert load(layer)[0] == "moe 1 Ingot"
+    calls = spy(monkeypatch, ingot_kernels.moe, "moe_layer")
+    run(layer)
+    ((arguments, keywords),) = calls
+    assert arguments[5].shape == ((4, 256, 256) if expert_parallel else (8, 256, 128))
+    assert keywords["expert_map"].tolist() == [0, 1, 2, 3, -1, -1, -1, -1] if expert_parallel else not keywords["expert_map"]
+
+
+def test_a_routers_weight_on_the_input_is_applied_once(load, monkeypatch):
+    layer = experts(top_k=1, apply_router_weight_on_input=True)
+    load(layer)
+    calls = spy(monkeypatch, ingot_kernels.moe, "moe_layer")
+    run(layer, top_k=1)
+    x, _, weights = calls[0][0][:3]
+    assert (x.unique().item(), weights.unique().item()) == (0.5, 1)
+
+
+@pytest.mark.parametrize(
+    ("options", "reason"),
+    [
+        ({"swiglu_limit": 10.0}, "the activation is clamped or scaled"),
+        ({"activation": "gelu"}, "the activation is not SwiGLU"),
+        ({"has_bias": True}, "the experts have biases"),
+        ({"block": 64}, "the weights are not FP8 in blocks of 128 x 128"),
+        ({"quant_config": None}, "the weights are not FP8 in blocks of 128 x 128"),
+    ],
+)
+def test_other_experts_stay_on_vllms_kernel(load, options, reason):
+    other = experts("b", **options)
+    assert load(experts(), other)[:2] == ["moe 1 Ingot", f"moe 1 stock: {reason}"]
+    assert type(other.quant_method.moe_kernel.fused_experts).__module__.startswith("vllm.")
+
+
+def test_a_model_in_fp16_stays_on_vllms_kernel(config, load, monkeypatch):
+    monkeypatch.setattr(config.model_config, "dtype", torch.float16)
+    assert load(experts())[0] == "moe 1 stock: the activations are torch.float16, not torch.bfloat16"
+
+
+def test_a_back_end_that_the_user_names_is_kept(config, load):
+    config.kernel_config.moe_backend = "triton"
+    assert load(experts())[0] == "moe 1 stock: --moe-backend names triton"
+
+
+def fp4_linear():
+    scheme = ModelOptNvFp4Config(is_checkpoint_nvfp4_serialized=True, kv_cache_quant_algo=None, exclude_modules=[])
+    layer = ReplicatedLinear(512, 384, params_dtype=BF16, quant_config=scheme, prefix="a", return_bias=False)
+    for parameter in layer.parameters():
+        parameter.data.fill_(2)
+    return layer
+
+
+@pytest.mark.parametrize("traced", [False, True])
+def test_an_nvfp4_layer_is_served_with_its_bias(fake, load, monkeypatch, traced):
+    layer = fp4_linear()
+    assert load(layer)[0] == "fp4 1 Ingot"
+    assert layer.weight_global_scale.tolist() == [2]
+    if traced:
+        monkeypatch.delattr(torch.Tensor, "new_empty")  # the stand-in reads addresses, which a trace lacks
+    forward = torch.compile(layer.forward, backend="eager", fullgraph=True) if traced else layer.forward
+    launches = fake.launches
+    out = forward(torch.ones(2, 3, 512, dtype=BF16))
+    assert (out.shape, out.dtype, fake.launches - launches) == ((2, 3, 384), BF16, 1)
+    assert fake.last.kernel.startswith(b"ingot_mm_fp4_few_nvfp4_bf16")
+    assert traced or out.unique().item() == 2  # the fake kernel leaves its zeros
+
+
+def test_an_nvfp4_layer_that_ingot_refuses_goes_to_marlin(load, monkeypatch):
+    from vllm.model_executor.kernels.linear.nvfp4 import marlin
+
+    repacked, layer = [], fp4_linear()
+    monkeypatch.setattr(marlin, "prepare_fp4_layer_for_marlin", repacked.append)  # it is a compiled kernel
+    layer.weight_scale.data.fill_(-1)
+    assert load(layer)[0] == "fp4 1 stock: Ingot refuses the layer's weight_scale"
+    assert repacked == [layer] and layer.weight_scale.shape == (384, 32)
+
+
+class CudaGenerator:
+    """PyTorch's needs a GPU, and its CPU's has no offset."""
+
+    def __init__(self, seed, offset):
+        self.seed, self.offset = seed, offset
+
+    def initial_seed(self):
+        return self.seed
+
+    def get_offset(self):
+        return self.offset
+
+    def set_offset(self, offset):
+        self.offset = offset
+
+
+@pytest.fixture
+def draws(monkeypatch):
+    return spy(monkeypatch, ingot_kernels.sampling, "sample")
+
+
+def sample_v1(temperatures, generators, **sampler):
+    from vllm.v1.sample.logits_processor import LogitsProcessors
+    from vllm.v1.sample.metadata import SamplingMetadata
+    from vllm.v1.sample.sampler import Sampler
+
+    batch = SamplingMetadata(**dict.fromkeys(field.name for field in dataclasses.fields(SamplingMetadata)))
+    batch.temperature, batch.all_random, batch.all_greedy = torch.tensor(temperatures), all(temperatures), not any(temperatures)
+    batch.generators, batch.logitsprocs, batch.no_penalties = generators, LogitsProcessors(), True
+    batch.top_k = torch.full((len(temperatures),), 7, dtype=torch.int32)
+    return Sampler(**sampler)(torch.ones(len(temperatures), VOCABULARY), batch).sampled_token_ids
+
+
+@pytest.mark.skipif(not OLD, reason="only 0.26 has the first model runner")
+def test_the_first_runner_draws_greedy_seeded_and_other_requests_in_one_launch(fake, draws, monkeypatch):
+    monkeypatch.setattr("vllm.utils.torch_utils.PIN_MEMORY", False)
+    generator, launches = CudaGenerator(2**64 - 3, 8), fake.launches
+    assert sample_v1([0.0, 0.5, 2.0], {1: generator}).shape == (3, 1)
+    (((logits,), call),) = draws
+    assert (logits[:, 0].tolist(), call["temperature"].tolist(), call["top_k"].tolist()) == ([1, 2, 0.5], [0, 1, 1], [7] * 3)
+    assert (call["seed"][1], call["offset"][1], generator.offset) == (-3, 2, 12)
+    assert call["seed"][0] != call["seed"][2] and call["return_valid"] and fake.launches - launches == 1
+    sample_v1([0.0, 0.0], {})
+    assert draws[1][1]["temperature"] == 0
+    sample_v1([0.0], {}, logprobs_mode="processed_logits")
+    assert len(draws) == 2
+
+
+def test_the_second_runner_draws_by_each_requests_seed_and_position(config, fake, draws, monkeypatch):
+    from vllm.v1.worker.gpu import buffer_utils
+    from vllm.v1.worker.gpu.sample.sampler import Sampler
+    from vllm.v1.worker.gpu.states import RequestState
+
+    def host_memory(buffer, size, dtype):
+        buffer.cpu = buffer._uva = torch.zeros(size, dtype=dtype)
+        buffer.np = buffer.cpu.numpy()
+        if OLD:
+            buffer.uva = buffer.cpu
+
+    monkeypatch.setattr(buffer_utils.UvaBuffer, "__init__", host_memory)
+    sizes = {"max_num_reqs": 4, "vocab_size": VOCABULARY, "device": CPU}
+    requests = RequestState(max_model_len=16, max_num_batched_tokens=16, num_speculative_steps=0, **sizes)
+    sampler = Sampler(*([] if OLD else [config]), req_states=requests, **sizes)
+    states = sampler.sampling_states
+    for slot, request in enumerate([{"temperature": 0}, {"seed": -3, "top_k": 7}, {"top_p": 0.5}]):
+        states.add_request(slot, SamplingParams(**request))
+    states.apply_staged_writes()
+    slots, positions, launches = torch.tensor([2, 0, 1], dtype=torch.int32), torch.tensor([9, 4, 6]), fake.launches
+    batch = [slots.numpy(), positions, slots, slots]
+    batch = [slots, *batch] if OLD else [slots, slots, *batch, np.ones(3)]
+    tokens, _ = sampler.sample(torch.ones(3, VOCABULARY, dtype=BF16), *batch)
+    ((_, call),) = draws
+    assert call["out"] is tokens and call["return_valid"] and fake.launches - launches == 1
+    assert [call[name].tolist() for name in ("temperature", "top_k", "top_p", "offset")] == [
+        [1, 0, 1],
+        [VOCABULARY, VOCABULARY, 7],
+        [0.5, 1, 1],
+        [9, 4, 6],
+    ]
+    assert call["seed"].tolist() == [states.seeds.np[2], states.seeds.np[0], -3]
+
+
+def test_the_table_says_why_sampling_stays_vllms(config, load, monkeypatch):
+    monkeypatch.setattr(config.model_config, "logprobs_mode", "processed_logprobs")
+    assert load() == ["sampling 1 stock: --logprobs-mode asks for the filtered logits"]
+
+
+def test_the_worker_looks_for_bad_data_at_each_step(fake, load, caplog):
+    from vllm.v1.core.sched.output import SchedulerOutput
+    from vllm.v1.worker.gpu_worker import Worker
+
+    layer = experts()
+    load(layer)
+    run(layer)
+    fake.last.invalid[0] += 1
+    with pytest.raises(AttributeError):  # from the stock step, since this worker has no GPU to start on
+        Worker.__new__(Worker).execute_model(SchedulerOutput.make_empty())
+    assert "some outputs are invalid" in caplog.text
