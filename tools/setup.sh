@@ -108,6 +108,28 @@ setup_tests() {
   install_requirements tests/requirements.txt
 }
 
+# unpack_python FOLDER WHEEL. Leaves out its compiled extensions, which are most of it and need a GPU.
+unpack_python() {
+  local folder=$deps/$1
+  [[ $(cat "$folder/installed" 2>/dev/null) == "$2" ]] && return
+  echo "Unpacking $2" >&2
+  rm -rf "$folder"
+  "$python" -m pip download --quiet --disable-pip-version-check --no-cache-dir --no-deps --dest "$folder" "$2"
+  unzip -q "$folder"/*.whl -x '*.so' -d "$folder"
+  rm "$folder"/*.whl
+  echo "$2" >"$folder/installed"
+}
+
+# The servers that tests/python/test_plugins.py loads the plug-ins into. It follows setup_tests.
+setup_frameworks() {
+  install_packages unzip:unzip
+  unpack_python frameworks/vllm-0.26 vllm==0.26.0
+  unpack_python frameworks/vllm-0.36 vllm==0.36.0
+  unpack_python frameworks/sglang-1.0 sglang==1.0.1
+  "$deps/venv/bin/uv" pip install --quiet --no-cache --no-deps --python "$python" --target "$deps/frameworks/needs" \
+    -r tests/python/frameworks/requirements.txt
+}
+
 # uv takes a fraction of pip's time over PyTorch.
 install_requirements() {
   [[ -x $deps/venv/bin/uv ]] || "$python" -m pip install --quiet --disable-pip-version-check uv

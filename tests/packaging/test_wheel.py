@@ -30,6 +30,9 @@ def test_pip_builds_a_small_wheel_from_a_git_url_which_serves_with_nothing_else_
     venv = shop.folder / "venv"
     shop.run(sys.executable, "-m", "venv", "--without-pip", venv)
     shop.run(*pip, "--python", venv / "bin/python", "install", "--no-index", wheel)
+    entry_points = "import importlib.metadata as m\nfor e in m.entry_points(name='ingot'): e.load()(); print(e.group)"
+    groups = shop.run(venv / "bin/python", "-c", entry_points).split()
+    assert sorted(groups) == ["sglang.srt.plugins", "vllm.general_plugins"]
     (extension,) = venv.glob("lib/*/site-packages/ingot_kernels/_core*.so")
     for file in (extension, venv / "bin/ingot"):
         assert shop.libraries_needed_by(file) <= SYSTEM_LIBRARIES

@@ -6,7 +6,6 @@ import sys
 from pathlib import Path
 
 import pytest
-import tomllib
 import torch
 from fake_gpu import empty
 from places import BUILD, ROOT
@@ -22,7 +21,6 @@ OFFLINE = {
     "SGLANG_HOST_IP": "127.0.0.1",
     "GLOO_SOCKET_IFNAME": "lo",
 }
-LOAD_VLLM = "from vllm.plugins import load_general_plugins; load_general_plugins()"
 
 
 def write_distribution(folder, name, version, entry_points=""):
@@ -35,13 +33,14 @@ def write_distribution(folder, name, version, entry_points=""):
 @pytest.fixture
 def python_in(tmp_path):
     """Runs Python with a framework, and with Ingot registered as its wheel would be."""
+    tomllib = pytest.importorskip("tomllib")
     groups = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["entry-points"]
     entry_points = "".join(f"[{group}]\ningot = {names['ingot']}\n" for group, names in groups.items())
     write_distribution(tmp_path, "ingot_kernels", "0", entry_points)
 
     def run(framework, *arguments, switch):
         if not (FRAMEWORKS / framework).is_dir():
-            pytest.skip("tools/test.sh installs the frameworks")
+            pytest.skip("setup_frameworks in tools/setup.sh installs the frameworks")
         path = [tmp_path, BUILD / "python", HERE, FRAMEWORKS / framework, FRAMEWORKS / "needs"]
         env = {**os.environ, **OFFLINE, "INGOT_SERVE": switch, "PYTHONPATH": os.pathsep.join(map(str, path))}
         env |= {"XDG_CACHE_HOME": str(tmp_path), "CUDA_VISIBLE_DEVICES": "", "VLLM_USE_FLASHINFER_SAMPLER": "0"}
@@ -51,7 +50,7 @@ def python_in(tmp_path):
     return run
 
 
-@pytest.mark.parametrize("framework", ["vllm-0.26", "vllm-0.36"])
+@pytest.mark.parametrize("framework", ["vllm-0.26", "vllm-0.36", "sglang-1.0"])
 def test_the_frameworks_own_layers_choose_and_call_ingot(python_in, tmp_path, framework):
     write_distribution(tmp_path, "hopper_host", "0", "[vllm.platform_plugins]\nhopper = hopper_host:vllm_platform")
     tests = HERE / f"frameworks/in_{framework.partition('-')[0]}.py"
@@ -59,22 +58,33 @@ def test_the_frameworks_own_layers_choose_and_call_ingot(python_in, tmp_path, fr
     assert status == 0, output
 
 
-def test_without_the_switch_nothing_of_ingots_runtime_is_even_imported(python_in):
-    check = "import sys; assert 'ingot_plugins' in sys.modules and 'ingot_kernels' not in sys.modules"
-    status, output = python_in("vllm-0.26", "-c", f"{LOAD_VLLM}; {check}", switch="")
+# One process, since importing a framework is most of the time. What stops a server is what its loader lets through.
+START_THREE_TIMES = """
+import importlib, importlib.metadata, os, sys
+plugins = importlib.import_module(sys.argv[1])
+
+def start():
+    try:
+        getattr(importlib.reload(plugins), sys.argv[2])()
+    except BaseException as error:
+        return str(error)
+    return "serving"
+
+assert start() == "serving" and "ingot_plugins" in sys.modules and "ingot_kernels" not in sys.modules
+os.environ["INGOT_SERVE"], sys.modules["ingot_kernels"] = "moe", None
+assert "import of ingot_kernels halted" in start()
+importlib.metadata.version = lambda _: "0.27.0"
+assert "but 0.27.0 is installed" in start()
+"""
+
+
+@pytest.mark.parametrize(
+    ("framework", "loader"),
+    [("vllm-0.26", "vllm.plugins load_general_plugins"), ("sglang-1.0", "sglang.srt.plugins load_plugins")],
+)
+def test_only_with_the_switch_does_a_damaged_runtime_or_an_unknown_release_stop_a_server(python_in, framework, loader):
+    status, output = python_in(framework, "-c", START_THREE_TIMES, *loader.split(), switch="")
     assert status == 0, output
-
-
-def test_an_unknown_release_stops_the_server(python_in, tmp_path):
-    write_distribution(tmp_path, "vllm", "0.27.0")
-    status, output = python_in("vllm-0.26", "-c", LOAD_VLLM, switch="moe")
-    assert status != 0 and "knows vllm 0.26 and 0.36, but 0.27.0 is installed" in output
-
-
-def test_a_runtime_that_cannot_be_imported_stops_the_server(python_in, tmp_path):
-    (tmp_path / "ingot_kernels.py").write_text("raise ImportError('a damaged installation')")
-    status, output = python_in("vllm-0.26", "-c", LOAD_VLLM, switch="moe")
-    assert status != 0 and "a damaged installation" in output
 
 
 def test_a_misspelt_switch_is_refused(monkeypatch):

@@ -56,13 +56,13 @@ def why_not_sampling(vocabulary: int) -> str | None:
     return f"the vocabulary, {vocabulary}, is over 2^20" if vocabulary > 2**20 else None
 
 
-def start(verdicts: Iterable[Verdict], device: torch.device, *, quiet: bool = False) -> None:
+def start(verdicts: Iterable[Verdict], device: int | None = None, *, quiet: bool = False) -> None:
     """Loads every program of the parts that are served, so that no request waits for one, and prints the table."""
     counts = Counter(verdicts)
     for part, reason in counts:
         if reason is None:
             for operator in _OPERATORS[part]:
-                ingot_kernels.preload(operator, device=device.index)
+                ingot_kernels.preload(operator, device=device)
     if quiet:
         return
     lines = [f"Ingot {ingot_kernels.__version__}", f"  {'Part':<8}  Layers  Kernel"]

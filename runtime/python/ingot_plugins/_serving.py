@@ -42,3 +42,9 @@ def log_invalid_data() -> None:
         if error.code != "invalid_data":
             raise
         _logger.warning("Ingot: %s (%d events so far, padding rows included)", error, events)
+
+
+def step(stock: Any, *arguments: Any, **keywords: Any) -> Any:
+    """The hook for a server's step."""
+    log_invalid_data()
+    return stock(*arguments, **keywords)

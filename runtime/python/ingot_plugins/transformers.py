@@ -1,4 +1,4 @@
-"""The plug-in for Hugging Face transformers, which has no entry points: a program calls it. See docs/transformers.md."""
+"""The plug-in for transformers, which has no entry points: a program calls it. See docs/transformers.md."""
 
 import copy
 from typing import Any, cast
@@ -33,7 +33,7 @@ def serve_experts(model: Any) -> int:
                 # Under expert parallelism, the id after the last stands for other ranks' experts.
                 experts.ingot_map = experts.down_proj.new_tensor([*range(experts.num_experts), -1], dtype=torch.int32)
     for device, verdicts in by_device.items():
-        start(verdicts, device)
+        start(verdicts, device.index)
     return sum(reason is None for verdicts in by_device.values() for _, reason in verdicts)
 
 

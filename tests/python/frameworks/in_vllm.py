@@ -21,7 +21,7 @@ torch.ops._C.cutlass_scaled_mm_supports_fp4 = lambda _: False
 
 import vllm.platforms  # noqa: E402
 from vllm import SamplingParams, distributed, envs  # noqa: E402
-from vllm.config import DeviceConfig, ModelConfig, VllmConfig, set_current_vllm_config  # noqa: E402
+from vllm.config import DeviceConfig, LoRAConfig, ModelConfig, VllmConfig, set_current_vllm_config  # noqa: E402
 from vllm.model_executor.layers.fused_moe import layer as moe_layers  # noqa: E402
 from vllm.model_executor.layers.linear import ReplicatedLinear  # noqa: E402
 from vllm.model_executor.layers.quantization.fp8 import Fp8Config  # noqa: E402
@@ -95,7 +95,11 @@ def test_experts_are_preloaded_and_write_vllms_output_in_four_launches(fake, loa
     layer = experts()
     assert load(layer, experts("b")) == ["moe 2 Ingot", "sampling 1 Ingot"]
     assert {each["op"] for each in ingot_kernels.loaded_programs()} >= {"moe_routing", "grouped_fp8_gemm", "sampling"}
-    calls, launches, counters = spy(monkeypatch, ingot_kernels.moe, "moe_layer"), fake.launches, ingot_kernels.counters()
+    calls, launches, counters = (
+        spy(monkeypatch, ingot_kernels.moe, "moe_layer"),
+        fake.launches,
+        ingot_kernels.counters(),
+    )
     out = run(layer)
     ((arguments, _),) = calls
     wanted = layer.w13_weight, layer.w13_weight_scale_inv, layer.w2_weight, layer.w2_weight_scale_inv, out
@@ -113,7 +117,11 @@ def test_a_rank_of_two_serves_its_share(config, load, monkeypatch, expert_parall
     run(layer)
     ((arguments, keywords),) = calls
     assert arguments[5].shape == ((4, 256, 256) if expert_parallel else (8, 256, 128))
-    assert keywords["expert_map"].tolist() == [0, 1, 2, 3, -1, -1, -1, -1] if expert_parallel else not keywords["expert_map"]
+    assert (
+        keywords["expert_map"].tolist() == [0, 1, 2, 3, -1, -1, -1, -1]
+        if expert_parallel
+        else not keywords["expert_map"]
+    )
 
 
 def test_a_routers_weight_on_the_input_is_applied_once(load, monkeypatch):
@@ -144,6 +152,19 @@ def test_other_experts_stay_on_vllms_kernel(load, options, reason):
 def test_a_model_in_fp16_stays_on_vllms_kernel(config, load, monkeypatch):
     monkeypatch.setattr(config.model_config, "dtype", torch.float16)
     assert load(experts())[0] == "moe 1 stock: the activations are torch.float16, not torch.bfloat16"
+
+
+def test_another_gpu_keeps_all_of_vllms_kernels(load, monkeypatch):
+    monkeypatch.setattr(torch.cuda, "get_device_capability", lambda device=None: (8, 9))
+    assert load(experts()) == [
+        f"{part} 1 stock: the plug-ins serve only sm_90, not sm_89" for part in ("moe", "sampling")
+    ]
+    assert not ingot_kernels.loaded_programs()
+
+
+def test_experts_with_lora_stay_on_vllms_kernel(config, load):
+    config.lora_config = LoRAConfig()
+    assert load(experts())[0] == "moe 1 stock: LoRA is on"
 
 
 def test_a_back_end_that_the_user_names_is_kept(config, load):
@@ -211,7 +232,11 @@ def sample_v1(temperatures, generators, **sampler):
     from vllm.v1.sample.sampler import Sampler
 
     batch = SamplingMetadata(**dict.fromkeys(field.name for field in dataclasses.fields(SamplingMetadata)))
-    batch.temperature, batch.all_random, batch.all_greedy = torch.tensor(temperatures), all(temperatures), not any(temperatures)
+    batch.temperature, batch.all_random, batch.all_greedy = (
+        torch.tensor(temperatures),
+        all(temperatures),
+        not any(temperatures),
+    )
     batch.generators, batch.logitsprocs, batch.no_penalties = generators, LogitsProcessors(), True
     batch.top_k = torch.full((len(temperatures),), 7, dtype=torch.int32)
     return Sampler(**sampler)(torch.ones(len(temperatures), VOCABULARY), batch).sampled_token_ids
@@ -223,7 +248,11 @@ def test_the_first_runner_draws_greedy_seeded_and_other_requests_in_one_launch(f
     generator, launches = CudaGenerator(2**64 - 3, 8), fake.launches
     assert sample_v1([0.0, 0.5, 2.0], {1: generator}).shape == (3, 1)
     (((logits,), call),) = draws
-    assert (logits[:, 0].tolist(), call["temperature"].tolist(), call["top_k"].tolist()) == ([1, 2, 0.5], [0, 1, 1], [7] * 3)
+    assert (logits[:, 0].tolist(), call["temperature"].tolist(), call["top_k"].tolist()) == (
+        [1, 2, 0.5],
+        [0, 1, 1],
+        [7] * 3,
+    )
     assert (call["seed"][1], call["offset"][1], generator.offset) == (-3, 2, 12)
     assert call["seed"][0] != call["seed"][2] and call["return_valid"] and fake.launches - launches == 1
     sample_v1([0.0, 0.0], {})
