@@ -105,3 +105,13 @@ def test_bad_data_at_every_step_is_logged_ever_more_rarely_and_never_in_a_captur
         fake.last.invalid[0] += 1
         _serving.log_invalid_data()
     assert [record.args[1] for record in caplog.records] == [2, 5, 11, 23, 47, 95]
+
+
+def test_the_experts_trace_in_place_and_do_not_release_the_next_kernel(fake, allocated):
+    from ingot_plugins._serving import run_experts
+    from test_moe_calls import layer
+
+    tensors, launches = list(layer().values()), fake.launches
+    torch.compiler.reset()
+    torch.compile(lambda: run_experts(*tensors, tensors[0]), backend="eager", fullgraph=True)()
+    assert (fake.launches - launches, fake.last.release_early) == (4, False)

@@ -49,10 +49,12 @@ def _start(parts: set[str], stock: Any, **arguments: Any) -> Any:
 
 def _why_not_experts(layer: Any) -> str | None:
     method, config = layer.quant_method, layer.moe_runner_config
-    if type(method) is not Fp8MoEMethod or layer.w2_weight.dtype != torch.float8_e4m3fn or method.w2_weight_block_size:
+    if type(method) is not Fp8MoEMethod:
+        return f"the weights' method is {type(method).__name__}, not Fp8MoEMethod"
+    if layer.w2_weight.dtype != torch.float8_e4m3fn or method.w2_weight_block_size:
         return NOT_BLOCK_FP8
     experts, hidden, intermediate = layer.w2_weight.shape
-    runner = getattr(method, "runner", None)
+    function = getattr(getattr(method, "runner", None), "fused_func", None)
     return why_not_moe(
         block=method.weight_block_size,
         dtype=config.params_dtype,
@@ -64,10 +66,7 @@ def _why_not_experts(layer: Any) -> str | None:
         experts=experts,
         top_k=config.top_k,
     ) or first_reason(
-        (
-            getattr(runner, "fused_func", None) is not fused_experts_none_to_triton,
-            "it is not on the Triton runner alone",
-        ),
+        (function is not fused_experts_none_to_triton, "the runner is not Triton, or ranks exchange tokens"),
         (get_lora().enable_lora, "LoRA is on"),
         (config.no_combine or config.apply_router_weight_on_input, "the model weighs the experts in its own way"),
     )

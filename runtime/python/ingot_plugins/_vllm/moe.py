@@ -28,7 +28,7 @@ def verdicts(model: torch.nn.Module, _: Any) -> Iterator[Verdict]:
     for layer in model.modules():
         if isinstance(layer, RoutedExperts):
             kernel = getattr(layer.quant_method, "moe_kernel", None)
-            served = kernel is not None and isinstance(kernel.fused_experts, IngotExperts)
+            served = isinstance(getattr(kernel, "fused_experts", None), IngotExperts)
             yield "moe", None if served else getattr(layer.moe_config, "ingot_reason", None) or NOT_BLOCK_FP8
 
 
