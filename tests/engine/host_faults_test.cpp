@@ -99,15 +99,15 @@ TEST_CASE_METHOD(ToyFixture, "S5: a cache that is out of reach does not pass for
   options.no_compile = true;
   options.readonly_cache_dirs = {scratch / "mistyped"};
   const auto engine = start();
-  engine->device(0);
+  // First, since the undefined-behaviour sanitizer needs a descriptor when it first meets a class.
+  check_error(error_of([&] { call_toy(*engine, "family"); }), ErrorCode::not_cached,
+              {"mistyped does not exist"});
   const auto without_descriptors = [&] {
     const LimitScope limit(RLIMIT_NOFILE, 0);
     call_toy(*engine);
   };
   check_error(error_of(without_descriptors), ErrorCode::not_cached, {"Too many open files"});
   CHECK_FALSE(call_toy(*engine).record.compiled);
-  check_error(error_of([&] { call_toy(*engine, "family"); }), ErrorCode::not_cached,
-              {"mistyped does not exist"});
 }
 
 TEST_CASE_METHOD(ToyFixture, "D5: a compile that fails for lack of memory is tried again") {

@@ -171,7 +171,8 @@ void HostProblem::compute_reference() {
 }
 
 void HostProblem::poison() const {
-  INGOT_CUDA(gpu_, cuMemsetD32Async, out_->address(), kNeverWritten * 0x10001U, out_->bytes() / 4, gpu_.stream());
+  INGOT_CUDA(gpu_, cuMemsetD32Async, out_->address(), kNeverWritten * 0x10001U, out_->bytes() / 4,
+             gpu_.stream());
 }
 
 Output HostProblem::run(Runtime& runtime, const Launch& launch) const {

@@ -43,7 +43,7 @@ class LayerCall : public RoutedCall {
   static bool uses_prepared_workspace(const Pointers& pointers) { return pointers.workspace == nullptr; }
 
  private:
-  struct Steps {
+  struct Steps {  // NOLINT(clang-analyzer-optin.performance.Padding): checked in the order that they run
     DispatchCall dispatch;
     grouped_fp8_gemm::Call gate_up;
     grouped_fp8_gemm::Call down;
