@@ -1,4 +1,4 @@
-// The limits on files that people write, which docs/files.md states.
+// The limits on files that people write, which docs/cli.md states.
 #pragma once
 
 #include <cstddef>

@@ -91,7 +91,7 @@ def test_the_example_in_the_readme_builds_and_launches(tmp_path):
 
 
 def test_the_example_of_the_c_api_builds_and_launches(tmp_path):
-    example = (ROOT / "docs/c-api.md").read_text().split("```c")[1].split("```")[0]
+    example = (ROOT / "docs/api.md").read_text().split("```c\n")[1].split("```")[0]
     driver = """
     int main(void) {
       void* memory = (void*)4096;
@@ -103,7 +103,7 @@ def test_the_example_of_the_c_api_builds_and_launches(tmp_path):
 
 
 def test_the_example_of_sampling_in_c_builds_and_launches(tmp_path):
-    example = (ROOT / "docs/c-api.md").read_text().split("```c")[2].split("```")[0]
+    example = (ROOT / "docs/api.md").read_text().split("```c\n")[2].split("```")[0]
     driver = """
     int main(void) {
       void* memory = (void*)4096;

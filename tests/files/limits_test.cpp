@@ -1,4 +1,4 @@
-// The limits of docs/files.md, and tables that are hard on the check for shadowed rules and gaps.
+// The limits of docs/cli.md, and tables that are hard on the check for shadowed rules and gaps.
 #include <fmt/core.h>
 
 #include "runtime/base/input_limits.h"

@@ -1,4 +1,4 @@
-"""tools/examples/server, by the recipe in docs/serving.md."""
+"""tools/examples/server, by the recipe in docs/cache.md."""
 
 import os
 import shutil

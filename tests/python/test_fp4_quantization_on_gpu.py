@@ -92,7 +92,7 @@ def test_the_manuals_way_from_a_checkpoint(m):
     (tensors, w), (x, global_scale) = checkpoint(), rows(m)
     input_scale = global_scale.reciprocal()
     names = {**tensors, "x": x, "input_scale": input_scale.squeeze()}
-    exec((ROOT / "docs/fp4-quantize.md").read_text().split("```python")[1].split("```")[0], names)
+    exec((ROOT / "docs/quantize.md").read_text().split("```python")[2].split("```")[0], names)
     assert_rounded(names["y"], reference(x, input_scale.reciprocal())[2] * input_scale.item() @ w.T)
 
 

@@ -1,4 +1,4 @@
-"""Prints a shape file of calls that servers of public models make. See docs/tuning.md."""
+"""Prints a shape file of calls that servers of public models make. See docs/routes.md."""
 
 import argparse
 import itertools

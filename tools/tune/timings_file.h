@@ -1,4 +1,4 @@
-// The tuner's times on disk: JSON Lines, one for each shape and setting. See docs/tuning.md.
+// The tuner's times on disk: JSON Lines, one for each shape and setting. See docs/routes.md.
 #pragma once
 
 #include "runtime/base/files.h"

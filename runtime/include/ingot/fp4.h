@@ -13,7 +13,7 @@ enum class Fp4Format {
   mxfp4 = 1,  // blocks of 32, with UE8M0 scales
 };
 
-// Arrays of the same length can be in different layouts, so there is no default. docs/fp4-quantize.md
+// Arrays of the same length can be in different layouts, so there is no default. docs/quantize.md
 // gives the offsets.
 enum class Fp4ScaleLayout {
   unstated = 0,

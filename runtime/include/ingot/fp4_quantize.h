@@ -5,7 +5,7 @@
 //   MXFP4: scale = largest |x| / 6, rounded up to UE8M0     q = x / scale
 // Quotients are exact until they are rounded, to the nearest with ties to even, and they saturate. A block
 // with a NaN or an infinity, or whose global scale is not positive and finite, gets a NaN scale, and
-// Runtime::check() reports it. docs/fp4-quantize.md has the rest.
+// Runtime::check() reports it. docs/quantize.md has the rest.
 //
 // Pointers are device pointers, and may be null if there are no rows. An output that overlaps any other
 // operand is refused. Tiled scales are aligned to 4 bytes. Each function enqueues one kernel, or none if

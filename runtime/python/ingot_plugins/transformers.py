@@ -1,4 +1,4 @@
-"""The plug-in for transformers, which has no entry points: a program calls it. See docs/transformers.md."""
+"""The plug-in for transformers, which has no entry points: a program calls it. See docs/frameworks.md."""
 
 import copy
 from typing import Any, cast

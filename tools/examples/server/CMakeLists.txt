@@ -1,4 +1,4 @@
-# Built apart from Ingot, against its installed package. See docs/serving.md.
+# Built apart from Ingot, against its installed package. See docs/api.md.
 cmake_minimum_required(VERSION 3.22)
 project(server CXX)
 
