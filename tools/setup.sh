@@ -69,7 +69,7 @@ driver_branch() { nvidia-smi --query-gpu=driver_version --format=csv,noheader | 
 
 # Sets cuda_root.
 setup_build() {
-  install_packages g++:g++ cmake:cmake ninja-build:ninja libfmt-dev nlohmann-json3-dev libcli11-dev libssl-dev
+  install_packages g++:g++ cmake:cmake ninja-build:ninja libfmt-dev nlohmann-json3-dev libcli11-dev
   cuda_root=$(find_toolkit)
   if [[ -z $cuda_root ]]; then
     install_wheels cuda "${cuda13_wheels[@]}"

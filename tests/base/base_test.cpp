@@ -55,8 +55,20 @@ TEST_CASE("architectures are read as people write them") {
               {"no architecture"});
 }
 
-TEST_CASE("SHA-256 gives the published digest") {
+TEST_CASE("SHA-256 gives NIST's digests") {
+  CHECK(to_hex(sha256("")) == "e3b0c44298fc1c149afbf4c8996fb92427ae41e4649b934ca495991b7852b855");
   CHECK(to_hex(sha256("abc")) == "ba7816bf8f01cfea414140de5dae2223b00361a396177a9cb410ff61f20015ad");
+  CHECK(to_hex(sha256("abcdbcdecdefdefgefghfghighijhijkijkljklmklmnlmnomnopnopq")) ==
+        "248d6a61d20638b8e5c026930c3e6039a33ce45964ff2167f6ecedd419db06c1");
+  CHECK(to_hex(sha256(std::string(1'000'000, 'a'))) ==
+        "cdc76e5c9914fb9281a1c7e284d73e67f1809a48a497200e046d39ccc7112cd0");
+}
+
+TEST_CASE("SHA-256 agrees with Python's hashlib on every length up to four blocks") {
+  std::string message;
+  std::string digests;
+  for (int byte = 255; byte >= 0; --byte) digests += sha256(message += static_cast<char>(byte));
+  CHECK(to_hex(sha256(digests)) == "1e56b756f68507b758990d848bc212125d3ee60dbbcddf51d005c4235b06dcab");
 }
 
 TEST_CASE("versions order by number, not as text") {

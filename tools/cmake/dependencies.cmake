@@ -31,13 +31,6 @@ else()
 endif()
 
 find_package(Threads REQUIRED)
-if(INGOT_SELF_CONTAINED)
-  set(OPENSSL_USE_STATIC_LIBS ON)
-endif()
-find_package(OpenSSL COMPONENTS Crypto)
-if(NOT OpenSSL_FOUND)
-  message(FATAL_ERROR "OpenSSL's libcrypto was not found. Install libssl-dev, or set OPENSSL_ROOT_DIR.")
-endif()
 
 # Only NVIDIA's headers are needed to build; their libraries are opened at run time.
 set(INGOT_CUDA_ROOT "" CACHE PATH "A CUDA toolkit, a conda prefix, or the nvidia/cu13 folder of NVIDIA's wheels")
