@@ -49,8 +49,7 @@ Route route_launch(const Operator& op, const Program& program, const Environment
 Engine::Engine(Settings settings, SourceTree sources, Definitions definitions)
     : settings_(std::move(settings)),
       logger_(settings_.log),
-      registry_(std::move(sources), definitions, settings_.route_files, settings_.operator_dirs,
-                settings_.built_in_scrutiny),
+      registry_(std::move(sources), definitions, settings_.route_files, settings_.operator_dirs),
       store_(settings_, registry_.sources(), logger_, tally_),
       libraries_(std::make_shared<vendor::Libraries>(settings_.library_files, settings_.search)) {
   registry_.settle_backends(settings_);

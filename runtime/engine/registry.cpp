@@ -3,7 +3,6 @@
 #include "runtime/base/error.h"
 #include "runtime/base/files.h"
 #include "runtime/engine/settings.h"
-#include "runtime/route/coverage.h"
 
 namespace ingot {
 namespace {
@@ -48,7 +47,7 @@ const Program& Operator::program(std::string_view id) const {
 }
 
 Registry::Registry(SourceTree sources, Definitions definitions, const Strings& route_files,
-                   const Strings& operator_dirs, Scrutiny of_built_in)
+                   const Strings& operator_dirs)
     : sources_(std::move(sources)) {
   for (const OperatorDefinition* definition : definitions) {
     operators_.emplace_back(*definition, operators_.size(),
@@ -69,34 +68,23 @@ Registry::Registry(SourceTree sources, Definitions definitions, const Strings& r
   if (!problems.empty()) throw FileError(std::move(problems));
 
   for (const std::string& file : route_files)
-    collect(file, [&] { add_table(read_file(file), file, nullptr, Scrutiny::full); });
+    collect(file, [&] { add_table(read_file(file), file, nullptr); });
   for (const Operator& op : operators_) {
     const bool built_in = op.index < definitions.size();
     if (built_in && op.definition.table.empty()) continue;
     const std::string file =
         built_in ? fmt::format("built-in {}", op.definition.table)
                  : (fs::path(operator_dirs[op.index - definitions.size()]) / kFolderTable).string();
-    const Scrutiny scrutiny = built_in ? of_built_in : Scrutiny::full;
     for (const Architecture architecture : kArchitectures) {
       const auto tuned =
           sources_.find(fmt::format("routes/{}/{}.json", name_of(architecture), op.manifest.op));
       if (!built_in || tuned == sources_.end()) continue;
       const std::string name = fmt::format("built-in {}", tuned->first);
-      collect(name, [&] { add_table(tuned->second, name, &op, scrutiny); });
+      collect(name, [&] { add_table(tuned->second, name, &op); });
     }
     collect(file, [&] {
-      add_table(built_in ? std::string(sources_.at(op.definition.table)) : read_file(file), file, &op,
-                scrutiny);
+      add_table(built_in ? std::string(sources_.at(op.definition.table)) : read_file(file), file, &op);
     });
-    if (!problems.empty() || scrutiny != Scrutiny::full) continue;
-    if (const auto gap = (op.definition.partial ? find_unrouted : find_gap)(op.rules, op.manifest)) {
-      problems.push_back(
-          {file, 0, {}, "there is a gap: no rule has a program for " + op.manifest.features.describe(*gap)});
-    }
-    if (const auto gap = op.manifest.launch ? find_gap(op.launch_rules, op.manifest) : std::nullopt) {
-      problems.push_back(
-          {file, 0, {}, "there is a gap: no launch rule fits " + op.manifest.features.describe(*gap)});
-    }
   }
   if (!problems.empty()) throw FileError(std::move(problems));
 }
@@ -116,8 +104,7 @@ void Registry::add_folder(const fs::path& folder) {
   operators_.emplace_back(kFolderDefinition, operators_.size(), std::move(manifest));
 }
 
-void Registry::add_table(std::string_view text, const std::string& file, const Operator* owner,
-                         Scrutiny scrutiny) {
+void Registry::add_table(std::string_view text, const std::string& file, const Operator* owner) {
   const Json table = Json::parse(text, file);
   const Json& name = table_operator(table);
   if (owner != nullptr && name.string() != owner->manifest.op) {
@@ -125,9 +112,9 @@ void Registry::add_table(std::string_view text, const std::string& file, const O
   }
   for (Operator& op : operators_) {
     if (op.manifest.op != name.string()) continue;
-    for (Rule& rule : read_rules(table, file, op.manifest, RuleList::programs, scrutiny))
+    for (Rule& rule : read_rules(table, file, op.manifest, RuleList::programs))
       op.rules.push_back(std::move(rule));
-    for (Rule& rule : read_rules(table, file, op.manifest, RuleList::launches, scrutiny)) {
+    for (Rule& rule : read_rules(table, file, op.manifest, RuleList::launches)) {
       op.launch_rules.push_back(std::move(rule));
     }
     return;

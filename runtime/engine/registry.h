@@ -54,7 +54,7 @@ class Registry {
  public:
   // Throws FileError with the problems of all manifests, or else of all tables.
   Registry(SourceTree sources, Definitions definitions, const Strings& route_files,
-           const Strings& operator_dirs = {}, Scrutiny of_built_in = Scrutiny::full);
+           const Strings& operator_dirs = {});
   Registry(const Registry&) = delete;  // the tree points into the folders
   Registry& operator=(const Registry&) = delete;
 
@@ -76,7 +76,7 @@ class Registry {
  private:
   void add_folder(const fs::path& folder);
   // With an `owner`, the table must be that operator's.
-  void add_table(std::string_view text, const std::string& file, const Operator* owner, Scrutiny scrutiny);
+  void add_table(std::string_view text, const std::string& file, const Operator* owner);
 
   OperatorFolders folders_;
   SourceTree sources_;

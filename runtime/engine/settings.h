@@ -3,7 +3,6 @@
 #include "ingot/runtime.h"
 #include "jit_cache/cache.h"
 #include "runtime/compile/library_search.h"
-#include "runtime/route/table.h"
 #include "runtime/vendor/libraries.h"
 
 namespace ingot {
@@ -26,7 +25,6 @@ struct Settings {
   bool batch_invariant = false;
   std::string nccl;
   bool p2p_disabled = false;
-  Scrutiny built_in_scrutiny = Scrutiny::names_only;
 };
 
 }  // namespace ingot

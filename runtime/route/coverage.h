@@ -1,5 +1,6 @@
 // Questions about all calls at once. Features are taken to be independent of one another. The work on
-// each is bounded in proportion to the number of rules; past that, the first three throw FileError.
+// each is bounded in proportion to the number of rules; past that, the first three throw FileError,
+// whose last problem says where they gave up.
 #pragma once
 
 #include <optional>

@@ -7,7 +7,6 @@
 
 #include "runtime/base/input_limits.h"
 #include "runtime/catalog/launch_shapes.h"
-#include "runtime/route/coverage.h"
 
 namespace ingot {
 namespace {
@@ -113,8 +112,7 @@ const Json& table_operator(const Json& table) {
   return table.at("op");
 }
 
-Rules read_rules(const Json& table, const std::string& file, const Manifest& manifest, RuleList kind,
-                 Scrutiny scrutiny) {
+Rules read_rules(const Json& table, const std::string& file, const Manifest& manifest, RuleList kind) {
   const Json* list = kind == RuleList::programs ? &table.at("rules") : table.find("launch_rules");
   if (list == nullptr) return {};
   if (kind == RuleList::launches && !manifest.launch) {
@@ -140,7 +138,6 @@ Rules read_rules(const Json& table, const std::string& file, const Manifest& man
       problems.back().rule = rule.id.empty() ? fmt::format("#{}", rules.size()) : rule.id;
     }
   }
-  if (problems.empty() && scrutiny == Scrutiny::full) problems = find_dead_rules(rules, manifest);
   if (!problems.empty()) throw FileError(std::move(problems));
   return rules;
 }

@@ -45,11 +45,8 @@ const Json& table_operator(const Json& table);
 // A table's "rules", or its "launch_rules".
 enum class RuleList { programs, launches };
 
-// Finding shadowed rules and gaps takes milliseconds, which a start-up need not spend on the built-in tables.
-enum class Scrutiny { full, names_only };
-
-// Throws FileError with every faulty or shadowed rule. The rules point into the manifest.
+// Throws FileError with every faulty rule. The rules point into the manifest.
 Rules read_rules(const Json& table, const std::string& file, const Manifest& manifest,
-                 RuleList kind = RuleList::programs, Scrutiny scrutiny = Scrutiny::full);
+                 RuleList kind = RuleList::programs);
 
 }  // namespace ingot

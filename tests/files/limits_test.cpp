@@ -31,8 +31,13 @@ std::string rule_when(std::size_t index, const std::string& conditions) {
   return fmt::format(R"({{"id": "r{}", "when": {{{}}}, "use": ["p0"]}})", index, conditions);
 }
 
-Rules rules_for(const Manifest& manifest, const std::string& rules, Scrutiny scrutiny = Scrutiny::full) {
-  return read_rules(Json::parse(toy_table(rules), "table"), "table", manifest, RuleList::programs, scrutiny);
+Rules rules_for(const Manifest& manifest, const std::string& rules) {
+  return read_rules(Json::parse(toy_table(rules), "table"), "table", manifest);
+}
+
+std::string dead_among(const Manifest& manifest, const std::string& rules) {
+  return join(names_of(find_dead_rules(rules_for(manifest, rules), manifest),
+                       [](const Problem& p) { return p.text(); }));
 }
 
 const std::string kThreeSizes =
@@ -97,8 +102,8 @@ TEST_CASE("a table with as many rules as the limit is checked to the end, and a 
   CHECK(contains(manifest.features.describe(*gap), "x=0 y=0 z=104"));
 
   const std::string hidden = rule_when(9999, R"("x": {"max": 0}, "y": {"max": 0}, "z": {"max": 8})");
-  check_error(error_of([&] { rules_for(manifest, numbered(kMaxRules - 1, cell) + "," + hidden); }),
-              ErrorCode::invalid_file, {"rule 'r9999': it is shadowed", "first to 'r0' or 'r1'"});
+  CHECK(dead_among(manifest, numbered(kMaxRules - 1, cell) + "," + hidden) ==
+        "table:2: rule 'r9999': it is shadowed: every call that it could take goes first to 'r0' or 'r1'");
   check_error(error_of([&] { rules_for(manifest, numbered(kMaxRules + 1, cell)); }), ErrorCode::invalid_file,
               {"table:1: 'rules' has 2001 rules, and the limit is 2000"});
 }
@@ -106,12 +111,10 @@ TEST_CASE("a table with as many rules as the limit is checked to the end, and a 
 TEST_CASE("a domain may be wider than 64-bit integers") {
   const Manifest manifest = manifest_with(R"("x": {"type": "integer", "min": -1e300, "max": 1e300})");
   const std::string thirds = rule_when(0, R"("x": {"min": 1, "multiple_of": 3})") + ",";
-  CHECK(rules_for(manifest, thirds + rule_when(1, R"("x": {"min": 3, "multiple_of": 2})")).size() == 2);
-  check_error(error_of([&] {
-                rules_for(manifest,
-                          thirds + rule_when(1, R"("x": {"min": 1, "max": 1e15, "multiple_of": 6})"));
-              }),
-              ErrorCode::invalid_file, {"rule 'r1': it is shadowed"});
+  CHECK(dead_among(manifest, thirds + rule_when(1, R"("x": {"min": 3, "multiple_of": 2})")).empty());
+  CHECK(contains(
+      dead_among(manifest, thirds + rule_when(1, R"("x": {"min": 1, "max": 1e15, "multiple_of": 6})")),
+      "rule 'r1': it is shadowed"));
 }
 
 TEST_CASE("the checks give up on exponentially many kinds of call, and say so") {
@@ -124,7 +127,7 @@ TEST_CASE("the checks give up on exponentially many kinds of call, and say so") 
     return rule_when(index, fmt::format(R"("x": {{"multiple_of": {}}})", kPrimes.at(index)));
   });
   const std::string rest = R"(, {"id": "rest", "use": ["p1"]})";
-  const Rules rules = rules_for(manifest, multiples + rest, Scrutiny::names_only);
+  const Rules rules = rules_for(manifest, multiples + rest);
 
   SECTION("for shadowed rules") {
     check_error(error_of([&] { find_dead_rules(rules, manifest); }), ErrorCode::invalid_file,

@@ -9,7 +9,9 @@ bool accepts(std::string_view bytes) {
     const Operator* op = built_in_registry().find(table_operator(table).string());
     if (op == nullptr) return false;
     for (const RuleList kind : {RuleList::programs, RuleList::launches}) {
-      check_any_gap(read_rules(table, "table", op->manifest, kind), op->manifest);
+      const Rules rules = read_rules(table, "table", op->manifest, kind);
+      find_dead_rules(rules, op->manifest);
+      check_any_gap(rules, op->manifest);
     }
     return true;
   } catch (const FileError&) {

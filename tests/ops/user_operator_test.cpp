@@ -220,7 +220,6 @@ TEST_CASE_METHOD(FolderFixture, "R1: a fault in a user's folder is reported with
       {"manifest.json", "\"probe\"", "\"grouped_fp8_gemm\"", "there is already an operator"},
       {"routes.json", "\"tiled\"", "\"../tiled\"", "unknown program"},
       {"routes.json", "\"probe\"", "\"grouped_fp8_gemm\"", "as in the manifest"},
-      {"routes.json", "\"rest\",", "\"rest\", \"when\": {\"rows\": {\"max\": 9}},", "there is a gap"},
       {"probe.cuh", "static", std::string(1, '\0'), "save it as UTF-8"},
   }));
   edit(file, from, to);

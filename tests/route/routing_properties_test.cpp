@@ -110,8 +110,7 @@ struct RandomTable {
     for (auto left = 1 + random() % 24; left > 0; --left)
       model.push_back(random_model_rule(fmt::format("r{}", left), random));
     text = toy_table(join(names_of(model, [](const ModelRule& rule) { return rule.text; }), ",\n"));
-    rules =
-        read_rules(Json::parse(text, "table"), "table", manifest, RuleList::programs, Scrutiny::names_only);
+    rules = read_rules(Json::parse(text, "table"), "table", manifest);
     // As if two files had been merged.
     for (std::size_t index = random() % rules.size(); index < rules.size(); ++index)
       rules[index].file = "later";

@@ -1,3 +1,4 @@
+#include "runtime/inspect/table_check.h"
 #include "tests/support/catch.h"
 #include "tests/support/toy.h"
 
@@ -20,6 +21,9 @@ struct TableFixture : ToyFixture {
   [[nodiscard]] Error load_error() const {
     return error_of([&] { (void)start(); });
   }
+
+  // What the search finds in tables that load.
+  [[nodiscard]] Error search_error() const { return FileError(TableCheck(start()->registry()).errors); }
 
   std::unique_ptr<Engine> engine;
 };
@@ -92,6 +96,8 @@ TEST_CASE_METHOD(TableFixture,
   override_with(R"({"id": "second", "use": ["family"]})");
   CHECK(choice(toy_call(5)) == "first:narrow");
   CHECK(choice(toy_call(6)) == "second:family");
+  options.route_files.push_back(options.route_files.back());
+  CHECK(TableCheck(start()->registry()).errors.empty());
 }
 
 TEST_CASE_METHOD(TableFixture, "R1: a faulty rule fails at load with its file, line, ID and cause") {
@@ -116,12 +122,18 @@ TEST_CASE_METHOD(TableFixture, "R1: a faulty rule fails at load with its file, l
       {R"("env": {"device": ["sm_80"]}, "use": ["family"])", "unknown value 'sm_80'"},
       {R"("env": {"cuda": {"min": 13.1}}, "use": ["family"])", "must be a string"},
       {R"("use": ["family"], "evidence": {"kind": "guessed"})", "unknown kind of evidence 'guessed'"},
-      {R"("when": {"width": {"min": 9, "max": 15}}, "use": ["family"])", "can never be chosen"},
-      {R"("when": {"width": {"min": 264}}, "use": ["narrow"])", "can never be chosen"},
-      {R"("env": {"device": ["sm_100"]}, "use": ["narrow"])", "can never be chosen"},
   }));
   override_with("\n{\"id\": \"mine\", " + body + "}");
   check_error(load_error(), ErrorCode::invalid_file, {"user0.json:3: rule 'mine': ", cause});
+}
+
+TEST_CASE_METHOD(TableFixture, "R1: a rule that can never be chosen loads, and the check finds it") {
+  const std::string body = GENERATE(R"("when": {"width": {"min": 9, "max": 15}}, "use": ["family"])",
+                                    R"("when": {"width": {"min": 264}}, "use": ["narrow"])",
+                                    R"("env": {"device": ["sm_100"]}, "use": ["narrow"])");
+  override_with("\n{\"id\": \"mine\", " + body + "}");
+  check_error(search_error(), ErrorCode::invalid_file,
+              {"user0.json:3: rule 'mine': ", "can never be chosen"});
 }
 
 TEST_CASE_METHOD(TableFixture, "R1: every problem of every table is reported at once") {
@@ -141,7 +153,7 @@ TEST_CASE_METHOD(TableFixture, "R1: a rule that earlier ones shadow only togethe
   override_with(R"({"id": "low", "when": {"rows": {"max": 10}}, "use": ["family"]},
                    {"id": "high", "when": {"rows": {"min": 11}}, "use": ["family"]},
                    {"id": "late", "when": {"width": {"max": 64}}, "use": ["narrow"]})");
-  check_error(load_error(), ErrorCode::invalid_file,
+  check_error(search_error(), ErrorCode::invalid_file,
               {"user0.json:4: rule 'late': it is shadowed", "'high'", "'low'"});
 }
 
@@ -152,15 +164,22 @@ TEST_CASE_METHOD(TableFixture,
                    {"id": "high", "when": {"density": {"min": 11}}, "use": ["family"]},
                    {"id": "between", "use": ["greedy"]})");
   CHECK(choice(toy_call(5376, 512)) == "between:greedy");
+  CHECK(TableCheck(engine->registry()).errors.empty());
 }
 
-TEST_CASE_METHOD(TableFixture, "R1: a gap in the merged table fails at load with a call that falls into it") {
+TEST_CASE_METHOD(TableFixture,
+                 "R1: the check finds a gap in the merged table, and a call in it launches nothing") {
   const std::string table = toy_table(R"({"id": "low", "when": {"width": {"max": 64}}, "use": ["anywhere"]},
                                          {"id": "high", "when": {"width": {"min": 80}}, "use": ["anywhere"]})");
   sources[kToyTable] = table;
-  check_error(load_error(), ErrorCode::invalid_file, {"toy/routes.json", "gap", "device=sm_90", "width=72"});
+  check_error(search_error(), ErrorCode::invalid_file,
+              {"toy/routes.json", "gap", "device=sm_90", "width=72"});
+  check_error(error_of([&] { call_toy(*start(), {}, 0, toy_call(1, 72)); }), ErrorCode::no_route,
+              {"no program of toy can run", "rule 'low' needs width <= 64", "rule 'high' needs width >= 80"});
+  CHECK(driver.launches == 0);
   override_with(R"({"id": "patch", "when": {"width": {"in": [72]}}, "use": ["family"]})");
   CHECK(choice(toy_call(1, 72)) == "patch:family");
+  CHECK(TableCheck(engine->registry()).errors.empty());
 }
 
 }  // namespace ingot::test

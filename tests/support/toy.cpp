@@ -66,7 +66,6 @@ FeatureValues toy_call(double rows, double width) {
 std::unique_ptr<Engine> ToyFixture::start() const {
   Settings settings(options);
   settings.cache.patience = patience;
-  settings.built_in_scrutiny = Scrutiny::full;
   return std::make_unique<Engine>(std::move(settings), sources, toy_definitions());
 }
 

@@ -23,7 +23,7 @@ def test_no_control_character_of_a_file_reaches_the_output(ingot):
         (0, "routes", "diff", "built-in", table, *where, "--shapes", shapes),
         (0, "doctor", "--routes", table),
         (1, "routes", "check", shadowed),
-        (2, "routes", "dump", "--routes", shadowed),
+        (2, "routes", "dump", "--routes", ingot.table("twice.json", rule, rule)),
         (2, "prewarm", *where, "--shapes", ingot.write("key.json", {**SHAPE, TEXT: 1})),
         (2, "prewarm", *where, "--shapes", ingot.write("value.json", {**SHAPE, "layout": TEXT})),
     ):

@@ -117,15 +117,24 @@ def test_the_schema_and_the_loader_agree(ingot, change, sound):
     assert (ingot.json("routes", "check", table, status=0 if sound else 1)["errors"] == []) == sound
 
 
-def test_check_reports_file_rule_and_cause_and_other_commands_refuse_the_table(ingot):
+def test_check_reports_file_rule_and_cause_and_a_shadowed_rule_stops_nothing_else(ingot):
     assert ingot.json("routes", "check") == {"errors": []}
     table = ingot.table("table.json", PIN, {**PIN, "id": "again"})
     (error,) = ingot.json("routes", "check", table, status=1)["errors"]
     assert (error["file"], error["rule"]) == (str(table), "again")
     assert table.read_text().splitlines()[error["line"]].strip() == '"id": "again",'
     assert "shadowed" in error["cause"] and "'pin'" in error["cause"]
-    assert error["message"] in ingot("prewarm", "--arch", "sm_90", "--routes", table, status=2).stderr
+    assert ingot.json(*EXPLAIN, "--routes", table, *LAYER)["rule"] == "pin"
     assert "No such file" in ingot("routes", "check", "absent.json", status=2).stderr
+
+
+def test_a_table_that_is_too_intricate_to_search_serves_and_passes_with_a_warning(ingot):
+    primes = [n for n in range(2, 174) if all(n % divisor for divisor in range(2, n))]
+    rules = [{"id": f"r{n}", "when": {"m": {"multiple_of": n}}, "use": ["many_rows"]} for n in primes]
+    table = ingot.table("table.json", *rules, {"id": "rest", "use": ["few_rows_n64"]})
+    assert ingot.json(*EXPLAIN, "--routes", table, "m=173", *LAYER[1:])["rule"] == "r173"
+    report = ingot.json("routes", "check", table)
+    assert report["errors"] == [] and "gave up" in report["warnings"][0]["cause"]
 
 
 def test_the_tables_in_the_manual_are_sound(ingot):

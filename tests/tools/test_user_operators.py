@@ -42,6 +42,17 @@ def test_a_broken_folder_is_reported_with_its_place(ingot):
     assert "nowhere/manifest.json" in ingot("routes", "dump", "--operators", "nowhere", status=2).stderr
 
 
+def test_a_gap_in_a_folders_table_is_found_by_the_check_and_refuses_only_its_own_calls(ingot):
+    table = shutil.copytree(EXAMPLE, ingot.home / "mine") / "routes.json"
+    table.write_text(table.read_text().replace('"wide",', '"wide", "when": {"rows": {"max": 9}},'))
+    ingot.env["INGOT_OPERATORS"] = table.parent
+    assert "mine/routes.json: there is a gap" in ingot("routes", "check", status=1).stderr
+    assert "there is a gap" in ingot("doctor", status=1).stdout
+    explain = "routes", "explain", "--arch", "sm_90", "--op", "rms_norm", "width=4096"
+    assert ingot.json(*explain, "rows=9")["rule"] == "wide"
+    assert "rule 'wide' needs rows <= 9, but it is 10" in ingot(*explain, "rows=10", status=1).stderr
+
+
 def test_the_command_never_records(ingot):
     ingot("routes", "dump", INGOT_RECORD_SHAPES="served.jsonl")
     assert not (ingot.home / "served.jsonl").exists()

@@ -5,6 +5,7 @@
 
 #include "jit_cache/maintenance.h"
 #include "runtime/api/engines.h"
+#include "runtime/inspect/table_check.h"
 #include "tools/cli/output.h"
 
 namespace ingot::cli {
@@ -38,8 +39,15 @@ class Examination {
     try {
       std::shared_ptr<Engine> engine = make_engine(settings);
       const Strings& files = settings.route_files;
-      note("routes", "ok",
-           files.empty() ? "the built-in tables" : join(files) + ", then the built-in tables");
+      if (!files.empty() || !settings.operator_dirs.empty()) {
+        const TableCheck check(engine->registry());
+        for (const Problem& error : check.errors) note("routes", "error", error.text());
+        for (const Problem& warning : check.warnings) note("routes", "note", warning.text());
+      }
+      if (healthy_) {
+        note("routes", "ok",
+             files.empty() ? "the built-in tables" : join(files) + ", then the built-in tables");
+      }
       note("operators", "ok", join(engine->registry().names()));
       return engine;
     } catch (const FileError& error) {

@@ -161,7 +161,7 @@ class CommandLine {
     add_arch_and_op(explain, "this host's GPU");
     explain.add_option("shape", arguments_.words, "The keys of a shape file, and sm_count and cuda")
         ->type_name("KEY=VALUE");
-    add(routes, "check", "Validate route tables", routes_check)
+    add(routes, "check", "Validate route tables, and search them for shadowed rules and gaps", routes_check)
         .add_option("tables", arguments_.words, "Route tables")
         ->type_name("FILE")
         ->check(kNotEmpty);

@@ -1,9 +1,9 @@
 // `ingot routes dump`, `explain` and `check`.
 #include <algorithm>
 
-#include "runtime/api/engines.h"
 #include "runtime/base/error.h"
 #include "runtime/inspect/route_report.h"
+#include "runtime/inspect/table_check.h"
 #include "tools/cli/cases.h"
 #include "tools/cli/output.h"
 #include "tools/tune/routes_page.h"
@@ -87,21 +87,27 @@ int routes_check(const Arguments& arguments) {
   RuntimeOptions options = arguments.runtime;
   options.route_files.insert(options.route_files.begin(), arguments.words.begin(), arguments.words.end());
   std::vector<Problem> problems;
+  std::vector<Problem> warnings;
   std::size_t rules = 0;
   try {
-    Settings settings(options);
-    settings.built_in_scrutiny = Scrutiny::full;
-    const std::shared_ptr<Engine> engine = make_engine(std::move(settings));
-    for (const Operator& op : engine->registry().operators())
-      rules += op.rules.size() + op.launch_rules.size();
+    Runtime runtime(options);
+    const Registry& registry = engine_of(runtime).registry();
+    for (const Operator& op : registry.operators()) rules += op.rules.size() + op.launch_rules.size();
+    const TableCheck check(registry);
+    problems = check.errors;
+    warnings = check.warnings;
   } catch (const FileError& error) {
     problems = error.problems();
   }
   for (const Problem& problem : problems) tell("{}\n", problem.text());
+  for (const Problem& warning : warnings) tell("warning: {}\n", warning.text());
   if (arguments.json) {
-    print_json({{"errors", report_of(problems)}});
+    Report report = {{"errors", report_of(problems)}};
+    if (!warnings.empty()) report["warnings"] = report_of(warnings);
+    print_json(report);
   } else if (problems.empty()) {
-    show("{} rules, the built-in ones included: no errors\n", rules);
+    show("{} rules, the built-in ones included: no errors{}\n", rules,
+         warnings.empty() ? "" : " found, but the check is incomplete");
   } else {
     show("{} error{}\n", problems.size(), problems.size() == 1 ? "" : "s");
   }
