@@ -108,11 +108,12 @@ TEST_CASE("written and recorded shape files are read whole") {
               "tokens=8 hidden=7168 world=4 pattern=1 type=bf16 algorithm=auto transport=peer sms=132"});
 }
 
-TEST_CASE("a timings file of schema 1 is read whole") {
+TEST_CASE("a timings file of either schema is read whole") {
+  const char* name = GENERATE("timings/mm_fp4.timings", "timings/mm_fp4_schema2.timings");
   Runtime runtime(shared_cache_options());
   const Registry& registry = engine_of(runtime).registry();
   const Operator& op = registry.named("mm_fp4");
-  const tune::TimingsFile file(fixture("timings/mm_fp4.timings"), registry);
+  const tune::TimingsFile file(fixture(name), registry);
 
   const tune::Setting setting = file.latest_setting(op).value();
   CHECK(setting.architecture == Architecture::sm_90);

@@ -4,6 +4,7 @@ import re
 import jsonschema
 import pytest
 from conftest import ROOT
+from timings import read_timings
 
 SCHEMA = jsonschema.Draft202012Validator(json.loads((ROOT / "routes/schema/route_table.schema.json").read_text()))
 EXPLAIN = ("routes", "explain", "--arch", "sm_90", "--op", "grouped_fp8_gemm")
@@ -15,14 +16,12 @@ TUNED = json.loads((ROOT / "routes/sm_90/grouped_fp8_gemm.json").read_text())
 
 
 def test_the_shapes_in_a_built_in_rules_evidence_take_that_rule(ingot):
-    lines = (ROOT / "tools/tune/timings/grouped_fp8_gemm.timings").read_text().splitlines()
-    shapes = [json.loads(line)["shape"] for line in lines]
+    rows = read_timings(ROOT / "tools/tune/timings/grouped_fp8_gemm.timings")
     for rule in TUNED["rules"]:
         example = rule["evidence"]["times"][0]
         # A model's call may have been drawn in several layouts.
         name, unhinted, _ = example["shape"].partition(" with no hint")
-        namesakes = [each for each in shapes if each.get("name") == name]
-        words = [[f"{key}={value}" for key, value in each.items() if key != "op"] for each in namesakes]
+        words = [row["words"] for row in rows if row["name"] == name]
         reports = [
             ingot.json(*EXPLAIN, *(word for word in each if not (unhinted and word.startswith("valid_rows="))))
             for each in words or [name.split()]

@@ -301,7 +301,7 @@ def test_only_the_latest_settings_times_are_used(ingot):
     [
         ({"us": {"probs_four": [[0]]}}, "above 0"),
         ({"us": {"probs_four": [[]]}}, "a list of times"),
-        ({"schema": 2}, "schema"),
+        ({"schema": 3}, "newer Ingot"),
         ({"shape": sampling(-1)}, "batch"),
         ({"seting": {}}, "did you mean 'setting'"),
     ],
@@ -313,6 +313,24 @@ def test_a_bad_line_of_times_is_named_and_nothing_is_written(ingot, change, caus
     error = ingot(*TUNE, status=2).stderr
     assert "mine.json.timings:2:" in error and cause in error
     assert file.read_bytes() == before and not (ingot.home / "mine.json").exists()
+
+
+@pytest.mark.parametrize(
+    ("row", "cause"),
+    [
+        (["", "input=probs batch=1 vocab=9"], "a name, a shape and its times"),
+        (["", "input=probs vocab=9", {}], "'batch' is missing"),
+        (["", "input=probs batch=1 vocab=9", {"1": [[1]]}], "'1' is not a position"),
+        (["", "input=probs batch=1 vocab=9", {"probs_four": [[1]]}], "'probs_four' is not a position"),
+        (["", "input=probs batch=1 vocab=9", {"0": [[0]]}], "the times of 'probs_four' must be above 0"),
+    ],
+)
+def test_a_bad_row_of_times_is_named(ingot, row, cause):
+    keep(ingot, [{"schema": 2, "op": "sampling", "setting": SETTING, "ids": ["probs_four"]}, row])
+    error = ingot(*TUNE, status=2).stderr
+    assert "mine.json.timings:2:" in error and cause in error
+    keep(ingot, [row])
+    assert "needs a heading" in ingot(*TUNE, status=2).stderr
 
 
 @pytest.mark.parametrize(

@@ -3,6 +3,7 @@
 import json
 
 import pytest
+from timings import read_timings
 
 SHAPES = {
     "grouped_fp8_gemm": [
@@ -34,7 +35,7 @@ def test_a_run_resumes_and_its_table_has_the_regret_that_it_reports(on_gpu, op):
     run = on_gpu("tune", *shapes, "-o", "mine.json", "--json")
     assert "resuming: 1 of 2" in run.stderr and kept.read_text().startswith(first)
 
-    samples = max(json.loads(first)["us"].values(), key=lambda loads: len(loads[0]))
+    samples = max(read_timings(kept)[0]["us"].values(), key=lambda loads: len(loads[0]))
     assert [len(seeds) for seeds in samples] == ([3, 3] if op == "grouped_fp8_gemm" else [3])
     options = "--routes", "mine.json", "--timings", kept, "--threshold", "1000"
     audited = on_gpu.json("tune", "--audit", *shapes, *options)["shapes"]

@@ -6,6 +6,7 @@ import sys
 from pathlib import Path
 
 import pytest
+from timings import read_timings
 
 ROOT = Path(__file__).resolve().parents[2]
 TIMINGS = ROOT / "tools/tune/timings"
@@ -18,8 +19,7 @@ def model_shapes(*words):
 
 
 def shapes_in(text):
-    shapes = (json.loads(line) for line in text.splitlines())
-    return {json.dumps(each.get("shape", each) | {"name": ""}, sort_keys=True) for each in shapes}
+    return {json.dumps(json.loads(line) | {"name": ""}, sort_keys=True) for line in text.splitlines()}
 
 
 @each_operator
@@ -31,9 +31,10 @@ def test_a_table_is_what_the_tuner_writes_from_the_kept_times(ingot, op):
 @each_operator
 def test_held_out_shapes_were_not_tuned_on_and_can_be_audited_without_a_gpu(ingot, op):
     held_out = TIMINGS / f"{op}.held.timings"
-    assert not shapes_in(held_out.read_text()) & shapes_in((TIMINGS / f"{op}.timings").read_text())
+    held, tuned = ([frozenset(row["words"]) for row in read_timings(f)] for f in (held_out, TIMINGS / f"{op}.timings"))
+    assert not set(held) & set(tuned)
     rows = ingot.json("tune", "--offline", "--audit", "--timings", held_out, "--threshold", "100")["shapes"]
-    assert sum(not row["boundary"] for row in rows) == len(held_out.read_text().splitlines())
+    assert sum(not row["boundary"] for row in rows) == len(held)
 
 
 @each_operator

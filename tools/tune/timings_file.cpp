@@ -1,6 +1,7 @@
 #include "tools/tune/timings_file.h"
 
 #include <algorithm>
+#include <cstdlib>
 
 #include "runtime/base/error.h"
 #include "runtime/inspect/rule_report.h"
@@ -9,7 +10,7 @@
 namespace ingot::tune {
 namespace {
 
-constexpr int kTimingsSchema = 1;
+constexpr int kTimingsSchema = 2;
 
 Report setting_report(const Setting& setting, const Features& features) {
   Report versions = Report::object();
@@ -41,29 +42,33 @@ Setting read_setting(const Json& object, const Features& features) {
           count("repeats")};
 }
 
-Report shape_report(const Shape& shape) {
-  const Features& features = shape.op->manifest.features;
-  Report report = {{"op", shape.op->manifest.op}};
-  if (shape.name != words_of(shape)) report["name"] = shape.name;
-  for (std::size_t i = Features::kFirstOfCall; i < features.size(); ++i) {
-    if (!std::isnan(shape.values[i])) report[features[i].name] = value_report(features[i], shape.values[i]);
-  }
-  return report;
+Strings read_ids(const Json& list) {
+  return names_of(list.array(), [](const Json& id) { return id.string(); });
 }
 
-Samples read_samples(const Json& loads) {
+Samples read_samples(const Json& loads, const std::string& id) {
   Samples samples;
   for (const Json& load : loads.array()) {
     std::vector<double>& times = samples.emplace_back();
     for (const Json& time : load.array()) {
-      if (time.number() <= 0) time.reject(fmt::format("the times of '{}' must be above 0", loads.key()));
+      if (time.number() <= 0) time.reject(fmt::format("the times of '{}' must be above 0", id));
       times.push_back(time.number());
     }
   }
   if (samples.empty() || std::ranges::any_of(samples, &std::vector<double>::empty)) {
-    loads.reject(fmt::format("'{}' needs a list of times for each load", loads.key()));
+    loads.reject(fmt::format("'{}' needs a list of times for each load", id));
   }
   return samples;
+}
+
+// In schema 1 each line has its own setting and IDs.
+Timings read_whole_line(const Json& line, const Registry& registry) {
+  line.allow_only({"schema", "shape", "setting", "us", "wrong"});
+  Timings timings{read_shape(line.at("shape"), registry, {}), {}, {}};
+  for (const Json& each : line.at("us").members())
+    timings.samples[each.key()] = read_samples(each, each.key());
+  if (const Json* wrong = line.find("wrong")) timings.wrong = read_ids(*wrong);
+  return timings;
 }
 
 }  // namespace
@@ -73,16 +78,50 @@ TimingsFile::TimingsFile(fs::path path, const Registry& registry) : path_(std::m
   if (!fs::exists(path_, error)) return;
   text_ = read_file(path_);
   for (const Json& line : Json::parse_sequence(text_, path_)) {
-    line.require_schema(kTimingsSchema);
-    line.allow_only({"schema", "shape", "setting", "us", "wrong"});
-    Timings timings{read_shape(line.at("shape"), registry, {}), {}, {}};
-    for (const Json& each : line.at("us").members()) timings.samples[each.key()] = read_samples(each);
-    if (const Json* wrong = line.find("wrong")) {
-      timings.wrong = names_of(wrong->array(), [](const Json& id) { return id.string(); });
+    if (line.is_array()) {
+      read_row(line, registry);
+      continue;
     }
-    keep({read_setting(line.at("setting"), timings.shape.op->manifest.features), timings});
+    line.require_schema(kTimingsSchema);
+    if (line.at("schema").number() == 1) {
+      const Timings timings = read_whole_line(line, registry);
+      keep({read_setting(line.at("setting"), timings.shape.op->manifest.features), timings});
+      continue;
+    }
+    line.allow_only({"schema", "op", "setting", "ids"});
+    const Json& name = line.at("op");
+    const Operator* op = registry.find(name.string());
+    if (op == nullptr) name.reject(unknown_name("operator", name.string(), registry.names()));
+    heading_ = {op, read_setting(line.at("setting"), op->manifest.features), read_ids(line.at("ids"))};
   }
   if (!text_.empty() && !text_.ends_with('\n')) text_ += '\n';
+}
+
+void TimingsFile::read_row(const Json& row, const Registry& registry) {
+  if (!heading_) row.reject("a row of times needs a heading before it");
+  const std::vector<Json>& cells = row.array();
+  if (cells.size() != 3) row.reject("a row must hold a name, a shape and its times");
+  Timings timings;
+  const Strings words = split(cells[1].string(), " ");
+  try {
+    timings.shape = parse_shape_words(words, registry, heading_->op->manifest.op);
+  } catch (const Error& error) {
+    row.reject(error.what());
+  }
+  timings.shape.name = cells[0].string().empty() ? words_of(timings.shape) : cells[0].string();
+  for (const Json& each : cells[2].members()) {
+    const auto position = static_cast<std::size_t>(std::strtoul(each.key().c_str(), nullptr, 10));
+    if (position >= heading_->ids.size() || std::to_string(position) != each.key()) {
+      each.reject(fmt::format("'{}' is not a position in the heading's 'ids'", each.key()));
+    }
+    const std::string& id = heading_->ids[position];
+    if (each.is_string() && each.string() == "wrong") {
+      timings.wrong.push_back(id);
+    } else {
+      timings.samples[id] = read_samples(each, id);
+    }
+  }
+  keep({heading_->setting, std::move(timings)});
 }
 
 const Timings* TimingsFile::find(const Shape& shape, const Setting& setting) const {
@@ -119,13 +158,32 @@ void TimingsFile::save() const {
   write_file_atomically(fs::weakly_canonical(path_), text_);
 }
 
-void TimingsFile::add(const Timings& timings, const Setting& setting) {
-  Report line = {{"schema", kTimingsSchema},
-                 {"shape", shape_report(timings.shape)},
-                 {"setting", setting_report(setting, timings.shape.op->manifest.features)},
-                 {"us", timings.samples}};
-  if (!timings.wrong.empty()) line["wrong"] = timings.wrong;
+void TimingsFile::append(const Report& line) {
   text_ += line.dump(-1, ' ', false, Report::error_handler_t::replace) + '\n';
+}
+
+void TimingsFile::add(const Timings& timings, const Setting& setting) {
+  const Operator& op = *timings.shape.op;
+  const bool continues = heading_ && heading_->op == &op && same(heading_->setting, setting, op);
+  Strings ids =
+      continues ? heading_->ids : names_of(candidates_of(op), [](const Program& p) { return p.id; });
+  const auto position_of = [&](const std::string& id) {
+    if (std::ranges::count(ids, id) == 0) ids.push_back(id);
+    return std::to_string(std::ranges::find(ids, id) - ids.begin());
+  };
+  Report times = Report::object();
+  for (const auto& [id, samples] : timings.samples) times[position_of(id)] = samples;
+  for (const std::string& id : timings.wrong) times[position_of(id)] = "wrong";
+
+  if (!continues || ids != heading_->ids) {
+    heading_ = {&op, setting, ids};
+    append({{"schema", kTimingsSchema},
+            {"op", op.manifest.op},
+            {"setting", setting_report(setting, op.manifest.features)},
+            {"ids", ids}});
+  }
+  const std::string words = words_of(timings.shape);
+  append(Report::array({timings.shape.name == words ? "" : timings.shape.name, words, times}));
   keep({setting, timings});
   save();
 }

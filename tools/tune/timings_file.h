@@ -1,7 +1,9 @@
-// The tuner's times on disk: JSON Lines, one for each shape and setting. See docs/routes.md.
+// The tuner's times on disk: JSON Lines, with a heading for each setting and then a row for each shape. See
+// docs/routes.md.
 #pragma once
 
 #include "runtime/base/files.h"
+#include "runtime/inspect/report.h"
 #include "tools/tune/timings.h"
 
 namespace ingot::tune {
@@ -27,10 +29,20 @@ class TimingsFile {
     Timings timings;
   };
 
+  // What the rows after it share. They name candidates by position in `ids`.
+  struct Heading {
+    const Operator* op;
+    Setting setting;
+    Strings ids;
+  };
+
+  void read_row(const Json& row, const Registry& registry);
+  void append(const Report& line);
   void keep(Line line);
 
   fs::path path_;
   std::string text_;
+  std::optional<Heading> heading_;  // the last
   std::vector<Line> lines_;
   std::multimap<std::string, std::size_t> by_words_;  // of a shape: its lines, in order
 };
