@@ -75,6 +75,8 @@ void PrewarmPlan::add(const Program& program, const Platform& platform) {
   const auto same = [&](const PrewarmJob& job) { return job.builds == builds; };
   if (builds.empty()) {
     skipped.push_back(fmt::format("{} has no code for {}", program.name(), platform.name));
+    const auto runs_on = [&](Architecture device) { return !program.builds_for(targets_of(device)).empty(); };
+    if (std::ranges::any_of(platform.devices, runs_on)) notices.push_back(skipped.back());
   } else if (std::none_of(jobs.begin(), jobs.end(), same)) {
     jobs.push_back({&program, std::move(builds)});
   }

@@ -23,6 +23,7 @@ struct PrewarmJob {
 struct PrewarmPlan {
   std::vector<PrewarmJob> jobs;
   Strings skipped;   // programs that have no code for a platform
+  Strings notices;   // the omissions that are not just of another architecture's programs
   Strings unserved;  // what was asked for, but has no program at all
 
   std::optional<Version> local_driver{};  // as in PrewarmOptions

@@ -10,6 +10,29 @@ namespace {
 // A user's operator has no C++.
 const OperatorDefinition kFolderDefinition{};
 
+std::string allowed_values(const Feature& feature) {
+  if (feature.type == Feature::Type::choice) return "one of " + join(feature.choices);
+  const Condition& domain = feature.domain;
+  const std::string kind = domain.multiple_of != 0 ? "a multiple of " + feature.format(domain.multiple_of)
+                           : feature.type == Feature::Type::integer ? "a whole number"
+                                                                    : "a number";
+  // A bound such as 2^31 - 1 guides nobody.
+  const std::string end = domain.max < 1e9 ? " to " + feature.format(domain.max) : "";
+  return fmt::format("{} from {}{}", kind, feature.format(domain.min), end);
+}
+
+// Names the later ones that are missing too, so that one more try is enough.
+[[noreturn]] void refuse_missing(const Features& features, const FeatureValues& values, std::size_t first) {
+  Strings others;
+  for (std::size_t i = first + 1; i < features.size(); ++i) {
+    const Feature& feature = features[i];
+    if (std::isnan(values[i]) && !feature.default_value && feature.source == Feature::Source::caller)
+      others.push_back(fmt::format("'{}' ({})", feature.name, allowed_values(feature)));
+  }
+  refuse(features[first].name, "is missing: give {}{}", allowed_values(features[first]),
+         others.empty() ? "" : ". Also missing: " + join(others));
+}
+
 }  // namespace
 
 Operator::Operator(const OperatorDefinition& of_definition, std::size_t position, Manifest of_manifest)
@@ -31,7 +54,7 @@ void Operator::check_and_complete(FeatureValues& values) const {
     if (!std::isnan(value)) {
       feature.check(value);
     } else if (feature.source == Feature::Source::caller) {
-      refuse(feature.name, "is missing");
+      refuse_missing(manifest.features, values, i);
     }
   }
   if (manifest.backend_feature && values[*manifest.backend_feature] == 0) {

@@ -39,17 +39,20 @@ PrewarmPlan plan_prewarm(Engine& engine, const PrewarmRequest& request) {
     if (may_compile && platform.names_target && nvrtc_needed_for(platform.targets.front()) > kFamilyNvrtc) {
       engine.store().compiler().require(platform.targets.front());
     }
-    for (const Operator* op : operators) {
-      if (!shapes.empty()) {
-        plan_shapes(*op, platform, shapes, plan);
-      } else {
-        for (const Program& program : op->manifest.programs) plan.add(program, platform);
-      }
-    }
-    // An empty cache must not pass for a complete one.
     const auto listed = [&](const Operator* op) {
       return !Environment{platform.devices.front(), platform.targets}.programs_of(op->manifest).empty();
     };
+    for (const Operator* op : operators) {
+      if (!shapes.empty()) {
+        plan_shapes(*op, platform, shapes, plan);
+        continue;
+      }
+      for (const Program& program : op->manifest.programs) plan.add(program, platform);
+      if (op->manifest.signature && !listed(op)) {
+        plan.notices.push_back(fmt::format("{} has no program for {}", op->manifest.op, platform.name));
+      }
+    }
+    // An empty cache must not pass for a complete one.
     if (request.check && shapes.empty() && std::none_of(operators.begin(), operators.end(), listed)) {
       plan.unserved.push_back(fmt::format("there is no program for {}", platform.name));
     }

@@ -18,9 +18,8 @@ bool admits(const Rule& rule, Architecture device) {
 
 // The many built-in rules for other devices would bury the reasons that matter.
 void drop_other_devices(std::vector<PassedOver>& trace, Architecture device) {
-  std::erase_if(trace, [&](const PassedOver& step) {
-    return step.rule->file.starts_with("built-in ") && !admits(*step.rule, device);
-  });
+  std::erase_if(
+      trace, [&](const PassedOver& step) { return is_built_in(step.rule) && !admits(*step.rule, device); });
 }
 
 bool applies_to(const Rule& rule, const Platform& platform) {
@@ -147,7 +146,7 @@ Explanation::Explanation(Engine& engine, const std::string& op_name, const Strin
   if (platforms.size() != 1) refuse("arch", "must name one architecture here, not {}", platforms.size());
   const Environment environment = environment_for(platforms.front(), shape, engine);
   op = shape.op;
-  values = shape.values;
+  values = given = shape.values;
   op->check_and_complete(values);
   environment.describe_in(values);
 
@@ -171,11 +170,22 @@ Explanation::Explanation(Engine& engine, const std::string& op_name, const Strin
   }
 }
 
+Explanation::Origin Explanation::origin_of(std::size_t feature) const {
+  const Features& features = op->manifest.features;
+  if (features.scope_of(feature) == Features::Scope::environment) return Origin::device;
+  if (!std::isnan(given[feature])) return Origin::given;
+  if (features[feature].default_value) return Origin::defaulted;
+  return features[feature].source == Feature::Source::hint ? Origin::estimated : Origin::derived;
+}
+
 Report Explanation::report() const {
   const Features& features = op->manifest.features;
   Report known = Report::object();
+  Strings estimated;
   for (std::size_t i = 0; i < features.size(); ++i) {
-    if (!std::isnan(values[i])) known[features[i].name] = value_report(features[i], values[i]);
+    if (std::isnan(values[i])) continue;
+    known[features[i].name] = value_report(features[i], values[i]);
+    if (origin_of(i) == Origin::estimated) estimated.push_back(features[i].name);
   }
   Report evidence_here = evidence_report(chosen.rule->evidence, features, stale);
   evidence_here["kind"] = evidence;
@@ -183,7 +193,7 @@ Report Explanation::report() const {
                 {"target", target},          {"rule", chosen.rule->id},
                 {"file", chosen.rule->file}, {"line", chosen.rule->line},
                 {"evidence", evidence_here}, {"features", known},
-                {"passed_over", passed_over}};
+                {"estimated", estimated},    {"passed_over", passed_over}};
   if (!backends.empty()) all.update({{"backend", chosen.program->backend()}, {"other_backends", backends}});
   if (launch.program == nullptr) return all;
   Report of_launch = evidence_report(launch.rule->evidence, features, {});

@@ -6,6 +6,8 @@
 
 namespace ingot {
 
+inline bool is_built_in(const Rule* rule) { return rule->file.starts_with("built-in "); }
+
 // The rules that can apply on any of the listed architectures; all of them for none.
 std::vector<const Rule*> rules_for(const Rules& all, const std::string& arch);
 
@@ -21,7 +23,12 @@ struct Explanation {
 
   [[nodiscard]] Report report() const;
 
+  // Where the value of a feature came from.
+  enum class Origin { device, given, defaulted, estimated, derived };
+  [[nodiscard]] Origin origin_of(std::size_t feature) const;
+
   const Operator* op = nullptr;
+  FeatureValues given{};
   FeatureValues values{};
   Route chosen;
   std::string_view target;

@@ -76,7 +76,8 @@ def test_evidence_is_stale_where_a_version_differs(ingot, fake_gpu):
     both = dumped(**fake_gpu("9.0"), INGOT_FAKE_CUDA=13010, **cudnn(91800))["evidence"]["stale"]
     assert both == ["cuda was 13.0 and is 13.1", "cudnn was 9.15 and is 9.18"]
     assert dumped(INGOT_CUDNN="off")["evidence"]["stale"] == ["cudnn was 9.15 and is none"]
-    assert "stale     cudnn was 9.15 and is 9.18" in ingot(*dump, **cudnn(91800)).stdout
+    assert "stale     cudnn was 9.15 and is 9.18" in ingot(*dump, "-v", **cudnn(91800)).stdout
+    assert "measured but stale" in ingot(*dump, **cudnn(91800)).stdout
     assert explain(ingot, *mine, **cudnn(91800))["evidence"]["stale"] == ["cudnn was 9.15 and is 9.18"]
 
 

@@ -58,7 +58,7 @@ def test_a_users_launch_rule_comes_first_and_is_shown(ingot):
     assert explain(ingot, "sm_90", "--routes", mine, tokens=5)["launch"]["rule"] != "mine"
     options = "--op", "allreduce_fusion", "--routes", mine
     assert ingot.json("routes", "dump", *options)["tables"][0]["launch_rules"][0]["use"] == ["128x1", "320x3"]
-    assert "launch rules\n  mine " in ingot("routes", "dump", *options).stdout
+    assert "launch rules\n  mine " in ingot("routes", "dump", "-v", *options).stdout
     text = ingot("routes", "explain", *options, "--arch", "sm_90", "tokens=1", "hidden=7168", "world=2").stdout
     assert "with 320 threads x 3 blocks" in text
 

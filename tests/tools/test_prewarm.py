@@ -1,5 +1,6 @@
 import json
 import os
+import pty
 import signal
 import subprocess
 from subprocess import PIPE
@@ -29,9 +30,20 @@ def test_prewarm_fills_the_cache_with_no_gpu_and_shows_progress(ingot):
     missing = PROGRAMS_OF["moe_routing"]
     first = ingot("prewarm", "--arch", "sm_90", "-j", 2, "--json")
     assert counts(json.loads(first.stdout)) == (missing, PROGRAMS - missing, 0)
-    assert f"[{PROGRAMS}/{PROGRAMS}]" in first.stderr
+    assert f"/{PROGRAMS}] moe_routing/" in first.stderr and len(first.stderr.splitlines()) <= missing
+    assert ingot("prewarm", "--arch", "sm_90").stderr == ""
+    assert ingot("prewarm", "--arch", "sm_90", "-v").stderr.count(": cached in ") == PROGRAMS
     assert counts(ingot.json("prewarm", "--arch", "9.0a")) == (0, PROGRAMS, 0)
     assert counts(ingot.json("prewarm", "--arch", "sm_90", "--check", INGOT_NVRTC="/absent")) == (0, PROGRAMS, 0)
+
+
+def test_a_terminal_gets_a_bar_which_is_erased_at_the_end(ingot):
+    screen, terminal = pty.openpty()
+    only = "--operators", ROOT / "tools/examples/rms_norm", "--op", "rms_norm", "--arch", "sm_90"
+    env = ingot.env | {"TERM": "xterm"}
+    subprocess.run([BUILD / "bin/ingot", "prewarm", *only], env=env, stdout=PIPE, stderr=terminal, check=True)
+    shown = os.read(screen, 4096).decode()
+    assert f"[{'#' * 12:24}] 1/2 rms_norm/" in shown and "\n" not in shown and shown.endswith("\r\x1b[K")
 
 
 def test_eight_ranks_at_once_compile_a_program_once(ingot):
@@ -132,6 +144,7 @@ def test_programs_that_lack_a_target_are_named_and_skipped(ingot):
     result = ingot("prewarm", *only, "--json")
     assert counts(json.loads(result.stdout)) == (0, 0, 0)
     assert "rms_norm/warp_per_row has no code for sm_100a" in result.stderr
+    assert "rms_norm has no program for sm_100a" in result.stderr
     assert counts(ingot.json("prewarm", *only, "--check", status=1)) == (0, 0, 1)
     shapes = ingot.write("shapes.json", [{"rows": 1, "width": 8}])
     assert counts(ingot.json("prewarm", *only, "--shapes", shapes, status=1)) == (0, 0, 1)

@@ -35,7 +35,22 @@ def test_explain_says_why_every_other_program_lost(ingot):
     assert re.search(r"needs tiles <= \d+, but it is 800", str(report["passed_over"]))
     losers = {program for row in report["passed_over"] for program in row["programs"]}
     assert losers | {report["program"]} >= {"few_rows_n64", "few_rows_n128", "many_rows", "many_rows_pair"}
-    assert f"runs {report['program']} for sm_90a" in ingot(*EXPLAIN, *LAYER, "valid_rows=1050").stdout
+    text = ingot(*EXPLAIN, *LAYER, "valid_rows=1050", "-v").stdout
+    assert all(row["reason"] in text for row in report["passed_over"])
+
+
+def test_explain_leads_with_the_answer_and_marks_what_it_estimated(ingot):
+    report, text = ingot.json(*EXPLAIN, *LAYER), ingot(*EXPLAIN, *LAYER).stdout
+    assert text.startswith(f"grouped_fp8_gemm runs {report['program']} for sm_90a\n")
+    assert report["estimated"] == ["valid_rows"] and "estimated  valid_rows=287300 " in text
+    assert len(text.splitlines()) < 30
+    assert "estimated" not in ingot(*EXPLAIN, *LAYER, "valid_rows=1050").stdout
+
+
+def test_explain_lists_the_allowed_values_of_every_missing_key(ingot):
+    error = ingot("routes", "explain", "--arch", "sm_90", "--op", "sampling", "batch=1", status=2).stderr
+    assert "'input' is missing: give one of probs, logits" in error
+    assert "'vocab' (a whole number from 1" in error and "'batch'" not in error
 
 
 def test_explain_marks_another_gpu_untuned(ingot, fake_gpu):
@@ -86,7 +101,17 @@ def test_the_dump_is_the_built_in_table(ingot):
     assert as_written == TUNED["rules"] + source["rules"]
     for_one = ingot.json("routes", "dump", "--arch", "sm_103")["tables"][0]["rules"]
     assert for_one == [rule for rule in rules if "sm_103" in rule["env"]["device"]]
-    assert "rows_per_group <= 16" in ingot("routes", "dump").stdout
+    assert "rows_per_group <= 16" in ingot("routes", "dump", "-v").stdout
+
+
+def test_the_dump_is_a_summary_with_the_users_rules_until_more_is_asked_for(ingot):
+    dump = "routes", "dump", "--arch", "sm_90", "--routes", ingot.table("mine.json", PIN)
+    summary = ingot(*dump).stdout
+    assert re.search(rf"routes/sm_90/grouped_fp8_gemm.json +{len(TUNED['rules'])}  measured\n", summary)
+    assert re.search(r"\npin +many_rows +untuned +k in \[2048\]\n", summary)
+    assert "tuned_1" not in summary and len(summary.splitlines()) < 30
+    listed = ingot(*dump, "--op", "grouped_fp8_gemm").stdout
+    assert all(f"\n{rule['id']} " in listed for rule in TUNED["rules"]) and " us" not in listed.replace(" use", "")
 
 
 @pytest.mark.parametrize(

@@ -111,7 +111,7 @@ def test_three_regions_become_three_rules_that_hold_between_the_timed_shapes(ing
     assert list(evidence["times"][0]["us"].values()) == [10, 13]
     for point in [(2, 20000), (7, 200000), (9, 40000), (100, 100000)]:
         assert explain(ingot, sampling(*point))["program"] == best_sampler(*point)
-    assert "probs_eight_long 10 us" in ingot("routes", "dump", "--routes", "mine.json").stdout
+    assert "probs_eight_long 10 us" in ingot("routes", "dump", "-v", "--routes", "mine.json").stdout
 
 
 def test_rules_stop_at_the_timed_sizes_and_types_unless_told_otherwise(ingot):

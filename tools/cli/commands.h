@@ -17,6 +17,7 @@ inline constexpr int kBadInput = 2;
 struct Arguments {
   RuntimeOptions runtime;
   bool json = false;
+  bool verbose = false;
   Strings architectures;
   std::string op;
   std::string shapes;

@@ -8,6 +8,7 @@
 #include "runtime/inspect/platforms.h"
 #include "runtime/inspect/prewarm_report.h"
 #include "tools/cli/output.h"
+#include "tools/cli/progress.h"
 
 namespace ingot::cli {
 namespace {
@@ -26,25 +27,28 @@ std::optional<Version> driver_to_suit(const Engine& engine, const PrewarmPlan& p
   return std::nullopt;
 }
 
-PrewarmPlan plan_and_run(const Arguments& arguments, Engine& engine, bool mention_cached) {
+PrewarmPlan plan_and_run(const Arguments& arguments, Engine& engine) {
   const PrewarmRequest request{join(arguments.architectures), arguments.op, arguments.shapes, arguments.jobs,
                                arguments.check};
   PrewarmPlan plan = plan_prewarm(engine, request);
   plan.local_driver = driver_to_suit(engine, plan);
-  for (const std::string& reason : plan.skipped) tell("skipped: {}\n", reason);
+  for (const std::string& reason : plan.notices) tell("skipped: {}\n", reason);
   for (const std::string& reason : plan.unserved) tell("failed: {}\n", reason);
   std::size_t done = 0;
+  Progress progress(plan.jobs.size());
   run_plan(engine, request, plan, [&](const PrewarmJob& job) {
-    const std::string outcome = outcome_of(job);
+    const std::string line =
+        fmt::format("{} for {}: {}", job.program->name(), target_of(job), outcome_of(job));
     ++done;
-    if (outcome == "cached" && !mention_cached) return;
-    const std::string detail = job.error               ? ": "
-                               : outcome == "compiled" ? fmt::format(" in {:.2f} s", job.seconds)
-                                                       : "";
-    tell("[{}/{}] {} for {}: {}{}", done, plan.jobs.size(), job.program->name(), target_of(job), outcome,
-         detail);
-    // An error is printable already, and may hold a compiler's log.
-    fmt::print(stderr, "{}\n", job.error ? job.error->what() : "");
+    if (job.error) {
+      progress.erase();
+      // An error is printable already, and may hold a compiler's log.
+      fmt::print(stderr, "{}: {}\n", printable(line), job.error->what());
+    } else if (arguments.verbose) {
+      tell("[{}/{}] {} in {:.2f} s\n", done, plan.jobs.size(), line, job.seconds);
+    } else if (job.binary->compiled) {
+      progress.report(done, line);
+    }
   });
   return plan;
 }
@@ -77,14 +81,14 @@ Report library_programs(const Arguments& arguments, Engine& engine, const ProofR
 int prewarm(const Arguments& arguments) {
   const Stopwatch stopwatch;
   Runtime runtime(arguments.runtime);
-  const PrewarmPlan plan = plan_and_run(arguments, engine_of(runtime), true);
+  const PrewarmPlan plan = plan_and_run(arguments, engine_of(runtime));
   const Report report = prewarm_report(plan, stopwatch.seconds());
   const auto count = [&](const char* outcome) { return report[outcome].get<int>(); };
   if (arguments.json) {
     print_json(report);
   } else {
-    show("{} compiled, {} cached, {} failed, {} skipped in {:.3f} s\n", count("compiled"), count("cached"),
-         count("failed"), plan.skipped.size(), stopwatch.seconds());
+    show("{} compiled, {} cached, {} failed in {:.3f} s\n", count("compiled"), count("cached"),
+         count("failed"), stopwatch.seconds());
   }
   return count("failed") == 0 ? kSuccess : kFailure;
 }
@@ -92,7 +96,7 @@ int prewarm(const Arguments& arguments) {
 int programs(const Arguments& arguments) {
   Runtime runtime(arguments.runtime);
   Engine& engine = engine_of(runtime);
-  const PrewarmPlan plan = plan_and_run(arguments, engine, false);
+  const PrewarmPlan plan = plan_and_run(arguments, engine);
 
   const ProofRecord proof(engine.registry().sources().at(kProofPath));
   Report rows = Report::array();

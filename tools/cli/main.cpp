@@ -89,8 +89,12 @@ class CommandLine {
         "--batch-invariant", [&runtime] { runtime.batch_invariant = true; },
         "Take every GEMM as batch_invariant=on (INGOT_BATCH_INVARIANT)");
     app.add_flag_callback(
-        "-v,--verbose", [&runtime] { runtime.log = log_to_stderr(LogLevel::info); },
-        "Log each compile and load (INGOT_VERBOSE)");
+        "-v,--verbose",
+        [this] {
+          arguments_.verbose = true;
+          arguments_.runtime.log = log_to_stderr(LogLevel::info);
+        },
+        "Print the detail behind a summary, and log each compile and load");
   }
 
   CLI::App& add(CLI::App& parent, const std::string& name, const std::string& help, Command command) {
@@ -143,7 +147,8 @@ class CommandLine {
 
   void add_route_commands() {
     CLI::App& routes = add(app_, "routes", "Inspect route tables", nullptr);
-    CLI::App& dump = add(routes, "dump", "Print the effective rules with their evidence", routes_dump);
+    CLI::App& dump =
+        add(routes, "dump", "Summarise the tables; --op lists the rules, and -v their evidence", routes_dump);
     add_arch_and_op(dump, "all");
     dump.add_flag("--html", arguments_.html, "Print one page, with maps of the choices");
     add_file(dump, "--shapes", arguments_.shapes,

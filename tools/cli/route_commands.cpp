@@ -1,5 +1,6 @@
 // `ingot routes dump`, `explain` and `check`.
 #include <algorithm>
+#include <set>
 
 #include "runtime/base/error.h"
 #include "runtime/inspect/route_report.h"
@@ -11,11 +12,19 @@
 namespace ingot::cli {
 namespace {
 
+std::string when(const Rule& rule, const Features& features) {
+  return rule.conditions.empty() ? "always" : join(conditions_of(rule, features));
+}
+
+// A rule may name one design for each of many types.
+std::string abridged(const Strings& ids) {
+  return ids.size() <= 2 ? join(ids) : fmt::format("{} and {} more", ids.front(), ids.size() - 1);
+}
+
 void print_rule(const Rule& rule, const Features& features, const Strings& stale) {
-  const Strings tests = conditions_of(rule, features);
   const Evidence& evidence = rule.evidence;
   show("  {}  ({}:{})\n    when      {}\n    use       {}\n    evidence  {}{}{}\n", rule.id, rule.file,
-       rule.line, tests.empty() ? "always" : join(tests), join(program_ids(rule)), evidence.kind,
+       rule.line, when(rule, features), join(program_ids(rule)), evidence.kind,
        evidence.gpu.empty() ? "" : " on " + evidence.gpu, evidence.note.empty() ? "" : ": " + evidence.note);
   const Strings versions = versions_of(evidence, features);
   if (!versions.empty()) show("    versions  {}\n", join(versions));
@@ -23,14 +32,100 @@ void print_rule(const Rule& rule, const Features& features, const Strings& stale
   if (!stale.empty()) show("    stale     {}\n", join(stale));
 }
 
+// The rules of one list that apply to the architectures asked for.
+struct Listing {
+  const Operator* op;
+  std::string title;
+  std::vector<const Rule*> rules;
+};
+
+std::vector<Listing> listings_of(const Registry& registry, const std::string& op_name,
+                                 const std::string& arch) {
+  std::vector<Listing> listings;
+  for (const Operator* op : registry.matching(op_name)) {
+    listings.push_back({op, op->manifest.op, rules_for(op->rules, arch)});
+    if (op->manifest.launch)
+      listings.push_back({op, op->manifest.op + ": launch rules", rules_for(op->launch_rules, arch)});
+  }
+  return listings;
+}
+
+std::string verdict_on(Engine& engine, const Operator& op, const Rule& rule) {
+  return rule.evidence.kind + (stale_here(engine, op, rule).empty() ? "" : " but stale");
+}
+
+// A row for each table.
+void print_tables(Engine& engine, const std::vector<Listing>& listings) {
+  Report rows = Report::array();
+  for (const Listing& listing : listings) {
+    if (listing.rules.empty()) rows.push_back({{"op", listing.title}, {"rules", 0}});
+    for (auto rule = listing.rules.begin(); rule != listing.rules.end();) {
+      const auto first = rule;
+      std::set<std::string> verdicts;
+      for (; rule != listing.rules.end() && (*rule)->file == (*first)->file; ++rule)
+        verdicts.insert(verdict_on(engine, *listing.op, **rule));
+      rows.push_back({{"op", listing.title},
+                      {"table", (*first)->file},
+                      {"rules", rule - first},
+                      {"evidence", verdicts}});
+    }
+  }
+  print_table(rows, {"op", "table", "rules", "evidence"});
+}
+
+// A row for each rule.
+void print_rules(Engine& engine, Listing listing, bool with_built_in) {
+  if (!with_built_in) std::erase_if(listing.rules, is_built_in);
+  Report rows = Report::array();
+  for (const Rule* rule : listing.rules) {
+    rows.push_back({{"rule", rule->id},
+                    {"use", abridged(program_ids(*rule))},
+                    {"evidence", verdict_on(engine, *listing.op, *rule)},
+                    {"when", when(*rule, listing.op->manifest.features)}});
+  }
+  if (!rows.empty()) show("\n{}\n", listing.title);
+  print_table(rows, {"rule", "use", "evidence", "when"});
+}
+
+void print_features(const Explanation& why) {
+  using Origin = Explanation::Origin;
+  const Features& features = why.op->manifest.features;
+  for (const auto& [origin, label] : {std::pair{Origin::given, "given"},
+                                      {Origin::defaulted, "defaults"},
+                                      {Origin::estimated, "estimated"},
+                                      {Origin::derived, "derived"},
+                                      {Origin::device, "on"}}) {
+    FeatureValues some = unknown_features();
+    for (std::size_t i = 0; i < features.size(); ++i) {
+      if (why.origin_of(i) == origin) some[i] = why.values[i];
+    }
+    const std::string words = features.describe(some);
+    if (words.empty()) continue;
+    show("  {:<10} {}{}\n", label, words, origin == Origin::estimated ? "  (give it if you know it)" : "");
+  }
+}
+
+// The first rows are those of the user's own tables.
+void print_losers(const char* title, Report rows, bool all) {
+  constexpr std::size_t kShown = 10;
+  const std::size_t hidden = all || rows.size() <= kShown + 1 ? 0 : rows.size() - kShown;
+  rows.erase(rows.end() - static_cast<std::ptrdiff_t>(hidden), rows.end());
+  for (Report& row : rows) {
+    if (!all && row.contains("programs")) row["programs"] = abridged(row["programs"].get<Strings>());
+  }
+  if (!rows.empty()) show("\n{}:\n", title);
+  print_table(rows, {"backend", "rule", "programs", "reason"});
+  if (hidden > 0) show("and {} more, which -v lists\n", hidden);
+}
+
 }  // namespace
 
 int routes_dump(const Arguments& arguments) {
   Runtime runtime(arguments.runtime);
+  Engine& engine = engine_of(runtime);
   const std::string arch = join(arguments.architectures);
   if (arguments.html) {
     if (arguments.json) refuse("--html", "cannot be given with --json");
-    Engine& engine = engine_of(runtime);
     fmt::print("{}",
                tune::routes_page(engine, arguments.op, arch, shapes_to_route(arguments, engine.registry())));
     return kSuccess;
@@ -40,18 +135,19 @@ int routes_dump(const Arguments& arguments) {
     fmt::print("{}\n", runtime.dump_routes(arguments.op, arch));
     return kSuccess;
   }
-  for (const Operator* op : engine_of(runtime).registry().matching(arguments.op)) {
-    const std::vector<const Rule*> rules = rules_for(op->rules, arch);
-    show("{}\n", op->manifest.op);
-    for (const Rule* rule : rules) {
-      print_rule(*rule, op->manifest.features, stale_here(engine_of(runtime), *op, *rule));
+  const std::vector<Listing> listings = listings_of(engine.registry(), arguments.op, arch);
+  if (arguments.verbose) {
+    for (const auto& [op, title, rules] : listings) {
+      show("{}\n", title);
+      for (const Rule* rule : rules) print_rule(*rule, op->manifest.features, stale_here(engine, *op, *rule));
+      if (rules.empty()) show("  no rule has a program for {}\n", arch);
     }
-    if (rules.empty()) show("  no rule has a program for {}\n", arch);
-    if (op->manifest.launch) show("{}: launch rules\n", op->manifest.op);
-    for (const Rule* rule : rules_for(op->launch_rules, arch)) {
-      print_rule(*rule, op->manifest.features, stale_here(engine_of(runtime), *op, *rule));
-    }
+    return kSuccess;
   }
+  print_tables(engine, listings);
+  for (const Listing& listing : listings) print_rules(engine, listing, !arguments.op.empty());
+  show("\nAdd {}-v for each rule in full, with its evidence.\n",
+       arguments.op.empty() ? "--op OP for an operator's rules, or " : "");
   return kSuccess;
 }
 
@@ -63,23 +159,25 @@ int routes_explain(const Arguments& arguments) {
     return kSuccess;
   }
   const Manifest& manifest = why.op->manifest;
-  show("{} {}\nruns {} for {}, by the rule\n", manifest.op, manifest.features.describe(why.values),
-       why.chosen.program->id, why.target);
-  print_rule(*why.chosen.rule, manifest.features, why.stale);
-  if (why.evidence != why.chosen.rule->evidence.kind) show("which is {} on this device\n", why.evidence);
+  show("{} runs {} for {}", manifest.op, why.chosen.program->id, why.target);
   if (why.launch.program != nullptr) {
     const Build& shape = why.launch.program->builds.front();
-    show("with {} threads x {} blocks to a cluster, by the launch rule\n", shape.threads, shape.cluster);
-    print_rule(*why.launch.rule, manifest.features, {});
-    if (why.launch_evidence != why.launch.rule->evidence.kind)
-      show("which is {} on this device\n", why.launch_evidence);
+    show(", with {} threads x {} blocks to a cluster", shape.threads, shape.cluster);
   }
-  if (!why.backends.empty()) show("\nOther back ends:\n");
-  print_table(why.backends, {"backend", "reason"});
-  if (!why.passed_over.empty()) show("\nPassed over:\n");
-  print_table(why.passed_over, {"rule", "programs", "reason"});
-  if (!why.launch_passed_over.empty()) show("\nLaunch rules passed over:\n");
-  print_table(why.launch_passed_over, {"rule", "reason"});
+  show("\n\nThe call:\n");
+  print_features(why);
+  const auto print_choice = [&](const char* title, Rule rule, const Strings& stale, const std::string& kind) {
+    if (!arguments.verbose) rule.evidence.times.clear();
+    show("\n{}:\n", title);
+    print_rule(rule, manifest.features, stale);
+    if (kind != rule.evidence.kind) show("    here      {} on this device\n", kind);
+  };
+  print_choice("The rule", *why.chosen.rule, why.stale, why.evidence);
+  if (why.launch.program != nullptr)
+    print_choice("The launch rule", *why.launch.rule, {}, why.launch_evidence);
+  print_losers("Other back ends", why.backends, true);
+  print_losers("Passed over", why.passed_over, arguments.verbose);
+  print_losers("Launch rules passed over", why.launch_passed_over, arguments.verbose);
   return kSuccess;
 }
 
