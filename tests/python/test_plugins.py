@@ -38,12 +38,14 @@ def python_in(tmp_path):
     entry_points = "".join(f"[{group}]\ningot = {names['ingot']}\n" for group, names in groups.items())
     write_distribution(tmp_path, "ingot_kernels", "0", entry_points)
 
-    def run(framework, *arguments, switch):
+    def run(framework, *arguments, switch, **variables):
         if not (FRAMEWORKS / framework).is_dir():
             pytest.skip("setup_frameworks in tools/setup.sh installs the frameworks")
         path = [tmp_path, BUILD / "python", HERE, FRAMEWORKS / framework, FRAMEWORKS / "needs"]
+        path += [ROOT / "tools" / folder for folder in ("vllm_bench", "peer_bench", "examples/qwen3_moe")]
         env = {**os.environ, **OFFLINE, "INGOT_SERVE": switch, "PYTHONPATH": os.pathsep.join(map(str, path))}
         env |= {"XDG_CACHE_HOME": str(tmp_path), "CUDA_VISIBLE_DEVICES": "", "VLLM_USE_FLASHINFER_SAMPLER": "0"}
+        env |= variables
         result = subprocess.run([sys.executable, *arguments], env=env, capture_output=True, text=True, timeout=600)
         return result.returncode, result.stdout + result.stderr
 
@@ -54,7 +56,16 @@ def python_in(tmp_path):
 def test_the_frameworks_own_layers_choose_and_call_ingot(python_in, tmp_path, framework):
     write_distribution(tmp_path, "hopper_host", "0", "[vllm.platform_plugins]\nhopper = hopper_host:vllm_platform")
     tests = HERE / f"frameworks/in_{framework.partition('-')[0]}.py"
-    status, output = python_in(framework, "-m", "pytest", "-q", "--tb=short", tests, switch="all")
+    status, output = python_in(framework, "-m", "pytest", "-q", "--tb=short", tests, switch="all,allreduce")
+    assert status == 0, output
+
+
+def test_sglangs_own_layer_and_sampler_are_right_on_a_gpu(gpu, python_in):
+    if torch.cuda.get_device_capability() != (9, 0):
+        pytest.skip("the plug-ins serve only sm_90")
+    visible = {"CUDA_VISIBLE_DEVICES": os.environ.get("CUDA_VISIBLE_DEVICES", "0")}
+    tests = HERE / "frameworks/in_sglang_on_gpu.py"
+    status, output = python_in("sglang-1.0", "-m", "pytest", "-q", "--tb=short", tests, switch="all", **visible)
     assert status == 0, output
 
 
@@ -91,8 +102,22 @@ def test_a_misspelt_switch_is_refused(monkeypatch):
     import ingot_plugins
 
     monkeypatch.setenv("INGOT_SERVE", "moe, sampler")
-    with pytest.raises(ValueError, match="INGOT_SERVE must be 'all' or a list of moe, sampling, fp4, .* 'sampler'"):
+    with pytest.raises(ValueError, match="INGOT_SERVE must be a list of all, moe, sampling, fp4, .* 'sampler'"):
         ingot_plugins.load_into_vllm()
+
+
+def test_all_leaves_out_the_all_reduce(monkeypatch):
+    import ingot_plugins
+
+    monkeypatch.setenv("INGOT_SERVE", "all")
+    assert ingot_plugins._requested_parts() == {"moe", "sampling", "fp4"}
+
+
+@pytest.mark.parametrize(("world", "mebibytes"), [(2, 64), (4, 2), (8, 0.5)])
+def test_the_all_reduce_leaves_to_the_server_what_its_routes_would_give_to_nccl(fake, world, mebibytes):
+    from ingot_plugins import _allreduce
+
+    assert _allreduce._most_rows(world) * _allreduce._ROW_BYTES == mebibytes * 2**20
 
 
 def test_bad_data_at_every_step_is_logged_ever_more_rarely_and_never_in_a_capture(fake, monkeypatch, caplog):

@@ -10,14 +10,16 @@ import traceback
 from ._hooks import require_release
 
 SWITCH = "INGOT_SERVE"
-_PARTS = ("moe", "sampling", "fp4")
+# The all-reduce has not run across GPUs, so it must be named.
+_ALL = ("moe", "sampling", "fp4")
+_WORDS = ("all", *_ALL, "allreduce")
 
 
 def _requested_parts() -> set[str]:
     words = {word.strip() for word in os.environ.get(SWITCH, "").split(",")} - {""}
-    if unknown := words - {"all", *_PARTS}:
-        raise ValueError(f"{SWITCH} must be 'all' or a list of {', '.join(_PARTS)}, but it has {min(unknown)!r}")
-    return set(_PARTS) if "all" in words else words
+    if unknown := words - set(_WORDS):
+        raise ValueError(f"{SWITCH} must be a list of {', '.join(_WORDS)}, but it has {min(unknown)!r}")
+    return words - {"all"} | set(_ALL) if "all" in words else words
 
 
 def load_into_vllm() -> None:

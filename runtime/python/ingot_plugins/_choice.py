@@ -7,7 +7,12 @@ from collections.abc import Iterable, Sequence
 import ingot_kernels
 import torch
 
-_OPERATORS = {"moe": ("moe_routing", "grouped_fp8_gemm"), "sampling": ("sampling",), "fp4": ("mm_fp4",)}
+_OPERATORS = {
+    "moe": ("moe_routing", "grouped_fp8_gemm"),
+    "sampling": ("sampling",),
+    "fp4": ("mm_fp4",),
+    "allreduce": ("allreduce_fusion",),
+}
 BLOCK = (128, 128)
 NOT_BLOCK_FP8 = "the weights are not FP8 in blocks of 128 x 128"
 
@@ -65,7 +70,7 @@ def start(verdicts: Iterable[Verdict], device: int | None = None, *, quiet: bool
                 ingot_kernels.preload(operator, device=device)
     if quiet:
         return
-    lines = [f"Ingot {ingot_kernels.__version__}", f"  {'Part':<8}  Layers  Kernel"]
+    lines = [f"Ingot {ingot_kernels.__version__}", f"  {'Part':<9}  Layers  Kernel"]
     for (part, reason), count in counts.items():
-        lines.append(f"  {part:<8}  {count:>6}  {'Ingot' if reason is None else f'stock: {reason}'}")
+        lines.append(f"  {part:<9}  {count:>6}  {'Ingot' if reason is None else f'stock: {reason}'}")
     print("\n".join(lines), file=sys.stderr, flush=True)

@@ -8,6 +8,8 @@ import torch
 from ingot_kernels import moe, sampling
 from torch import Tensor
 
+from . import _allreduce
+
 _logger = logging.getLogger("ingot")
 _logged_events = 0
 
@@ -46,5 +48,6 @@ def log_invalid_data() -> None:
 
 def step(stock: Any, *arguments: Any, **keywords: Any) -> Any:
     """The hook for a server's step."""
+    _allreduce.check()
     log_invalid_data()
     return stock(*arguments, **keywords)

@@ -6,19 +6,32 @@ from typing import Any
 import torch
 from ingot_kernels import sampling
 from sglang.srt.batch_invariant_ops import is_batch_invariant_mode_enabled
+from sglang.srt.distributed.parallel_state import GroupCoordinator
 from sglang.srt.layers.moe.fused_moe_triton.layer import FusedMoE
 from sglang.srt.layers.moe.moe_runner.triton import fused_experts_none_to_triton
 from sglang.srt.layers.moe.moe_runner.triton_utils import fused_moe
+from sglang.srt.layers.quantization import marlin_utils_fp4
+from sglang.srt.layers.quantization.compressed_tensors.schemes import CompressedTensorsW4A16Fp4
 from sglang.srt.layers.quantization.fp8 import Fp8MoEMethod
+from sglang.srt.layers.quantization.modelopt_quant import ModelOptFp4LinearMethod, ModelOptNvFp4A16LinearMethod
 from sglang.srt.layers.sampler import Sampler
+from sglang.srt.layers.utils.common import copy_or_rebind_param
 from sglang.srt.model_executor.model_runner import ModelRunner
 from sglang.srt.model_executor.model_runner_components import load_model_utils
-from sglang.srt.runtime_context import get_lora, get_parallel
+from sglang.srt.runtime_context import get_exec, get_lora, get_parallel
 from torch import Tensor
 
+from . import _allreduce, _nvfp4
 from ._choice import NOT_BLOCK_FP8, Verdict, first_reason, start, why_not_gpu, why_not_moe, why_not_sampling
 from ._hooks import wrap
 from ._serving import draw, run_experts, step
+
+# Those that take Marlin on Hopper, and what each calls its product.
+_NVFP4_METHODS = {
+    ModelOptFp4LinearMethod: "apply",
+    ModelOptNvFp4A16LinearMethod: "apply",
+    CompressedTensorsW4A16Fp4: "apply_weights",
+}
 
 
 def install(parts: set[str]) -> None:
@@ -28,6 +41,13 @@ def install(parts: set[str]) -> None:
         wrap(fused_moe, "fused_experts", _experts)
     if "sampling" in parts:
         wrap(Sampler, "_sample_from_probs", _sample)
+    if "fp4" in parts:
+        wrap(marlin_utils_fp4, "prepare_nvfp4_layer_for_marlin", _prepare_nvfp4)
+        for method, name in _NVFP4_METHODS.items():
+            wrap(method, name, functools.partial(_nvfp4.apply, is_batch_invariant_mode_enabled))
+    if "allreduce" in parts:
+        wrap(GroupCoordinator, "_all_reduce_out_place", _allreduce.out_of_place)
+        wrap(GroupCoordinator, "_all_reduce_in_place", _allreduce.in_place)
 
 
 def _start(parts: set[str], stock: Any, **arguments: Any) -> Any:
@@ -43,8 +63,20 @@ def _start(parts: set[str], stock: Any, **arguments: Any) -> Any:
         reason = why_not_gpu() or why_not_sampling(arguments["model_config"].vocab_size)
         Sampler.ingot_serves = reason is None
         verdicts.append(("sampling", reason))
+    if "fp4" in parts:
+        for layer in loaded.model.modules():
+            if type(getattr(layer, "scheme", None) or getattr(layer, "quant_method", None)) in _NVFP4_METHODS:
+                verdicts.append(("fp4", getattr(layer, "ingot_reason", why_not_gpu() or "SGLang does not take Marlin")))
+    if "allreduce" in parts and not arguments["is_draft_worker"]:
+        invariant = get_exec().deterministic.enable_deterministic_inference
+        verdicts += _allreduce.join(get_parallel().tp_group, batch_invariant=invariant)
     start(verdicts, quiet=get_parallel().tp_rank > 0)
     return loaded
+
+
+def _prepare_nvfp4(stock: Any, layer: Any) -> None:
+    if not _nvfp4.prepare(layer, copy_or_rebind_param, lambda: get_exec().kernel.fp4_gemm_runner_backend != "auto"):
+        stock(layer)
 
 
 def _why_not_experts(layer: Any) -> str | None:

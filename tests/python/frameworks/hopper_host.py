@@ -1,5 +1,11 @@
 """Makes this process look like a host with a Hopper GPU: every tensor is on the fake driver's first device."""
 
+import importlib.machinery
+import sys
+import types
+from concurrent.futures import ThreadPoolExecutor
+from threading import Barrier
+
 import torch
 from fake_gpu import OnGpu0, aligned
 
@@ -28,3 +34,46 @@ def spy(monkeypatch, module, name):
 
     monkeypatch.setattr(module, name, record)
     return calls
+
+
+def add_second_rank(monkeypatch, group, **its_options):
+    """A thread joins the set-up of the group's all-reduce. Returns the calls that Ingot then gets."""
+    from ingot_kernels import comm
+    from ingot_plugins import _allreduce
+
+    create, barrier, sent = comm.create_allreduce_fusion_workspace, Barrier(2, timeout=100), [None, None]
+
+    def create_on(rank, **options):
+        def all_gather(mine):
+            sent[rank] = mine
+            barrier.wait()
+            gathered = list(sent)
+            barrier.wait()
+            return gathered
+
+        assert options["group"] is group.cpu_group
+        return create(world_size=2, rank=rank, all_gather=all_gather, **options)
+
+    def create_on_both(**options):
+        with ThreadPoolExecutor(1) as pool:
+            pool.submit(create_on, 1, **options | its_options)
+            return create_on(0, **options)
+
+    monkeypatch.setattr(comm, "create_allreduce_fusion_workspace", create_on_both)
+    monkeypatch.setattr(group, "world_size", 2)
+    monkeypatch.setattr(_allreduce, "_workspace", None)
+    monkeypatch.setattr(_allreduce, "_MOST_ROWS", 128)
+    return spy(monkeypatch, comm, "allreduce_fusion")
+
+
+def add_flashinfer(monkeypatch):
+    """FlashInfer's all-reduce is a compiled extension too. Returns its module, and the calls that it gets."""
+    from ingot_kernels import comm
+
+    package, module, calls = types.ModuleType("flashinfer"), types.ModuleType("flashinfer.comm"), []
+    package.__spec__, package.comm = importlib.machinery.ModuleSpec("flashinfer", None), module
+    vars(module).update({name: getattr(comm, name) for name in comm.__all__})
+    module.allreduce_fusion = lambda **call: calls.append(call)
+    monkeypatch.setitem(sys.modules, "flashinfer", package)
+    monkeypatch.setitem(sys.modules, "flashinfer.comm", module)
+    return module, calls

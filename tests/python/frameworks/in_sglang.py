@@ -1,71 +1,27 @@
 """The plug-in in SGLang's own loader, layers and sampler. test_plugins.py runs this in a process of its own."""
 
+import types
+
 import ingot_kernels
 import pytest
 import torch
-import transformers
-from hopper_host import spy
-from sglang.srt.plugins import load_plugins
+from hopper_host import add_flashinfer, add_second_rank, spy
+from sglang_host import VOCABULARY
+from sglang_host import load as load
+from sglang_host import server as server
 
-load_plugins()
-
-from sglang.srt import distributed  # noqa: E402
-from sglang.srt.configs.load_config import LoadConfig  # noqa: E402
-from sglang.srt.configs.model_config import ModelConfig  # noqa: E402
-from sglang.srt.layers.logits_processor import LogitsProcessorOutput  # noqa: E402
-from sglang.srt.layers.moe.fused_moe_triton.layer import FusedMoE  # noqa: E402
-from sglang.srt.layers.moe.moe_runner.triton_utils import fused_moe  # noqa: E402
-from sglang.srt.layers.moe.topk import StandardTopKOutput  # noqa: E402
-from sglang.srt.layers.sampler import create_sampler  # noqa: E402
-from sglang.srt.model_executor import model_runner  # noqa: E402
-from sglang.srt.models.registry import ModelRegistry  # noqa: E402
-from sglang.srt.runtime_context import get_context, get_parallel  # noqa: E402
-from sglang.srt.sampling.sampling_batch_info import SamplingBatchInfo, SamplingFacts  # noqa: E402
-from sglang.srt.utils.torch_memory_saver_adapter import TorchMemorySaverAdapter  # noqa: E402
+# isort: split
+from sglang.srt import distributed
+from sglang.srt.layers.linear import ReplicatedLinear
+from sglang.srt.layers.logits_processor import LogitsProcessorOutput
+from sglang.srt.layers.moe.moe_runner.triton_utils import fused_moe
+from sglang.srt.layers.moe.topk import StandardTopKOutput
+from sglang.srt.layers.quantization import fp4_utils, marlin_utils_fp4, modelopt_quant
+from sglang.srt.layers.sampler import create_sampler
+from sglang.srt.runtime_context import get_parallel
+from sglang.srt.sampling.sampling_batch_info import SamplingBatchInfo, SamplingFacts
 
 pytestmark = pytest.mark.usefixtures("fake", "server")
-VOCABULARY = 1000
-
-
-@pytest.fixture(scope="module")
-def server(tmp_path_factory):
-    ranks = {
-        f"{group}_rank": 0 for group in ("tp", "pp", "attn_tp", "attn_cp", "attn_dp", "moe_tp", "moe_ep", "moe_dp")
-    }
-    with get_context().override_server_args(device="cpu"), get_parallel().override(**ranks):
-        store = tmp_path_factory.mktemp("group") / "store"
-        distributed.init_distributed_environment(1, 0, f"file://{store}", 0, "gloo")
-        distributed.initialize_model_parallel()
-        yield
-
-
-@pytest.fixture
-def load(tmp_path, capsys, monkeypatch):
-    """Has SGLang load a model with a layer for each set of options. Returns the layers and the table's rows."""
-
-    def load(*layers, block=128):
-        class Model(torch.nn.ModuleList):
-            def __init__(self, config, quant_config):
-                sizes = {"num_experts": 8, "top_k": 2, "hidden_size": 256, "intermediate_size": 256, "layer_id": 0}
-                super().__init__(FusedMoE(**{**sizes, "quant_config": quant_config, **each}) for each in layers)
-
-        monkeypatch.setitem(ModelRegistry.models, "Qwen3MoeForCausalLM", Model)
-        scheme = {"quant_method": "fp8", "activation_scheme": "dynamic", "weight_block_size": [block, block]}
-        transformers.Qwen3MoeConfig(
-            vocab_size=VOCABULARY, architectures=["Qwen3MoeForCausalLM"], quantization_config=scheme
-        ).save_pretrained(tmp_path)
-        loaded = model_runner.load_model_with_memory_saver(
-            model_config=ModelConfig(str(tmp_path), dtype="bfloat16"),
-            load_config=LoadConfig(load_format="dummy"),
-            device="cpu",
-            gpu_id=0,
-            memory_saver_adapter=TorchMemorySaverAdapter.create(enable=False),
-            is_draft_worker=False,
-        )
-        table = capsys.readouterr().err.partition("Kernel\n")[2]
-        return loaded.model, [" ".join(line.split()) for line in table.splitlines()]
-
-    return load
 
 
 def run(layer, x):
@@ -88,6 +44,7 @@ def test_experts_write_sglangs_output_with_the_routed_factor(fake, load, monkeyp
 
 def test_a_rank_of_two_gets_its_own_experts_ids(load, monkeypatch):
     monkeypatch.setattr("sglang.srt.layers.moe.token_dispatcher.standard.get_device", lambda: "cpu")
+    monkeypatch.setattr("ingot_plugins._allreduce.join", lambda *_, **__: [])  # this rank has no group
     with get_parallel().override(
         tp_size=2, attn_tp_size=2, moe_ep_size=2, tp_group=None, attn_tp_group=None, moe_ep_group=None
     ):
@@ -120,6 +77,75 @@ def test_other_experts_stay_on_sglangs_kernel(fake, load, monkeypatch, options, 
     monkeypatch.setattr(fused_moe, "inplace_fused_experts", lambda *call, **_: stock_calls.append(call))  # Triton's
     run(layer, torch.ones(5, 256, dtype=torch.bfloat16))
     assert (len(stock_calls), fake.launches) == (1, launches)
+
+
+def fp4_linear(method, scale):
+    scheme = modelopt_quant.ModelOptFp4Config(is_checkpoint_nvfp4_serialized=True, group_size=16, exclude_modules=[])
+    scheme.get_quant_method = lambda *_, **__: method(scheme)
+    layer = ReplicatedLinear(512, 384, params_dtype=torch.bfloat16, quant_config=scheme)
+    process = layer.quant_method.process_weights_after_loading
+
+    def fill_and_process(_):
+        for name, parameter in layer.named_parameters():
+            parameter.data.fill_(scale if name == "weight_scale" else 2)
+        process(layer)
+
+    layer.quant_method.process_weights_after_loading = fill_and_process
+    return layer
+
+
+@pytest.mark.parametrize(
+    "method", [modelopt_quant.ModelOptFp4LinearMethod, modelopt_quant.ModelOptNvFp4A16LinearMethod]
+)
+def test_nvfp4_layers_are_served_and_one_that_ingot_refuses_goes_to_marlin(fake, load, monkeypatch, method):
+    monkeypatch.setattr(fp4_utils, "FP4_GEMM_RUNNER_BACKEND", fp4_utils.Fp4GemmRunnerBackend.MARLIN)  # as on Hopper
+    marlins = {"marlin_make_workspace": lambda _: None, "gptq_marlin_repack": lambda b_q_weight, **_: b_q_weight}
+    for name, function in marlins.items():
+        monkeypatch.setattr(marlin_utils_fp4, name, function, raising=False)
+    monkeypatch.setattr(marlin_utils_fp4, "nvfp4_marlin_process_scales", lambda scales: scales)
+    monkeypatch.setattr(modelopt_quant, "apply_fp4_marlin_linear", lambda **_: "Marlin's")
+    (served, refused), table = load(others=lambda: [fp4_linear(method, 2), fp4_linear(method, -1)])
+    assert table[1:] == ["fp4 1 Ingot", "fp4 1 stock: Ingot refuses the layer's weight_scale"]
+    x, launches = torch.ones(2, 3, 512, dtype=torch.bfloat16), fake.launches
+    out, _ = served(x)
+    assert (out.shape, out.unique().item(), served.weight_global_scale.tolist()) == ((2, 3, 384), 2, [2])
+    assert (refused(x)[0], refused.weight.dtype) == ("Marlin's", torch.int32)
+    monkeypatch.delattr(torch.Tensor, "new_empty")  # the stand-in reads addresses, which a trace lacks
+    torch.compile(served.forward, backend="eager", fullgraph=True)(x)
+    assert fake.launches - launches == 2 and fake.last.kernel.startswith(b"ingot_mm_fp4_few_nvfp4_bf16")
+
+
+def test_the_all_reduce_takes_what_fits_in_place_and_out_of_place(fake, load, monkeypatch):
+    group = get_parallel().tp_group
+    calls = add_second_rank(monkeypatch, group)
+    assert load()[1][1:] == ["allreduce 1 Ingot", "allreduce 1 stock: messages over 1 MiB"]
+    stock_calls, launches = spy(monkeypatch, torch.distributed, "all_reduce"), fake.launches
+    # SGLang has registered its ops for CUDA tensors, and has another way for the CPU's.
+    monkeypatch.setattr(torch.Tensor, "is_cpu", False)
+    monkeypatch.setattr(distributed.parallel_state, "inplace_all_reduce", lambda x, **_: group._all_reduce_in_place(x))
+    x = torch.ones(5, 256, dtype=torch.bfloat16)
+    assert group.all_reduce(x) is x and calls[0][1]["output"].data_ptr() == x.data_ptr()
+    assert group._all_reduce_out_place(x, "auto").data_ptr() != x.data_ptr()  # as a compiled graph calls it
+    group.all_reduce(torch.ones(1025, 256))
+    assert (fake.launches - launches, len(stock_calls)) == (2, 1)
+
+
+@pytest.mark.parametrize("ranks", [2, 4])
+def test_the_fused_all_reduce_goes_to_ingot_if_it_spans_the_same_ranks(fake, load, monkeypatch, ranks):
+    from sglang.srt.layers import flashinfer_comm_fusion as fusion
+
+    add_second_rank(monkeypatch, get_parallel().tp_group)
+    module, stock_calls = add_flashinfer(monkeypatch)
+    load()
+    manager = types.SimpleNamespace(workspace=types.SimpleNamespace(world_size=ranks), backend="trtllm")
+    found = {"_get_workspace_manager": manager, "resolve_fusion_world_size": ranks}
+    for name, value in (found | {"is_flashinfer_available": True, "ensure_workspace_initialized": True}).items():
+        monkeypatch.setattr(fusion, name, lambda *_, value=value, **__: value)
+    monkeypatch.setattr(fusion, "_flashinfer_comm", module)
+    x, launches = torch.ones(5, 256, dtype=torch.bfloat16), fake.launches
+    as_on_a_gpu = torch.DispatchKeySet(torch.DispatchKey.CUDA)
+    torch.ops.sglang.flashinfer_allreduce_residual_rmsnorm.default.redispatch(as_on_a_gpu, x, x.clone(), x[0].clone())
+    assert (fake.launches - launches, len(stock_calls)) == ((1, 0) if ranks == 2 else (0, 1))
 
 
 @pytest.mark.parametrize("seeds", [None, [5, 6]])

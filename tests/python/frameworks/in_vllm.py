@@ -6,13 +6,14 @@ Only the hardware is stood in for: the GPU, and vLLM's compiled extensions, whic
 import dataclasses
 import sys
 import types
+from unittest import mock
 
 import ingot_kernels
 import numpy as np
 import pytest
 import torch
 import transformers
-from hopper_host import spy
+from hopper_host import add_flashinfer, add_second_rank, spy
 
 for extension in ("_C_stable_libtorch", "vllm_flash_attn._vllm_fa2_C", "vllm_flash_attn._vllm_fa3_C"):
     sys.modules[f"vllm.{extension}"] = types.ModuleType(extension)
@@ -66,12 +67,12 @@ def config(model_config):
 
 @pytest.fixture
 def load(config, capsys):
-    """Takes layers through the loader's last step, and returns the table's rows."""
+    """Takes layers through the loader's last step, and returns the table's rows, but that for a lone rank."""
 
     def load(*layers):
         base_loader.process_weights_after_loading(torch.nn.ModuleList(layers), config.model_config, CPU)
         table = capsys.readouterr().err.partition("Kernel\n")[2]
-        return [" ".join(line.split()) for line in table.splitlines()]
+        return [" ".join(line.split()) for line in table.splitlines() if "tensor-parallel size, 1" not in line]
 
     return load
 
@@ -157,7 +158,7 @@ def test_a_model_in_fp16_stays_on_vllms_kernel(config, load, monkeypatch):
 def test_another_gpu_keeps_all_of_vllms_kernels(load, monkeypatch):
     monkeypatch.setattr(torch.cuda, "get_device_capability", lambda device=None: (8, 9))
     assert load(experts()) == [
-        f"{part} 1 stock: the plug-ins serve only sm_90, not sm_89" for part in ("moe", "sampling")
+        f"{part} 1 stock: the plug-ins serve only sm_90, not sm_89" for part in ("allreduce", "moe", "sampling")
     ]
     assert not ingot_kernels.loaded_programs()
 
@@ -203,6 +204,59 @@ def test_an_nvfp4_layer_that_ingot_refuses_goes_to_marlin(load, monkeypatch):
     layer.weight_scale.data.fill_(-1)
     assert load(layer)[0] == "fp4 1 stock: Ingot refuses the layer's weight_scale"
     assert repacked == [layer] and layer.weight_scale.shape == (384, 32)
+
+
+@pytest.fixture
+def group(monkeypatch):
+    """The tensor-parallel group, whose own all-reduce is NCCL's, and here gives ones."""
+    from vllm.distributed.device_communicators.cuda_communicator import CudaCommunicator
+
+    group = distributed.get_tp_group()
+    communicator = CudaCommunicator(group.cpu_group, CPU)
+    communicator.pynccl_comm = types.SimpleNamespace(world_size=2, disabled=False, all_reduce=torch.ones_like)
+    monkeypatch.setattr(group, "device_communicator", communicator)
+    return group
+
+
+def test_the_all_reduce_takes_what_fits_eagerly_and_compiled(fake, load, group, monkeypatch):
+    calls = add_second_rank(monkeypatch, group)
+    assert load()[:2] == load()[:2] == ["allreduce 1 Ingot", "allreduce 1 stock: messages over 1 MiB"]
+    # vLLM has registered its op for CUDA tensors.
+    torch.library.impl("vllm::all_reduce", "cpu", distributed.parallel_state.all_reduce)
+    monkeypatch.setattr(group, "use_custom_op_call", True)
+    compiled = torch.compile(distributed.tensor_model_parallel_all_reduce, backend="aot_eager", fullgraph=True)
+    launches, loads = fake.launches, ingot_kernels.counters()["loads"]
+    for reduce in (group.all_reduce, compiled):
+        out = reduce(torch.zeros(2, 3, 256, dtype=BF16))
+        assert (out.shape, calls[-1][0][0].shape) == ((2, 3, 256), (6, 256))
+        assert (fake.last.kernel, fake.last.release_early) == (b"ingot_allreduce_fusion_oneshot_bf16", False)
+        assert reduce(torch.zeros(2, 1025, 256, dtype=BF16)).all()
+    for other in (torch.zeros(4, 12, dtype=BF16), torch.zeros(4, 8).int(), torch.zeros(8, 8).T, torch.zeros(())):
+        assert group.all_reduce(other).all()
+    assert (fake.launches - launches, ingot_kernels.counters()["loads"]) == (2, loads)
+
+
+def test_ranks_that_cannot_share_memory_keep_vllms_all_reduce(load, group, monkeypatch):
+    calls = add_second_rank(monkeypatch, group, no_peer_memory=True)
+    assert load()[0].startswith("allreduce 1 stock: the ranks have no way to communicate")
+    assert group.all_reduce(torch.zeros(4, 256)).all() and not calls
+
+
+def test_the_fused_all_reduce_of_vllms_compiler_goes_to_ingot(fake, load, group, monkeypatch):
+    calls, (_, stock_calls) = add_second_rank(monkeypatch, group), add_flashinfer(monkeypatch)
+    load()
+    with mock.patch.object(torch.ops, "_C"):  # the compiler's passes name compiled kernels
+        from vllm.compilation.passes.fusion import allreduce_rms_fusion as fusion
+
+    workspace = types.SimpleNamespace(backend="trtllm", world_size=2)
+    monkeypatch.setattr(fusion, "get_fi_ar_workspace", lambda **_: workspace)
+    launches = fake.launches
+    for tokens in (5, 2049):
+        x, residual = torch.ones(2, tokens, 256, dtype=BF16)
+        fusion.call_trtllm_fused_allreduce_norm(x, residual, x[0].clone(), 1e-5, 2, True, True, 4096, 1)
+    ((_, call),) = calls
+    assert (fake.launches - launches, fake.last.pdl, fake.last.release_early) == (1, True, False)
+    assert (len(call["norm_out"]), call["rms_eps"], [len(each["input"]) for each in stock_calls]) == (5, 1e-5, [2049])
 
 
 class CudaGenerator:
