@@ -12,6 +12,8 @@ from places import ROOT
 transformers = pytest.importorskip("transformers")
 CLIENT = ROOT / "tools/examples/qwen3_moe"
 sys.path.append(str(CLIENT))
+import accuracy  # noqa: E402
+import comparing  # noqa: E402
 from ingot_plugins.transformers import IngotSampler, serve_experts  # noqa: E402
 from loading import load, quantize_experts, round_experts  # noqa: E402
 from measuring import Difference  # noqa: E402
@@ -133,6 +135,59 @@ def test_a_layer_that_ingot_cannot_serve_keeps_its_implementation(load_on_fake_g
     assert [experts.config._experts_implementation for experts in all_experts(model)] == ["ingot", "grouped_mm"]
 
 
+def test_on_random_weights_a_rounding_passes_and_a_lost_expert_fails(tmp_path, monkeypatch):
+    sizes = {"hidden_size": 256, "moe_intermediate_size": 128, "num_hidden_layers": 8, "num_experts": 32}
+    transformers.Qwen3MoeConfig(**SMALL | sizes | {"num_experts_per_tok": 8}).save_pretrained(tmp_path)
+    model, chosen = load(str(tmp_path), random_weights=True, device="cpu"), []
+    all_experts(model)[-1].register_forward_pre_hook(lambda _, inputs: chosen.append(inputs[1]))
+    prompts = torch.randint(SMALL["vocab_size"], (4, 128), generator=torch.Generator().manual_seed(0))
+    monkeypatch.setattr(comparing, "TOKENS_FOR_LAYERS", [16])
+    judge = comparing.measure_stock(model, prompts)
+    loads = chosen[-1].flatten().bincount(minlength=32) / (prompts.numel() * 8 / 32)
+    assert loads.min() > 0.5 and loads.max() < 1.5
+
+    def verdicts(choices):
+        """Of a kernel that rounds in its own way, and takes so many of each token's experts."""
+
+        def forward(experts, x, ids, weights):
+            kept = weights.float() * (torch.arange(8) < choices) * (1 + 2**-9)
+            return comparing._with_fp8_activations(experts, x, ids, kept)
+
+        monkeypatch.setattr(type(all_experts(model)[0]), "forward", forward)
+        return judge()
+
+    right, wrong = verdicts(8), verdicts(7)
+    assert 0 < right["log-probabilities"]["distances"]["ingot"] < 0.05
+    assert [each["verdict"] for report in (right, wrong) for each in report.values()] == ["pass"] * 2 + ["fail"] * 2
+
+
+@pytest.mark.parametrize(
+    ("control", "faulty", "ingot", "verdict"),
+    [
+        (1, 2, 1.2, "pass"),
+        (1, 2, 1.3, "fail"),
+        (1, 2, torch.nan, "fail"),
+        (1, 1.2, 1, "inconclusive"),
+        (0, 2, 0, "inconclusive"),
+    ],
+)
+def test_log_probabilities_pass_only_if_the_run_could_have_seen_a_fault(control, faulty, ingot, verdict):
+    assert accuracy.judge_log_probabilities([0.0], [control], [faulty], [ingot])["verdict"] == verdict
+
+
+def test_vllm_bench_times_only_steps_in_which_the_whole_batch_decodes():
+    bench = runpy.run_path(str(ROOT / "tools/vllm_bench/__main__.py"))
+    kinds = [(3, 384, 50)] * 20 + [(8, 8, 7)] * 13 + [(5, 5, 4)] * 20
+    ends = torch.tensor([ms for *_, ms in kinds]).cumsum(0).tolist()
+    steps = [{"requests": kind[0], "tokens": kind[1], "end": end} for kind, end in zip(kinds, ends, strict=True)]
+    assert bench["decode_step"](steps, 8) == 7
+    with pytest.raises(RuntimeError, match="only 0 steps decoded 9 requests"):
+        bench["decode_step"](steps, 9)
+    # The clock halves between the rounds.
+    drifting = bench["summary"]([{"stock": 11, "Ingot": 10}, {"stock": 22, "Ingot": 20}])
+    assert (drifting["ratio"], drifting["margin"]) == (1.1, 0)
+
+
 def test_an_fp8_checkpoints_logits_follow_those_of_its_values_in_16_bits(gpu, folder):
     save_in_fp8(folder)
     options = {"dtype": torch.bfloat16, "quantization_config": transformers.FineGrainedFP8Config(dequantize=True)}
@@ -185,6 +240,7 @@ def test_the_command_reports_both_speeds_the_logits_and_the_text(gpu, folder, mo
     runpy.run_path(str(CLIENT), run_name="__main__")
     report = json.loads(capsys.readouterr().out)
     assert report["logits"]["median"] < MOST_MEDIAN_DIFFERENCE
+    assert {each["verdict"] for each in report["accuracy"].values()} == {"pass"}
     for model in ("unmodified", "ingot"):
         assert list(report["tokens_per_second_by_batch"][model]) == ["1", "3"]
         assert report["text"][model].split()[:2] == ["w7", "w8"] and len(report["text"][model].split()) == 11

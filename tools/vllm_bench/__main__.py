@@ -1,21 +1,23 @@
 """Compares a stock vLLM server with one that runs Ingot, over HTTP, in lines of JSON. See docs/performance.md."""
 
 import argparse
+import contextlib
 import json
 import random
 import statistics
-import time
+import sys
 import urllib.request
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from typing import Any
+
+from accuracy import judge_layers, judge_log_probabilities
 
 Row = dict[str, Any]
 Prompts = list[list[int]]
 
 SAMPLING = {"temperature": 0.6, "top_k": 20, "top_p": 0.95}
-# A step is timed as the difference of two requests, which takes out the prompt and HTTP.
-SHORT, LONG = 16, 80
+NEW_TOKENS = 48
 
 
 def post(server: str, path: str, **body: Any) -> Any:
@@ -33,61 +35,76 @@ def probe(server: str, method: str, *arguments: str) -> Any:
     return post(server, "/collective_rpc", method=method, args=arguments)["results"][0]
 
 
-def random_prompts(count: int, tokens: int) -> Prompts:
-    generator = random.Random(count)
+def random_prompts(count: int, tokens: int, seed: int = 0) -> Prompts:
+    generator = random.Random(seed)
     return [generator.choices(range(1000, 30000), k=tokens) for _ in range(count)]
 
 
-def milliseconds(server: str, prompts: Prompts, new_tokens: int) -> float:
-    start = time.perf_counter()
-    complete(server, prompts, new_tokens)
-    return (time.perf_counter() - start) * 1e3
+def decode_step(steps: list[Row], batch: int) -> float:
+    """The median time from one step's end to the next one's, while all requests decode."""
+    decoding = [(step["requests"], step["tokens"]) == (batch, batch) for step in steps]
+    periods = [steps[i]["end"] - steps[i - 1]["end"] for i in range(1, len(steps)) if decoding[i - 1] and decoding[i]]
+    if len(periods) < NEW_TOKENS // 4:
+        raise RuntimeError(f"only {len(periods)} steps decoded {batch} requests together: see --max-num-seqs")
+    return float(statistics.median(periods))
 
 
-def times(servers: dict[str, str], repeats: int) -> Iterator[Row]:
-    def compare(work: str, measure: Callable[[str], float]) -> Row:
-        rounds = [[measure(server) for server in servers.values()] for _ in range(repeats + 1)][1:]
-        stock, ingot = map(statistics.median, zip(*rounds, strict=True))
-        return {"work": work, "stock_ms": stock, "ingot_ms": ingot, "ratio": stock / ingot, "rounds": rounds}
-
-    def step(server: str) -> float:
-        return (milliseconds(server, prompts, LONG) - milliseconds(server, prompts, SHORT)) / (LONG - SHORT)
-
-    for batch in (1, 8, 32, 128):
-        prompts = random_prompts(batch, 128)
-        yield compare(f"decode step, batch {batch}", step)
-    yield compare("prefill of 4096 tokens", lambda server: milliseconds(server, random_prompts(1, 4096), 1))
+def summary(rounds: list[dict[str, float]]) -> Row:
+    """The ratio is the mean of the rounds' own, with two standard errors, so a drift of the clocks cancels."""
+    ratios = [each["stock"] / each["Ingot"] for each in rounds]
+    stock, ingot = (statistics.median(each[name] for each in rounds) for name in ("stock", "Ingot"))
+    margin = 2 * statistics.stdev(ratios) / len(ratios) ** 0.5
+    return {"stock_ms": stock, "ingot_ms": ingot, "ratio": statistics.mean(ratios), "margin": margin, "rounds": rounds}
 
 
-def accuracy(servers: dict[str, str], _: int) -> Iterator[Row]:
-    def log_probabilities(server: str, prompts: Prompts) -> list[float]:
-        choices = complete(server, prompts, 1, prompt_logprobs=0)
+def times(servers: dict[str, str], options: argparse.Namespace) -> Iterator[Row]:
+    def measure(server: str, batch: int, prefill: bool, seed: int) -> float:
+        probe(server, "begin_step_times")
+        prompts = random_prompts(batch, 4096 if prefill else 128, seed)
+        complete(server, prompts, 1 if prefill else NEW_TOKENS, **({"temperature": 0} if options.greedy else {}))
+        steps = probe(server, "end_step_times")
+        return float(steps[-1]["end"]) if prefill else decode_step(steps, batch)
+
+    for batch, prefill in [(1, False), (8, False), (32, False), (128, False), (1, True)]:
+        # The first round warms up, and the servers take turns to lead.
+        rounds = [
+            {name: measure(servers[name], batch, prefill, turn) for name in list(servers)[:: (-1) ** turn]}
+            for turn in range(options.repeats + 1)
+        ]
+        yield {"work": "prefill of 4096 tokens" if prefill else f"decode step, batch {batch}", **summary(rounds[1:])}
+
+
+def accuracy(servers: dict[str, str], _: argparse.Namespace) -> Iterator[Row]:
+    prompts = random_prompts(16, 256)
+
+    def log_probabilities(server: str, change: str | None = None) -> list[float]:
+        with contextlib.ExitStack() as stack:
+            if change:
+                probe(server, "begin_change", change)
+                stack.callback(probe, server, "end_change")
+            choices = complete(server, prompts, 1, prompt_logprobs=0)
         return [top["logprob"] for each in choices for place in each["prompt_logprobs"][1:] for top in place.values()]
 
-    prompts = random_prompts(4, 256)
-    stock, ingot = (log_probabilities(server, prompts) for server in servers.values())
-    distances = [abs(x - y) for x, y in zip(stock, ingot, strict=True)]
-    yield {
-        "work": "log-probabilities of a prompt",
-        "median_distance": statistics.median(distances),
-        "worst_distance": max(distances),
-        "deviation": statistics.stdev(stock),
-    }
+    stock = [log_probabilities(servers["stock"], change) for change in (None, "harmless", "fault")]
+    ingot = log_probabilities(servers["Ingot"])
+    yield {"work": "log-probabilities", **judge_log_probabilities(stock[0], stock[1], stock[2], ingot)}
+    for tokens in (1, 64):
+        errors = [probe(server, "expert_errors", str(tokens)) for server in servers.values()]
+        yield {"work": f"experts, {tokens} tokens", **judge_layers(*errors)}
     for name, server in servers.items():
-        (greedy,) = complete(server, prompts[:1], 32, temperature=0, logprobs=1)
+        (greedy,) = complete(server, prompts[:1], 32, temperature=0, logprobs=1, return_tokens_as_token_ids=True)
         chosen = zip(greedy["logprobs"]["token_logprobs"], greedy["logprobs"]["top_logprobs"], strict=True)
-        texts = [complete(server, prompts[:1], 32, seed=seed)[0]["text"] for seed in (1, 1, 2)]
-        yield {
-            "work": f"{name}'s sampling",
+        drawn = [
+            complete(server, prompts[:1], 32, seed=seed, return_token_ids=True)[0]["token_ids"] for seed in (1, 1, 2)
+        ]
+        checks = {
             "greedy_takes_the_greatest": all(taken == max(top.values()) for taken, top in chosen),
-            "the_seed_decides": texts[0] == texts[1] != texts[2],
+            "the_seed_decides": drawn[0] == drawn[1] != drawn[2],
         }
-        for tokens in (1, 64):
-            errors = probe(server, "expert_errors", str(tokens))
-            yield {"work": f"{name}'s experts, {tokens} tokens", "mean": statistics.mean(errors), "worst": max(errors)}
+        yield {"work": f"{name}'s sampling", **checks, "verdict": "pass" if all(checks.values()) else "fail"}
 
 
-def profile(servers: dict[str, str], _: int) -> Iterator[Row]:
+def profile(servers: dict[str, str], _: argparse.Namespace) -> Iterator[Row]:
     def kernel_times(server: str, batch: int, new_tokens: int) -> Counter[str]:
         probe(server, "begin_kernel_times")
         complete(server, random_prompts(batch, 1), new_tokens)
@@ -100,18 +117,24 @@ def profile(servers: dict[str, str], _: int) -> Iterator[Row]:
             yield {"work": f"{name}'s step by kernel, batch {batch}", "us": us}
 
 
-def main() -> None:
+def main() -> int:
     parts = {part.__name__: part for part in (times, accuracy, profile)}  # the profiler slows what follows it
     parser = argparse.ArgumentParser(prog="vllm_bench", description=__doc__)
     parser.add_argument("stock", help="the stock server's URL")
     parser.add_argument("ingot", help="the URL of the server with INGOT_SERVE")
-    parser.add_argument("--repeats", type=int, default=5)
+    parser.add_argument("--repeats", type=int, default=8, help="timed rounds; default: %(default)s")
+    parser.add_argument("--greedy", action="store_true", help="time steps without top-k and top-p")
     parser.add_argument("--only", choices=parts)
     options = parser.parse_args()
+    if options.repeats < 2:
+        parser.error("--repeats must be at least 2")
+    passed = True
     for part in [parts[options.only]] if options.only else parts.values():
-        for row in part({"stock": options.stock, "Ingot": options.ingot}, options.repeats):
+        for row in part({"stock": options.stock, "Ingot": options.ingot}, options):
             print(json.dumps(row), flush=True)
+            passed &= row.get("verdict", "pass") == "pass"
+    return 0 if passed else 1
 
 
 if __name__ == "__main__":
-    main()
+    sys.exit(main())

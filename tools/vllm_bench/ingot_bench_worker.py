@@ -1,64 +1,101 @@
 """Runs inside both servers, as `--worker-extension-cls ingot_bench_worker.Probes`."""
 
-import zlib
+import functools
+from collections.abc import Callable
 from typing import Any
 
+import accuracy
+import random_weights
 import torch
 from torch import Tensor
 from vllm.model_executor.layers.fused_moe import RoutedExperts
 from vllm.model_executor.model_loader import register_model_loader
 from vllm.model_executor.model_loader.dummy_loader import DummyModelLoader
 
-# The deviation of the E4M3 codes: a block's largest, 448, is about four of them.
-_CODE_DEVIATION = 110.0
-
 
 @register_model_loader("random")
 class RandomLoader(DummyModelLoader):  # type: ignore[misc]
-    """Weights that keep activations near 1. vLLM's dummy ones round to zero in FP8, and route all tokens alike."""
+    """vLLM's dummy weights round to zero in FP8, and route all tokens alike."""
 
     def load_weights(self, model: torch.nn.Module, _: Any) -> None:
-        weights = {name: parameter.data for name, parameter in model.named_parameters()}
-        for name, weight in weights.items():
-            torch.manual_seed(zlib.crc32(name.encode()))
-            if weight.dtype == torch.float8_e4m3fn:
-                weight.copy_(torch.randn_like(weight, dtype=torch.bfloat16).mul_(_CODE_DEVIATION).clamp_(-448, 448))
-            elif name.endswith("_scale_inv"):
-                fan_in = weights[name.removesuffix("_scale_inv")].shape[-1]
-                # Attention averages the tokens, and at full strength would make them alike.
-                gain = 0.25 if "o_proj" in name else 1.0
-                weight.uniform_(0.5, 1.5).mul_(gain / (_CODE_DEVIATION * fan_in**0.5))
-            elif weight.dim() == 2:
-                weight.normal_(0, 1.0 if "embed" in name else 2 / weight.shape[1] ** 0.5)
-            elif "norm" in name:
-                weight.fill_(1)
+        random_weights.fill(model)
 
 
-def _dequantized(codes: Tensor, scales: Tensor) -> Tensor:
-    return codes.float() * scales.repeat_interleave(128, 1).repeat_interleave(128, 2)
+def _down(layer: Any) -> accuracy.Matrix:
+    return layer.w2_weight, layer.w2_weight_scale_inv
 
 
 def _error_of(layer: Any, tokens: int) -> float:
-    x = torch.randn(tokens, layer.w13_weight.shape[2], device="cuda", dtype=torch.bfloat16)
-    scores = torch.randn(tokens, len(layer.w13_weight), device="cuda").softmax(1)
-    weights, ids = scores.topk(layer.moe_config.experts_per_token)
-    gate, up = (x.float() @ _dequantized(layer.w13_weight, layer.w13_weight_scale_inv).mT).chunk(2, dim=2)
-    by_expert = (torch.nn.functional.silu(gate) * up) @ _dequantized(layer.w2_weight, layer.w2_weight_scale_inv).mT
-    exact = torch.einsum("te,eth->th", torch.zeros_like(scores).scatter(1, ids, weights), by_expert)
-    return float((layer.forward_modular(x, weights, ids.int()) - exact).norm() / exact.norm())
+    def forward(x: Tensor, ids: Tensor, weights: Tensor) -> Any:
+        return layer.forward_modular(x, weights, ids.int())
+
+    gate_up = layer.w13_weight, layer.w13_weight_scale_inv
+    return accuracy.layer_error(forward, gate_up, _down(layer), tokens, layer.moe_config.experts_per_token)
+
+
+def _now_on_gpu() -> Any:
+    event = torch.cuda.Event(enable_timing=True)  # type: ignore[no-untyped-call]
+    event.record()
+    return event
 
 
 class Probes:
     """Methods for `/collective_rpc`."""
 
     model_runner: Any
+    execute_model: Callable[..., Any]
+    sample_tokens: Callable[..., Any]
+
+    def _expert_layers(self) -> list[Any]:
+        return [layer for layer in self.model_runner.get_model().modules() if isinstance(layer, RoutedExperts)]
 
     @torch.inference_mode()
     def expert_errors(self, tokens: str) -> list[float]:
-        """Each layer's relative distance from the same weights in FP32, on the same input in both servers."""
-        torch.manual_seed(0)
-        layers = self.model_runner.get_model().modules()
-        return [_error_of(layer, int(tokens)) for layer in layers if isinstance(layer, RoutedExperts)]
+        return [_error_of(layer, int(tokens)) for layer in self._expert_layers()]
+
+    @torch.inference_mode()
+    def begin_change(self, change: str) -> None:
+        """Alters the weights in place, so that CUDA graphs see it."""
+        if change == "harmless":
+            toggle = functools.partial(
+                accuracy.toggle_last_bits, self.model_runner.get_model().model.embed_tokens.weight
+            )
+            toggle()
+            self._undo_change: list[Callable[[], object]] = [toggle]
+        else:
+            self._undo_change = [accuracy.drop_first_expert(_down(layer)) for layer in self._expert_layers()]
+
+    @torch.inference_mode()
+    def end_change(self) -> None:
+        while self._undo_change:
+            self._undo_change.pop()()
+
+    def begin_step_times(self) -> None:
+        """Events in the stream make nothing wait, and include any time that the GPU waits for the host."""
+        execute, sample = self.execute_model, self.sample_tokens
+        steps: list[dict[str, Any]] = []
+
+        def execute_model(scheduled: Any) -> Any:
+            if tokens := scheduled.total_num_scheduled_tokens:
+                steps.append(
+                    {"requests": len(scheduled.num_scheduled_tokens), "tokens": tokens, "start": _now_on_gpu()}
+                )
+            return execute(scheduled)
+
+        def sample_tokens(grammar: Any) -> Any:
+            result = sample(grammar)
+            if steps and "end" not in steps[-1]:
+                steps[-1]["end"] = _now_on_gpu()
+            return result
+
+        self._timed_steps, self.execute_model, self.sample_tokens = steps, execute_model, sample_tokens
+
+    def end_step_times(self) -> list[dict[str, float]]:
+        """Each step's requests and tokens, and its start and end in milliseconds."""
+        del self.execute_model, self.sample_tokens
+        torch.cuda.synchronize()
+        steps = self._timed_steps
+        return [step | {key: steps[0]["start"].elapsed_time(step[key]) for key in ("start", "end")} for step in steps]
 
     def begin_kernel_times(self) -> None:
         self._kernel_profile = torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CUDA])

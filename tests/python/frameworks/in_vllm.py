@@ -4,6 +4,7 @@ Only the hardware is stood in for: the GPU, and vLLM's compiled extensions, whic
 """
 
 import dataclasses
+import itertools
 import sys
 import types
 from unittest import mock
@@ -365,3 +366,58 @@ def test_the_worker_looks_for_bad_data_at_each_step(fake, load, caplog):
     with pytest.raises(AttributeError):  # from the stock step, since this worker has no GPU to start on
         Worker.__new__(Worker).execute_model(SchedulerOutput.make_empty())
     assert "some outputs are invalid" in caplog.text
+
+
+def test_the_benchmark_fills_vllms_model_changes_it_and_times_its_steps(config, monkeypatch):
+    from ingot_bench_worker import Probes, RandomLoader
+    from places import ROOT
+    from vllm.config import CompilationMode
+    from vllm.model_executor.model_loader.weight_utils import get_quant_config
+    from vllm.model_executor.models import qwen3_moe
+    from vllm.utils.torch_utils import set_default_torch_dtype
+    from vllm.v1.core.sched.output import SchedulerOutput
+    from vllm.v1.worker.gpu_worker import Worker
+
+    small = {"num_hidden_layers": 1, "vocab_size": VOCABULARY, "hidden_size": 256, "num_experts": 8}
+    config.model_config = ModelConfig(
+        str(ROOT / "tools/vllm_bench/model"), skip_tokenizer_init=True, hf_overrides=small
+    )
+    config.compilation_config.mode = CompilationMode.NONE
+    config.quant_config = get_quant_config(config.model_config, config.load_config)
+    monkeypatch.setattr(qwen3_moe, "Attention", lambda *_, **__: None)  # which looks for its compiled kernels
+    monkeypatch.setattr(qwen3_moe, "get_rope", lambda *_, **__: None)
+    with set_default_torch_dtype(BF16):
+        model = qwen3_moe.Qwen3MoeForCausalLM(vllm_config=config)
+    for parameter in model.parameters():
+        parameter.data.fill_(torch.nan)
+    RandomLoader(config.load_config).load_weights(model, None)
+    base_loader.process_weights_after_loading(model, config.model_config, CPU)
+
+    def state():
+        return [parameter.float().clone() for parameter in model.parameters()]
+
+    before, mlp = state(), model.model.layers[0].mlp
+    assert all(each.isfinite().all() and each.any() for each in before)
+    assert mlp.gate.weight.dtype == BF16 and not mlp.gate.weight[:, 128:].any()
+    assert not any(name in dir(Worker) for name in vars(Probes) if not name.startswith("__"))  # as vLLM demands
+    worker = type("Extended", (Worker, Probes), {"__init__": lambda _: None})()
+    worker.model_runner = types.SimpleNamespace(get_model=lambda: model)
+    for change in ("harmless", "fault"):
+        worker.begin_change(change)
+        assert sum(not torch.equal(*pair) for pair in zip(before, state(), strict=True)) == 1
+        worker.end_change()
+        assert all(map(torch.equal, before, state()))
+    assert worker.expert_errors("2")[0] > 0.9  # the fake kernels write nothing
+
+    ticks = itertools.count()
+    now = lambda: types.SimpleNamespace(tick=next(ticks), elapsed_time=lambda end: end.tick)  # noqa: E731
+    monkeypatch.setattr("ingot_bench_worker._now_on_gpu", now)
+    monkeypatch.setattr(torch.cuda, "synchronize", lambda: None)
+    monkeypatch.setattr(Worker, "execute_model", lambda *_: None)
+    monkeypatch.setattr(Worker, "sample_tokens", lambda *_: "tokens")
+    worker.begin_step_times()
+    for tokens in ({"a": 5, "b": 1}, {}):
+        counts = {"num_scheduled_tokens": tokens, "total_num_scheduled_tokens": sum(tokens.values())}
+        worker.execute_model(dataclasses.replace(SchedulerOutput.make_empty(), **counts))
+        assert worker.sample_tokens(None) == "tokens"
+    assert worker.end_step_times() == [{"requests": 2, "tokens": 6, "start": 0, "end": 1}]

@@ -5,6 +5,7 @@ import dataclasses
 import json
 
 import torch
+from comparing import measure_stock
 from ingot_plugins.transformers import IngotSampler, serve_experts
 from loading import load, quantize_experts, round_experts
 from measuring import Difference, generate
@@ -51,6 +52,7 @@ def main() -> None:
     round_experts(model)
     sequence, unmodified_speeds = run(do_sample=True, **filters) if arguments.temperature else run(do_sample=False)
     wanted = model(sequence).logits
+    judge = measure_stock(model, torch.randint(model.config.vocab_size, (16, 256), device="cuda"))
 
     quantize_experts(model)
     if not serve_experts(model):
@@ -63,6 +65,7 @@ def main() -> None:
         "gpu": torch.cuda.get_device_name(),
         "tokens_per_second_by_batch": {"unmodified": unmodified_speeds, "ingot": speeds},
         "logits": dataclasses.asdict(difference),
+        "accuracy": judge(),
     }
     if tokenizer:
         report["text"] = {"unmodified": tokenizer.decode(sequence[0]), "ingot": tokenizer.decode(own_sequence[0])}

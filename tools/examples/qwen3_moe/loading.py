@@ -3,13 +3,14 @@
 from typing import Any
 
 import torch
+from accuracy import BLOCK
 from ingot_kernels import quantization
+from random_weights import fill
 from transformers import AutoConfig, AutoModelForCausalLM
 from transformers.integrations.finegrained_fp8 import ALL_FP8_EXPERTS_FUNCTIONS, FP8Experts
 from transformers.integrations.moe import use_experts_implementation
 from transformers.models.qwen3_moe.modeling_qwen3_moe import Qwen3MoeExperts
 
-BLOCK = 128
 MATRICES = ("gate_up_proj", "down_proj")
 
 
@@ -21,6 +22,7 @@ def load(name: str, *, random_weights: bool, device: str) -> Any:
     if random_weights:
         with torch.device(device):
             model = AutoModelForCausalLM.from_config(config, dtype=torch.bfloat16)  # type: ignore[no-untyped-call]
+        fill(model)
     else:
         model = AutoModelForCausalLM.from_pretrained(name, dtype=torch.bfloat16, device_map=device)
     return model.eval().requires_grad_(False)
