@@ -43,7 +43,7 @@ def main(manifests: list[Path]) -> int:
         (folder, each, program)
         for folder, each in loaded.items()
         for program in each["programs"]
-        if "library" not in program
+        if "source" in program
     ]
     with ThreadPool() as pool:
         passed = pool.starmap(tidy, jobs, chunksize=1)

@@ -9,6 +9,7 @@
 #include "runtime/ops/fp8_quantize/operator.h"
 #include "runtime/ops/grouped_fp8_gemm/operator.h"
 #include "runtime/ops/mm_fp4/operator.h"
+#include "runtime/ops/moe/layer_route.h"
 #include "runtime/ops/moe/routing.h"
 #include "runtime/ops/sampling/operator.h"
 
@@ -21,7 +22,8 @@ constexpr std::array kBuiltinOperators = {&ops::grouped_fp8_gemm::kDefinition,
                                           &ops::mm_fp4::kDefinition,
                                           &ops::fp4_quantize::kDefinition,
                                           &ops::allreduce_fusion::kDefinition,
-                                          &ops::moe::kDefinition};
+                                          &ops::moe::kDefinition,
+                                          &ops::moe_layer::kDefinition};
 
 }  // namespace
 

@@ -34,8 +34,8 @@ Build read_build(const Json& object, const Program& program) {
   }
   if (program.build_for(*target) != nullptr)
     object.reject(fmt::format("target {} appears twice", name_of(*target)));
-  if (program.library) {
-    if (!object.members().empty()) object.reject("a library chooses its own launch shape");
+  if (!program.has_code()) {
+    if (!object.members().empty()) object.reject("a library or a step chooses its own launch shape");
     return {*target};
   }
   object.allow_only({"threads", "blocks_per_sm", "cluster", "shared_bytes"});
@@ -114,6 +114,8 @@ Strings program_keys(const Json& object, const Manifest& manifest) {
     keys.insert(keys.end(), {"source", "grid"});
   } else if (object.find("library") != nullptr) {
     keys.insert(keys.end(), {"library", "min_version", "needs"});
+  } else if (object.find("steps") != nullptr) {
+    keys.emplace_back("steps");
   } else {
     keys.insert(keys.end(), {"source", "helper", "needs"});
   }
@@ -142,6 +144,9 @@ Program read_program(const Json& object, Manifest& manifest, const SourceTree& s
   }
   if (object.find("library") != nullptr) {
     read_library(object, manifest, program);
+  } else if (const Json* steps = object.find("steps")) {
+    for (const Json& step : steps->members()) program.steps.push_back({step.key(), step.string()});
+    if (program.steps.empty()) steps->reject("'steps' is empty");
   } else {
     read_source(object, manifest, sources, folder, program);
   }

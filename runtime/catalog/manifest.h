@@ -27,7 +27,13 @@ struct GridAxis {
   std::int64_t per_block = 1;
 };
 
-// A template, its parameter values and an ID; or else a call to a library.
+// One of the calls that a program makes to other operators.
+struct Step {
+  std::string name;
+  std::string op;
+};
+
+// A template, its parameter values and an ID; or else a call to a library, or calls to other operators.
 struct Program {
   std::string op;
   std::string id;
@@ -44,6 +50,7 @@ struct Program {
   // With this it has no source, its builds give only their targets, and its last limit is the library's
   // version.
   std::optional<Library> library;
+  std::vector<Step> steps;  // with these too it has no source, and its builds give only their targets
 
   // Only the programs of a user's operator have these.
   std::string include_root;    // where its folder is in the source tree; searched before the tree's top
@@ -55,6 +62,7 @@ struct Program {
   // For those of the targets that it lists, in their order.
   [[nodiscard]] std::vector<const Build*> builds_for(std::span<const Target> targets) const;
 
+  [[nodiscard]] bool has_code() const { return !library && steps.empty(); }
   // "ingot", or its library's name.
   [[nodiscard]] std::string_view backend() const { return library ? name_of(*library) : "ingot"; }
   // "op/id"

@@ -79,7 +79,7 @@ CompileUnit::CompileUnit(const SourceTree& sources, const Program& of_program, c
 
 std::string proof_key(const SourceTree& sources, const Manifest& manifest, const Program& program,
                       const Build& build) {
-  if (!program.library) return CompileUnit(sources, program, build).key;
+  if (program.has_code()) return CompileUnit(sources, program, build).key;
   std::string hashed = fmt::format("{} {} {}", program.name(), program.backend(), name_of(build.target));
   for (const auto& [param, value] : program.params) hashed += fmt::format(" {}={}", param, value);
   for (const std::size_t index : program.needs) {

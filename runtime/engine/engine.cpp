@@ -1,5 +1,7 @@
 #include "runtime/engine/engine.h"
 
+#include <ranges>
+
 #include "runtime/base/error.h"
 #include "runtime/catalog/launch_shapes.h"
 #include "runtime/engine/trace.h"
@@ -27,6 +29,17 @@ void fail_no_route(const Operator& op, const Environment& environment, const Fea
   }
   throw Error(ErrorCode::no_route, fmt::format("no program of {} can run {}{}", op.manifest.op,
                                                printable(op.manifest.features.describe(values)), reasons));
+}
+
+std::string why_unrouted(const Operator& op, const Environment& environment, FeatureValues values) {
+  environment.describe_in(values);
+  std::vector<PassedOver> trace;
+  if (route(op.rules, op.manifest.features, environment, values, &trace).program != nullptr) return {};
+  // The last rules are the most general.
+  for (const PassedOver& step : trace | std::views::reverse) {
+    if (step.program != nullptr) return step.program->id + " " + step.reason;
+  }
+  return "no rule matches";
 }
 
 Route route_launch(const Operator& op, const Program& program, const Environment& environment,
@@ -75,8 +88,8 @@ Device& Engine::device(int ordinal) {
   });
 }
 
-const Kernel& Engine::select(Device& device, const Operator& op, FeatureValues& values,
-                             std::string_view pinned) {
+const Program& Engine::choose(const Device& device, const Operator& op, FeatureValues& values,
+                              std::string_view pinned) {
   const Environment& environment = device.environment();
   environment.describe_in(values);
   if (!pinned.empty()) {
@@ -85,16 +98,16 @@ const Kernel& Engine::select(Device& device, const Operator& op, FeatureValues& 
       refuse("program", "pins {}, which {}", program.id,
              obstacle(program, op.manifest.features, environment, values));
     }
-    return device.kernel(op, program);
+    return program;
   }
   const Route chosen = route(op.rules, op.manifest.features, environment, values);
   if (chosen.program == nullptr) fail_no_route(op, environment, values);
   if (chosen.fell_through) tally_.fallbacks.fetch_add(1, std::memory_order_relaxed);
-  return device.kernel(op, *chosen.program);
+  return *chosen.program;
 }
 
 void Engine::preload(int ordinal, std::string_view op_name) {
-  const std::vector<const Operator*> operators = registry_.matching(op_name);
+  const std::vector<const Operator*> operators = registry_.matching_with_callees(op_name);
   const TraceRange range("preload");
   Device& gpu = device(ordinal);
   bool any = false;

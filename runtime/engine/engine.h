@@ -12,6 +12,9 @@ namespace ingot {
 [[noreturn]] void fail_no_route(const Operator& op, const Environment& environment,
                                 const FeatureValues& values);
 
+// In one line, why the table has no program for a call whose features are complete. Empty if it has one.
+std::string why_unrouted(const Operator& op, const Environment& environment, FeatureValues values);
+
 // The launch shape for a call that `program` is to run: the pinned one, with no rule, or the table's choice.
 // `values` must describe the environment too.
 Route route_launch(const Operator& op, const Program& program, const Environment& environment,
@@ -35,8 +38,13 @@ class Engine : public std::enable_shared_from_this<Engine> {
   const Driver& driver() { return gpus().driver; }
   Device& device(int ordinal);
 
-  // The loaded kernel for a call whose features are complete: the pinned program, or the table's choice.
-  const Kernel& select(Device& device, const Operator& op, FeatureValues& values, std::string_view pinned);
+  // For a call whose features are complete: the pinned program, or the table's choice.
+  const Program& choose(const Device& device, const Operator& op, FeatureValues& values,
+                        std::string_view pinned);
+  // The same, loaded.
+  const Kernel& select(Device& device, const Operator& op, FeatureValues& values, std::string_view pinned) {
+    return device.kernel(op, choose(device, op, values, pinned));
+  }
 
   // If shapes are being recorded.
   void record(const Operator& op, const FeatureValues& given, const FeatureValues& completed) {

@@ -14,18 +14,22 @@ namespace {
 struct Span {
   FeatureValues low;
   FeatureValues high;
+  bool hinted = false;  // any of its calls
 };
+
+FeatureValues without_hints(const Features& features, FeatureValues call) {
+  for (std::size_t i = 0; i < features.size(); ++i) {
+    if (features[i].source == Feature::Source::hint) call[i] = kUnknown;
+  }
+  return call;
+}
 
 // One span for each layer: each set of values of the features that do not vary.
 std::vector<Span> spans_of(const Operator& op, const std::vector<FeatureValues>& calls) {
   const Features& features = op.manifest.features;
   std::map<std::string, Span> layers;
   for (const FeatureValues& given : calls) {
-    FeatureValues unhinted = given;
-    for (std::size_t i = 0; i < features.size(); ++i) {
-      if (features[i].source == Feature::Source::hint) unhinted[i] = kUnknown;
-    }
-    for (FeatureValues call : {given, unhinted}) {
+    for (FeatureValues call : {given, without_hints(features, given)}) {
       op.check_and_complete(call);
       FeatureValues layer = call;
       for (std::size_t i = 0; i < features.size(); ++i) {
@@ -35,6 +39,7 @@ std::vector<Span> spans_of(const Operator& op, const std::vector<FeatureValues>&
       for (std::size_t i = 0; i < features.size(); ++i) {
         span.low[i] = std::min(span.low[i], call[i]);
         span.high[i] = std::max(span.high[i], call[i]);
+        span.hinted = span.hinted || (features[i].source == Feature::Source::hint && !std::isnan(given[i]));
       }
     }
   }
@@ -42,6 +47,49 @@ std::vector<Span> spans_of(const Operator& op, const std::vector<FeatureValues>&
   spans.reserve(layers.size());
   for (const auto& [layer, span] : layers) spans.push_back(span);
   return spans;
+}
+
+// No step's feature falls as one of its caller's rises, so the ends of a span give those of its steps.
+void add_programs_within(Span span, const Operator& op, const Environment& environment,
+                         std::set<const Program*>& programs) {
+  environment.describe_in(span.low);
+  environment.describe_in(span.high);
+  for (const Program* program : programs_between(op.rules, op.manifest, environment, span.low, span.high)) {
+    programs.insert(program);
+    for (const std::size_t helper : program->needs) programs.insert(&op.manifest.programs[helper]);
+    const std::vector<StepCall> low = op.steps_of(*program, span.low);
+    const std::vector<StepCall> high = op.steps_of(*program, span.high);
+    for (std::size_t i = 0; i < low.size(); ++i) {
+      Span of_step{low[i].given, high[i].given};
+      low[i].op->check_and_complete(of_step.low);
+      low[i].op->check_and_complete(of_step.high);
+      add_programs_within(of_step, *low[i].op, environment, programs);
+    }
+  }
+}
+
+// A span is a box, with corners that no call reaches. With no hints, all features of a layer's steps follow
+// from its batch size, so halving the range of that leaves only the programs that some batch does use.
+void add_programs_of_batches(const Span& span, const Operator& op, const Environment& environment,
+                             std::set<const Program*>& programs) {
+  std::set<const Program*> in_box;
+  add_programs_within(span, op, environment, in_box);
+  if (std::ranges::includes(programs, in_box)) return;
+  const Features& features = op.manifest.features;
+  for (std::size_t i = 0; i < features.size() && !op.callees.empty() && !span.hinted; ++i) {
+    if (features[i].source != Feature::Source::caller || !(span.low[i] < span.high[i])) continue;
+    const auto at = [&](FeatureValues call, double batch) {
+      call = without_hints(features, call);
+      call[i] = batch;
+      op.check_and_complete(call);
+      return call;
+    };
+    const double middle = std::floor((span.low[i] + span.high[i]) / 2);
+    add_programs_of_batches({span.low, at(span.high, middle)}, op, environment, programs);
+    add_programs_of_batches({at(span.low, middle + 1), span.high}, op, environment, programs);
+    return;
+  }
+  programs.merge(in_box);
 }
 
 void run_job(ProgramStore& store, PrewarmJob& job, const PrewarmOptions& options) {
@@ -70,7 +118,7 @@ void run_job(ProgramStore& store, PrewarmJob& job, const PrewarmOptions& options
 }  // namespace
 
 void PrewarmPlan::add(const Program& program, const Platform& platform) {
-  if (program.library) return;  // nothing to compile
+  if (!program.has_code()) return;
   Builds builds = program.builds_for(platform.targets);
   const auto same = [&](const PrewarmJob& job) { return job.builds == builds; };
   if (builds.empty()) {
@@ -85,16 +133,9 @@ void PrewarmPlan::add(const Program& program, const Platform& platform) {
 std::set<const Program*> programs_serving(const Operator& op, const Platform& platform,
                                           const std::vector<FeatureValues>& calls) {
   std::set<const Program*> programs;
-  for (Span span : spans_of(op, calls)) {
-    for (const Architecture device : platform.devices) {
-      const Environment environment{device, platform.targets};
-      environment.describe_in(span.low);
-      environment.describe_in(span.high);
-      programs.merge(programs_between(op.rules, op.manifest, environment, span.low, span.high));
-    }
-  }
-  for (const Program* program : std::set(programs)) {
-    for (const std::size_t helper : program->needs) programs.insert(&op.manifest.programs[helper]);
+  for (const Span& span : spans_of(op, calls)) {
+    for (const Architecture device : platform.devices)
+      add_programs_of_batches(span, op, {device, platform.targets}, programs);
   }
   return programs;
 }

@@ -25,6 +25,7 @@ struct PrewarmPlan {
   Strings skipped;   // programs that have no code for a platform
   Strings notices;   // the omissions that are not just of another architecture's programs
   Strings unserved;  // what was asked for, but has no program at all
+  Strings unrouted;  // why each shape that has no program has none
 
   std::optional<Version> local_driver{};  // as in PrewarmOptions
 
@@ -34,7 +35,7 @@ struct PrewarmPlan {
 
 // The programs that can serve the calls, and any call between two of them that differ only in features
 // that vary, with or without its hints, on any device of the platform. The calls are as given: not
-// yet completed. The helpers that those programs may launch are included.
+// yet completed. Those programs' helpers, and the programs of their steps, are included.
 std::set<const Program*> programs_serving(const Operator& op, const Platform& platform,
                                           const std::vector<FeatureValues>& calls);
 

@@ -1,5 +1,7 @@
 #include "runtime/engine/registry.h"
 
+#include <algorithm>
+
 #include "runtime/base/error.h"
 #include "runtime/base/files.h"
 #include "runtime/engine/settings.h"
@@ -69,12 +71,29 @@ const Program& Operator::program(std::string_view id) const {
   return *found;
 }
 
+std::vector<StepCall> Operator::steps_of(const Program& program, const FeatureValues& completed) const {
+  if (program.steps.empty()) return {};
+  const std::vector<FeatureValues> given = definition.features_of_steps(program, completed);
+  std::vector<StepCall> calls;
+  for (const Step& step : program.steps) {
+    const auto is_called = [&](const Operator* callee) { return callee->manifest.op == step.op; };
+    calls.push_back({step.name, *std::ranges::find_if(callees, is_called), given.at(calls.size())});
+  }
+  return calls;
+}
+
 Registry::Registry(SourceTree sources, Definitions definitions, const Strings& route_files,
                    const Strings& operator_dirs)
     : sources_(std::move(sources)) {
   for (const OperatorDefinition* definition : definitions) {
-    operators_.emplace_back(*definition, operators_.size(),
-                            Manifest::load(sources_, std::string(definition->manifest)));
+    Operator& op = operators_.emplace_back(*definition, operators_.size(),
+                                           Manifest::load(sources_, std::string(definition->manifest)));
+    for (const Program& program : op.manifest.programs) {
+      for (const Step& step : program.steps) {
+        const Operator* callee = &named(step.op);
+        if (std::ranges::count(op.callees, callee) == 0) op.callees.push_back(callee);
+      }
+    }
   }
 
   std::vector<Problem> problems;
@@ -173,6 +192,12 @@ std::vector<const Operator*> Registry::matching(std::string_view name) const {
   if (!name.empty()) return {&named(name)};
   std::vector<const Operator*> all;
   for (const Operator& op : operators_) all.push_back(&op);
+  return all;
+}
+
+std::vector<const Operator*> Registry::matching_with_callees(std::string_view name) const {
+  std::vector<const Operator*> all = matching(name);
+  if (!name.empty()) std::ranges::copy(named(name).callees, std::back_inserter(all));
   return all;
 }
 

@@ -25,6 +25,16 @@ struct OperatorDefinition {
   bool partial = false;
   // The setting that names a back end for the calls that name none.
   std::string Settings::*backend_setting = nullptr;
+  // What a program's steps give their operators, in the order of the manifest.
+  std::vector<FeatureValues> (*features_of_steps)(const Program&, const FeatureValues& completed) = nullptr;
+};
+
+struct Operator;
+
+struct StepCall {
+  std::string_view name;
+  const Operator* op = nullptr;
+  FeatureValues given{};
 };
 
 struct Operator {
@@ -41,11 +51,14 @@ struct Operator {
   std::vector<std::vector<int>> launch_params;
   // What completing a call puts in place of the back end "auto", which is 0.
   double settled_backend = 0;
+  std::vector<const Operator*> callees;  // of its programs' steps, each once
 
   // Throws Error(invalid_argument), naming the feature, if one is missing or outside its domain.
   void check_and_complete(FeatureValues& values) const;
   // Throws Error(invalid_argument) if there is none.
   [[nodiscard]] const Program& program(std::string_view id) const;
+  // For a call that the program can run. Empty if the program has no steps.
+  [[nodiscard]] std::vector<StepCall> steps_of(const Program& program, const FeatureValues& completed) const;
 };
 
 using Definitions = std::span<const OperatorDefinition* const>;
@@ -72,6 +85,8 @@ class Registry {
   [[nodiscard]] const Operator& defined_by(const OperatorDefinition& definition) const;
   // The named one, or all for an empty name.
   [[nodiscard]] std::vector<const Operator*> matching(std::string_view name) const;
+  // Those, and the operators that their steps call.
+  [[nodiscard]] std::vector<const Operator*> matching_with_callees(std::string_view name) const;
 
  private:
   void add_folder(const fs::path& folder);

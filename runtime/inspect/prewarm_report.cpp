@@ -14,7 +14,15 @@ void plan_shapes(const Operator& op, const Platform& platform, const std::vector
                  PrewarmPlan& plan) {
   std::vector<FeatureValues> calls;
   for (const Shape& shape : shapes) {
-    if (shape.op == &op) calls.push_back(shape.values);
+    if (shape.op != &op) continue;
+    calls.push_back(shape.values);
+    FeatureValues completed = shape.values;
+    op.check_and_complete(completed);
+    const std::string reason = why_unrouted(op, {platform.devices.front(), platform.targets}, completed);
+    // That knows no SM count or library, one of which may give it a route.
+    if (!reason.empty() && programs_serving(op, platform, {shape.values}).empty())
+      plan.unrouted.push_back(
+          fmt::format("{} {} on {}: {}", op.manifest.op, shape.name, platform.name, reason));
   }
   if (calls.empty()) return;
   const std::set<const Program*> needed = programs_serving(op, platform, calls);
@@ -27,7 +35,7 @@ void plan_shapes(const Operator& op, const Platform& platform, const std::vector
 }  // namespace
 
 PrewarmPlan plan_prewarm(Engine& engine, const PrewarmRequest& request) {
-  const std::vector<const Operator*> operators = engine.registry().matching(request.op);
+  const std::vector<const Operator*> operators = engine.registry().matching_with_callees(request.op);
   std::vector<Shape> shapes;
   if (!request.shapes.empty()) shapes = read_shapes(request.shapes, engine.registry(), request.op);
   for (Shape& shape : shapes) impose_settings(engine.settings(), shape);
@@ -94,8 +102,13 @@ Report prewarm_report(const PrewarmPlan& plan, double seconds) {
     row.update({{"outcome", outcome_of(job)}, {"seconds", rounded(job.seconds, 4)}});
     if (job.error) row["error"] = job.error->what();
   }
-  return {{"compiled", counts["compiled"]}, {"cached", counts["cached"]}, {"failed", counts["failed"]},
-          {"skipped", plan.skipped},        {"unserved", plan.unserved},  {"programs", rows},
+  return {{"compiled", counts["compiled"]},
+          {"cached", counts["cached"]},
+          {"failed", counts["failed"]},
+          {"skipped", plan.skipped},
+          {"unserved", plan.unserved},
+          {"unrouted", plan.unrouted},
+          {"programs", rows},
           {"seconds", rounded(seconds, 4)}};
 }
 
@@ -107,6 +120,7 @@ void require_success(const PrewarmPlan& plan) {
     if (reasons.empty()) code = job.error->code();
     reasons.push_back(fmt::format("{} for {}: {}", job.program->name(), target_of(job), job.error->what()));
   }
+  if (!plan.unserved.empty()) reasons.insert(reasons.end(), plan.unrouted.begin(), plan.unrouted.end());
   if (!reasons.empty()) throw Error(code, join(reasons, "\n"));
 }
 

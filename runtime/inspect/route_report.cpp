@@ -44,7 +44,7 @@ Environment environment_for(const Platform& platform, const Shape& shape, Engine
 // What serving would load: a cached build, or else the first that the compiler knows.
 Target serving_target(const Program& program, const Environment& environment, ProgramStore& store) {
   const Builds builds = program.builds_for(environment.targets);
-  if (builds.size() == 1 || program.library) return builds.front()->target;
+  if (builds.size() == 1 || !program.has_code()) return builds.front()->target;
   std::optional<Version> driver;
   if (!std::isnan(environment.cuda_version))
     driver = Version::from_number(static_cast<int>(environment.cuda_version));
@@ -144,9 +144,13 @@ Explanation::Explanation(Engine& engine, const std::string& op_name, const Strin
   impose_settings(engine.settings(), shape);
   const std::vector<Platform> platforms = platforms_of(arch, engine);
   if (platforms.size() != 1) refuse("arch", "must name one architecture here, not {}", platforms.size());
-  const Environment environment = environment_for(platforms.front(), shape, engine);
-  op = shape.op;
-  values = given = shape.values;
+  explain(engine, *shape.op, shape.values, environment_for(platforms.front(), shape, engine));
+}
+
+void Explanation::explain(Engine& engine, const Operator& of_op, const FeatureValues& call,
+                          const Environment& environment) {
+  op = &of_op;
+  values = given = call;
   op->check_and_complete(values);
   environment.describe_in(values);
 
@@ -159,6 +163,8 @@ Explanation::Explanation(Engine& engine, const std::string& op_name, const Strin
   drop_other_devices(trace, environment.architecture);
   passed_over = losers(*op, environment, values, chosen, trace);
   backends = losing_backends(op->manifest, environment, values, chosen);
+  for (const StepCall& step : op->steps_of(*chosen.program, values))
+    steps.emplace_back().explain(engine, *step.op, step.given, environment);
   if (!op->manifest.launch) return;
   trace.clear();
   launch = route_launch(*op, *chosen.program, environment, values, {}, &trace);
@@ -195,6 +201,13 @@ Report Explanation::report() const {
                 {"evidence", evidence_here}, {"features", known},
                 {"estimated", estimated},    {"passed_over", passed_over}};
   if (!backends.empty()) all.update({{"backend", chosen.program->backend()}, {"other_backends", backends}});
+  for (std::size_t i = 0; i < steps.size(); ++i) {
+    const Explanation& step = steps[i];
+    all["steps"]
+        .emplace_back(Report{{"step", chosen.program->steps[i].name},
+                             {"shape", step.op->manifest.features.describe(step.given)}})
+        .update(step.report());
+  }
   if (launch.program == nullptr) return all;
   Report of_launch = evidence_report(launch.rule->evidence, features, {});
   of_launch["kind"] = launch_evidence;

@@ -41,6 +41,14 @@ struct Explanation {
   Route launch;
   std::string launch_evidence;
   Report launch_passed_over = Report::array();
+
+  std::vector<Explanation> steps;  // one for each of the chosen program's
+
+  Explanation() = default;
+
+ private:
+  void explain(Engine& engine, const Operator& of_op, const FeatureValues& call,
+               const Environment& environment);
 };
 
 }  // namespace ingot

@@ -32,7 +32,7 @@ bool Environment::fits(const Program& program) const {
 std::vector<const Program*> Environment::programs_of(const Manifest& manifest) const {
   std::vector<const Program*> programs;
   for (const Program& program : manifest.programs) {
-    if (!program.library && fits(program)) programs.push_back(&program);
+    if (program.has_code() && fits(program)) programs.push_back(&program);
   }
   return programs;
 }

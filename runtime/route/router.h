@@ -30,7 +30,7 @@ struct Environment {
     return build != nullptr && build->shared_bytes <= shared_bytes;
   }
   [[nodiscard]] bool fits(const Program& program) const;
-  // Those that fit and are compiled: helpers, but no library's.
+  // Those that fit and are compiled: helpers too.
   [[nodiscard]] std::vector<const Program*> programs_of(const Manifest& manifest) const;
 
   // Null if all hold. A library is opened only once the conditions before its own have held.

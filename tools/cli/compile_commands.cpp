@@ -33,6 +33,7 @@ PrewarmPlan plan_and_run(const Arguments& arguments, Engine& engine) {
   PrewarmPlan plan = plan_prewarm(engine, request);
   plan.local_driver = driver_to_suit(engine, plan);
   for (const std::string& reason : plan.notices) tell("skipped: {}\n", reason);
+  for (const std::string& reason : plan.unrouted) tell("no program for {}\n", reason);
   for (const std::string& reason : plan.unserved) tell("failed: {}\n", reason);
   std::size_t done = 0;
   Progress progress(plan.jobs.size());

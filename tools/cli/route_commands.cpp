@@ -118,6 +118,15 @@ void print_losers(const char* title, Report rows, bool all) {
   if (hidden > 0) show("and {} more, which -v lists\n", hidden);
 }
 
+void print_steps(Report steps) {
+  for (Report& step : steps) {
+    step["rule"] = fmt::format("{} ({}:{})", step["rule"].get<std::string>(), step["file"].get<std::string>(),
+                               step["line"].get<int>());
+  }
+  show("\nThe steps:\n");
+  print_table(steps, {"step", "op", "program", "target", "rule", "shape"});
+}
+
 }  // namespace
 
 int routes_dump(const Arguments& arguments) {
@@ -164,7 +173,9 @@ int routes_explain(const Arguments& arguments) {
     const Build& shape = why.launch.program->builds.front();
     show(", with {} threads x {} blocks to a cluster", shape.threads, shape.cluster);
   }
-  show("\n\nThe call:\n");
+  show("\n");
+  if (!why.steps.empty()) print_steps(why.report()["steps"]);
+  show("\nThe call:\n");
   print_features(why);
   const auto print_choice = [&](const char* title, Rule rule, const Strings& stale, const std::string& kind) {
     if (!arguments.verbose) rule.evidence.times.clear();

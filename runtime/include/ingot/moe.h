@@ -60,8 +60,8 @@ struct MoeLayerArgs {
   std::int64_t global_experts = 0;  // 0 for no map
 };
 
-// Enqueues four kernels, or none if there are no tokens. Each has a route of its own, so `launch.program`
-// must be empty.
+// Enqueues four kernels, or none if there are no tokens. `launch.program` pins the layer's design; each of
+// its steps still takes the route of its own operator.
 INGOT_API void moe_layer(Runtime& runtime, const MoeLayerArgs& args, const Launch& launch = {});
 
 // From the sizes, the scale format and the alignment alone. What is enough for a batch is enough for a

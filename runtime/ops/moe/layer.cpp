@@ -1,7 +1,8 @@
 #include "runtime/ops/moe/layer.h"
 
-#include <algorithm>
 #include <utility>
+
+#include "runtime/ops/moe/layer_route.h"
 
 namespace ingot::ops::moe {
 namespace {
@@ -9,75 +10,13 @@ namespace {
 constexpr std::int64_t kPartAlignment = 256;
 constexpr std::int64_t kLongestSide = std::int64_t{1} << 20;
 
-GroupLayout layout_of(const MoeLayerArgs& args) {
-  return args.alignment == 0 ? GroupLayout::indptr : GroupLayout::contiguous;
-}
-
-// The arguments of each step, but for their pointers.
-MoeDispatchArgs dispatch_of(const MoeLayerArgs& args, std::int64_t m) {
-  return {.tokens = args.tokens,
-          .hidden = args.hidden,
-          .experts = args.experts,
-          .top_k = args.top_k,
-          .m = m,
-          .id_type = args.id_type,
-          .layout = layout_of(args),
-          .alignment = args.alignment,
-          .scale_format = args.scale_format,
-          .x_row_stride = args.x_row_stride,
-          .global_experts = args.global_experts};
-}
-
-// If the choices are spread evenly over the ranks.
-std::int64_t expected_rows(const MoeLayerArgs& args) {
-  return kernels::ceil_div(args.tokens * args.top_k * args.experts,
-                           std::max(args.global_experts, args.experts));
-}
-
-GroupedFp8GemmArgs product_of(const MoeLayerArgs& args, std::int64_t m, std::int64_t n, std::int64_t k) {
-  GroupedFp8GemmArgs product{.m = m,
-                             .n = n,
-                             .k = k,
-                             .groups = args.experts,
-                             .valid_rows = args.valid_rows.value_or(expected_rows(args)),
-                             .b_scale_layout = args.weight_scale_layout,
-                             .scale_format = args.scale_format,
-                             .b_scales_per_row = args.weight_scales_per_row,
-                             .layout = layout_of(args),
-                             .batch_invariant = args.batch_invariant};
-  if (args.alignment != 0) product.alignment = args.alignment;
-  return product;
-}
-
-GroupedFp8GemmArgs gate_up_of(const MoeLayerArgs& args, const WorkspaceMap& map) {
-  GroupedFp8GemmArgs product = product_of(args, map.m, 2 * args.intermediate, args.hidden);
-  product.epilogue = Epilogue::swiglu;
-  product.d_scale_layout = ScaleLayout::mn_major;
-  product.d_scale_stride = map.scale_column;
-  return product;
-}
-
-GroupedFp8GemmArgs down_of(const MoeLayerArgs& args, const WorkspaceMap& map) {
-  GroupedFp8GemmArgs product = product_of(args, map.m, args.hidden, args.intermediate);
-  product.a_scale_layout = ScaleLayout::mn_major;
-  product.a_scale_stride = map.scale_column;
-  return product;
-}
-
-MoeCombineArgs combine_of(const MoeLayerArgs& args, std::int64_t m) {
-  return {.tokens = args.tokens,
-          .hidden = args.hidden,
-          .top_k = args.top_k,
-          .m = m,
-          .out_row_stride = args.out_row_stride};
-}
-
 }  // namespace
 
-WorkspaceMap::WorkspaceMap(const MoeLayerArgs& args)
-    : m(most_rows(dispatch_of(args, 0))), scale_column((m + 3) / 4 * 4) {
+WorkspaceMap::WorkspaceMap(const MoeLayerArgs& args) {
   check_multiple("hidden", args.hidden, 16, kLongestSide);
   check_multiple("intermediate", args.intermediate, 128, kLongestSide / 2);
+  const moe_layer::StepArguments steps(args);
+  const std::int64_t m = steps.dispatch.m;
   const auto take = [&](std::int64_t size) {
     return std::exchange(bytes, bytes + kernels::ceil_div(size, kPartAlignment) * kPartAlignment);
   };
@@ -85,7 +24,8 @@ WorkspaceMap::WorkspaceMap(const MoeLayerArgs& args)
   wide_rows = take(m * args.hidden * 2);
   token_scales = take(m * words_for(args.hidden, args.scale_format) * kWord);
   activated = take(m * args.intermediate);
-  activated_scales = take(scale_column * words_for(args.intermediate, args.scale_format) * kWord);
+  activated_scales =
+      take(steps.down.a_scale_stride * words_for(args.intermediate, args.scale_format) * kWord);
   m_indices = take((args.alignment == 0 && m != 0 ? args.experts + 1 : m) * kWord);
   slot_rows = take(args.tokens * args.top_k * kWord);
 }
@@ -97,18 +37,22 @@ LayerCall::LayerCall(Engine& engine, const MoeLayerArgs& args, const Launch& lau
                 args.expert_map},
       id_type_(args.id_type),
       global_experts_(args.global_experts) {
-  if (!launch.program.empty())
-    refuse("program", "cannot be pinned for a layer, whose steps each have a route; give a route table");
   check_enum("weight_scale_layout", args.weight_scale_layout, ScaleLayout::mn_major, "k_major or mn_major");
   if (args.workspace_bytes < map_.bytes) {
     refuse("workspace_bytes", "must be at least {}, not {}; moe_layer_workspace_bytes() gives that",
            map_.bytes, args.workspace_bytes);
   }
-  if (args.tokens != 0) check(pointers_, nulls);
-  steps_ = Steps{{engine, dispatch_of(args, map_.m), launch, Nulls::allowed},
-                 {engine, gate_up_of(args, map_), launch, Nulls::allowed},
-                 {engine, down_of(args, map_), launch, Nulls::allowed},
-                 {engine, combine_of(args, map_.m), launch, Nulls::allowed}};
+  if (args.tokens != 0) {
+    check(pointers_, nulls);
+    moe_layer::choose_program(engine, args, launch);  // there is one, whose steps follow
+  }
+  Launch routed = launch;
+  routed.program = {};
+  const moe_layer::StepArguments steps(args);
+  steps_ = Steps{{engine, steps.dispatch, routed, Nulls::allowed},
+                 {engine, steps.gate_up, routed, Nulls::allowed},
+                 {engine, steps.down, routed, Nulls::allowed},
+                 {engine, steps.combine, routed, Nulls::allowed}};
   if (args.tokens != 0) check_apart(pointers_);
   device = steps_->gate_up.device;
   kernel = steps_->gate_up.kernel;

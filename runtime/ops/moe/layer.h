@@ -11,8 +11,6 @@ struct WorkspaceMap {
   // Checks all that it depends on. Throws Error(invalid_argument).
   explicit WorkspaceMap(const MoeLayerArgs& args);
 
-  std::int64_t m;
-  std::int64_t scale_column;  // the stride of the activated rows' scales, which are MN-major
   // The quantised tokens, and once they have been read, the down projection's result.
   std::int64_t wide_rows;
   std::int64_t token_scales;

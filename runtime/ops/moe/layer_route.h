@@ -1,0 +1,47 @@
+// moe_layer as its route table sees it: a call's features, and those of its program's steps.
+#pragma once
+
+#include "ingot/moe.h"
+#include "runtime/engine/engine.h"
+
+namespace ingot::ops::moe_layer {
+
+extern const OperatorDefinition kDefinition;
+
+// In the order of the manifest.
+enum FeatureIndex : std::size_t {
+  kTokens = Features::kFirstOfCall,
+  kExperts,
+  kTopK,
+  kHidden,
+  kIntermediate,
+  kWeights,
+  kActivation,
+  kScales,
+  kAlignment,
+  kBatchInvariant,
+  kValidRows,
+  kRowsPerExpert,
+};
+
+// As the call gives them.
+FeatureValues features_of(const MoeLayerArgs& args);
+
+// A call with those features, and with no operands.
+MoeLayerArgs arguments_of(const FeatureValues& completed);
+
+// The steps of the program grouped_fp8, but for their pointers.
+struct StepArguments {
+  // Throws Error(invalid_argument) if the rows cannot be counted.
+  explicit StepArguments(const MoeLayerArgs& args);
+
+  MoeDispatchArgs dispatch;
+  GroupedFp8GemmArgs gate_up;
+  GroupedFp8GemmArgs down;
+  MoeCombineArgs combine;
+};
+
+// Records the shape of a call that has tokens, and gives its program. Throws Error.
+const Program& choose_program(Engine& engine, const MoeLayerArgs& args, const Launch& launch);
+
+}  // namespace ingot::ops::moe_layer

@@ -1,0 +1,143 @@
+// moe_layer as an operator: what explain, prewarm and the recording say of a call is what the call does.
+#include <random>
+#include <set>
+
+#include "ingot/moe.h"
+#include "runtime/inspect/prewarm_report.h"
+#include "runtime/inspect/shape_file.h"
+#include "runtime/ops/moe/layer_route.h"
+#include "tests/support/catch.h"
+#include "tests/support/fake_calls.h"
+
+namespace ingot::test::moe_routes {
+namespace {
+
+struct LayerRouteFixture {
+  LayerRouteFixture() { layer.workspace_bytes = std::int64_t{1} << 40; }
+
+  FakeDriver& driver = reset_fake_driver();
+  Scratch scratch;
+  RuntimeOptions options = fake_options();
+  MoeLayerArgs layer{32,       4096,     256,      512,      10,       apart(1), apart(2), apart<float>(3),
+                     apart(4), apart(5), apart(6), apart(7), apart(8), apart(9)};
+};
+
+std::set<std::string> loaded_by(const Runtime& runtime) {
+  std::set<std::string> names;
+  for (const LoadedProgram& loaded : runtime.loaded_programs())
+    names.insert(loaded.op + "/" + loaded.program);
+  return names;
+}
+
+std::set<std::string> planned_for(Runtime& runtime, const PrewarmRequest& request) {
+  std::set<std::string> names;
+  for (const PrewarmJob& job : plan_prewarm(engine_of(runtime), request).jobs)
+    names.insert(job.program->name());
+  return names;
+}
+
+}  // namespace
+
+TEST_CASE_METHOD(LayerRouteFixture, "moe_layer's feature indices are the manifest's") {
+  using namespace ops::moe_layer;
+  Runtime runtime(options);
+  const Features& features = engine_of(runtime).registry().defined_by(kDefinition).manifest.features;
+  CHECK(names_of(std::array{kTokens, kExperts, kTopK, kHidden, kIntermediate, kWeights, kActivation, kScales,
+                            kAlignment, kBatchInvariant, kValidRows, kRowsPerExpert},
+                 [&](FeatureIndex index) { return features[index].name; }) ==
+        features.names(Features::Scope::call));
+}
+
+TEST_CASE_METHOD(LayerRouteFixture, "a layer's recorded shape explains the very calls that its steps made") {
+  std::mt19937 random(GENERATE(range(0U, 12U)));
+  const auto one_of = [&](std::initializer_list<std::int64_t> values) {
+    return values.begin()[random() % values.size()];
+  };
+  layer.tokens = one_of({1, 7, 300, 8192});
+  layer.experts = one_of({8, 512});
+  layer.intermediate = one_of({128, 768});
+  layer.alignment = one_of({0, 32, 128});
+  layer.scale_format = static_cast<ScaleFormat>(one_of({0, 1}));
+  layer.batch_invariant = one_of({0, 1}) != 0;
+  if (one_of({0, 0, 1}) != 0) layer.valid_rows = layer.tokens;
+  layer.global_experts = one_of({0, 4}) * layer.experts;
+  if (layer.global_experts != 0) layer.expert_map = apart<std::int32_t>(10);
+  options.record_shapes = scratch / "shapes.jsonl";
+  Runtime runtime(options);
+  moe_layer(runtime, layer);
+
+  const std::vector<Shape> recorded = read_shapes(options.record_shapes, engine_of(runtime).registry(), "");
+  REQUIRE(recorded.size() == 5);
+  const Report steps = Report::parse(runtime.explain_route("moe_layer", recorded[0].name, "sm_90"))["steps"];
+  REQUIRE(steps.size() == 4);
+  std::set<std::string> explained;
+  for (std::size_t i = 0; i < steps.size(); ++i) {
+    const std::string op = steps[i]["op"];
+    CHECK(op == recorded[i + 1].op->manifest.op);
+    CHECK(steps[i]["features"] ==
+          Report::parse(runtime.explain_route(op, recorded[i + 1].name, "sm_90"))["features"]);
+    explained.insert(op + "/" + steps[i]["program"].get<std::string>());
+  }
+  CHECK(explained == loaded_by(runtime));
+}
+
+TEST_CASE_METHOD(LayerRouteFixture, "a layer's shapes prewarm the programs of its steps, and no others") {
+  const std::int64_t most_tokens = GENERATE(1, 4096);
+  const auto line = [](std::int64_t tokens) {
+    return fmt::format(
+        R"({{"op": "moe_layer", "tokens": {}, "experts": 512, "top_k": 10, "hidden": 4096, "intermediate": 256}})",
+        tokens);
+  };
+  scratch.write("shapes.jsonl", line(1) + "\n" + line(most_tokens));
+  Runtime runtime(options);
+  for (layer.tokens = 1; layer.tokens <= most_tokens; ++layer.tokens) moe_layer(runtime, layer);
+  CHECK(planned_for(runtime, {.arch = "sm_90", .shapes = scratch / "shapes.jsonl"}) == loaded_by(runtime));
+}
+
+TEST_CASE_METHOD(LayerRouteFixture, "naming moe_layer preloads and prewarms the operators of its steps") {
+  Runtime whole(options);
+  whole.preload(0, "moe_layer");
+  Runtime parts(options);
+  parts.preload(0, "moe_routing");
+  parts.preload(0, "grouped_fp8_gemm");
+  CHECK(loaded_by(whole) == loaded_by(parts));
+  CHECK(planned_for(whole, {.arch = "sm_90", .op = "moe_layer"}) == loaded_by(parts));
+}
+
+TEST_CASE_METHOD(LayerRouteFixture,
+                 "the GEMM's table steers a layer's steps, also when its design is pinned") {
+  scratch.write("table.json", R"({"schema": 1, "op": "grouped_fp8_gemm", "rules": [
+      {"id": "mine", "use": ["many_rows_pair", "swiglu_many_rows"], "variants": true}]})");
+  options.route_files = {scratch / "table.json"};
+  Runtime runtime(options);
+  moe_layer(runtime, layer, {.program = GENERATE("", "grouped_fp8")});
+  CHECK(loaded_by(runtime) == std::set<std::string>{"moe_routing/dispatch_256", "moe_routing/combine",
+                                                    "grouped_fp8_gemm/swiglu_many_rows",
+                                                    "grouped_fp8_gemm/many_rows_pair"});
+  check_error(error_of([&] { moe_layer(runtime, layer, {.program = "many_rows"}); }),
+              ErrorCode::invalid_argument, {"unknown program 'many_rows'"});
+}
+
+TEST_CASE_METHOD(LayerRouteFixture, "a layer that no program can run is answered with the cause") {
+  const auto [key, value, cause] = GENERATE(table<std::string, std::string, std::string>({
+      {"weights", "mxfp4", "needs weights in [fp8_block], but it is mxfp4"},
+      {"activation", "relu2", "needs activation in [swiglu], but it is relu2"},
+      {"intermediate", "192", "needs intermediate a multiple of 128, but it is 192"},
+  }));
+  const Report served = {{"op", "moe_layer"}, {"tokens", 4},    {"experts", 128},
+                         {"top_k", 8},        {"hidden", 2048}, {"intermediate", 768}};
+  Report unserved = served;
+  unserved[key] = key == "intermediate" ? Report::parse(value) : Report(value);
+  scratch.write("shapes.json", Report::array({served, unserved}).dump());
+  Runtime runtime(options);
+  const PrewarmPlan plan =
+      plan_prewarm(engine_of(runtime), {.arch = "sm_90", .shapes = scratch / "shapes.json"});
+  CHECK(plan.jobs.size() == 4);
+  REQUIRE(plan.unrouted.size() == 1);
+  CHECK(plan.unrouted[0].ends_with(cause));
+  const Shape shape = read_shapes(scratch / "shapes.json", engine_of(runtime).registry(), "").back();
+  check_error(error_of([&] { (void)runtime.explain_route("moe_layer", shape.name, "sm_90"); }),
+              ErrorCode::no_route, {cause});
+}
+
+}  // namespace ingot::test::moe_routes
