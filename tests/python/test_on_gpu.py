@@ -224,7 +224,8 @@ def m_grouped_fp8_gemm_nt_contiguous(a, b, d, labels):
     (row,) = json.loads((tmp_path / "r.json").read_text())["results"]
     assert row["libraries"]["deep_gemm"]["agrees"] == (error == 1)
     assert row["libraries"]["deep_gemm"]["us"] > row["libraries"]["ingot"]["us"] > 0
-    assert "q35b_gate_up_t8" in (tmp_path / "r.svg").read_text()
+    assert row["best_peer"] == ("deep_gemm" if error == 1 else None)
+    assert error != 1 or "q35b_gate_up_t8" in (tmp_path / "r.svg").read_text()
 
 
 def test_the_example_in_the_manual_multiplies():

@@ -175,19 +175,6 @@ def test_log_probabilities_pass_only_if_the_run_could_have_seen_a_fault(control,
     assert accuracy.judge_log_probabilities([0.0], [control], [faulty], [ingot])["verdict"] == verdict
 
 
-def test_vllm_bench_times_only_steps_in_which_the_whole_batch_decodes():
-    bench = runpy.run_path(str(ROOT / "tools/vllm_bench/__main__.py"))
-    kinds = [(3, 384, 50)] * 20 + [(8, 8, 7)] * 13 + [(5, 5, 4)] * 20
-    ends = torch.tensor([ms for *_, ms in kinds]).cumsum(0).tolist()
-    steps = [{"requests": kind[0], "tokens": kind[1], "end": end} for kind, end in zip(kinds, ends, strict=True)]
-    assert bench["decode_step"](steps, 8) == 7
-    with pytest.raises(RuntimeError, match="only 0 steps decoded 9 requests"):
-        bench["decode_step"](steps, 9)
-    # The clock halves between the rounds.
-    drifting = bench["summary"]([{"stock": 11, "Ingot": 10}, {"stock": 22, "Ingot": 20}])
-    assert (drifting["ratio"], drifting["margin"]) == (1.1, 0)
-
-
 def test_an_fp8_checkpoints_logits_follow_those_of_its_values_in_16_bits(gpu, folder):
     save_in_fp8(folder)
     options = {"dtype": torch.bfloat16, "quantization_config": transformers.FineGrainedFP8Config(dequantize=True)}

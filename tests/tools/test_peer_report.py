@@ -9,8 +9,8 @@ import pytest
 from conftest import ROOT
 
 sys.path.append(str(ROOT / "tools/peer_bench"))
-from chart import BEHIND, panels_of  # noqa: E402
-from results import geometric_means, summaries  # noqa: E402
+from chart import BEHIND, panel_of  # noqa: E402
+from results import geometric_means, print_losses, print_row, summaries  # noqa: E402
 
 
 def row(name, group, classes=(), **peers):
@@ -49,20 +49,33 @@ def test_each_class_has_its_own_mean_and_least_ratio():
     assert geometric_means(SAMPLING) == {"flashinfer": {"all": 4, "peaked": 2, "flat": 16, "top_k": 2, "plain": 16}}
 
 
+def test_a_row_is_judged_against_its_fastest_peer_that_is_right(capsys):
+    peers = {"vllm_triton": {"x_ingot": 3}, "alpha_moe": {"x_ingot": 0.9}, "humming": {"x_ingot": 0.1, "agrees": False}}
+    rows = [row("t4", "few", **peers), row("t8", "few", **peers | {"alpha_moe": {"refused": "no", "agrees": False}})]
+    panel = panel_of(report("moe_layer", rows))
+    assert [(dot.shape, dot.ratio) for dot in panel.lines["few"]] == [("t4, Alpha-MoE", 0.9), ("t8, vLLM's Triton", 3)]
+    assert "Humming" not in panel.title
+    print_losses(rows)
+    print_row({"name": "t4", "libraries": {"humming": {"agrees": False, "difference": 0.5}}})
+    printed = " ".join(capsys.readouterr().out.split())
+    assert printed.endswith("faster on 1. t4 alpha_moe takes 0.900 of Ingot's time t4 humming DIFFERS by 0.5")
+
+
 def test_losses_wrong_results_and_refusals_are_told_apart():
-    (panel,) = panels_of(report("sampling", SAMPLING))
+    ours_wrong = row("ours", "plain", ingot={"x_ingot": 1, "agrees": False}, flashinfer={"x_ingot": 2})
+    panel = panel_of(report("sampling", [*SAMPLING, ours_wrong]))
     styles = {group: [dot.style for dot in dots] for group, dots in panel.lines.items()}
-    assert styles == {"top_k": ["several", "behind"], "plain": ["differs"]} and "refuses 1" in panel.title
+    assert styles == {"top_k": ["several", "behind"], "plain": ["differs"]} and "right on 2 more" in panel.title
 
 
-def test_one_chart_holds_every_suite_and_peer(tmp_path):
+def test_one_chart_holds_every_suite(tmp_path):
     result = chart(tmp_path, report("grouped_fp8_gemm", GEMM), report("sampling", SAMPLING), report("mm_fp4", FP4))
     assert result.returncode == 0, result.stderr
     elements = ElementTree.parse(tmp_path / "chart.svg").findall(".//{*}text")
     texts = {element.text: element.get("style") for element in elements}
     peers = [text.split()[text.split().index("against") + 1] for text in texts if "against" in text]
-    assert peers == ["DeepGEMM", "FlashInfer", "Humming", "cuBLAS"]
-    assert BEHIND in texts["0.50"] and BEHIND not in texts["2.00"] and "slow" in texts
+    assert peers == ["DeepGEMM", "FlashInfer", "Humming"]
+    assert BEHIND in texts["0.50"] and BEHIND not in texts["1.50"] and {"1 of 2", "slow, FlashInfer"} <= set(texts)
 
 
 @pytest.mark.parametrize(

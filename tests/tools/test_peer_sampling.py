@@ -10,7 +10,7 @@ from conftest import BUILD, ROOT
 
 torch = pytest.importorskip("torch")
 sys.path += [str(ROOT / "tools/peer_bench"), str(BUILD / "python")]
-from sampling_calls import bind, classes_of, steps_of  # noqa: E402
+from sampling_calls import bind, cake_functions, cake_steps_of, classes_of, steps_of  # noqa: E402
 from sampling_problems import Problem, Shape, problems_of  # noqa: E402
 
 WORKLOAD = json.loads((ROOT / "tools/bench/workloads/sampling.json").read_text())
@@ -135,3 +135,20 @@ def test_a_wrong_last_draw_is_noticed(compare):
 )
 def test_shapes_are_classed_by_their_input_and_by_the_calls_that_the_peer_needs(name, classes):
     assert [classes_of(shape) for shape in SHAPES if shape.name == name] == [classes]
+
+
+def test_cake_is_timed_only_on_what_its_own_kernels_serve():
+    def draw(probs, top_k, top_p, *, philox_seed, philox_offset):
+        return probs.argmax(1).int()
+
+    route = lambda _, top_k: "pipeline" if top_k <= 20 else "fallback:top_k_gt_slab"  # noqa: E731
+    module = cake_functions(STAND_IN, SimpleNamespace(cake_sampling_route=route, top_k_top_p_sampling_from_probs=draw))
+
+    def wrong_rows(**keys):
+        problem = Problem(Shape.of({"name": "", "input": "logits", "batch": 2, "vocab": 99, **keys}), 1, "cpu")
+        return problem.wrong_rows(bind(module, cake_steps_of(problem.shape), [problem], 1)())
+
+    assert wrong_rows(kind="top_k_top_p", top_k=5, temperature=0.5) == wrong_rows(kind="top_k", top_k=5) == 0
+    for keys in ({"kind": "top_k"}, {"kind": "top_p"}, {"kind": "joint", "top_k": 5}, {"kind": "fused", "top_k": 5}):
+        with pytest.raises(ValueError, match="it only draws|other sampler"):
+            wrong_rows(**keys)

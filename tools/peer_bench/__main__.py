@@ -12,7 +12,7 @@ import moe_suite
 import sampling_suite
 import torch
 from chart import draw
-from results import Row, geometric_means, print_row, print_summaries, summaries
+from results import Row, best_peer, geometric_means, print_losses, print_row, summaries
 
 # Each has read_shapes, importable_libraries, host_costs and compare.
 SUITES: dict[str, ModuleType] = {
@@ -68,13 +68,14 @@ def main() -> int:
     }
     for shape in shapes:
         results.append(suite.compare(shape, libraries, arguments.repeats, arguments.seed))
+        results[-1]["best_peer"] = best_peer(results[-1])
         print_row(results[-1])
         report["geometric_means"] = geometric_means(results)
         report["summaries"] = summaries(results)
-        # After each shape, since a fault in a peer's kernel ends the process.
+        # After each shape, since a fault in a peer's kernel may end the process.
         if arguments.json:
             arguments.json.write_text(json.dumps(report, indent=1) + "\n")
-    print_summaries(report["summaries"])
+    print_losses(results)
     if arguments.chart:
         try:
             draw([report], arguments.chart)

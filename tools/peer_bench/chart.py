@@ -1,14 +1,13 @@
-"""Draws saved results as one chart: a dot for each shape, at the peer's time over Ingot's. Needs no GPU."""
+"""Draws saved results as one chart: a dot for each shape, at the best peer's time over Ingot's. Needs no GPU."""
 
 import argparse
 import json
-import statistics
 from collections import defaultdict
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from results import Row
+from results import Row, best_peer
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -19,17 +18,26 @@ OPERATORS = {
     "mm_fp4": "FP4 GEMM",
     "moe_layer": "MoE layer",
 }
-PEERS = {"deep_gemm": "DeepGEMM", "flashinfer": "FlashInfer", "humming": "Humming", "cublas_bf16": "cuBLAS BF16"}
+PEERS = {
+    "deep_gemm": "DeepGEMM",
+    "flashinfer": "FlashInfer",
+    "humming": "Humming",
+    "cublas_bf16": "cuBLAS BF16",
+    "cake": "FlashInfer's cake",
+    "vllm_triton": "vLLM's Triton",
+    "alpha_moe": "Alpha-MoE",
+    "hpc_ops": "hpc-ops",
+}
 AHEAD, BEHIND, MUTED = "#0969da", "#d1490b", "#59636e"
 # Each kind of dot: its legend, marker, edge and face.
 STYLES = {
     "ahead": ("Ingot is faster", "o", AHEAD, AHEAD),
     "several": ("faster, and the peer needs several calls", "o", AHEAD, "none"),
     "behind": ("Ingot is slower", "D", BEHIND, BEHIND),
-    "differs": ("a result is wrong", "x", "black", "black"),
+    "differs": ("Ingot's result is wrong", "x", "black", "black"),
 }
 # The left edges of the columns of figures, in widths of the plot.
-COLUMNS = {"Geo. mean": 1.03, "Least": 1.24, "Least on": 1.37}
+COLUMNS = {"Slower on": 1.03, "Least": 1.24, "Least on": 1.37}
 
 
 @dataclass
@@ -47,29 +55,30 @@ class Panel:
 
 def _dot(row: Row, peer: str) -> Dot:
     result = row["libraries"][peer]
-    if not (result["agrees"] and row["libraries"]["ingot"]["agrees"]):
+    if not row["libraries"]["ingot"]["agrees"]:
         style = "differs"
     elif result["x_ingot"] < 1:
         style = "behind"
     else:
         style = "several" if len(result.get("calls", ())) > 1 else "ahead"
-    return Dot(row["name"], result["x_ingot"], style)
+    return Dot(f"{row['name']}, {PEERS[peer]}", result["x_ingot"], style)
 
 
-def panels_of(report: Row) -> list[Panel]:
-    """One for each peer that was timed, with a line for each group of shapes."""
-    panels = []
-    for peer in filter(report["versions"].__contains__, PEERS):
-        timed = [row for row in report["results"] if "x_ingot" in row["libraries"][peer]]
-        lines = defaultdict(list)
-        for row in timed:
+def panel_of(report: Row) -> Panel:
+    """A line for each group of shapes. A report is of one GPU, and so is each ratio."""
+    lines, best = defaultdict(list), [(row, best_peer(row)) for row in report["results"]]
+    for row, peer in best:
+        if peer:
             lines[row.get("group", row["name"])].append(_dot(row, peer))
-        title = f"{OPERATORS[report['op']]} against {PEERS[peer]} {report['versions'][peer]}"
-        if refused := len(report["results"]) - len(timed):
-            title += f", which refuses {refused} more"
-        if lines:
-            panels.append(Panel(title, dict(lines)))
-    return panels
+    # Only those that were right somewhere took part.
+    right = {name for row, _ in best for name, each in row["libraries"].items() if each.get("agrees")}
+    peers = ", ".join(
+        f"{label} {report['versions'][name]}".removesuffix(" ?") for name, label in PEERS.items() if name in right
+    )
+    title = f"{OPERATORS[report['op']]} on one {report['gpu']}, against {peers}"
+    if alone := sum(peer is None for _, peer in best):
+        title += f"; no peer is right on {alone} more"
+    return Panel(title, dict(lines))
 
 
 def _draw_panel(axes: "Axes", panel: Panel, first_y: int) -> None:
@@ -79,21 +88,22 @@ def _draw_panel(axes: "Axes", panel: Panel, first_y: int) -> None:
     axes.vlines(1, first_y + 0.5, first_y + len(panel.lines) + 0.5, color="black", linewidth=1)
     for y, (group, dots) in enumerate(panel.lines.items(), first_y + 1):
         least = min(dots, key=lambda dot: dot.ratio)
-        mean = statistics.geometric_mean(dot.ratio for dot in dots)
+        losses = sum(dot.ratio < 1 for dot in dots)
         axes.text(-0.31, y, group, transform=across, va="center")
-        cells = [(f"{x:.2f}", BEHIND if x < 1 else "black") for x in (mean, least.ratio)] + [(least.shape, MUTED)]
+        ink = BEHIND if losses else "black"
+        cells = [(f"{losses} of {len(dots)}", ink), (f"{least.ratio:.2f}", ink), (least.shape, MUTED)]
         for x, (text, colour) in zip(COLUMNS.values(), cells, strict=True):
             axes.text(x, y, text, transform=across, va="center", color=colour)
 
 
 def draw(reports: list[Row], file: Path) -> None:
-    """Raises ValueError if no peer was timed."""
+    """Raises ValueError if no peer was timed and right."""
     import matplotlib
     from matplotlib.figure import Figure
 
-    panels = [panel for report in reports for panel in panels_of(report)]
+    panels = [panel for panel in map(panel_of, reports) if panel.lines]
     if not panels:
-        raise ValueError("no peer was timed, so there is nothing to draw")
+        raise ValueError("no peer was timed and right, so there is nothing to draw")
     # Text stays text, and the same results give the same file.
     with matplotlib.rc_context(
         {"svg.fonttype": "none", "svg.hashsalt": "ingot", "font.size": 9, "font.sans-serif": ["DejaVu Sans"]}
@@ -111,7 +121,8 @@ def draw(reports: list[Row], file: Path) -> None:
             y += len(panel.lines) + 2
         ratios = [1, *(dot.ratio for dot, _ in placed)]
         limits = min(ratios) / 1.3, max(ratios) * 1.2
-        ticks = [2.0**power for power in range(-10, 11) if limits[0] <= 2.0**power <= limits[1]]
+        marks = [2.0**power for power in range(-10, 11)] + [0.7, 0.8, 0.9, 1.25, 1.5] * (limits[1] / limits[0] < 6)
+        ticks = sorted(mark for mark in marks if limits[0] <= mark <= limits[1])
         lines = sorted({line for _, line in placed})
         # One path for all guides keeps the file small.
         axes.plot([*limits, float("nan")] * len(lines), [line for line in lines for _ in range(3)], c="#e6e9ec", lw=1)
@@ -121,12 +132,11 @@ def draw(reports: list[Row], file: Path) -> None:
         axes.set(xscale="log", xlim=limits, ylim=(line_count - 0.3, -0.5), yticks=[])
         axes.set_xticks(ticks, [f"{tick:g}" for tick in ticks])
         axes.minorticks_off()
-        axes.set_xlabel("The peer's time over Ingot's")
+        axes.set_xlabel("The best peer's time over Ingot's")
         axes.spines[["top", "right", "left"]].set_visible(False)
         for heading, x in COLUMNS.items():
             axes.text(x, -1, heading, transform=axes.get_yaxis_transform(), va="center", color=MUTED)
-        gpus = " and ".join(dict.fromkeys(report["gpu"] for report in reports))
-        figure.text(0.015, 1 - 0.25 / height, f"Ingot beside its peers on one {gpus}: a dot for each shape", size=11)
+        figure.text(0.015, 1 - 0.25 / height, "Ingot beside the fastest peer on each shape", size=11)
         figure.legend(loc="lower center", ncols=len(STYLES), frameon=False, borderaxespad=0.2)
         figure.savefig(file, bbox_inches="tight", metadata={"Date": None} if file.suffix == ".svg" else None)
 

@@ -1,11 +1,14 @@
 """Shapes of the MoE layer, random operands for them, and the layer's definition."""
 
+import functools
 from dataclasses import dataclass
 
 import torch
 from torch import Tensor
 
 BLOCK = 128
+# The codes of all experts, and their block scales.
+Matrix = tuple[Tensor, Tensor]
 
 
 @dataclass(frozen=True)
@@ -16,6 +19,7 @@ class Shape:
     intermediate: int
     experts: int
     top_k: int
+    skewed: bool = False
 
 
 def _values(codes: Tensor, scales: Tensor, tile_rows: int) -> Tensor:
@@ -27,23 +31,35 @@ def _rounded(x: Tensor) -> Tensor:
     return _values((x / scales.repeat_interleave(BLOCK, 1)).to(torch.float8_e4m3fn), scales, 1)
 
 
-def _random_weights(experts: int, n: int, k: int) -> tuple[Tensor, Tensor]:
+def _random_weights(experts: int, n: int, k: int) -> Matrix:
     codes = torch.randn(experts, n, k, dtype=torch.bfloat16).mul_(100).clamp_(-448, 448).to(torch.float8_e4m3fn)
     return codes, (torch.rand(experts, n // BLOCK, k // BLOCK) + 0.5) / (100 * k**0.5)
 
 
+@functools.lru_cache(maxsize=1)
+def _matrices(experts: int, hidden: int, intermediate: int, seed: int, device: str) -> tuple[Matrix, Matrix]:
+    torch.manual_seed(seed)
+    with torch.device(device):
+        return _random_weights(experts, 2 * intermediate, hidden), _random_weights(experts, hidden, intermediate)
+
+
 class Problem:
-    """Each token picks distinct experts uniformly."""
+    """Each token picks distinct experts: uniformly, or if skewed, the nth most popular with odds of 1 / n."""
 
     def __init__(self, shape: Shape, seed: int, device: str = "cuda") -> None:
-        torch.manual_seed(seed)
         self.shape = shape
+        self.gate_up, self.down = _matrices(shape.experts, shape.hidden, shape.intermediate, seed, device)
+        torch.manual_seed(seed + 1)
         with torch.device(device):
             self.x = torch.randn(shape.tokens, shape.hidden, dtype=torch.bfloat16)
-            scores, ids = torch.randn(shape.tokens, shape.experts).topk(shape.top_k)
-            self.topk_ids, self.topk_weights = ids.int(), scores.softmax(1)
-            self.gate_up = _random_weights(shape.experts, 2 * shape.intermediate, shape.hidden)
-            self.down = _random_weights(shape.experts, shape.hidden, shape.intermediate)
+            odds = 1 / (1 + torch.randperm(shape.experts) * shape.skewed)
+            self.topk_ids = odds.expand(shape.tokens, -1).multinomial(shape.top_k).int()
+            self.topk_weights = torch.rand(shape.tokens, shape.top_k).softmax(1)
+
+    def rotated_ids(self, count: int) -> list[Tensor]:
+        """The same loads on other experts, so that no call finds its weights in L2. The last are the problem's own."""
+        experts = self.shape.experts
+        return [(self.topk_ids + turn * experts // count) % experts for turn in range(1, count + 1)]
 
     def definition(self) -> Tensor:
         x = _rounded(self.x.float())

@@ -54,25 +54,34 @@ def geometric_means(results: list[Row]) -> dict[str, dict[str, float]]:
     }
 
 
-def print_summaries(peers: dict[str, dict[str, Row]]) -> None:
-    for peer, its in peers.items():
-        print(f"{peer}'s time over Ingot's:")
-        for name, each in its.items():
-            mean, least = each["geometric_mean"], each["least"]
-            print(
-                f"  {name:22}{each['rows']:3} rows, geometric mean {mean:5.2f}, least {least:6.3f} on", each["least_on"]
-            )
+def best_peer(row: Row) -> str | None:
+    """The quickest that gave the right result."""
+    peers = {name: each for name, each in row["libraries"].items() if not name.startswith("ingot")}
+    ratios = {name: each["x_ingot"] for name, each in peers.items() if "x_ingot" in each and each["agrees"]}
+    return min(ratios, key=ratios.__getitem__, default=None)
+
+
+def print_losses(results: list[Row]) -> None:
+    """Every one, and no mean, which would hide them."""
+    compared = [(row["libraries"][peer]["x_ingot"], row["name"], peer) for row in results if (peer := best_peer(row))]
+    losses = sorted(each for each in compared if each[0] < 1)
+    print(
+        f"Of {len(results)} rows, {len(compared)} have a peer that is right, and the best is faster on {len(losses)}."
+    )
+    for ratio, shape, peer in losses:
+        print(f"  {shape:34} {peer} takes {ratio:.3f} of Ingot's time")
 
 
 def print_row(row: Row) -> None:
     cells = []
     for name, result in row["libraries"].items():
+        cell = f"{name}{'*' * (name == best_peer(row))}"
+        if "us" in result:
+            cell += f" {result['us']:7.1f} us ({result['x_ingot']:5.2f} x)"
         if "refused" in result:
-            cells.append(f"{name} refuses it")
-            continue
-        verdict = ""
-        if not result["agrees"]:
+            cell += " refuses it"
+        elif not result["agrees"]:
             wrong = result.get("wrong_rows")
-            verdict = f", {wrong} WRONG" if wrong else f", DIFFERS by {result['difference']:.3g}"
-        cells.append(f"{name} {result['us']:7.1f} us ({result['x_ingot']:5.2f} x{verdict})")
-    print(f"{row['name']:28}", *cells, sep="  ", flush=True)
+            cell += f" {wrong} WRONG" if wrong else f" DIFFERS by {result['difference']:.3g}"
+        cells.append(cell)
+    print(f"{row['name']:34}", *cells, sep="  ", flush=True)

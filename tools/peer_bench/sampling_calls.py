@@ -2,7 +2,7 @@
 
 import itertools
 from collections.abc import Callable
-from types import ModuleType
+from types import ModuleType, SimpleNamespace
 from typing import Any
 
 import torch
@@ -39,6 +39,26 @@ def steps_of(shape: Shape, has_fused_call: bool) -> list[Step]:
     if shape.input == "logits" and has_fused_call and shape.kind != "joint":
         return [("sample", {"temperature": shape.temperature, **shape.filters})]
     return softmax + _drawing(shape, "probs")
+
+
+def cake_steps_of(shape: Shape) -> list[Step]:
+    """FlashInfer's `cake_sampling` draws from FP32 probabilities, after top-k and then top-p. Raises ValueError."""
+    filters = ["top_k"] if shape.kind == "joint" else ["top_k", "top_p"]
+    if shape.input == "drafts" or shape.output != "tokens" or list(shape.filters) not in (["top_k"], filters):
+        raise ValueError("it only draws after top-k, or after top-k and then top-p")
+    softmax: list[Step] = [("softmax", {"temperature": shape.temperature})] if shape.input == "logits" else []
+    return [*softmax, ("draw", {"top_k": shape.top_k, "top_p": float(shape.top_p)})]
+
+
+def cake_functions(flashinfer_sampling: Any, cake: Any) -> Any:
+    """A module for `cake_steps_of`."""
+
+    def draw(probs: torch.Tensor, top_k: int, top_p: float, seed: int, offset: int) -> Any:
+        if (route := cake.cake_sampling_route(probs, top_k)) != "pipeline":
+            raise ValueError(f"it would call FlashInfer's other sampler ({route})")
+        return cake.top_k_top_p_sampling_from_probs(probs, top_k, top_p, philox_seed=seed, philox_offset=offset)
+
+    return SimpleNamespace(softmax=flashinfer_sampling.softmax, draw=draw)
 
 
 def classes_of(shape: Shape) -> list[str]:

@@ -1,4 +1,4 @@
-"""Sampling, beside FlashInfer."""
+"""Sampling, beside FlashInfer's two samplers."""
 
 import importlib
 import itertools
@@ -7,12 +7,12 @@ from pathlib import Path
 from types import ModuleType
 
 from results import Row, medians, with_times
-from sampling_calls import bind, classes_of, steps_of
+from sampling_calls import bind, cake_functions, cake_steps_of, classes_of, steps_of
 from sampling_problems import Problem, Shape, problems_of
 from shape_files import WORKLOADS, read_objects
 from timing import LONG_LEAD_CYCLES, device_times, host_times
 
-PACKAGES = {"ingot": "ingot_kernels", "flashinfer": "flashinfer"}
+PACKAGES = {"ingot": "ingot_kernels", "flashinfer": "flashinfer", "cake": "flashinfer"}
 
 
 @dataclass
@@ -23,7 +23,9 @@ class Library:
 
 
 def read_shapes(files: list[Path] | None, names: list[str]) -> list[Shape]:
-    objects = read_objects(files or [WORKLOADS / "sampling.json"], "sampling", names)
+    objects = read_objects(
+        files or [WORKLOADS / "sampling.json", Path(__file__).with_name("sampling.json")], "sampling", names
+    )
     shapes = [shape for shape in dict.fromkeys(map(Shape.of, objects)) if shape.peers_have_it]
     if not shapes:
         raise ValueError("there are no shapes for sampling that FlashInfer has functions for")
@@ -37,6 +39,8 @@ def importable_libraries() -> tuple[list[Library], dict[str, str]]:
     for name, package in PACKAGES.items():
         try:
             module = importlib.import_module(f"{package}.sampling")
+            if name == "cake":
+                module = cake_functions(module, importlib.import_module("flashinfer.cake_sampling"))
             libraries.append(Library(name, getattr(importlib.import_module(package), "__version__", "?"), module))
         except Exception as error:  # A build for another PyTorch or CUDA fails in many ways.
             if name == "ingot":
@@ -49,7 +53,13 @@ def host_costs(libraries: list[Library], repeats: int) -> dict[str, float]:
     """The problem is small enough that the GPU never holds the host up."""
     problem = Problem(Shape("host", "probs", batch=1, vocab=128), seed=0)
     steps = steps_of(problem.shape, has_fused_call=False)
-    return medians(host_times({each.name: bind(each.module, steps, [problem], 0) for each in libraries}, repeats))
+    calls = {each.name: bind(each.module, steps, [problem], 0) for each in libraries if each.name != "cake"}
+    for name, call in list(calls.items())[1:]:
+        try:
+            call()
+        except Exception:  # which `compare` reports
+            del calls[name]
+    return medians(host_times(calls, repeats))
 
 
 def compare(shape: Shape, libraries: list[Library], repeats: int, seed: int) -> Row:
@@ -58,11 +68,11 @@ def compare(shape: Shape, libraries: list[Library], repeats: int, seed: int) -> 
     calls = {}
     rows: dict[str, Row] = {}
     for library in libraries:
-        steps = steps_of(shape, has_fused_call=library.name == "ingot")
         try:
+            steps = cake_steps_of(shape) if library.name == "cake" else steps_of(shape, library.name == "ingot")
             call = bind(library.module, steps, problems, seed)
             results = [call() for _ in range(draws if shape.output == "tokens" else 1)]
-        except (RuntimeError, ValueError, TypeError) as error:
+        except Exception as error:  # A peer compiles at its first call, which fails in many ways.
             if library.name == "ingot":
                 raise
             rows[library.name] = {"refused": str(error).strip()}

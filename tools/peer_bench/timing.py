@@ -6,8 +6,11 @@ from collections.abc import Callable, Iterator, Mapping
 import torch
 from torch.profiler import ProfilerActivity, profile
 
-Calls = Mapping[str, Callable[[], object]]
+Call = Callable[[], object]
+Calls = Mapping[str, Call]
 
+# So that no call inherits a clock that another's power has lowered.
+REST_SECONDS = 0.005
 EVICTION_BYTES = 256 << 20
 # Well within the driver's queue, so that the host never waits for the GPU.
 CALLS_PER_BATCH = 100
@@ -37,15 +40,38 @@ def host_times(calls: Calls, repeats: int) -> dict[str, list[float]]:
     return times
 
 
+def captured(call: Call) -> Call:
+    """Replays the call as a CUDA graph. It keeps the call, and so the tensors that the graph points into."""
+    call()  # which may compile
+    graph = torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph):
+        call()
+    return lambda _=call: graph.replay()
+
+
+def event_times(calls: Calls, repeats: int) -> dict[str, list[float]]:
+    """Microseconds between events round each call, which must keep its own data out of L2."""
+    times: dict[str, list[float]] = {name: [] for name in calls}
+    start, end = (torch.cuda.Event(enable_timing=True) for _ in range(2))  # type: ignore[no-untyped-call]
+    for name in _in_turns(calls, repeats):
+        time.sleep(REST_SECONDS)
+        torch.cuda._sleep(LONG_LEAD_CYCLES)  # type: ignore[no-untyped-call]
+        start.record()
+        calls[name]()
+        end.record()
+        end.synchronize()
+        times[name].append(start.elapsed_time(end) * 1e3)
+    return times
+
+
 def device_times(calls: Calls, repeats: int, lead_cycles: int = MARKER_CYCLES) -> dict[str, list[float]]:
     """Microseconds from each call's first kernel's start to its last one's end, on a cold L2."""
     eviction = torch.zeros(EVICTION_BYTES // 4, device="cuda")
     order = list(_in_turns(calls, repeats))
     with profile(activities=[ProfilerActivity.CUDA], acc_events=True) as profiler:
         for name in order:
-            # A rest, so that no call inherits a clock that another's power has lowered.
             torch.cuda.synchronize()
-            time.sleep(0.005)
+            time.sleep(REST_SECONDS)
             eviction.sum()
             torch.cuda._sleep(lead_cycles)  # type: ignore[no-untyped-call]
             calls[name]()

@@ -421,3 +421,23 @@ def test_the_benchmark_fills_vllms_model_changes_it_and_times_its_steps(config, 
         worker.execute_model(dataclasses.replace(SchedulerOutput.make_empty(), **counts))
         assert worker.sample_tokens(None) == "tokens"
     assert worker.end_step_times() == [{"requests": 2, "tokens": 6, "start": 0, "end": 1}]
+
+
+@pytest.mark.skipif(not OLD, reason="the peer benchmark takes 0.26")
+def test_the_peer_benchmark_calls_tritons_experts_with_the_tuned_tiles(monkeypatch):
+    import moe_libraries
+    from moe_problems import Problem, Shape
+    from vllm.model_executor.layers.fused_moe.experts import triton_moe
+
+    own, *tuned = moe_libraries._triton_configurations(Shape("q30b", 4, 2048, 768, 128, 8))
+    assert own == {"tiles": None} and tuned and all("BLOCK_SIZE_M" in each["tiles"] for each in tuned)
+    problem, products, sums = Problem(Shape("small", 1, 512, 128, 8, 2), 1, "cpu"), [], []
+    monkeypatch.setattr(moe_libraries, "_quantize", lambda x: (x.to(torch.float8_e4m3fn), torch.ones(1, 4)))
+    monkeypatch.setattr(triton_moe, "invoke_fused_moe_triton_kernel", lambda *call, **_: products.append(call))
+    monkeypatch.setattr(triton_moe.ops, "silu_and_mul_per_block_quant", lambda x, **_: (x, None))
+    monkeypatch.setattr(triton_moe.ops, "moe_sum", lambda _, out: sums.append(out))
+    layer = moe_libraries._triton(problem.shape, problem.gate_up, problem.down, **tuned[0])
+    layer(problem.x, problem.topk_ids, problem.topk_weights, problem.x)
+    for call, (codes, scales) in zip(products, (problem.gate_up, problem.down), strict=True):
+        assert call[1] is codes and call[4] is scales and call[11] is tuned[0]["tiles"]
+    assert products[1][5] is problem.topk_weights and sums[0] is problem.x
