@@ -4,6 +4,9 @@
 #   and times the workloads. It all goes to a report, by default build/ingot-report.txt, which is written as it
 #   runs. If every check passes, it also rewrites kernels/proof.json, from which `ingot programs` takes each
 #   status after the next build.
+# tools/prove.sh --carry
+#   Needs no GPU. After an edit of the kernels: carries each record over to the new source if the machine code is
+#   the same, and drops the others to `compiled`.
 # tools/prove.sh --dry-run [ARCH...]
 #   The same over the fake driver, posing as each architecture: by default sm_100, sm_103 and sm_107. No kernel
 #   runs, so only faults on the host count, and nothing is recorded. The reports are build/dry-run-ARCH.txt.
@@ -14,7 +17,7 @@ if [[ ${1:-} == --dry-run ]]; then
   (($#)) || set -- sm_100 sm_103 sm_107
 else
   export -n INGOT_DRY_RUN=''
-  report=$(realpath -m "${1:-$(dirname "$0")/../build/ingot-report.txt}")
+  report=$(realpath -m -- "${1:-$(dirname "$0")/../build/ingot-report.txt}")
 fi
 cd "$(dirname "$0")/.."
 source tools/setup.sh
@@ -65,6 +68,7 @@ prove() (
   step build/bin/ingot bench --op mm_fp4
   step build/bin/ingot bench --shapes tools/bench/workloads/mm_fp4_variants.json
   step build/bin/ingot bench --op allreduce_fusion
+  ((${#failures[@]})) || gpu_step build/bin/ingot proof "$scratch/record"
   gpu_step cat "$scratch/record"
   ((${#failures[@]})) || gpu_step cp "$scratch/record" kernels/proof.json
 
@@ -93,6 +97,12 @@ setup_build
 install_packages catch2
 build build -DINGOT_BUILD_TESTS=ON
 
+if [[ ${1:-} == --carry ]]; then
+  install_wheels nvrtc-newer "$newer_nvrtc_wheel" "$disassembler_wheel"
+  export INGOT_CACHE_DIR=${INGOT_TEST_CACHE_DIR:-$PWD/build/test-cache}
+  build/bin/ingot proof kernels/proof.json
+  exec build/bin/ingot proof kernels/proof.json --nvrtc "$deps/nvrtc-newer/nvidia/cu13/lib/libnvrtc.so.13"
+fi
 if [[ $INGOT_DRY_RUN ]]; then
   runs=()
   for arch in "$@"; do

@@ -74,19 +74,28 @@ CompileUnit::CompileUnit(const SourceTree& sources, const Program& of_program, c
     add("include", path);
     add("text", text);
   }
-  key = to_hex(sha256(hashed).substr(0, kKeyBytes));
+  key = short_digest(hashed);
 }
 
-std::string proof_key(const SourceTree& sources, const Manifest& manifest, const Program& program,
-                      const Build& build) {
-  if (program.has_code()) return CompileUnit(sources, program, build).key;
+std::string short_digest(std::string_view bytes) { return to_hex(sha256(bytes).substr(0, kKeyBytes)); }
+
+std::string identity_of(const Manifest& manifest, const Program& program, const Build& build,
+                        const std::function<std::string(const Program&, const Build&)>& of_kernel) {
+  if (program.has_code()) return of_kernel(program, build);
   std::string hashed = fmt::format("{} {} {}", program.name(), program.backend(), name_of(build.target));
   for (const auto& [param, value] : program.params) hashed += fmt::format(" {}={}", param, value);
   for (const std::size_t index : program.needs) {
     const Program& helper = manifest.programs[index];
-    hashed += " " + CompileUnit(sources, helper, *helper.build_for(build.target)).key;
+    hashed += " " + of_kernel(helper, *helper.build_for(build.target));
   }
-  return to_hex(sha256(hashed).substr(0, kKeyBytes));
+  return short_digest(hashed);
+}
+
+std::string proof_key(const SourceTree& sources, const Manifest& manifest, const Program& program,
+                      const Build& build) {
+  return identity_of(manifest, program, build, [&](const Program& kernel, const Build& its_build) {
+    return CompileUnit(sources, kernel, its_build).key;
+  });
 }
 
 std::string CompileUnit::name() const {

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <functional>
 #include <string>
 
 #include "runtime/catalog/manifest.h"
@@ -22,8 +23,15 @@ struct CompileUnit {
   [[nodiscard]] std::string name() const;
 };
 
-// What the proof record knows a program by: its unit's key. A library's program has no unit, and goes by its
-// name, its parameters and its helpers' keys.
+// 32 hexadecimal digits.
+std::string short_digest(std::string_view bytes);
+
+// `of_kernel(program, build)`. But a program without code of its own goes by its name, its parameters
+// and its helpers' identities.
+std::string identity_of(const Manifest& manifest, const Program& program, const Build& build,
+                        const std::function<std::string(const Program&, const Build&)>& of_kernel);
+
+// What the proof record knows a program's source by: its identity by its unit's key.
 std::string proof_key(const SourceTree& sources, const Manifest& manifest, const Program& program,
                       const Build& build);
 

@@ -4,6 +4,8 @@
 
 #include "runtime/base/error.h"
 #include "runtime/base/files.h"
+#include "runtime/compile/machine_code.h"
+#include "runtime/compile/unit.h"
 #include "runtime/engine/settings.h"
 
 namespace ingot {
@@ -137,6 +139,16 @@ void Registry::settle_backends(const Settings& settings) {
     op.settled_backend =
         op.manifest.features[*op.manifest.backend_feature].parse(settings.*op.definition.backend_setting);
   }
+}
+
+const std::string& Registry::code_of(const Operator& op, Architecture architecture) const {
+  return op.codes.at(static_cast<std::size_t>(architecture)).get([&] {
+    std::string code = operator_digest(sources_, op.manifest, architecture);
+    for (const Operator* callee : op.callees)
+      code = short_digest(code + operator_digest(sources_, callee->manifest, architecture))
+                 .substr(0, code.size());
+    return std::make_unique<std::string>(code);
+  });
 }
 
 void Registry::add_folder(const fs::path& folder) {

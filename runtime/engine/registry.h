@@ -1,11 +1,13 @@
 // The operators of one runtime, each with its programs and its merged route table.
 #pragma once
 
+#include <array>
 #include <deque>
 #include <span>
 #include <string_view>
 #include <vector>
 
+#include "runtime/base/lazy.h"
 #include "runtime/catalog/operator_folder.h"
 #include "runtime/route/router.h"
 
@@ -51,7 +53,8 @@ struct Operator {
   std::vector<std::vector<int>> launch_params;
   // What completing a call puts in place of the back end "auto", which is 0.
   double settled_backend = 0;
-  std::vector<const Operator*> callees;  // of its programs' steps, each once
+  std::vector<const Operator*> callees;                                // of its programs' steps, each once
+  mutable std::array<Lazy<std::string>, kArchitectures.size()> codes;  // for Registry::code_of()
 
   // Throws Error(invalid_argument), naming the feature, if one is missing or outside its domain.
   void check_and_complete(FeatureValues& values) const;
@@ -87,6 +90,8 @@ class Registry {
   [[nodiscard]] std::vector<const Operator*> matching(std::string_view name) const;
   // Those, and the operators that their steps call.
   [[nodiscard]] std::vector<const Operator*> matching_with_callees(std::string_view name) const;
+  // Its operator_digest(), joined with those of the operators that its steps call.
+  [[nodiscard]] const std::string& code_of(const Operator& op, Architecture architecture) const;
 
  private:
   void add_folder(const fs::path& folder);

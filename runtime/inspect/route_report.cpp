@@ -95,6 +95,18 @@ Report losing_backends(const Manifest& manifest, const Environment& environment,
   return rows;
 }
 
+// How things differ from when the rule was measured.
+Strings staleness(Engine& engine, const Operator& op, const Rule& rule, const Environment& environment,
+                  const FeatureValues& values) {
+  Strings stale = stale_versions(rule, op.manifest.features, environment, values);
+  const auto was_timed = [&](Architecture each) {
+    return applies_to(rule, Platform::of(each)) && engine.registry().code_of(op, each) == rule.evidence.code;
+  };
+  if (!rule.evidence.code.empty() && std::ranges::none_of(kArchitectures, was_timed))
+    stale.emplace_back("the kernels have changed");
+  return stale;
+}
+
 }  // namespace
 
 std::vector<const Rule*> rules_for(const Rules& all, const std::string& arch) {
@@ -119,7 +131,7 @@ Strings stale_here(Engine& engine, const Operator& op, const Rule& rule) {
   }
   Environment host{};
   host.libraries = &engine.libraries();
-  return stale_versions(rule, op.manifest.features, host, values);
+  return staleness(engine, op, rule, host, values);
 }
 
 Report dump_report(Engine& engine, const std::string& op_name, const std::string& arch) {
@@ -159,7 +171,7 @@ void Explanation::explain(Engine& engine, const Operator& of_op, const FeatureVa
   if (chosen.program == nullptr) fail_no_route(*op, environment, values);
   target = name_of(serving_target(*chosen.program, environment, engine.store()));
   evidence = evidence_kind(*chosen.rule, environment);
-  stale = stale_versions(*chosen.rule, op->manifest.features, environment, values);
+  stale = staleness(engine, *op, *chosen.rule, environment, values);
   drop_other_devices(trace, environment.architecture);
   passed_over = losers(*op, environment, values, chosen, trace);
   backends = losing_backends(op->manifest, environment, values, chosen);
@@ -170,6 +182,7 @@ void Explanation::explain(Engine& engine, const Operator& of_op, const FeatureVa
   launch = route_launch(*op, *chosen.program, environment, values, {}, &trace);
   drop_other_devices(trace, environment.architecture);
   launch_evidence = evidence_kind(*launch.rule, environment);
+  launch_stale = staleness(engine, *op, *launch.rule, environment, values);
   for (const PassedOver& step : trace) {
     if (step.program == nullptr)
       launch_passed_over.push_back({{"rule", step.rule->id}, {"reason", step.reason}});
@@ -209,7 +222,7 @@ Report Explanation::report() const {
         .update(step.report());
   }
   if (launch.program == nullptr) return all;
-  Report of_launch = evidence_report(launch.rule->evidence, features, {});
+  Report of_launch = evidence_report(launch.rule->evidence, features, launch_stale);
   of_launch["kind"] = launch_evidence;
   const Build& shape = launch.program->builds.front();
   all["launch"] = {{"shape", launch.program->id}, {"threads", shape.threads},

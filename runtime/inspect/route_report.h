@@ -34,6 +34,7 @@ struct Explanation {
   std::string_view target;
   std::string evidence;  // its kind on this device
   Strings stale;
+  Strings launch_stale;
   Report passed_over;
   Report backends = Report::array();  // why each other one lost, if the operator has several
 

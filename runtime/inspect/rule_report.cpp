@@ -52,6 +52,7 @@ Report evidence_report(const Evidence& evidence, const Features& features, const
   for (const Condition& version : evidence.versions) {
     report["versions"][features[version.feature].name] = features[version.feature].format(version.min);
   }
+  if (!evidence.code.empty()) report["code"] = evidence.code;
   if (!evidence.note.empty()) report["note"] = evidence.note;
   for (const TimedShape& timed : evidence.times) {
     Report& row = report["times"].emplace_back(Report{{"shape", timed.shape}, {"us", Report::object()}});

@@ -22,7 +22,7 @@ TimedShape read_timed_shape(const Json& object) {
 }
 
 Evidence read_evidence(const Json& object, const Features& features) {
-  object.allow_only({"kind", "note", "gpu", "sm_count", "versions", "times"});
+  object.allow_only({"kind", "note", "gpu", "sm_count", "versions", "code", "times"});
   Evidence evidence{
       object.at("kind").string(), object.string_or_empty("note"), object.string_or_empty("gpu"), {}};
   const Strings kinds = {"measured", "reported", "untuned"};
@@ -33,6 +33,7 @@ Evidence read_evidence(const Json& object, const Features& features) {
     evidence.sm_count = static_cast<int>(count->integer(1, 4096));
   }
   if (const Json* versions = object.find("versions")) evidence.versions = read_versions(*versions, features);
+  evidence.code = object.string_or_empty("code");
   if (const Json* times = object.find("times")) {
     std::ranges::transform(times->array(), std::back_inserter(evidence.times), read_timed_shape);
   }

@@ -22,6 +22,7 @@ struct Evidence {
   std::optional<int> sm_count;
   Conditions versions{};  // of CUDA and libraries, each with its min equal to its max
   std::vector<TimedShape> times{};
+  std::string code{};  // a digest of the operator's machine code
 };
 
 struct Rule {

@@ -35,10 +35,22 @@ TEST_CASE("a faulty manifest is refused with its file, line and cause") {
   check_error(error, ErrorCode::invalid_file, {"toy/manifest.json:", cause});
 }
 
-TEST_CASE("a status holds only for the key that was recorded") {
-  const ProofRecord record(R"({"schema": 1, "records": [{"key": "aa", "status": "ran"}]})");
-  CHECK(record.status("aa") == "ran");
-  CHECK(record.status("ab") == "compiled");
+TEST_CASE("a status holds only for the source or the code that was recorded, and a run never lowers it") {
+  const Program program = *Manifest::load(toy_sources(), std::string(kToyManifest)).find("anywhere");
+  const Build& build = program.builds.front();
+  ProofRecord written;
+  written.vouch(program, build, {"aa", "modelled", "GPU"});
+  CHECK(written.status(program, build, "ab") == "compiled");
+  written.vouch(program, build, {"aa", "ran", "GPU", "13.0", "cc"});
+  written.vouch(program, build, {"aa", "modelled", "GPU"});
+
+  ProofRecord record(written.text());
+  CHECK(record.status(program, build, "aa") == "ran");
+  CHECK(record.status(program, build, "ab", "cc") == "ran");
+  CHECK(record.status(program, build, "ab", "cd") == "compiled");
+  CHECK(record.status(program, program.builds.back(), "aa") == "compiled");
+  record.vouch(program, build, {"ab", "modelled", "GPU"});
+  CHECK(record.status(program, build, "aa", "cc") == "compiled");
 }
 
 }  // namespace ingot::test

@@ -1,5 +1,6 @@
 #include "runtime/compile/build_id.h"
 #include "runtime/compile/compiler.h"
+#include "runtime/compile/machine_code.h"
 #include "tests/support/catch.h"
 #include "tests/support/toy.h"
 
@@ -54,6 +55,32 @@ TEST_CASE_METHOD(UnitFixture, "C6: what cannot change the code leaves the key al
   program.limits.push_back({kWidth, 8, 64});
   program.builds.pop_back();
   CHECK(key() == before);
+}
+
+TEST_CASE_METHOD(UnitFixture, "the digest of machine code follows what a GPU executes, and nothing else") {
+  const std::string nvrtc = GENERATE(usual_nvrtc(), newer_nvrtc());
+  if (nvrtc.empty()) return skip("INGOT_TEST_NEWER_NVRTC is not set");
+  const Compiler compiler(find_nvrtc(nvrtc, {}));
+  build.target = GENERATE(from_range(kTargets));
+  if (!compiler.knows(build.target)) return;
+  INFO(nvrtc << " for " << name_of(build.target));
+  const auto digest = [&](std::string_view before, std::string_view value) {
+    const std::string text = fmt::format(
+        "#include \"kernels/common/entry.cuh\"\n{}\nINGOT_KERNEL(int* out) {{ *out = {}; }}", before, value);
+    sources[kToyKernel] = text;
+    return code_digest(compiler.compile({sources, program, build}).bytes, program, build);
+  };
+  const std::string plain = digest("constexpr int kOne = 1;", "kOne");
+  program.id = "renamed";
+  CHECK(digest("// Moved.\nconstexpr int kUnused = 7;\nnamespace other { constexpr int kUnit = 1; }",
+               "other::kUnit") == plain);
+  CHECK(digest("", "2") != plain);
+  for (const std::string space : {"constexpr", "__constant__", "__device__"}) {
+    CHECK(digest(space + " int table[] = {3, 1, 4, 1, 5};", "table[*out]") !=
+          digest(space + " int table[] = {3, 1, 4, 1, 6};", "table[*out]"));
+  }
+  build.shared_bytes += 16;
+  CHECK(digest("", "1") != plain);
 }
 
 TEST_CASE_METHOD(UnitFixture, "C5: a header outside the key cannot reach the compiler") {

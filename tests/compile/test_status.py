@@ -1,9 +1,14 @@
+import json
+import os
 import re
+import subprocess
 from pathlib import Path
 
+import pytest
 from shared_cache import report
 
 ROOT = Path(__file__).resolve().parents[2]
+RECORD = ROOT / "kernels/proof.json"
 
 
 def column_of(row):
@@ -23,7 +28,7 @@ def column_of(row):
 
 
 def test_the_readme_claims_for_each_device_what_the_proof_record_says():
-    """If this fails after a kernel has changed, run tools/prove.sh on a GPU."""
+    """If this fails after a kernel's machine code has changed, run tools/prove.sh on a GPU."""
     table = [
         line.split("|")[1:-1] for line in (ROOT / "README.md").read_text().splitlines() if line.startswith("| sm_")
     ]
@@ -31,3 +36,45 @@ def test_the_readme_claims_for_each_device_what_the_proof_record_says():
     for devices, *cells in table:
         for row in report("programs", "--arch", ",".join(re.findall(r"sm_\d+", devices)))["programs"]:
             assert cells[column_of(row)].strip().startswith(f"`{row['status']}`"), row
+
+
+def records_in(file):
+    return json.loads(file.read_text())["records"]
+
+
+def test_the_record_is_of_todays_source_and_machine_code(tmp_path):
+    """If this fails after an edit of the kernels, run tools/prove.sh --carry."""
+    newer = os.environ.get("INGOT_TEST_NEWER_NVRTC")
+    if not newer:
+        pytest.skip("INGOT_TEST_NEWER_NVRTC is not set")
+    copy = tmp_path / "proof.json"
+    copy.write_text(RECORD.read_text())
+    runs = [report("proof", copy), report("proof", copy, "--nvrtc", newer)]
+    assert records_in(copy) == records_in(RECORD)
+    if unchecked := {record["nvrtc"] for record in records_in(RECORD)} - {run["nvrtc"] for run in runs}:
+        pytest.skip(f"some records are of NVRTC {unchecked}, which the tests do not use here")
+
+
+def test_a_record_is_carried_over_only_if_its_machine_code_is_the_same(tmp_path):
+    def carry(**changes):
+        file.write_text(json.dumps({"schema": 1, "records": [{**proof, **changes}]}))
+        return report("proof", file)
+
+    file = tmp_path / "proof.json"
+    row = report("programs", "--arch", "sm_90", "--op", "moe_routing")["programs"][0]
+    proof = {"op": row["op"], "program": row["id"], "target": row["target"], "key": row["key"]}
+    proof |= {"status": "ran", "gpu": "some GPU"}
+    carry()
+    (proof,) = records_in(file)
+    assert (proof["status"], proof["code"]) == ("ran", row["code"])
+
+    assert carry(key="of an earlier source")["carried"] == 1 and records_in(file) == [proof]
+    for code in ("of earlier code", ""):
+        assert len(carry(key="of an earlier source", code=code)["lost"]) == 1
+        assert records_in(file) == [{**proof, "status": "compiled", "gpu": ""}]
+    assert carry(key="of an earlier source", nvrtc="12.0")["checked"] == 0
+    assert records_in(file)[0]["key"] == "of an earlier source"
+    assert carry(program="removed")["checked"] == 0 and records_in(file) == []
+    with pytest.raises(subprocess.CalledProcessError) as refusal:
+        carry(code="of earlier code")
+    assert b"has the recorded source but not the recorded code" in refusal.value.stderr

@@ -1,16 +1,10 @@
 #include "tests/gpu/testbed.h"
 
 #include "runtime/catalog/proof.h"
-#include "runtime/inspect/report.h"
 #include "runtime/ops/grouped_fp8_gemm/operator.h"
 
 namespace ingot::test {
 namespace {
-
-struct Proof {
-  std::string status;
-  std::string gpu;
-};
 
 // By key.
 std::map<std::string, Proof> proven;
@@ -74,7 +68,8 @@ Launch Testbed::pinned(const std::string& program) const {
 
 void Testbed::vouch_for_loaded_programs() {
   const std::string& name = gpu.environment().gpu_name;
-  for (const LoadedProgram& loaded : runtime.loaded_programs()) proven[loaded.key] = {"ran", name};
+  for (const LoadedProgram& loaded : runtime.loaded_programs())
+    proven[loaded.key] = {loaded.key, "ran", name};
   if (!model) return;
   const Registry& shipped = engine_of(runtime).registry();
   for (const LoadedProgram& loaded : model->engine().loaded_programs()) {
@@ -86,7 +81,8 @@ void Testbed::vouch_for_loaded_programs() {
       if (build.threads != family.threads || build.cluster != family.cluster ||
           build.shared_bytes != family.shared_bytes)
         continue;
-      proven[CompileUnit(shipped.sources(), program, build).key] = {"modelled", name};
+      const std::string key = CompileUnit(shipped.sources(), program, build).key;
+      proven[key] = {key, "modelled", name};
     }
   }
 }
@@ -94,26 +90,16 @@ void Testbed::vouch_for_loaded_programs() {
 std::string proof_record() {
   Runtime runtime(shared_cache_options());
   const Registry& shipped = engine_of(runtime).registry();
-  const Report earlier = Report::parse(shipped.sources().at(kProofPath));
-  for (const Report& record : earlier["records"]) {
-    const Proof proof{record["status"], record["gpu"]};
-    Proof& now = proven.try_emplace(record["key"], proof).first->second;
-    if (now.status != "ran" && proof.status == "ran") now = proof;
-  }
-  Strings lines;
+  ProofRecord record(shipped.sources().at(kProofPath));
   for (const Operator& op : shipped.operators()) {
     for (const Program& program : op.manifest.programs) {
       for (const Build& build : program.builds) {
         const auto proof = proven.find(proof_key(shipped.sources(), op.manifest, program, build));
-        if (proof == proven.end()) continue;
-        lines.push_back(fmt::format(
-            R"(    {{"op": "{}", "program": "{}", "target": "{}", "key": "{}", "status": "{}", "gpu": "{}"}})",
-            program.op, program.id, name_of(build.target), proof->first, proof->second.status,
-            proof->second.gpu));
+        if (proof != proven.end()) record.vouch(program, build, proof->second);
       }
     }
   }
-  return fmt::format("{{\n  \"schema\": 1,\n  \"records\": [\n{}\n  ]\n}}\n", join(lines, ",\n"));
+  return record.text();
 }
 
 }  // namespace ingot::test

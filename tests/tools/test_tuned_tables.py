@@ -1,6 +1,8 @@
 """The built-in sm_90 tables, the times that they come from, and the shapes that were timed."""
 
+import hashlib
 import json
+import statistics
 import subprocess
 import sys
 from pathlib import Path
@@ -10,7 +12,14 @@ from timings import read_timings
 
 ROOT = Path(__file__).resolve().parents[2]
 TIMINGS = ROOT / "tools/tune/timings"
-each_operator = pytest.mark.parametrize("op", ["grouped_fp8_gemm", "mm_fp4", "sampling", "allreduce_fusion"])
+OPERATORS = sorted(table.stem for table in (ROOT / "routes/sm_90").glob("*.json"))
+each_operator = pytest.mark.parametrize("op", OPERATORS)
+# Their kernels have changed since they were timed, and only a GPU can mend that: see docs/routes.md.
+STALE = {"grouped_fp8_gemm", "mm_fp4", "sampling", "allreduce_fusion"}
+STALE_MARK = pytest.mark.xfail(strict=True, raises=AssertionError, reason="the table must be tuned again")
+# In percent, on held-out models: the figures of docs/performance.md, rounded up.
+WORST_REGRET = {"grouped_fp8_gemm": 46, "mm_fp4": 36, "sampling": 11, "allreduce_fusion": 5}
+CHANGED = "the kernels have changed"
 
 
 def model_shapes(*words):
@@ -28,13 +37,44 @@ def test_a_table_is_what_the_tuner_writes_from_the_kept_times(ingot, op):
     assert (ingot.home / "table.json").read_text() == (ROOT / f"routes/sm_90/{op}.json").read_text()
 
 
+def measured_rules(ingot, op, *options):
+    (table,) = ingot.json("routes", "dump", "--op", op, *options)["tables"]
+    return [rule for rule in table["rules"] + table.get("launch_rules", []) if rule["id"].startswith("tuned_")]
+
+
+@pytest.mark.parametrize("op", [pytest.param(op, marks=[STALE_MARK] * (op in STALE)) for op in OPERATORS])
+def test_a_table_was_tuned_on_todays_machine_code(ingot, op):
+    assert {CHANGED in rule["evidence"].get("stale", []) for rule in measured_rules(ingot, op)} == {False}
+
+
+@each_operator
+def test_users_are_told_of_a_stale_table(ingot, op):
+    assert (f"stale     {CHANGED}" in ingot("routes", "dump", "--op", op, "-v").stdout) == (op in STALE)
+
+
+def test_a_rule_is_stale_unless_it_has_the_digest_of_the_recorded_machine_code(ingot):
+    manifest = json.loads((ROOT / "kernels/moe_routing/manifest.json").read_text())
+    records = json.loads((ROOT / "kernels/proof.json").read_text())["records"]
+    codes = {
+        each["program"]: each["code"] for each in records if (each["op"], each["target"]) == ("moe_routing", "sm_90a")
+    }
+    today = hashlib.sha256("".join(codes[program["id"]] for program in manifest["programs"]).encode()).hexdigest()[:16]
+    for code, stale in ((today, None), ("0" * 16, [CHANGED])):
+        rule = {"id": "tuned_1", "use": [manifest["programs"][0]["id"]], "evidence": {"kind": "measured", "code": code}}
+        mine = ingot.write("mine.json", json.dumps({"schema": 1, "op": "moe_routing", "rules": [rule]}))
+        (dumped,) = measured_rules(ingot, "moe_routing", "--routes", mine)
+        assert dumped["evidence"].get("stale") == stale
+
+
 @each_operator
 def test_held_out_shapes_were_not_tuned_on_and_can_be_audited_without_a_gpu(ingot, op):
     held_out = TIMINGS / f"{op}.held.timings"
     held, tuned = ([frozenset(row["words"]) for row in read_timings(f)] for f in (held_out, TIMINGS / f"{op}.timings"))
     assert not set(held) & set(tuned)
-    rows = ingot.json("tune", "--offline", "--audit", "--timings", held_out, "--threshold", "100")["shapes"]
-    assert sum(not row["boundary"] for row in rows) == len(held)
+    audit = ingot.json("tune", "--offline", "--audit", "--timings", held_out, "--threshold", str(WORST_REGRET[op]))
+    regrets = [row["regret"] for row in audit["shapes"] if not row["boundary"]]
+    assert len(regrets) == len(held)
+    assert sum(regret <= 5 for regret in regrets) >= 0.95 * len(held) and statistics.mean(regrets) <= 1.5
 
 
 @each_operator

@@ -52,6 +52,7 @@ struct Arguments {
 
 int prewarm(const Arguments& arguments);
 int programs(const Arguments& arguments);
+int carry_proof(const Arguments& arguments);
 int routes_dump(const Arguments& arguments);
 int routes_explain(const Arguments& arguments);
 int routes_check(const Arguments& arguments);

@@ -5,6 +5,7 @@
 
 #include "runtime/base/stopwatch.h"
 #include "runtime/catalog/proof.h"
+#include "runtime/compile/machine_code.h"
 #include "runtime/inspect/platforms.h"
 #include "runtime/inspect/prewarm_report.h"
 #include "tools/cli/output.h"
@@ -69,7 +70,8 @@ Report library_programs(const Arguments& arguments, Engine& engine, const ProofR
              {"target", name_of(build.target)},
              {"library", program.backend()},
              {"min_version", Version::from_number(static_cast<int>(program.limits.back().min)).text()},
-             {"status", proof.status(proof_key(engine.registry().sources(), op->manifest, program, build))},
+             {"status", proof.status(program, build,
+                                     proof_key(engine.registry().sources(), op->manifest, program, build))},
              {"description", program.description}});
       }
     }
@@ -105,6 +107,8 @@ int programs(const Arguments& arguments) {
     if (!job.binary) continue;
     const Build& build = *job.binary->build;
     const Resources& used = job.binary->cubin.resources;
+    const Proof* recorded = proof.find(*job.program, build);
+    const std::string code = code_digest(job.binary->cubin.bytes, *job.program, build);
     rows.emplace_back(identify(job))
         .update({{"threads", build.threads},
                  {"cluster", build.cluster},
@@ -112,7 +116,9 @@ int programs(const Arguments& arguments) {
                  {"registers", used.registers},
                  {"spill_bytes", used.spill_bytes},
                  {"stack_bytes", used.stack_bytes},
-                 {"status", proof.status(job.binary->key)},
+                 {"status", proof.status(*job.program, build, job.binary->key, code)},
+                 {"code", code},
+                 {"recorded_code", recorded != nullptr && recorded->code == code},
                  {"params", job.program->params},
                  {"description", job.program->description}});
   }
@@ -124,6 +130,11 @@ int programs(const Arguments& arguments) {
                        "status"});
     if (!of_libraries.empty()) show("\n");
     print_table(of_libraries, {"op", "id", "target", "library", "min_version", "status"});
+    const auto of_other_code = std::ranges::count_if(
+        rows, [](const Report& row) { return row["status"] != "compiled" && row["recorded_code"] == false; });
+    if (of_other_code > 0)
+      show("\nFor {} of these the status is of the same source, as another NVRTC compiled it.\n",
+           of_other_code);
   }
   return rows.size() == plan.jobs.size() ? kSuccess : kFailure;
 }

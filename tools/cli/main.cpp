@@ -143,6 +143,13 @@ class CommandLine {
         ->type_name("FILE")
         ->check(kNotEmpty);
     fill.add_flag("--check", arguments_.check, "Compile nothing, and fail if anything is missing");
+    CLI::App& proof =
+        add(app_, "proof", "Carry a proof record over to source whose machine code is the same", carry_proof);
+    add_op(proof);
+    proof.add_option("record", arguments_.words, "kernels/proof.json")
+        ->type_name("FILE")
+        ->expected(1)
+        ->required();
   }
 
   void add_route_commands() {

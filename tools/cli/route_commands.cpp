@@ -185,7 +185,7 @@ int routes_explain(const Arguments& arguments) {
   };
   print_choice("The rule", *why.chosen.rule, why.stale, why.evidence);
   if (why.launch.program != nullptr)
-    print_choice("The launch rule", *why.launch.rule, {}, why.launch_evidence);
+    print_choice("The launch rule", *why.launch.rule, why.launch_stale, why.launch_evidence);
   print_losers("Other back ends", why.backends, true);
   print_losers("Passed over", why.passed_over, arguments.verbose);
   print_losers("Launch rules passed over", why.launch_passed_over, arguments.verbose);

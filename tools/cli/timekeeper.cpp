@@ -96,7 +96,7 @@ void Timekeeper::open_file() {
     refuse("--timings", "is {}, which holds no times for {}", timings_path(arguments_), op_->manifest.op);
   setting_ = *setting;
   environment_ = recorded_.emplace(setting_, op_->manifest.features).get();
-  if (setting_.code != tune::code_digest(registry_, *op_, setting_.architecture)) {
+  if (setting_.code != registry_.code_of(*op_, setting_.architecture)) {
     tell("warning: the times of {} are of other kernels than this Ingot's\n", op_->manifest.op);
   }
 }

@@ -3,7 +3,6 @@
 #include <algorithm>
 
 #include "runtime/base/error.h"
-#include "runtime/base/hash.h"
 #include "runtime/compile/unit.h"
 #include "tools/tune/designs.h"
 #include "tools/tune/shape_space.h"
@@ -29,16 +28,6 @@ std::vector<double> times_of(bench::ColdTimer& timer, const std::vector<Entrant>
 }
 
 }  // namespace
-
-std::string code_digest(const Registry& registry, const Operator& op, Architecture architecture) {
-  std::string keys;
-  for (const Program& program : op.manifest.programs) {
-    for (const Build* build : program.builds_for(targets_of(architecture))) {
-      keys += proof_key(registry.sources(), op.manifest, program, *build);
-    }
-  }
-  return to_hex(sha256(keys).substr(0, 8));
-}
 
 Contest::Contest(Runtime& runtime, int device, int seeds, int repeats)
     : runtime_(runtime),
@@ -67,7 +56,7 @@ Setting Contest::setting_for(const Operator& op) const {
           environment_.gpu_name,
           static_cast<int>(environment_.sm_count),
           versions,
-          code_digest(engine_of(runtime_).registry(), op, environment_.architecture),
+          engine_of(runtime_).registry().code_of(op, environment_.architecture),
           static_cast<int>(benchmarks_[0].size()),
           repeats_};
 }

@@ -6,9 +6,6 @@
 
 namespace ingot::tune {
 
-// Of the operator's programs for that architecture, as Setting::code.
-std::string code_digest(const Registry& registry, const Operator& op, Architecture architecture);
-
 class Contest {
  public:
   Contest(Runtime& runtime, int device, int seeds, int repeats);

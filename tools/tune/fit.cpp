@@ -173,7 +173,8 @@ class Fitter {
         setting_.gpu,
         setting_.sm_count,
         setting_.versions,
-        {example_of(leaf, *best)}};
+        {example_of(leaf, *best)},
+        setting_.code};
     if (worst != best) evidence.times.push_back(example_of(leaf, *worst));
     return evidence;
   }

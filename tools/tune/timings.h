@@ -37,7 +37,7 @@ struct Setting {
   std::string gpu;
   int sm_count = 0;
   Conditions versions;  // as in a rule's evidence
-  std::string code;     // a digest of the operator's programs
+  std::string code;     // Registry::code_of() the operator
   int seeds = 0;
   int repeats = 0;
 };
