@@ -46,7 +46,11 @@ def captured(call: Call) -> Call:
     graph = torch.cuda.CUDAGraph()
     with torch.cuda.graph(graph):
         call()
-    return lambda _=call: graph.replay()
+
+    def replay(_kept: Call = call) -> None:
+        graph.replay()
+
+    return replay
 
 
 def event_times(calls: Calls, repeats: int) -> dict[str, list[float]]:
