@@ -33,21 +33,21 @@ void print_rule(const Rule& rule, const Features& features, const Strings& stale
 }
 
 // The rules of one list that apply to the architectures asked for.
-struct Listing {
+struct RuleGroup {
   const Operator* op;
   std::string title;
   std::vector<const Rule*> rules;
 };
 
-std::vector<Listing> listings_of(const Registry& registry, const std::string& op_name,
+std::vector<RuleGroup> groups_of(const Registry& registry, const std::string& op_name,
                                  const std::string& arch) {
-  std::vector<Listing> listings;
+  std::vector<RuleGroup> groups;
   for (const Operator* op : registry.matching(op_name)) {
-    listings.push_back({op, op->manifest.op, rules_for(op->rules, arch)});
+    groups.push_back({op, op->manifest.op, rules_for(op->rules, arch)});
     if (op->manifest.launch)
-      listings.push_back({op, op->manifest.op + ": launch rules", rules_for(op->launch_rules, arch)});
+      groups.push_back({op, op->manifest.op + ": launch rules", rules_for(op->launch_rules, arch)});
   }
-  return listings;
+  return groups;
 }
 
 std::string verdict_on(Engine& engine, const Operator& op, const Rule& rule) {
@@ -55,35 +55,33 @@ std::string verdict_on(Engine& engine, const Operator& op, const Rule& rule) {
 }
 
 // A row for each table.
-void print_tables(Engine& engine, const std::vector<Listing>& listings) {
+void print_tables(Engine& engine, const std::vector<RuleGroup>& groups) {
   Report rows = Report::array();
-  for (const Listing& listing : listings) {
-    if (listing.rules.empty()) rows.push_back({{"op", listing.title}, {"rules", 0}});
-    for (auto rule = listing.rules.begin(); rule != listing.rules.end();) {
+  for (const RuleGroup& group : groups) {
+    if (group.rules.empty()) rows.push_back({{"op", group.title}, {"rules", 0}});
+    for (auto rule = group.rules.begin(); rule != group.rules.end();) {
       const auto first = rule;
       std::set<std::string> verdicts;
-      for (; rule != listing.rules.end() && (*rule)->file == (*first)->file; ++rule)
-        verdicts.insert(verdict_on(engine, *listing.op, **rule));
-      rows.push_back({{"op", listing.title},
-                      {"table", (*first)->file},
-                      {"rules", rule - first},
-                      {"evidence", verdicts}});
+      for (; rule != group.rules.end() && (*rule)->file == (*first)->file; ++rule)
+        verdicts.insert(verdict_on(engine, *group.op, **rule));
+      rows.push_back(
+          {{"op", group.title}, {"table", (*first)->file}, {"rules", rule - first}, {"evidence", verdicts}});
     }
   }
   print_table(rows, {"op", "table", "rules", "evidence"});
 }
 
 // A row for each rule.
-void print_rules(Engine& engine, Listing listing, bool with_built_in) {
-  if (!with_built_in) std::erase_if(listing.rules, is_built_in);
+void print_rules(Engine& engine, RuleGroup group, bool with_built_in) {
+  if (!with_built_in) std::erase_if(group.rules, is_built_in);
   Report rows = Report::array();
-  for (const Rule* rule : listing.rules) {
+  for (const Rule* rule : group.rules) {
     rows.push_back({{"rule", rule->id},
                     {"use", abridged(program_ids(*rule))},
-                    {"evidence", verdict_on(engine, *listing.op, *rule)},
-                    {"when", when(*rule, listing.op->manifest.features)}});
+                    {"evidence", verdict_on(engine, *group.op, *rule)},
+                    {"when", when(*rule, group.op->manifest.features)}});
   }
-  if (!rows.empty()) show("\n{}\n", listing.title);
+  if (!rows.empty()) show("\n{}\n", group.title);
   print_table(rows, {"rule", "use", "evidence", "when"});
 }
 
@@ -144,17 +142,17 @@ int routes_dump(const Arguments& arguments) {
     fmt::print("{}\n", runtime.dump_routes(arguments.op, arch));
     return kSuccess;
   }
-  const std::vector<Listing> listings = listings_of(engine.registry(), arguments.op, arch);
+  const std::vector<RuleGroup> groups = groups_of(engine.registry(), arguments.op, arch);
   if (arguments.verbose) {
-    for (const auto& [op, title, rules] : listings) {
+    for (const auto& [op, title, rules] : groups) {
       show("{}\n", title);
       for (const Rule* rule : rules) print_rule(*rule, op->manifest.features, stale_here(engine, *op, *rule));
       if (rules.empty()) show("  no rule has a program for {}\n", arch);
     }
     return kSuccess;
   }
-  print_tables(engine, listings);
-  for (const Listing& listing : listings) print_rules(engine, listing, !arguments.op.empty());
+  print_tables(engine, groups);
+  for (const RuleGroup& group : groups) print_rules(engine, group, !arguments.op.empty());
   show("\nAdd {}-v for each rule in full, with its evidence.\n",
        arguments.op.empty() ? "--op OP for an operator's rules, or " : "");
   return kSuccess;
