@@ -9,7 +9,7 @@ UNITY = ["-DCMAKE_UNITY_BUILD=ON", "-DCMAKE_UNITY_BUILD_BATCH_SIZE=0"]
 
 
 def build_consumer(shop, how, *options):
-    folder = shop.folder / how
+    folder = shop.folder / ("of_package" if how == "package" else "of_source")
     shop.run("cmake", "-S", CONSUMER, "-B", folder, "-GNinja", f"-DHOW={how}", *UNITY, *options)
     shop.run("cmake", "--build", folder, "--parallel", str(os.cpu_count()))
     assert shop.run(folder / "from_cxx11").strip() == shop.version
@@ -18,6 +18,7 @@ def build_consumer(shop, how, *options):
 
 def check_installation(shop, prefix):
     moved = prefix.rename(shop.folder / "moved")
+    assert (moved / "share/ingot/NOTICE").is_file()
     for file in (moved / "bin/ingot", *moved.glob("lib*/libingot.so")):
         assert not shop.libraries_needed_by(file) & {"cuda", "cudart", "nvrtc", "cupti"}
         assert "PATH" not in shop.run("readelf", "-d", file)
@@ -33,18 +34,17 @@ def test_find_package_takes_an_installation_wherever_it_is_moved(shop):
     check_installation(shop, shop.folder / "prefix")
 
 
-def test_add_subdirectory_builds_it_and_what_it_installs_outlives_the_checkout(shop):
+def test_fetch_content_builds_the_library_alone_and_add_subdirectory_installs_what_outlives_the_checkout(shop):
+    """One test, so that the library is compiled once."""
     repository = shop.repository()
-    folder = build_consumer(shop, "subdirectory", f"-DFROM={repository}")
-    assert shop.run(folder / "from_cxx", INGOT_CACHE_DIR=folder / "cache") == "cached\n"
-    assert not (folder / "ingot/tests").exists()
-    shop.run("cmake", "--install", folder, "--prefix", shop.folder / "prefix")
+    folder = build_consumer(shop, "fetch", f"-DFROM={repository.as_uri()}", "-DINGOT_BUILD_CLI=OFF")
+    assert shop.run(folder / "from_cxx", INGOT_CACHE_DIR=shop.folder / "first_cache") == "compiled\n"
+    assert not (folder / "cache").exists()
     shutil.rmtree(repository)
+
+    build_consumer(shop, "subdirectory", f"-DFROM={folder}/_deps/ingot-src", "-UINGOT_BUILD_CLI")
+    assert shop.run(folder / "from_cxx", INGOT_CACHE_DIR=folder / "cache") == "cached\n"
+    assert not (folder / "_deps/ingot-build/tests").exists()
+    shop.run("cmake", "--install", folder, "--prefix", shop.folder / "prefix")
     shutil.rmtree(folder)
     check_installation(shop, shop.folder / "prefix")
-
-
-def test_fetch_content_builds_the_library_alone_from_a_git_url(shop):
-    folder = build_consumer(shop, "fetch", f"-DFROM={shop.repository().as_uri()}", "-DINGOT_BUILD_CLI=OFF")
-    assert shop.run(folder / "from_cxx") == "compiled\n"
-    assert not (folder / "cache").exists()

@@ -1,7 +1,10 @@
 import json
+import os
+import re
 import shutil
 import sys
 import zipfile
+from pathlib import Path
 
 from shared_cache import copy_programs
 
@@ -18,14 +21,31 @@ print(json.dumps({
 """
 
 
-def test_pip_builds_a_small_wheel_from_a_git_url_which_serves_with_nothing_else_installed(shop):
+def manylinux_wheel(shop, wheel):
+    """By the recipe in docs/install.md."""
+    auditwheel = sys.executable, "-m", "auditwheel"
+    with_patchelf = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
+    shop.run(*auditwheel, "repair", "--wheel-dir", "dist", wheel, PATH=with_patchelf)
+    (repaired,) = (shop.folder / "dist").iterdir()
+    (met,) = re.findall(r'platform tag: "(manylinux_\w+)"', " ".join(shop.run(*auditwheel, "show", repaired).split()))
+    assert met in repaired.stem.split("-")[-1].split(".")
+    return repaired
+
+
+def test_pip_builds_a_small_manylinux_wheel_from_a_git_url_which_serves_with_nothing_else_installed(shop):
     repository = shop.repository()
     pip = [sys.executable, "-m", "pip", "--disable-pip-version-check"]
-    shop.run(*pip, "wheel", "--wheel-dir", "wheels", f"git+{repository.as_uri()}")
+    # Optimising would double the time, and the other tests run optimised code.
+    unoptimised = "--config-settings=cmake.define.CMAKE_CXX_FLAGS_RELEASE=-DNDEBUG"
+    shop.run(*pip, "wheel", unoptimised, "--wheel-dir", "wheels", f"git+{repository.as_uri()}")
     shutil.rmtree(repository)
-    (wheel,) = (shop.folder / "wheels").iterdir()
+    wheel = manylinux_wheel(shop, *(shop.folder / "wheels").iterdir())
     assert wheel.stat().st_size < 10_000_000
-    assert {"ingot_kernels/py.typed", "ingot_kernels/_core.pyi"} <= set(zipfile.ZipFile(wheel).namelist())
+    names = zipfile.ZipFile(wheel).namelist()
+    notice = f"ingot_kernels-{shop.version}.dist-info/licenses/NOTICE"
+    assert {"ingot_kernels/py.typed", "ingot_kernels/_core.pyi", notice} <= set(names)
+    # A library that auditwheel had to copy in would need a notice too.
+    assert not any(".libs/" in name for name in names)
 
     venv = shop.folder / "venv"
     shop.run(sys.executable, "-m", "venv", "--without-pip", venv)

@@ -5,7 +5,7 @@ project(consumer C CXX)
 if(HOW STREQUAL package)
   find_package(ingot 0.1 REQUIRED)
 elseif(HOW STREQUAL subdirectory)
-  add_subdirectory(${FROM} ingot)
+  add_subdirectory(${FROM} _deps/ingot-build)  # where FetchContent builds, so that a test can use its objects
 else()
   include(FetchContent)
   FetchContent_Declare(ingot GIT_REPOSITORY ${FROM} GIT_TAG main)
