@@ -28,6 +28,9 @@ set(ingot_warnings -Wall -Wextra -Wpedantic -Wshadow -Wconversion -Wno-overlengt
 if(CMAKE_CXX_COMPILER_ID STREQUAL GNU AND CMAKE_CXX_COMPILER_VERSION VERSION_LESS 13)
   list(APPEND ingot_warnings -Wno-restrict)  # misfires on `"text" + std::string`
 endif()
+if(CMAKE_CXX_COMPILER_ID STREQUAL GNU AND CMAKE_UNITY_BUILD)
+  list(APPEND ingot_warnings -Wno-subobject-linkage)  # takes each source file for a header
+endif()
 if(INGOT_WERROR)
   list(APPEND ingot_warnings -Werror)
 endif()

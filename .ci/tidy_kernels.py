@@ -21,7 +21,7 @@ def declarations(manifest: dict[str, Any]) -> str:
     return "struct Arguments {" + "".join(members + [f"long long {name};" for name in manifest["features"]]) + "};"
 
 
-def tidy(folder: Path, manifest: dict[str, Any], program: dict[str, Any]) -> bool:
+def tidy(folder: Path, manifest: dict[str, Any], program: dict[str, Any], analyze: bool) -> bool:
     build = next(iter(program["targets"].values()))
     macros = {
         "INGOT_ENTRY": "entry",
@@ -30,7 +30,8 @@ def tidy(folder: Path, manifest: dict[str, Any], program: dict[str, Any]) -> boo
         "INGOT_SHARED_BYTES": build.get("shared_bytes", 0),
         **program.get("params", {}),
     }
-    command = ["clang-tidy", "--quiet", f"--checks={CHECKS}", str(folder / program["source"]), "--", *FLAGS]
+    checks = CHECKS if analyze else CHECKS + ",-clang-analyzer-*"
+    command = ["clang-tidy", "--quiet", f"--checks={checks}", str(folder / program["source"]), "--", *FLAGS]
     command += [f"-D{name}={value}" for name, value in macros.items()]
     with tempfile.NamedTemporaryFile("w") as prelude:
         print(declarations(manifest), file=prelude, flush=True)
@@ -38,13 +39,16 @@ def tidy(folder: Path, manifest: dict[str, Any], program: dict[str, Any]) -> boo
 
 
 def main(manifests: list[Path]) -> int:
-    loaded = {path.parent: json.loads(path.read_text()) for path in manifests}
-    jobs = [
-        (folder, each, program)
-        for folder, each in loaded.items()
-        for program in each["programs"]
-        if "source" in program
-    ]
+    jobs = []
+    for path in manifests:
+        manifest = json.loads(path.read_text())
+        # The static analyzer is 95% of the time, so it takes each value of a source's parameters once, not each mix.
+        analyzed: set[tuple[str, ...]] = set()
+        for program in manifest["programs"]:
+            if "source" in program:
+                traits = {(program["source"], *param) for param in [(), *program.get("params", {}).items()]}
+                jobs.append((path.parent, manifest, program, not traits <= analyzed))
+                analyzed |= traits
     with ThreadPool() as pool:
         passed = pool.starmap(tidy, jobs, chunksize=1)
     return 0 if passed and all(passed) else 1

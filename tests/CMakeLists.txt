@@ -39,7 +39,13 @@ target_compile_definitions(ingot_test_catch PUBLIC INGOT_EXAMPLE_OPERATOR="${PRO
 
 set(test_cache INGOT_TEST_CACHE_DIR="${PROJECT_BINARY_DIR}/test-cache")
 add_library(ingot_test_scratch STATIC support/scratch.cpp)
-target_link_libraries(ingot_test_scratch PUBLIC ingot_tune)
+if(INGOT_SANITIZE MATCHES thread)
+  # Only the runtime's concurrent tests run, and they need none of the tools.
+  target_link_libraries(ingot_test_scratch PUBLIC ingot_api)
+  set_target_properties(ingot_bench ingot_tune ingot_cli PROPERTIES EXCLUDE_FROM_ALL ON)
+else()
+  target_link_libraries(ingot_test_scratch PUBLIC ingot_tune)
+endif()
 target_compile_definitions(ingot_test_scratch PRIVATE ${test_cache})
 
 # Each test case is a CTest test, in a process of its own, with a deadline that lets one compile every program.

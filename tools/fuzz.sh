@@ -11,9 +11,8 @@ readers=("${@:2}")
 
 setup_build
 install_packages clang:clang++ libclang-rt-dev catch2
-cmake -S . -B build-fuzz -G Ninja --log-level=WARNING -DINGOT_CUDA_ROOT="$cuda_root" -DCMAKE_CXX_COMPILER=clang++ \
-  -DINGOT_SANITIZE=fuzzer-no-link,address,undefined -DCMAKE_BUILD_TYPE=None \
-  -DCMAKE_CXX_FLAGS="-O1 -g1 -D_GLIBCXX_ASSERTIONS" -DCMAKE_UNITY_BUILD=ON -DCMAKE_UNITY_BUILD_BATCH_SIZE=0 >/dev/null
+configure build-fuzz -DCMAKE_CXX_COMPILER=clang++ -DINGOT_SANITIZE=fuzzer-no-link,address,undefined \
+  -DCMAKE_BUILD_TYPE=None -DCMAKE_CXX_FLAGS="-O1 -g1 -D_GLIBCXX_ASSERTIONS"
 
 for reader in "${readers[@]}"; do
   cmake --build build-fuzz --target "ingot_fuzz_$reader"

@@ -82,12 +82,18 @@ setup_build() {
   fi
 }
 
+# configure FOLDER [CMAKE OPTION...]. A new folder gets one translation unit for each layer, since most of the time
+# to compile a file goes on library headers.
+configure() {
+  local first=()
+  [[ -f $1/CMakeCache.txt ]] || first=(-G Ninja -DCMAKE_UNITY_BUILD=ON -DCMAKE_UNITY_BUILD_BATCH_SIZE=0)
+  cmake -S . -B "$1" "${first[@]}" --log-level=WARNING -DINGOT_CUDA_ROOT="$cuda_root" "${@:2}" >/dev/null
+}
+
 # build FOLDER [CMAKE OPTION...]
 build() {
-  local folder=$1 generator=()
-  shift
-  [[ -f $folder/CMakeCache.txt ]] || generator=(-G Ninja)
-  cmake -S . -B "$folder" "${generator[@]}" --log-level=WARNING -DINGOT_CUDA_ROOT="$cuda_root" "$@" >/dev/null
+  local folder=$1
+  configure "$@"
   cmake --build "$folder" --parallel "$(nproc)"
   # Ingot looks for NVIDIA's wheels beside its own folder, as it would in site-packages.
   if [[ $cuda_root == "$deps"/* ]]; then ln -sfn "$deps/cuda/nvidia" "$folder/nvidia"; fi
@@ -105,7 +111,15 @@ setup_tests() {
   export INGOT_TEST_OLDEST_NVRTC=$deps/nvrtc-oldest/nvidia/cuda_nvrtc/lib/libnvrtc.so.12
   make_venv
   python=$deps/venv/bin/python
-  install_requirements tests/requirements.txt
+}
+
+test_jobs() { echo $(($(nproc) < 4 ? $(nproc) : 4)); }
+
+# Some tests time the GPU, or need all of it, so with one they take turns. A file's tests share a worker.
+run_pytest() {
+  local workers=0
+  has_gpu || workers=$(test_jobs)
+  "$python" -m pytest -q --numprocesses "$workers" --dist loadfile --durations 10 "$@"
 }
 
 # unpack_python FOLDER WHEEL. Leaves out its compiled extensions, which are most of it and need a GPU.

@@ -7,6 +7,14 @@ source tools/setup.sh
 
 setup_build
 setup_tests
+# The build needs only nanobind and DLPack's header, so PyTorch downloads meanwhile.
+install_requirements <(grep -E '^(nanobind|apache-tvm-ffi)' tests/requirements.txt)
+install_requirements tests/requirements.txt &
 build build -DINGOT_BUILD_TESTS=ON -DINGOT_BUILD_PYTHON=ON -DPython_EXECUTABLE="$python" "$@"
-"$python" -m pytest -q
-ctest --test-dir build --parallel "$(($(nproc) < 4 ? $(nproc) : 4))" --output-on-failure --no-tests=error
+wait $!
+
+# CTest goes first, since its tests fill the cache that all share.
+status=0
+ctest --test-dir build --parallel "$(test_jobs)" --output-on-failure --no-tests=error || status=1
+run_pytest tests || status=1
+exit $status

@@ -57,8 +57,8 @@ def test_eight_ranks_at_once_compile_a_program_once(ingot):
 
 
 def test_an_interrupted_prewarm_fails_and_a_rerun_does_the_rest(ingot):
-    prewarm = "prewarm", "--arch", "sm_90", "--op", "grouped_fp8_gemm"
-    programs = PROGRAMS_OF["grouped_fp8_gemm"]
+    prewarm = "prewarm", "--arch", "sm_90", "--op", "allreduce_fusion"
+    programs = PROGRAMS_OF["allreduce_fusion"]
     with ingot.start(*prewarm, "-j", 1) as process:
         assert any("[1/" in line for line in process.stderr)
         process.send_signal(signal.SIGTERM)
