@@ -83,9 +83,9 @@ set_target_properties(ingot_c PROPERTIES EXPORT_NAME c)
 
 if(INGOT_BUILD_CLI)
   ingot_layer(bench tools/bench USES api LINKS ingot_cupti_headers)
-  ingot_embed(ingot_bench ingot::bench::bench_sources tools/bench/kernels/* tools/bench/workloads/grouped_fp8_gemm.json
-              tools/bench/workloads/mm_fp4.json tools/bench/workloads/sampling.json
-              tools/bench/workloads/allreduce_fusion.json)
+  set(workloads grouped_fp8_gemm mm_fp4 sampling allreduce_fusion moe_layer fp8_quantize fp4_quantize)
+  list(TRANSFORM workloads REPLACE .+ tools/bench/workloads/\\0.json)
+  ingot_embed(ingot_bench ingot::bench::bench_sources tools/bench/kernels/* ${workloads})
   ingot_layer(tune tools/tune USES bench)
   ingot_embed(ingot_tune ingot::tune::tune_sources tools/tune/routes_page.css)
   ingot_layer(cli tools/cli EXECUTABLE USES tune LINKS CLI11::CLI11)

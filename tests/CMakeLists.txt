@@ -139,7 +139,4 @@ if(NOT INGOT_SANITIZE)
   set_source_files_properties(support/dry_run.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
   target_link_libraries(ingot_gpu_tests PRIVATE ingot_test_scratch)
   ingot_embed(ingot_gpu_tests ingot::test::model_sources tests/gpu/model/*)
-  set_source_files_properties(gpu/fp4_problem.cpp gpu/host_problem.cpp gpu/quantize_reference.cpp gpu/sampling_reference.cpp
-                              gpu/fp4_quantize_reference.cpp gpu/moe_problem.cpp
-                              PROPERTIES COMPILE_OPTIONS -O2)
 endif()

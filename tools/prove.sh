@@ -67,7 +67,7 @@ prove() (
   step build/bin/ingot bench --op sampling
   step build/bin/ingot bench --op mm_fp4
   step build/bin/ingot bench --shapes tools/bench/workloads/mm_fp4_variants.json
-  step build/bin/ingot bench --op allreduce_fusion
+  for op in allreduce_fusion moe_layer fp8_quantize fp4_quantize; do step build/bin/ingot bench --op $op; done
   ((${#failures[@]})) || gpu_step build/bin/ingot proof "$scratch/record"
   gpu_step cat "$scratch/record"
   ((${#failures[@]})) || gpu_step cp "$scratch/record" kernels/proof.json

@@ -21,9 +21,21 @@ Strings shape_keys(const Features& features) {
   return keys;
 }
 
-void check(const Shape& shape) {
-  FeatureValues completed = shape.values;
-  shape.op->check_and_complete(completed);
+// The calls to `callee` that any program for the shape makes.
+std::vector<Shape> steps_calling(const Operator& callee, const Shape& shape, bool named) {
+  const FeatureValues values = completed(shape);
+  std::vector<Shape> steps;
+  for (const Program& program : shape.op->manifest.programs) {
+    if (first_unmet(program.limits, values) != nullptr) continue;
+    for (const StepCall& step : shape.op->steps_of(program, values)) {
+      if (step.op != &callee) continue;
+      steps.push_back({&callee,
+                       named ? fmt::format("{}/{}", shape.name, step.name)
+                             : callee.manifest.features.describe(step.given),
+                       step.given});
+    }
+  }
+  return steps;
 }
 
 // Joined recordings can repeat their lines far beyond the limit on a file. Each repeat is left as an empty
@@ -46,6 +58,12 @@ std::string read_without_repeats(const fs::path& path) {
 
 }  // namespace
 
+FeatureValues completed(const Shape& shape) {
+  FeatureValues values = shape.values;
+  shape.op->check_and_complete(values);
+  return values;
+}
+
 Shape read_shape(const Json& object, const Registry& registry, const std::string& default_op) {
   Shape shape{nullptr, object.string_or_empty("name")};
   try {
@@ -58,7 +76,7 @@ Shape read_shape(const Json& object, const Registry& registry, const std::string
         shape.values[feature->domain.feature] = feature->read(member);
       }
     }
-    check(shape);
+    completed(shape);
   } catch (const Error& error) {
     if (error.code() != ErrorCode::invalid_argument) throw;
     const Json* culprit = object.find(error.argument());
@@ -70,15 +88,21 @@ Shape read_shape(const Json& object, const Registry& registry, const std::string
 
 std::vector<Shape> parse_shapes(std::string_view text, const std::string& file, const Registry& registry,
                                 const std::string& only_op) {
-  if (!only_op.empty()) (void)registry.named(only_op);
+  const Operator* only = only_op.empty() ? nullptr : &registry.named(only_op);
   std::vector<Shape> shapes;
   std::set<std::pair<const Operator*, std::string>> unnamed;
   const auto add = [&](const Json& object) {
     const std::string op = object.string_or_empty("op");
-    if (!only_op.empty() && !op.empty() && op != only_op) return;
-    Shape shape = read_shape(object, registry, only_op);
-    if (object.find("name") != nullptr || unnamed.emplace(shape.op, shape.name).second)
-      shapes.push_back(std::move(shape));
+    const bool named = object.find("name") != nullptr;
+    const auto keep = [&](const Shape& shape) {
+      if (named || unnamed.emplace(shape.op, shape.name).second) shapes.push_back(shape);
+    };
+    if (only == nullptr || op.empty() || op == only_op) {
+      keep(read_shape(object, registry, only_op));
+    } else if (const Operator* other = registry.find(op);
+               other != nullptr && std::ranges::count(other->callees, only) != 0) {
+      std::ranges::for_each(steps_calling(*only, read_shape(object, registry, {}), named), keep);
+    }
   };
   for (const Json& value : Json::parse_sequence(text, file)) {
     if (value.is_array()) {
@@ -141,7 +165,7 @@ Shape parse_shape_words(const Strings& words, const Registry& registry, std::str
     shape.values[feature->domain.feature] = feature->parse(text);
     feature->check(shape.values[feature->domain.feature]);
   }
-  check(shape);
+  completed(shape);
   return shape;
 }
 

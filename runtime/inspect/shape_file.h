@@ -15,11 +15,13 @@ struct Shape {
   FeatureValues values = unknown_features();
 };
 
+FeatureValues completed(const Shape& shape);
+
 // Its "op" counts only if there is no `default_op`. Throws FileError.
 Shape read_shape(const Json& object, const Registry& registry, const std::string& default_op);
 
-// A JSON array of objects, or JSON Lines. With `only_op`, other operators' shapes are left out unread,
-// and a shape need not name its operator. Throws FileError.
+// A JSON array of objects, or JSON Lines. With `only_op`, a shape need not name its operator, a layer's shape
+// stands for those of its steps that call `only_op`, and all others are left out unread. Throws FileError.
 std::vector<Shape> parse_shapes(std::string_view text, const std::string& file, const Registry& registry,
                                 const std::string& only_op);
 std::vector<Shape> read_shapes(const std::string& file, const Registry& registry, const std::string& only_op);

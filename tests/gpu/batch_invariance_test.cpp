@@ -6,13 +6,14 @@
 #include <set>
 
 #include "runtime/ops/mm_fp4/operator.h"
-#include "tests/gpu/fp4_problem.h"
 #include "tests/gpu/gemm_specs.h"
+#include "tools/bench/mm_fp4/problem.h"
 
 namespace ingot::test::batch_invariance {
 namespace {
 
 using bench::Buffer;
+using bench::Fp4Problem;
 using std::size_t;
 using Bytes = std::vector<std::uint8_t>;
 
@@ -109,7 +110,7 @@ class GroupedBatches {
   template <class Run>
   size_t changed_rows(std::int64_t rows, Ledger& ledger, Run run) const {
     size_t changed = 0;
-    for (const ProblemSpec& spec : layouts_of(rows)) {
+    for (const GemmSpec& spec : layouts_of(rows)) {
       const size_t m = spec.labels.size();
       const bool fused = epilogue_ == Epilogue::swiglu;
       const size_t row_bytes = fused ? kN / 2 : kN * 2;
@@ -149,7 +150,7 @@ class GroupedBatches {
   static constexpr size_t kK = kBlocks * 128;
   static constexpr size_t kHalf = kBlocks / 2 * 128;
 
-  static std::array<ProblemSpec, 3> layouts_of(std::int64_t rows) {
+  static std::array<GemmSpec, 3> layouts_of(std::int64_t rows) {
     const Runs runs(kGroups, rows);
     const auto labels = [&](std::int64_t alignment) {
       return bench::contiguous_labels(runs, alignment, std::ssize(runs) * (rows + alignment));

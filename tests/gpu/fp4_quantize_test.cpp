@@ -9,14 +9,16 @@
 #include <cmath>
 #include <random>
 
-#include "tests/gpu/fp4_quantize_reference.h"
 #include "tests/gpu/testbed.h"
-#include "tools/bench/number_formats.h"
+#include "tools/bench/fp4_quantize/reference.h"
 
 namespace ingot::test::fp4_quantize {
 namespace {
 
+using namespace bench::fp4;
 using bench::Buffer;
+using bench::Bytes;
+using bench::Floats;
 using std::size_t;
 
 // NaN as a scale, and as a wide value.
@@ -129,18 +131,7 @@ void check_quantizes(Testbed& testbed, const Spec& spec, const Floats& values) {
   check_quantizes(testbed, spec, values, quantized(spec.format, values, spec.inverse ? 1 / given : given));
 }
 
-// The magnitude changes from block to block.
-Floats random_values(InputType type, size_t count) {
-  std::mt19937 random(static_cast<std::uint32_t>(count));
-  std::normal_distribution<double> normal;
-  Floats values(count);
-  int exponent = 0;
-  for (size_t i = 0; i < count; ++i) {
-    if (i % 16 == 0) exponent = static_cast<int>(random() % 26) - 16;
-    values[i] = bench::nearest(type, std::ldexp(normal(random), exponent));
-  }
-  return values;
-}
+Floats random_values(InputType type, size_t count) { return bench::random_values(type, count, kTestValues); }
 
 // Without the codes of NaN, whose bits a result need not keep.
 Bytes random_scales(size_t count) {
@@ -169,12 +160,8 @@ void check_dequantizes(Testbed& testbed, const Spec& spec, size_t k) {
   const float given = spec.global_scale.value_or(1);
   Bytes codes(spec.m * k / 2);
   for (size_t i = 0; i < codes.size(); ++i) codes[i] = static_cast<std::uint8_t>(i * 37 + i / 256);
-  Floats values(spec.m * k);
-  for (size_t i = 0; i < values.size(); ++i) {
-    const float scale = scale_value(spec.format, linear[i / block]) * (spec.inverse ? given : 1 / given);
-    const float value = bench::nearest(spec.type, e2m1_value(unsigned{codes[i / 2]} >> i % 2 * 4) * scale);
-    values[i] = spec.type == InputType::fp16 && std::fabs(value) > 65504 ? value * INFINITY : value;
-  }
+  const Floats values =
+      dequantized(spec.format, {codes, linear}, spec.inverse ? given : 1 / given, spec.type);
   const Bytes wanted = spaced(bench::encode(spec.type, values), spec.m, spec.gaps ? 16 : 0);
   const Buffer x(testbed.gpu, wanted.size());
   const Buffer q(testbed.gpu, spaced(codes, spec.m, spec.gaps ? 8 : 0));

@@ -26,16 +26,15 @@ Labels labels_of_offsets(const Labels& offsets, std::int32_t m) {
   return labels;
 }
 
-ProblemSpec offsets_spec(const Labels& offsets, std::int32_t m) {
+GemmSpec offsets_spec(const Labels& offsets, std::int32_t m) {
   return {.labels = labels_of_offsets(offsets, m),
           .groups = std::ssize(offsets) - 1,
           .layout = GroupLayout::indptr,
           .indices = offsets};
 }
 
-ProblemSpec counts_spec(const Labels& counts, std::int32_t capacity) {
-  ProblemSpec spec{
-      .labels = {}, .groups = std::ssize(counts), .layout = GroupLayout::masked, .indices = counts};
+GemmSpec counts_spec(const Labels& counts, std::int32_t capacity) {
+  GemmSpec spec{.labels = {}, .groups = std::ssize(counts), .layout = GroupLayout::masked, .indices = counts};
   std::int32_t expert = 0;
   for (const std::int32_t count : counts) {
     for (std::int32_t row = 0; row < capacity; ++row)
@@ -46,11 +45,11 @@ ProblemSpec counts_spec(const Labels& counts, std::int32_t capacity) {
 }
 
 // `cause` is part of what check() must say, or empty if it must pass.
-void check_rule(Testbed& testbed, ProblemSpec spec, std::string_view cause, std::uint32_t status) {
+void check_rule(Testbed& testbed, GemmSpec spec, std::string_view cause, std::uint32_t status) {
   spec.n = 136;
   spec.k = 128;
   spec.scale_format = ScaleFormat::ue8m0;
-  HostProblem problem(testbed.gpu, spec);
+  GemmProblem problem(testbed.gpu, spec);
   for (const Subject& subject : testbed.subjects(problem.args)) {
     for (const int max_sms : {0, 2}) {
       INFO(subject.id() << " on " << max_sms << " SMs");
@@ -80,7 +79,7 @@ TEST_CASE("M3: any labels give right rows, and NaN in just those whose label is 
   const auto testbed = Testbed::open();
   if (!testbed) return;
   check_rule(*testbed, spec_of({128, 40, 200, 10}), "", 0);
-  ProblemSpec runs_of_64 = spec_of({64, 64, 320, 1}, 64);
+  GemmSpec runs_of_64 = spec_of({64, 64, 320, 1}, 64);
   runs_of_64.alignment = 128;
   check_rule(*testbed, runs_of_64, "", kStatusLabelMisplaced);
 
@@ -89,8 +88,8 @@ TEST_CASE("M3: any labels give right rows, and NaN in just those whose label is 
   for (unsigned round = 0; round < 14; ++round) {
     INFO("round " << round);
     const bool any_bad = round % 3 == 0;
-    ProblemSpec spec{.labels = {0, 1, any_bad ? 4 : 2},
-                     .alignment = std::array{32, 64, 96, 128, 160, 256, 640}[round % 7]};
+    GemmSpec spec{.labels = {0, 1, any_bad ? 4 : 2},
+                  .alignment = std::array{32, 64, 96, 128, 160, 256, 640}[round % 7]};
     while (spec.labels.size() < (round % 2 == 0 ? 3000 : 300)) {
       const std::size_t rows = 1 + random() % (round % 2 == 0 && random() % 3 != 0 ? 400 : 6);
       spec.labels.insert(spec.labels.end(), rows, choices[random() % (any_bad ? choices.size() : 6)]);
@@ -136,13 +135,13 @@ TEST_CASE("M6: weight scales that differ within 128 rows are used as given, or g
   const auto testbed = Testbed::open();
   if (!testbed) return;
   for (unsigned choice = 0; choice < 4; ++choice) {
-    ProblemSpec spec = spec_of({20, 70});
+    GemmSpec spec = spec_of({20, 70});
     spec.n = 264;
     spec.k = 1152;
     spec.scale_format = kScaleFormats[choice % 2];
     spec.b_scale_layout = choice < 2 ? ScaleLayout::k_major : ScaleLayout::mn_major;
     spec.b_scales_per_row = true;
-    HostProblem problem(testbed->gpu, spec);
+    GemmProblem problem(testbed->gpu, spec);
     const std::vector<Subject> subjects = testbed->subjects(problem.args);
     std::vector<Output> sound;
     for (const Subject& subject : subjects) {

@@ -2,7 +2,7 @@
 #include <algorithm>
 
 #include "tests/gpu/gemm_specs.h"
-#include "tools/bench/gemm_problem.h"
+#include "tools/bench/grouped_fp8_gemm/tiled_problem.h"
 
 namespace ingot::test {
 
@@ -19,7 +19,7 @@ TEST_CASE("runs of any length are right at any alignment") {
 TEST_CASE("M7: every count of K blocks is right, and K and N may end inside a block") {
   const auto testbed = Testbed::open();
   if (!testbed) return;
-  ProblemSpec spec = spec_of({5, 40, 200, 20});
+  GemmSpec spec = spec_of({5, 40, 200, 20});
   spec.n = 136;
   for (const std::int64_t k :
        {16, 112, 128, 144, 256, 384, 512, 640, 768, 896, 1024, 1152, 2048, 2064, 3200}) {
@@ -38,7 +38,7 @@ TEST_CASE("both scale layouts are right, dense and strided, whatever M is") {
   if (!testbed) return;
   for (unsigned choice = 0; choice < 32; ++choice) {
     INFO("choice " << choice);
-    ProblemSpec spec = spec_of({70, 0, 260, 13}, 128, (choice & 8) != 0 ? 3 : 0);
+    GemmSpec spec = spec_of({70, 0, 260, 13}, 128, (choice & 8) != 0 ? 3 : 0);
     spec.n = 264;
     spec.k = (choice & 16) != 0 ? 1296 : 1536;
     spec.a_scale_layout = (choice & 1) != 0 ? ScaleLayout::mn_major : ScaleLayout::k_major;
@@ -52,7 +52,7 @@ TEST_CASE("both scale layouts are right, dense and strided, whatever M is") {
 TEST_CASE("where FP32 is exact, so is every bit of the result") {
   const auto testbed = Testbed::open();
   if (!testbed) return;
-  ProblemSpec spec = spec_of(kAwkwardRuns);
+  GemmSpec spec = spec_of(kAwkwardRuns);
   spec.k = 1152;
   spec.small_integers = true;
   check_all_programs(*testbed, spec);
@@ -68,7 +68,7 @@ TEST_CASE("M1: one row, one expert with all rows, and thousands of experts are r
   for (std::size_t expert = 0; expert < sparse.size(); ++expert) {
     sparse[expert] = static_cast<std::int64_t>(expert % 5);
   }
-  ProblemSpec spec = spec_of(sparse, 32, 9000);
+  GemmSpec spec = spec_of(sparse, 32, 9000);
   spec.n = 72;
   spec.k = 48;
   check_all_programs(*testbed, spec);
@@ -77,7 +77,7 @@ TEST_CASE("M1: one row, one expert with all rows, and thousands of experts are r
 TEST_CASE("runs may come in any order, repeat an expert, and lie between whole blocks of padding") {
   const auto testbed = Testbed::open();
   if (!testbed) return;
-  ProblemSpec spec{.labels = Labels(40'000, -1), .k = 128};
+  GemmSpec spec{.labels = Labels(40'000, -1), .k = 128};
   for (const auto& [start, rows, expert] : {std::tuple{384, 70, 3},
                                             {512, 128, 3},
                                             {640, 5, 3},
@@ -95,13 +95,13 @@ TEST_CASE("a few SMs are right on thin and crowded tiles in turn", "[races]") {
   if (!testbed) return;
   for (const auto& [k, layout] :
        {std::pair{1536, ScaleLayout::k_major}, {1152, ScaleLayout::mn_major}, {256, ScaleLayout::k_major}}) {
-    ProblemSpec spec = spec_of({3, 200, 20, 40, 1});
+    GemmSpec spec = spec_of({3, 200, 20, 40, 1});
     spec.n = k > 256 ? 256 : 1024;
     spec.k = k;
     spec.a_scale_layout = layout;
     spec.gaps = layout == ScaleLayout::mn_major;
     spec.scale_format = k == 1152 ? ScaleFormat::ue8m0 : ScaleFormat::fp32;
-    const HostProblem problem(testbed->gpu, spec);
+    const GemmProblem problem(testbed->gpu, spec);
     for (const Subject& subject : testbed->subjects(problem.args))
       CHECK(problem.judge(problem.run(subject, 2)).all_right());
   }
@@ -111,10 +111,10 @@ TEST_CASE("a wrong hint, or none, changes no result") {
   const auto testbed = Testbed::open();
   if (!testbed) return;
   // Wide enough that the hints lead to several programs.
-  ProblemSpec spec = spec_of({900, 3, 0, 700});
+  GemmSpec spec = spec_of({900, 3, 0, 700});
   spec.n = 4096;
   spec.k = 256;
-  HostProblem problem(testbed->gpu, spec);
+  GemmProblem problem(testbed->gpu, spec);
   for (const std::optional<std::int64_t> hint :
        {std::optional<std::int64_t>(), {0}, {120}, {150}, {400}, {1'000'000}}) {
     problem.args.valid_rows = hint;
@@ -126,7 +126,7 @@ TEST_CASE("a wrong hint, or none, changes no result") {
 TEST_CASE("M2: padding fetches nothing but its labels, and stores nothing") {
   const auto testbed = Testbed::open();
   if (!testbed) return;
-  HostProblem problem(testbed->gpu, {.labels = Labels(5000, -1), .scale_format = ScaleFormat::ue8m0});
+  GemmProblem problem(testbed->gpu, {.labels = Labels(5000, -1), .scale_format = ScaleFormat::ue8m0});
   // Any read of these would fault.
   auto* const unmapped = reinterpret_cast<float*>(4096);  // NOLINT(performance-no-int-to-ptr)
   problem.args.a = problem.args.b = problem.args.a_scales = problem.args.b_scales = unmapped;
@@ -138,11 +138,11 @@ TEST_CASE("M2: padding fetches nothing but its labels, and stores nothing") {
 TEST_CASE("M5: live rows have the same bits whether padding holds NaN or zeros") {
   const auto testbed = Testbed::open();
   if (!testbed) return;
-  ProblemSpec spec = spec_of(kAwkwardRuns, 128, 50);
+  GemmSpec spec = spec_of(kAwkwardRuns, 128, 50);
   spec.scale_format = GENERATE(ScaleFormat::fp32, ScaleFormat::ue8m0);
-  const HostProblem with_nan(testbed->gpu, spec);
+  const GemmProblem with_nan(testbed->gpu, spec);
   spec.nan_padding = false;
-  const HostProblem with_zeros(testbed->gpu, spec);
+  const GemmProblem with_zeros(testbed->gpu, spec);
   for (const Subject& subject : testbed->subjects(with_nan.args)) {
     CHECK((with_nan.run(subject) == with_zeros.run(subject)));
   }
@@ -151,9 +151,9 @@ TEST_CASE("M5: live rows have the same bits whether padding holds NaN or zeros")
 TEST_CASE("M6: a NaN scale spoils its own row, or its own expert's 128 columns, and nothing else") {
   const auto testbed = Testbed::open();
   if (!testbed) return;
-  ProblemSpec spec = spec_of({20, 200, 10});
+  GemmSpec spec = spec_of({20, 200, 10});
   spec.scale_format = GENERATE(ScaleFormat::fp32, ScaleFormat::ue8m0);
-  const HostProblem problem(testbed->gpu, spec);
+  const GemmProblem problem(testbed->gpu, spec);
   std::vector<std::pair<Subject, Output>> sound;
   for (const Subject& subject : testbed->subjects(problem.args)) {
     sound.emplace_back(subject, problem.run(subject));
@@ -182,12 +182,12 @@ TEST_CASE("M4: the last row and the last expert are right beyond 2^32 bytes", "[
     Labels labels(static_cast<std::size_t>(shape.m), -1);
     std::fill_n(labels.begin(), 10, 0);
     std::fill(labels.begin() + (shape.m - 200) / 128 * 128, labels.end(), shape.groups - 1);
-    const bench::GemmProblem problem(testbed->gpu, shape, labels, ScaleLayout::k_major, 1);
-    for (const Subject& subject : testbed->subjects(problem.arguments())) {
+    const bench::TiledGemmProblem problem(testbed->gpu, shape, labels, ScaleLayout::k_major, 1);
+    for (const Subject& subject : testbed->subjects(problem.args)) {
       INFO(subject.id() << ", m " << shape.m);
-      problem.poison_output();
-      subject.run(problem.arguments());
-      CHECK(problem.check().correct());
+      problem.output.poison();
+      subject.run(problem.args);
+      CHECK(problem.output.check().correct());
     }
   }
 }
@@ -196,25 +196,25 @@ TEST_CASE("the benchmark's check and the tests' own both reject wrong results") 
   const auto testbed = Testbed::open();
   if (!testbed) return;
   const bench::GemmShape shape{1024, 384, 512, 4, 128, 200};
-  const bench::GemmProblem on_device(testbed->gpu, shape, bench::random_labels(shape, 1),
-                                     ScaleLayout::k_major, 1);
+  const bench::TiledGemmProblem on_device(testbed->gpu, shape, bench::random_labels(shape, 1),
+                                          ScaleLayout::k_major, 1);
   const auto verdict_after = [&](const GroupedFp8GemmArgs& args) {
-    on_device.poison_output();
+    on_device.output.poison();
     grouped_fp8_gemm(testbed->runtime, args, testbed->gpu.launch());
-    return on_device.check();
+    return on_device.output.check();
   };
-  GroupedFp8GemmArgs args = on_device.arguments();
+  GroupedFp8GemmArgs args = on_device.args;
   CHECK(verdict_after(args).correct());
   args.m = 384;
   CHECK(verdict_after(args).wrong_elements == 50UL * 384);
-  args = on_device.arguments();
+  args = on_device.args;
   args.b_scale_layout = ScaleLayout::mn_major;
   CHECK(verdict_after(args).wrong_elements > 0);
   const Buffer all_live(testbed->gpu, Labels(1024, 0));
   args.m_indices = all_live.data<std::int32_t>();
   CHECK(verdict_after(args).written_padding == (1024UL - 200) * 384);
 
-  HostProblem on_host(testbed->gpu, spec_of({50, 50}));
+  GemmProblem on_host(testbed->gpu, spec_of({50, 50}));
   on_host.args.k -= 64;
   CHECK(on_host.judge(on_host.run(testbed->runtime, testbed->gpu.launch())).wrong == 100);
 }

@@ -2,9 +2,7 @@
 #include <algorithm>
 #include <future>
 
-#include "tests/gpu/host_problem.h"
-#include "tests/gpu/testbed.h"
-#include "tools/bench/expert_routing.h"
+#include "tests/gpu/gemm_specs.h"
 
 namespace ingot::test {
 namespace {
@@ -12,7 +10,7 @@ namespace {
 using bench::contiguous_labels;
 using bench::Gpu;
 
-ProblemSpec mixed_runs(std::uint32_t seed = 1) {
+GemmSpec mixed_runs(std::uint32_t seed = 1) {
   return {.labels = contiguous_labels({7, 300, 0, 60}, 128, 1024), .seed = seed};
 }
 
@@ -21,8 +19,8 @@ ProblemSpec mixed_runs(std::uint32_t seed = 1) {
 TEST_CASE("a prepared call runs on each launch's own buffers, eagerly and in a graph") {
   const auto testbed = Testbed::open();
   if (!testbed) return;
-  const HostProblem first(testbed->gpu, mixed_runs(1));
-  const HostProblem second(testbed->gpu,
+  const GemmProblem first(testbed->gpu, mixed_runs(1));
+  const GemmProblem second(testbed->gpu,
                            {.labels = contiguous_labels({200, 1, 90, 0}, 128, 1024), .seed = 2});
   const GroupedFp8GemmArgs& other = second.args;
   for (const std::string& program : testbed->programs()) {
@@ -54,7 +52,7 @@ TEST_CASE(
   RuntimeOptions options = shared_cache_options();
   options.cache_dir = empty_cache.path();
   Runtime cold(options);
-  const HostProblem problem(testbed->gpu, mixed_runs());
+  const GemmProblem problem(testbed->gpu, mixed_runs());
   const Strings programs = testbed->programs();
 
   const Graph graph(testbed->gpu, [&] {
@@ -72,7 +70,7 @@ TEST_CASE(
 TEST_CASE("G5: a replay follows the labels that are in memory then") {
   const auto testbed = Testbed::open();
   if (!testbed) return;
-  HostProblem problem(testbed->gpu, {.labels = Labels(1024, 0)});
+  GemmProblem problem(testbed->gpu, {.labels = Labels(1024, 0)});
   for (const std::string& program : testbed->programs()) {
     const Graph graph(testbed->gpu,
                       [&] { grouped_fp8_gemm(testbed->runtime, problem.args, testbed->pinned(program)); });
@@ -92,7 +90,7 @@ TEST_CASE("G6, D6: threads with their own streams share one runtime") {
   const Strings programs = testbed->programs();
   const auto work = [&](std::uint32_t thread) {
     const Gpu own(Settings(shared_cache_options()), 0);
-    const HostProblem problem(own, mixed_runs(thread));
+    const GemmProblem problem(own, mixed_runs(thread));
     bool right = true;
     for (const std::string& program : programs) {
       problem.poison();
@@ -115,7 +113,7 @@ TEST_CASE("G6, D6: threads with their own streams share one runtime") {
 TEST_CASE("D6: a thread with no context can call, and is left with none") {
   const auto testbed = Testbed::open();
   if (!testbed) return;
-  const HostProblem problem(testbed->gpu, mixed_runs());
+  const GemmProblem problem(testbed->gpu, mixed_runs());
   problem.poison();
   const auto call_and_get_context = [&] {
     grouped_fp8_gemm(testbed->runtime, problem.args, {.stream = testbed->gpu.stream()});
@@ -131,8 +129,8 @@ TEST_CASE("a dependent launch reads nothing before its slow predecessor has writ
   const auto testbed = Testbed::open();
   if (!testbed) return;
   // The producer's output, as floats, is the consumer's scales; until it is written they are NaN.
-  const HostProblem producer(testbed->gpu, {.labels = Labels(2048, 0), .n = 64, .k = 4096, .groups = 1});
-  HostProblem consumer(testbed->gpu, {.labels = Labels(2048, 0), .k = 128, .groups = 1});
+  const GemmProblem producer(testbed->gpu, {.labels = Labels(2048, 0), .n = 64, .k = 4096, .groups = 1});
+  GemmProblem consumer(testbed->gpu, {.labels = Labels(2048, 0), .k = 128, .groups = 1});
   consumer.args.a_scales = producer.args.d;
   consumer.args.a_scale_stride = 32;
   for (const std::string& program : testbed->programs()) {
@@ -159,7 +157,7 @@ TEST_CASE("a dependent launch reads nothing before its slow predecessor has writ
 TEST_CASE("a refused call leaves the context usable") {
   const auto testbed = Testbed::open();
   if (!testbed) return;
-  const HostProblem problem(testbed->gpu, mixed_runs());
+  const GemmProblem problem(testbed->gpu, mixed_runs());
   GroupedFp8GemmArgs spoiled = problem.args;
   spoiled.b = nullptr;
   CHECK(error_of([&] { grouped_fp8_gemm(testbed->runtime, spoiled); }).argument() == "b");

@@ -1,6 +1,6 @@
 // The fused epilogue, against the contract applied on the host to the checked output of a plain program.
 #include "tests/gpu/gemm_specs.h"
-#include "tests/gpu/quantize_reference.h"
+#include "tools/bench/fp8_quantize/reference.h"
 
 namespace ingot::test {
 namespace {
@@ -10,14 +10,14 @@ constexpr std::uint8_t kUnwritten = 0xFF;
 // The device's exponential is approximate, so a value this near to a BF16 tie may round either way.
 std::array<float, 2> swiglu_candidates(std::uint16_t gate_bits, std::uint16_t up_bits) {
   constexpr double kSlack = 2e-5;
-  const double exact = quantize::exact_swiglu(from_bf16(gate_bits), from_bf16(up_bits));
-  return {quantize::nearest(InputType::bf16, exact * (1 - kSlack)),
-          quantize::nearest(InputType::bf16, exact * (1 + kSlack))};
+  const double exact = bench::fp8::exact_swiglu(from_bf16(gate_bits), from_bf16(up_bits));
+  return {bench::nearest(InputType::bf16, exact * (1 - kSlack)),
+          bench::nearest(InputType::bf16, exact * (1 + kSlack))};
 }
 
 class FusedCall {
  public:
-  FusedCall(const bench::Gpu& gpu, const HostProblem& problem, const ProblemSpec& spec)
+  FusedCall(const bench::Gpu& gpu, const GemmProblem& problem, const GemmSpec& spec)
       : args(problem.args),
         spec_(spec),
         h_(static_cast<std::size_t>(spec.n / 2)),
@@ -74,17 +74,17 @@ class FusedCall {
     for (std::size_t x = 0; x < 128; ++x) {
       const auto [low, high] = swiglu_candidates(gate[x], gate[h_ + x]);
       largest = {std::max(largest[0], std::abs(low)), std::max(largest[1], std::abs(high))};
-      faults +=
-          found[x] != quantize::code_of(low, found_scale) && found[x] != quantize::code_of(high, found_scale)
-              ? 1U
-              : 0U;
+      faults += found[x] != bench::fp8::code_of(low, found_scale) &&
+                        found[x] != bench::fp8::code_of(high, found_scale)
+                    ? 1U
+                    : 0U;
     }
-    const bool right = found_scale == quantize::scale_of(largest[0], 1e-10F, scales_.packed) ||
-                       found_scale == quantize::scale_of(largest[1], 1e-10F, scales_.packed);
+    const bool right = found_scale == bench::fp8::scale_of(largest[0], 1e-10F, scales_.packed) ||
+                       found_scale == bench::fp8::scale_of(largest[1], 1e-10F, scales_.packed);
     return faults + (right ? 0 : 1);
   }
 
-  ProblemSpec spec_;
+  GemmSpec spec_;
   std::size_t h_;
   std::size_t stride_;
   ScaleArray scales_;
@@ -92,12 +92,12 @@ class FusedCall {
   bench::Buffer scales_on_device_;
 };
 
-void check_fused_programs(Testbed& testbed, ProblemSpec spec) {
+void check_fused_programs(Testbed& testbed, GemmSpec spec) {
   // So that the gate is a few units either side of 0, where silu bends.
   spec.scale_exponent = -7 - static_cast<int>(std::log2(static_cast<double>(spec.k)) / 4);
   for (const ScaleFormat format : kScaleFormats) {
     spec.scale_format = format;
-    const HostProblem problem(testbed.gpu, spec);
+    const GemmProblem problem(testbed.gpu, spec);
     const std::vector<Subject> plain_subjects = testbed.subjects(problem.args);
     FusedCall fused(testbed.gpu, problem, spec);
     for (const Subject& subject : testbed.subjects(fused.args)) {
@@ -124,10 +124,10 @@ void check_fused_programs(Testbed& testbed, ProblemSpec spec) {
 TEST_CASE("SwiGLU is right on runs of any length, in each layout") {
   const auto testbed = Testbed::open();
   if (!testbed) return;
-  ProblemSpec unaligned = spec_of({5, 200, 33, 1, 70}, 1);
+  GemmSpec unaligned = spec_of({5, 200, 33, 1, 70}, 1);
   unaligned.alignment = 128;
-  for (ProblemSpec spec : {spec_of(kAwkwardRuns, 128, 70), unaligned, spec_of({5, 200, 33, 1}, 96),
-                           masked_spec({70, 0, 3, 201}, 201), indptr_spec({4, 201, 0, 3}, 3)}) {
+  for (GemmSpec spec : {spec_of(kAwkwardRuns, 128, 70), unaligned, spec_of({5, 200, 33, 1}, 96),
+                        masked_spec({70, 0, 3, 201}, 201), indptr_spec({4, 201, 0, 3}, 3)}) {
     spec.n = 512;
     spec.k = 272;
     check_fused_programs(*testbed, spec);
@@ -138,7 +138,7 @@ TEST_CASE("SwiGLU writes each count of scales in each layout, and clears the res
   const auto testbed = Testbed::open();
   if (!testbed) return;
   for (std::int64_t blocks = 1; blocks <= 6; ++blocks) {
-    ProblemSpec spec = blocks % 3 == 0 ? masked_spec({9, 2, 41}, 41) : spec_of({9, 0, 41});
+    GemmSpec spec = blocks % 3 == 0 ? masked_spec({9, 2, 41}, 41) : spec_of({9, 0, 41});
     spec.n = 256 * blocks;
     spec.k = 128 * (7 - blocks);
     spec.a_scale_layout = blocks % 2 == 0 ? ScaleLayout::mn_major : ScaleLayout::k_major;
@@ -151,15 +151,15 @@ TEST_CASE("M3: with SwiGLU, a row with no sound expert has NaN for its codes and
   const auto testbed = Testbed::open();
   if (!testbed) return;
   const Labels rows = {0, -1, 9, 9, 2, -1};
-  for (ProblemSpec spec : {ProblemSpec{.labels = rows, .scale_format = ScaleFormat::ue8m0},
-                           {.labels = rows,
-                           .groups = 3,
-                           .a_scale_layout = ScaleLayout::mn_major,
-                           .gaps = true,
-                           .layout = GroupLayout::masked,
-                           .indices = {1, 3, 1}}}) {
+  for (GemmSpec spec : {GemmSpec{.labels = rows, .scale_format = ScaleFormat::ue8m0},
+                        {.labels = rows,
+                        .groups = 3,
+                        .a_scale_layout = ScaleLayout::mn_major,
+                        .gaps = true,
+                        .layout = GroupLayout::masked,
+                        .indices = {1, 3, 1}}}) {
     spec.n = 1280;
-    const HostProblem problem(testbed->gpu, spec);
+    const GemmProblem problem(testbed->gpu, spec);
     FusedCall fused(testbed->gpu, problem, spec);
     for (const Subject& subject : testbed->subjects(fused.args)) {
       INFO(subject.id());
@@ -178,7 +178,7 @@ TEST_CASE("M3: with SwiGLU, a row with no sound expert has NaN for its codes and
 TEST_CASE("SwiGLU is right where every ring wraps", "[races]") {
   const auto testbed = Testbed::open();
   if (!testbed) return;
-  ProblemSpec spec = spec_of({3, 200, 20, 1});
+  GemmSpec spec = spec_of({3, 200, 20, 1});
   spec.n = 1024;
   spec.k = 256;
   check_fused_programs(*testbed, spec);

@@ -3,11 +3,14 @@
 #include <utility>
 
 #include "runtime/base/error.h"
-#include "tests/gpu/fp4_problem.h"
 #include "tests/gpu/testbed.h"
+#include "tools/bench/mm_fp4/problem.h"
 
 namespace ingot::test::fp4_backends {
 namespace {
+
+using bench::Fp4Problem;
+using bench::Fp4Spec;
 
 class Backend {
  public:

@@ -4,11 +4,14 @@
 #include <future>
 #include <list>
 
-#include "tests/gpu/fp4_problem.h"
 #include "tests/gpu/testbed.h"
+#include "tools/bench/mm_fp4/problem.h"
 
 namespace ingot::test::fp4_on_model {
 namespace {
+
+using bench::Fp4Problem;
+using bench::Fp4Spec;
 
 using kernels::ceil_div;
 

@@ -2,11 +2,14 @@
 #include <utility>
 
 #include "runtime/ops/mm_fp4/operator.h"
-#include "tests/gpu/fp4_problem.h"
 #include "tests/gpu/testbed.h"
+#include "tools/bench/mm_fp4/problem.h"
 
 namespace ingot::test::fp4_products {
 namespace {
+
+using bench::Fp4Problem;
+using bench::Fp4Spec;
 
 constexpr std::array kFormats = {Fp4Format::nvfp4, Fp4Format::mxfp4};
 constexpr std::array kLayouts = {Fp4ScaleLayout::tiles_128x4, Fp4ScaleLayout::tiles_8x4,

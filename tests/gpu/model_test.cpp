@@ -77,10 +77,10 @@ TEST_CASE("the model catches kernels that are broken on purpose", "[model]") {
   const auto testbed = Testbed::open_with_model();
   if (!testbed) return;
   // With one tile for each block, a missing wait cannot run a barrier's phase over and hang.
-  ProblemSpec spec = spec_of({128, 100});
+  GemmSpec spec = spec_of({128, 100});
   spec.k = 512;
   spec.scale_format = ScaleFormat::ue8m0;
-  const HostProblem problem(testbed->gpu, spec);
+  const GemmProblem problem(testbed->gpu, spec);
   for (const Mutant& mutant : kMutants) {
     INFO(mutant.name);
     ModelEngine engine(testbed->gpu, mutant.edits);
@@ -111,10 +111,10 @@ TEST_CASE("M7: a packed word is copied once for four K blocks, and padding is ne
   };
   for (unsigned blocks = 1; blocks <= 9; ++blocks) {
     // Three spans of 128 rows are live, or five of 64, and ten are padding.
-    ProblemSpec spec = spec_of({20, 0, 200}, 128, 1300);
+    GemmSpec spec = spec_of({20, 0, 200}, 128, 1300);
     spec.k = std::int64_t{128} * blocks;
     spec.scale_format = ScaleFormat::ue8m0;
-    const HostProblem problem(testbed->gpu, spec);
+    const GemmProblem problem(testbed->gpu, spec);
     for (const Program program : {Program{"bs_ue8m0_n128", 6, 2, 128},
                                   {"bs_ue8m0_n128_run32", 6, 2, 128},
                                   {"bs_ue8m0_n256", 3, 3, 256},
@@ -134,11 +134,11 @@ TEST_CASE("the table of leading labels is right up to its last entry", "[model]"
   const auto testbed = Testbed::open();
   if (!testbed) return;
   constexpr std::size_t kTableRows = std::size_t{1792} * 128;
-  ProblemSpec spec{.labels = Labels(kTableRows, -1), .n = 8, .k = 16};
+  GemmSpec spec{.labels = Labels(kTableRows, -1), .n = 8, .k = 16};
   std::fill_n(spec.labels.begin(), 3, 2);
   std::fill_n(spec.labels.end() - 256, 256, 1);
   spec.scale_format = ScaleFormat::ue8m0;
-  const HostProblem problem(testbed->gpu, spec);
+  const GemmProblem problem(testbed->gpu, spec);
   const std::vector<Subject> subjects = testbed->subjects(problem.args);
   const auto lead = std::find_if(subjects.begin(), subjects.end(),
                                  [](const Subject& each) { return each.id().ends_with("lead_prefetch"); });

@@ -3,16 +3,18 @@
 
 #include <algorithm>
 
-#include "tests/gpu/moe_problem.h"
-#include "tests/gpu/quantize_reference.h"
-#include "tests/gpu/scale_array.h"
 #include "tests/gpu/testbed.h"
+#include "tools/bench/fp8_quantize/reference.h"
+#include "tools/bench/moe_layer/problem.h"
+#include "tools/bench/scale_array.h"
 
 namespace ingot::test::moe {
 namespace {
 
+using namespace bench::moe;
 using bench::Buffer;
 using bench::encode;
+using bench::ScaleArray;
 using Ints = std::vector<std::int32_t>;
 using Halves = std::vector<std::uint16_t>;
 
@@ -50,7 +52,7 @@ void check_dispatch(Testbed& testbed, const Batch& batch, MoeDispatchArgs args, 
     const auto x = std::span(batch.x).subspan(token * batch.hidden, batch.hidden);
     const std::vector<float> own_scales = scales_of(x, args.scale_format);
     std::vector<std::uint8_t> own_codes(x.size());
-    for (std::size_t i = 0; i < x.size(); ++i) own_codes[i] = quantize::code_of(x[i], own_scales[i / 128]);
+    for (std::size_t i = 0; i < x.size(); ++i) own_codes[i] = bench::fp8::code_of(x[i], own_scales[i / 128]);
     for (std::size_t slot = token * batch.top_k; slot < (token + 1) * batch.top_k; ++slot) {
       if (batch.names_no_expert(slot)) status = kStatusLabelOutOfRange;
       if (rows[slot] < 0) continue;
@@ -138,75 +140,35 @@ void check_combine(Testbed& testbed, const Batch& batch, int max_sms) {
 }
 
 // One layer's weights, with room for a batch of up to `most_tokens`.
-struct Layer {
+struct Layer : LayerProblem {
   static constexpr std::size_t kHidden = 656;
   static constexpr std::size_t kIntermediate = 256;
   static constexpr std::size_t kExperts = 6;
   static constexpr std::size_t kTopK = 3;
-  static constexpr std::size_t kGuardBytes = 4096;
 
   Layer(const bench::Gpu& gpu, std::size_t most_tokens, ScaleFormat format, std::int64_t alignment,
         unsigned seed = 1)
-      : args{.tokens = size(most_tokens),
-             .hidden = kHidden,
-             .intermediate = kIntermediate,
-             .experts = kExperts,
-             .top_k = kTopK,
-             .scale_format = format,
-             .alignment = alignment},
-        gate_up(kExperts, 2 * kIntermediate, kHidden, seed),
-        down(kExperts, kHidden, kIntermediate, seed + 1),
-        matrices{Buffer(gpu, encode(InputType::e4m3, gate_up.values)),
-                 Buffer(gpu, gate_up.scale_words(format)), Buffer(gpu, encode(InputType::e4m3, down.values)),
-                 Buffer(gpu, down.scale_words(format))},
-        x(gpu, most_tokens * kHidden * 2),
-        ids(gpu, most_tokens * kTopK * 4),
-        weights(gpu, most_tokens * kTopK * 4),
-        out(gpu, most_tokens * kHidden * 2),
-        workspace(gpu, static_cast<std::size_t>(moe_layer_workspace_bytes(args)) + kGuardBytes) {
-    args.workspace_bytes = moe_layer_workspace_bytes(args);
-    args.x = x.data();
-    args.topk_ids = ids.data();
-    args.topk_weights = weights.data<float>();
-    args.gate_up = matrices[0].data();
-    args.gate_up_scales = matrices[1].data();
-    args.down = matrices[2].data();
-    args.down_scales = matrices[3].data();
-    args.out = out.data();
-    args.workspace = workspace.data();
-  }
+      : LayerProblem(gpu,
+                     {.tokens = size(most_tokens),
+                      .hidden = kHidden,
+                      .intermediate = kIntermediate,
+                      .experts = kExperts,
+                      .top_k = kTopK,
+                      .scale_format = format,
+                      .alignment = alignment},
+                     std::make_shared<Experts>(kExperts, kHidden, kIntermediate, seed)) {}
 
-  // Also fills the output and the workspace with NaN.
-  Batch load(std::size_t tokens, Load kind, unsigned seed = 1) {
+  Batch draw(std::size_t tokens, Load kind, unsigned seed = 1) {
     Batch batch(tokens, kHidden, kExperts, kTopK, kind, seed);
     batch.coarsen();
-    args.tokens = size(tokens);
-    x.upload(encode(InputType::bf16, batch.x));
-    ids.upload(batch.ids_as(ExpertIdType::int32));
-    weights.upload(batch.weights);
-    out.fill(kUntouched);
-    workspace.fill(kUntouched);
+    load(batch);
     return batch;
   }
 
   void check(const Batch& batch, const Halves& result) const {
-    // The GPU's approximate sigmoid puts a rare activation across a step of E4M3. A wrong expert, row, scale
-    // or weight gives an error near 1.
-    CHECK(worst_token_error(batch, gate_up, down, args.scale_format, result) < 0.04);
-    const auto bytes = workspace.download<std::uint8_t>();
-    const auto used = moe_layer_workspace_bytes(args);
-    CHECK(std::count(bytes.begin() + used, bytes.end(), kUntouched) == size(bytes.size()) - used);
+    CHECK(worst_token_error(batch, result) < kMostTokenError);
+    CHECK(kept_within_workspace());
   }
-
-  MoeLayerArgs args;
-  Matrices gate_up;
-  Matrices down;
-  std::array<Buffer, 4> matrices;
-  Buffer x;
-  Buffer ids;
-  Buffer weights;
-  Buffer out;
-  Buffer workspace;
 };
 
 TEST_CASE("dispatch gives each slot its row and its token's codes, and writes nothing else") {
@@ -293,7 +255,7 @@ TEST_CASE("the MoE layer follows its definition, within a workspace that holds a
                                        {70U, Load::one_expert},
                                        {300U, Load::even}}) {
       INFO(tokens << " tokens, alignment " << alignment << ", format " << static_cast<int>(format));
-      const Batch batch = layer.load(tokens, load);
+      const Batch batch = layer.draw(tokens, load);
       moe_layer(testbed->runtime, layer.args, testbed->gpu.launch());
       layer.check(batch, layer.out.download<std::uint16_t>());
     }
@@ -317,7 +279,7 @@ TEST_CASE("a graph of two MoE layers, in place on one workspace, follows new cho
   });
   unsigned seed = 0;
   for (const Load load : {Load::even, Load::one_expert, Load::stray, Load::even}) {
-    const Batch batch = first.load(40, load, ++seed);
+    const Batch batch = first.draw(40, load, ++seed);
     graph.replay();
     const Halves replayed = first.out.download<std::uint16_t>();
 
@@ -337,7 +299,7 @@ TEST_CASE("a token leaves a batch-invariant MoE layer with the same bits alone a
   if (!testbed) return;
   Layer layer(testbed->gpu, 400, ScaleFormat::fp32, 0);
   layer.args.batch_invariant = true;
-  layer.load(400, Load::even);
+  layer.draw(400, Load::even);
   moe_layer(testbed->runtime, layer.args, testbed->gpu.launch());
   const Halves together = layer.out.download<std::uint16_t>();
   for (const std::size_t token : {0U, 211U, 399U}) {

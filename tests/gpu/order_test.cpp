@@ -9,7 +9,7 @@ TEST_CASE("a kernel that reads before it waits finds a call's result, unless the
   const auto testbed = Testbed::open();
   if (!testbed) return;
   const bench::Gpu& gpu = testbed->gpu;
-  const HostProblem problem(gpu, {.labels = Labels(4096, 0), .n = 64, .k = 4096, .groups = 1});
+  const GemmProblem problem(gpu, {.labels = Labels(4096, 0), .n = 64, .k = 4096, .groups = 1});
   const bench::Buffer wanted(gpu, problem.run(testbed->runtime, {.stream = gpu.stream(), .max_sms = 1}));
   Engine helpers(gpu.settings(), bench::helper_sources(), bench::kHelperDefinitions);
   const Operator& op = helpers.registry().operators().front();
@@ -59,8 +59,8 @@ TEST_CASE("a call under a green context runs on that context's stream, and is si
   CHECK(device.sm_limit({.stream = own_stream}) == static_cast<int>(part.sm.smCount));
   CHECK(device.sm_limit(gpu.launch()) == 0);
 
-  const ProblemSpec spec = spec_of({7, 300, 0, 60});
-  const HostProblem problem(gpu, spec);
+  const GemmSpec spec = spec_of({7, 300, 0, 60});
+  const GemmProblem problem(gpu, spec);
   const bench::Buffer labels(gpu, spec.labels);
   const bench::Buffer ballast(gpu, std::size_t{1} << 28);
   for (CUstream stream : {CUstream{}, own_stream}) {

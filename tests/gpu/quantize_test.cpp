@@ -3,25 +3,25 @@
 #include <algorithm>
 #include <bit>
 #include <cmath>
-#include <random>
 
-#include "tests/gpu/quantize_reference.h"
 #include "tests/gpu/testbed.h"
+#include "tools/bench/fp8_quantize/reference.h"
 
 namespace ingot::test::quantize {
 namespace {
 
+using namespace bench::fp8;
 using bench::Buffer;
-using Floats = std::vector<float>;
-using Words = std::vector<std::uint32_t>;
+using bench::Bytes;
+using bench::encode;
+using bench::Floats;
+using bench::nearest;
+using bench::to_size;
 using std::size_t;
 
-constexpr std::uint8_t kPoisonByte = 0xA5;
-constexpr std::uint32_t kPoisonWord = 0xA5A5A5A5;
 constexpr std::array kWideTypes = {InputType::bf16, InputType::fp16, InputType::fp32};
 constexpr std::array kLayouts = {ScaleLayout::k_major, ScaleLayout::mn_major};
 
-size_t to_size(std::int64_t value) { return static_cast<size_t>(value); }
 size_t parts(size_t size, size_t part) { return (size + part - 1) / part; }
 
 template <class T>
@@ -41,76 +41,8 @@ std::array<Launch, 2> wide_and_narrow(const Testbed& testbed) {
   return {testbed.gpu.launch(), narrow};
 }
 
-// The magnitude changes every 128 elements, and some elements are zeros of either sign or NaN.
 Floats random_values(InputType type, size_t count) {
-  std::mt19937 random(static_cast<std::uint32_t>(count));
-  std::normal_distribution<double> normal;
-  Floats values(count);
-  int exponent = 0;
-  for (size_t i = 0; i < count; ++i) {
-    if (i % 128 == 0) exponent = static_cast<int>(random() % 30) - 20;
-    const size_t kind = random() % 256;
-    values[i] =
-        kind < 3 ? std::array{0.0F, -0.0F, NAN}[kind] : nearest(type, std::ldexp(normal(random), exponent));
-  }
-  return values;
-}
-
-// The kernel's exponential is approximate, so results within 1e-5 of a tie of BF16 are drawn again.
-Floats random_gates_and_ups(size_t m, size_t k) {
-  std::mt19937 random(static_cast<std::uint32_t>(m + k));
-  std::normal_distribution<double> normal(0, 3);
-  Floats x(m * 2 * k);
-  for (size_t i = 0; i < m * k; ++i) {
-    float& gate = x[i / k * 2 * k + i % k];
-    float& up = x[i / k * 2 * k + k + i % k];
-    double h = 0;
-    do {
-      gate = nearest(InputType::bf16, normal(random));
-      up = nearest(InputType::bf16, normal(random));
-      h = exact_swiglu(gate, up);
-    } while (nearest(InputType::bf16, h * (1 - 1e-5)) != nearest(InputType::bf16, h * (1 + 1e-5)));
-  }
-  return x;
-}
-
-struct Quantized {
-  Bytes q;
-  Words scales;
-};
-
-// `args` has all of its strides.
-Quantized expected_tokens(const QuantizeFp8Args& args, const Floats& x,
-                          const std::vector<std::int32_t>& labels) {
-  const size_t m = to_size(args.m);
-  const size_t k = to_size(args.k);
-  const size_t stride = to_size(args.scale_stride);
-  const bool packed = args.scale_format == ScaleFormat::ue8m0;
-  const bool k_major = args.scale_layout == ScaleLayout::k_major;
-  Quantized result{Bytes(m * to_size(args.q_row_stride), kPoisonByte),
-                   Words((k_major ? m : parts(k, packed ? 512 : 128)) * stride, kPoisonWord)};
-  for (size_t row = 0; row < m; ++row) {
-    if (!labels.empty() && labels[row] == -1) continue;
-    const float* in = &x[row * x.size() / m];
-    for (size_t block = 0; block * 128 < k; ++block) {
-      Floats group;
-      float largest = 0;
-      for (size_t i = block * 128; i < std::min(k, block * 128 + 128); ++i) {
-        group.push_back(args.swiglu ? nearest(InputType::bf16, exact_swiglu(in[i], in[k + i])) : in[i]);
-        largest = std::fmax(largest, std::fabs(group.back()));
-      }
-      const float scale = scale_of(largest, args.amax_floor, packed || args.power_of_two);
-      for (size_t i = 0; i < group.size(); ++i) {
-        result.q[row * to_size(args.q_row_stride) + block * 128 + i] = code_of(group[i], scale);
-      }
-      const size_t index = packed ? block / 4 : block;
-      std::uint32_t& word = result.scales[k_major ? row * stride + index : index * stride + row];
-      if (!packed || block % 4 == 0) word = 0;
-      word |=
-          packed ? std::uint32_t{exponent_code(scale)} << block % 4 * 8 : std::bit_cast<std::uint32_t>(scale);
-    }
-  }
-  return result;
+  return bench::random_values(type, count, {.block = 128, .lowest = -20, .binades = 30, .specials = true});
 }
 
 // `x` is dense. With a `gap`, every stride is that many times its least step too long.
@@ -127,7 +59,7 @@ Quantized check_tokens(Testbed& testbed, QuantizeFp8Args args, const Floats& x, 
     std::copy_n(x.begin() + row * width, width, spaced.begin() + row * args.x_row_stride);
   }
 
-  const Quantized wanted = expected_tokens(args, x, labels);
+  const Quantized wanted = quantized_tokens(args, x, labels);
   const Buffer input(testbed.gpu, encode(args.input_type, spaced));
   const Buffer q(testbed.gpu, wanted.q.size());
   const Buffer scales(testbed.gpu, wanted.scales.size() * 4);
@@ -167,25 +99,10 @@ Bytes first_of(const Bytes& bytes, std::ptrdiff_t count) { return {bytes.begin()
 
 // `x_scales` is empty unless the input is E4M3, which is also requantised in place.
 void check_blocks(Testbed& testbed, QuantizeFp8BlocksArgs args, const Floats& x, const Floats& x_scales) {
-  const size_t n = to_size(args.n);
-  const size_t k = to_size(args.k);
-  const auto tile = [&](size_t i) {
-    return (i / k / n * parts(n, 128) + i / k % n / 128) * parts(k, 128) + i % k / 128;
-  };
-  const auto value = [&](size_t i) { return x_scales.empty() ? x[i] : x[i] * x_scales[tile(i)]; };
-  Floats tile_scales(tile(x.size() - 1) + 1);
-  for (size_t i = 0; i < x.size(); ++i)
-    tile_scales[tile(i)] = std::fmax(tile_scales[tile(i)], std::fabs(value(i)));
-  Quantized wanted;
-  for (float& scale : tile_scales) {
-    scale = scale_of(scale, args.amax_floor, args.power_of_two);
-    wanted.scales.push_back(std::bit_cast<std::uint32_t>(scale));
-  }
-  for (size_t i = 0; i < x.size(); ++i) wanted.q.push_back(code_of(value(i), tile_scales[tile(i)]));
-
+  const Quantized wanted = quantized_blocks(args, x, x_scales);
   const Bytes encoded = encode(args.input_type, x);
   for (const Launch& launch : wide_and_narrow(testbed)) {
-    INFO("n " << n << ", k " << k << ", input " << static_cast<int>(args.input_type) << ", max_sms "
+    INFO("n " << args.n << ", k " << args.k << ", input " << static_cast<int>(args.input_type) << ", max_sms "
               << launch.max_sms);
     const Buffer input(testbed.gpu, encoded);
     const auto run = [&](const Buffer& q, const Buffer& scales) {
@@ -199,7 +116,7 @@ void check_blocks(Testbed& testbed, QuantizeFp8BlocksArgs args, const Floats& x,
     std::optional<Buffer> old_scales;
     if (!x_scales.empty()) args.x_scales = old_scales.emplace(testbed.gpu, x_scales).data<float>();
     run(Buffer(testbed.gpu, Bytes(x.size(), kPoisonByte)),
-        Buffer(testbed.gpu, Words(tile_scales.size(), kPoisonWord)));
+        Buffer(testbed.gpu, Words(wanted.scales.size(), kPoisonWord)));
     if (old_scales) run(input, *old_scales);
   }
   testbed.vouch_for_loaded_programs();

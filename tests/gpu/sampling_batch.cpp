@@ -2,20 +2,19 @@
 
 #include <algorithm>
 #include <cmath>
-#include <random>
 
-#include "tests/gpu/quantize_reference.h"
+#include "tools/bench/number_formats.h"
 
 namespace ingot::test::sampling {
 namespace {
 
-quantize::Bytes padded(const std::vector<Row>& rows, InputType type, std::size_t padding) {
+bench::Bytes padded(const std::vector<Row>& rows, InputType type, std::size_t padding) {
   Floats all;
   for (const Row& row : rows) {
     all.insert(all.end(), row.values.begin(), row.values.end());
     all.resize(all.size() + padding, NAN);
   }
-  return quantize::encode(type, all);
+  return bench::encode(type, all);
 }
 
 template <class T>
@@ -26,18 +25,6 @@ std::vector<T> column(const std::vector<Row>& rows, T Filters::*member) {
 }
 
 }  // namespace
-
-Floats random_row(std::size_t vocabulary, double sigma, Scores scores, InputType type) {
-  std::mt19937 random(static_cast<std::uint32_t>(vocabulary));
-  std::normal_distribution<double> normal;
-  Floats row(vocabulary);
-  for (float& value : row) value = static_cast<float>(sigma * normal(random));
-  const std::vector<double> softmax = filtered(row, true, {}, false);
-  for (std::size_t i = 0; i < vocabulary; ++i) {
-    row[i] = quantize::nearest(type, scores == Scores::logits ? row[i] : softmax[i]);
-  }
-  return row;
-}
 
 std::vector<Launch> launches_of(Testbed& testbed, std::string_view prefix) {
   std::vector<Launch> launches;

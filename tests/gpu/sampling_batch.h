@@ -2,12 +2,14 @@
 #pragma once
 
 #include "ingot/sampling.h"
-#include "tests/gpu/sampling_reference.h"
+#include "tests/gpu/sampling_statistics.h"
 #include "tests/gpu/testbed.h"
+#include "tools/bench/sampling/rows.h"
 
 namespace ingot::test::sampling {
 
-using Floats = std::vector<float>;
+using bench::Floats;
+using bench::random_row;
 using Tokens = std::vector<std::int32_t>;
 using Flags = std::vector<std::uint8_t>;
 
@@ -15,9 +17,6 @@ struct Row {
   Floats values;
   Filters filters{};
 };
-
-// Normal logits, or their softmax, rounded to the type.
-Floats random_row(std::size_t vocabulary, double sigma, Scores scores, InputType type = InputType::fp32);
 
 // One for each program whose ID starts so, and one that makes a single cluster take all of the rows.
 std::vector<Launch> launches_of(Testbed& testbed, std::string_view prefix);

@@ -4,8 +4,8 @@
 #include <random>
 
 #include "kernels/sampling/philox.h"
-#include "tests/gpu/quantize_reference.h"
 #include "tests/gpu/sampling_batch.h"
+#include "tools/bench/number_formats.h"
 
 namespace ingot::test::sampling {
 namespace {
@@ -47,8 +47,8 @@ Chains run(Testbed& testbed, const std::vector<Request>& requests, const Launch&
     for (const Floats& row : request.targets) targets.insert(targets.end(), row.begin(), row.end());
     proposed.insert(proposed.end(), request.tokens.begin(), request.tokens.end());
   }
-  const Buffer draft_rows(testbed.gpu, quantize::encode(type, drafts));
-  const Buffer target_rows(testbed.gpu, quantize::encode(type, targets));
+  const Buffer draft_rows(testbed.gpu, bench::encode(type, drafts));
+  const Buffer target_rows(testbed.gpu, bench::encode(type, targets));
   const Buffer draft_tokens(testbed.gpu, proposed);
   const Buffer tokens(testbed.gpu, Tokens(proposed.size() + requests.size(), -2));
   const Buffer emitted(testbed.gpu, Tokens(requests.size(), kEarlierCount));

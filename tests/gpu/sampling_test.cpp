@@ -3,8 +3,8 @@
 #include <cmath>
 
 #include "kernels/sampling/philox.h"
-#include "tests/gpu/quantize_reference.h"
 #include "tests/gpu/sampling_batch.h"
+#include "tools/bench/number_formats.h"
 
 namespace ingot::test::sampling {
 namespace {
@@ -196,18 +196,18 @@ TEST_CASE("top-k masks logits in place, in every type", "[sampling]") {
     Floats wanted;
     for (const float shift : {0.0F, -64.0F}) {
       Floats row = random_row(40001, 3, Scores::logits);
-      for (float& value : row) value = quantize::nearest(type, value + shift);
+      for (float& value : row) value = bench::nearest(type, value + shift);
       const std::vector<double> kept = filtered(row, true, {.top_k = 300}, false);
       for (size_t i = 0; i < row.size(); ++i) wanted.push_back(kept[i] > 0 ? row[i] : -INFINITY);
       rows.insert(rows.end(), row.begin(), row.end());
     }
-    const Buffer data(testbed->gpu, quantize::encode(type, rows));
+    const Buffer data(testbed->gpu, bench::encode(type, rows));
     FilterArgs args{
         .from = {2, 40001, data.data(), Scores::logits, type}, .output = data.data(), .output_type = type};
     args.from.top_k.value = 300;
     args.output_scores = Scores::logits;
     filter_tokens(testbed->runtime, args, testbed->pinned("logits_pair"));
-    CHECK((data.download<std::uint8_t>() == quantize::encode(type, wanted)));
+    CHECK((data.download<std::uint8_t>() == bench::encode(type, wanted)));
   }
 }
 

@@ -5,7 +5,7 @@
 #include "runtime/ops/grouped_fp8_gemm/operator.h"
 #include "tests/support/catch.h"
 #include "tests/support/fake_calls.h"
-#include "tools/bench/gemm_bench.h"
+#include "tools/bench/grouped_fp8_gemm/tiled_problem.h"
 
 namespace ingot::test {
 namespace {
@@ -221,7 +221,7 @@ TEST_CASE_METHOD(GemmFixture, "R5: the workload's shapes take the same program w
        parse_shapes(bench::bench_sources().at("tools/bench/workloads/grouped_fp8_gemm.json"), "workload",
                     registry, "")) {
     INFO(shape.name);
-    Args call = with_pointers(bench::arguments_of(bench::gemm_shape_of(*shape.op, shape.values)));
+    Args call = with_pointers(bench::arguments_of(bench::gemm_shape_of(shape)));
     const std::string hinted = kernel_for(call);
     call.valid_rows.reset();
     CHECK(kernel_for(call) == hinted);
@@ -235,7 +235,7 @@ TEST_CASE_METHOD(GemmFixture,
                  "R2: a shape with no hint is benchmarked with all rows live, and still with no hint") {
   const Shape shape = parse_shape_words({"m=1024", "n=4096", "k=7168", "groups=8"},
                                         engine_of(runtime).registry(), "grouped_fp8_gemm");
-  const bench::GemmShape gemm = bench::gemm_shape_of(*shape.op, shape.values);
+  const bench::GemmShape gemm = bench::gemm_shape_of(shape);
   CHECK(gemm.valid_rows == 1024);
   CHECK_FALSE(bench::arguments_of(gemm).valid_rows.has_value());
 }

@@ -1,4 +1,4 @@
-#include "tools/bench/expert_routing.h"
+#include "tools/bench/grouped_fp8_gemm/labels.h"
 
 #include <algorithm>
 #include <map>

@@ -22,7 +22,7 @@ def test_the_built_in_workloads_follow_op(ingot):
     assert wants_a_gpu(ingot, "--op", "sampling", "--name", "chain_b1")
     assert "unknown shape" in ingot("bench", "--op", "sampling", "--name", "dsv3_down", status=2).stderr
     assert wants_a_gpu(ingot, "--op", "mm_fp4", "--name", "n8192_k8192_m1")
-    assert "no reference" in ingot("bench", "--op", "fp8_quantize", status=2).stderr
+    assert "no reference" in ingot("bench", "--op", "moe_routing", status=2).stderr
 
 
 def test_a_named_program_skips_the_shapes_of_others(ingot):
@@ -112,3 +112,30 @@ def test_the_floor_follows_the_gpus_own_peak(bench_on, capability, sms, flags, t
     (row,) = bench_on(capability, [FP4], *flags, INGOT_FAKE_SMS=sms)["results"]
     assert row["peak_us"] == pytest.approx(2 * 4096 * 8192 * 8192 / tflops / 1e6, abs=0.1)
     assert row["floor_us"] == row["min_us"] == 10
+
+
+LAYER = {"op": "moe_layer", "name": "layer", "tokens": 64, "experts": 2, "top_k": 2, "hidden": 256, "intermediate": 128}
+
+
+def test_a_layer_or_a_quantiser_that_wrote_nothing_is_wrong_and_an_unserved_layer_is_named(bench_on):
+    shapes = [LAYER, {**LAYER, "name": "four_bits", "weights": "mxfp4"}]
+    shapes += [{"op": "fp8_quantize", "name": "fp8", "job": "tokens_bf16", "m": 3, "k": 256}]
+    shapes += [{"op": "fp4_quantize", "name": "fp4", "job": "quantize_bf16", "m": 3, "k": 256}]
+    report = bench_on("9.0", shapes, "--dense-tflops", 1, status=1)
+    assert [(row["name"], row["program"], row["correct"]) for row in report["results"]] == [
+        ("layer", "grouped_fp8", False),
+        ("fp8", "tokens_bf16", False),
+        ("fp4", "quantize_bf16", False),
+    ]
+    assert report["results"][0]["peak_us"] == pytest.approx(2 * 64 * 2 * 3 * 256 * 128 / 1e6, abs=0.1)
+    assert [row["program"] for row in report["programs"]] == ["grouped_fp8"]
+    (unserved,) = report["not_applicable"]
+    assert unserved["name"] == "four_bits" and "needs weights in [fp8_block], but it is mxfp4" in unserved["reason"]
+
+
+def test_for_the_gemm_a_layer_stands_for_its_two_products(bench_on):
+    rows = bench_on("9.0", [LAYER], "--op", "grouped_fp8_gemm")["results"]
+    assert [(row["name"], "swiglu" in row["program"]) for row in rows] == [
+        ("layer/gate_up", True),
+        ("layer/down", False),
+    ]

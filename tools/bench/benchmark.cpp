@@ -1,31 +1,41 @@
 #include "tools/bench/benchmark.h"
 
-#include "tools/bench/allreduce/benchmark.h"
-#include "tools/bench/gemm_benchmark.h"
-#include "tools/bench/mm_fp4/benchmark.h"
-#include "tools/bench/sampling/benchmark.h"
-
 namespace ingot::bench {
 
 Benchmarks all_benchmarks(const Options& options) {
   Benchmarks benchmarks;
-  benchmarks.push_back(gemm_benchmark(options));
-  benchmarks.push_back(sampling_benchmark(options));
-  benchmarks.push_back(mm_fp4_benchmark(options));
-  benchmarks.push_back(allreduce_benchmark(options));
+  for (const auto make : {gemm_benchmark, sampling_benchmark, mm_fp4_benchmark, allreduce_benchmark,
+                          moe_layer_benchmark, fp8_quantize_benchmark, fp4_quantize_benchmark})
+    benchmarks.push_back(make(options));
   return benchmarks;
 }
 
 Benchmark* benchmark_of(const Operator& op, const Benchmarks& benchmarks) {
   for (const auto& benchmark : benchmarks) {
-    if (&benchmark->definition() == &op.definition) return benchmark.get();
+    if (benchmark->op() == op.manifest.op) return benchmark.get();
   }
   return nullptr;
 }
 
 std::vector<Shape> workload_of(const Benchmark& benchmark, const Registry& registry) {
-  const std::string file(benchmark.workload());
+  const std::string file = "tools/bench/workloads/" + benchmark.op() + ".json";
   return parse_shapes(bench_sources().at(file), file, registry, {});
+}
+
+std::int64_t size_of(const Shape& shape, std::string_view feature) {
+  return static_cast<std::int64_t>(
+      completed(shape)[shape.op->manifest.features.find(feature)->domain.feature]);
+}
+
+std::string text_of(const Shape& shape, std::string_view feature) {
+  const Feature& named = *shape.op->manifest.features.find(feature);
+  return named.format(completed(shape)[named.domain.feature]);
+}
+
+std::string program_for(Runtime& runtime, const Shape& shape, const Launch& launch) {
+  Engine& engine = engine_of(runtime);
+  FeatureValues values = completed(shape);
+  return engine.choose(engine.device(launch.device), *shape.op, values, launch.program).id;
 }
 
 std::vector<const Program*> snug_launch_shapes(const LaunchShapes& launch, const FeatureValues& completed) {
@@ -42,8 +52,7 @@ std::vector<const Program*> snug_launch_shapes(const LaunchShapes& launch, const
 }
 
 Strings legal_programs(const Shape& shape, const Environment& environment) {
-  FeatureValues values = shape.values;
-  shape.op->check_and_complete(values);
+  const FeatureValues values = completed(shape);
   Strings ids;
   for (const Program& program : shape.op->manifest.programs) {
     if (can_run(program, environment, values)) ids.push_back(program.id);

@@ -46,17 +46,16 @@ class Trial {
 // It may keep host data from one shape for the next, but nothing on a GPU.
 class Benchmark {
  public:
+  explicit Benchmark(std::string op) : op_(std::move(op)) {}
   virtual ~Benchmark() = default;
 
-  [[nodiscard]] virtual const OperatorDefinition& definition() const = 0;
-  // The built-in shapes, as a path in bench_sources().
-  [[nodiscard]] virtual std::string_view workload() const = 0;
+  [[nodiscard]] const std::string& op() const { return op_; }
 
   // Refuses a legal call that cannot be benchmarked.
-  virtual void check(const Shape& shape) const = 0;
+  virtual void check(const Shape& /*shape*/) const {}
   // Why the operator does not offer such a call on that device, or nothing.
-  [[nodiscard]] virtual std::string_view not_applicable(const Shape& /*shape*/,
-                                                        const Environment& /*environment*/) const {
+  [[nodiscard]] virtual std::string not_applicable(const Shape& /*shape*/,
+                                                   const Environment& /*environment*/) const {
     return {};
   }
   // False if the program is for another of the operator's functions, so that naming it skips the shape.
@@ -70,21 +69,42 @@ class Benchmark {
   [[nodiscard]] virtual Shape as_run(Shape shape, const Environment& /*environment*/) const { return shape; }
 
   // See measure_host_cost.
-  virtual std::optional<HostCost> host_cost(Gpu& gpu, Runtime& runtime, const Shape& shape,
-                                            const Launch& launch, int batches) const = 0;
+  virtual std::optional<HostCost> host_cost(Gpu& /*gpu*/, Runtime& /*runtime*/, const Shape& /*shape*/,
+                                            const Launch& /*launch*/, int /*batches*/) {
+    return std::nullopt;
+  }
   // The trial must not outlive any of these.
   virtual std::unique_ptr<Trial> set_up(Gpu& gpu, Runtime& runtime, const Shape& shape) = 0;
+
+ private:
+  std::string op_;
 };
 
 using Benchmarks = std::vector<std::unique_ptr<Benchmark>>;
+
+// Each is in the folder of its operator.
+std::unique_ptr<Benchmark> gemm_benchmark(const Options& options);
+std::unique_ptr<Benchmark> sampling_benchmark(const Options& options);
+std::unique_ptr<Benchmark> mm_fp4_benchmark(const Options& options);
+std::unique_ptr<Benchmark> allreduce_benchmark(const Options& options);
+std::unique_ptr<Benchmark> moe_layer_benchmark(const Options& options);
+std::unique_ptr<Benchmark> fp8_quantize_benchmark(const Options& options);
+std::unique_ptr<Benchmark> fp4_quantize_benchmark(const Options& options);
 
 Benchmarks all_benchmarks(const Options& options);
 
 // Null if the operator has none.
 Benchmark* benchmark_of(const Operator& op, const Benchmarks& benchmarks);
 
-// Its built-in shapes.
+// Its built-in shapes, from workloads/OP.json.
 std::vector<Shape> workload_of(const Benchmark& benchmark, const Registry& registry);
+
+// A feature of the completed shape. The text of one that has no value is "unknown".
+std::int64_t size_of(const Shape& shape, std::string_view feature);
+std::string text_of(const Shape& shape, std::string_view feature);
+
+// The ID of the pinned program, or else of the routed one.
+std::string program_for(Runtime& runtime, const Shape& shape, const Launch& launch);
 
 // The launch shapes that leave less than a fifth of their threads idle, or else the smallest.
 std::vector<const Program*> snug_launch_shapes(const LaunchShapes& launch, const FeatureValues& completed);

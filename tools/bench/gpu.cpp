@@ -69,8 +69,17 @@ void Buffer::copy_in(const void* host, std::size_t bytes) const {
   gpu_.synchronize();
 }
 
-void Buffer::copy_out(void* host) const {
-  if (bytes_ > 0) INGOT_CUDA(gpu_, cuMemcpyDtoHAsync, host, address_, bytes_, gpu_.stream());
+void Buffer::copy_in_repeated(const void* host, std::size_t period) const {
+  copy_in(host, std::min(period, bytes_));
+  for (std::size_t filled = period; filled != 0 && filled < bytes_; filled *= 2) {
+    INGOT_CUDA(gpu_, cuMemcpyDtoDAsync, address_ + filled, address_, std::min(filled, bytes_ - filled),
+               gpu_.stream());
+  }
+  gpu_.synchronize();
+}
+
+void Buffer::copy_out(void* host, std::size_t first_byte, std::size_t bytes) const {
+  if (bytes > 0) INGOT_CUDA(gpu_, cuMemcpyDtoHAsync, host, address_ + first_byte, bytes, gpu_.stream());
   gpu_.synchronize();
 }
 

@@ -1,5 +1,5 @@
 // What a benchmark or a GPU test needs around the calls that it makes: memory, a stream, and the
-// kernels that fill, check and evict.
+// kernels that check and evict.
 #pragma once
 
 #include <memory>
@@ -13,6 +13,8 @@
   (gpu).driver().check(INGOT_SYMBOL((gpu).driver().library, function)(__VA_ARGS__), #function)
 
 namespace ingot::bench {
+
+inline std::size_t to_size(std::int64_t value) { return static_cast<std::size_t>(value); }
 
 // The files under tools/bench that were embedded at build time.
 SourceTree bench_sources();
@@ -78,16 +80,23 @@ class Buffer {
     copy_in(values.data(), values.size() * sizeof(T));
   }
 
+  // Fills the buffer with copies of them, of which the last may be cut short.
   template <class T>
-  [[nodiscard]] std::vector<T> download() const {
-    std::vector<T> values(bytes_ / sizeof(T));
-    copy_out(values.data());
+  void upload_repeated(const std::vector<T>& values) const {
+    copy_in_repeated(values.data(), values.size() * sizeof(T));
+  }
+
+  template <class T>
+  [[nodiscard]] std::vector<T> download(std::size_t first_byte = 0) const {
+    std::vector<T> values((bytes_ - first_byte) / sizeof(T));
+    copy_out(values.data(), first_byte, values.size() * sizeof(T));
     return values;
   }
 
  private:
   void copy_in(const void* host, std::size_t bytes) const;
-  void copy_out(void* host) const;
+  void copy_in_repeated(const void* host, std::size_t period) const;
+  void copy_out(void* host, std::size_t first_byte, std::size_t bytes) const;
 
   const Gpu& gpu_;
   std::size_t bytes_;

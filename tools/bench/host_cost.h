@@ -24,6 +24,17 @@ double microseconds_per_call(const Gpu& gpu, const Enqueue& enqueue, int count =
   return stopwatch.seconds() * 1e6 / count;
 }
 
+struct WarmCalls {
+  std::function<void()> call;
+  std::function<void()> prepared_launch;
+};
+
+// For a call that may be several kernels, and so has no bare launch. `load` loads them, and names the
+// program; if that loads nothing new, there is no result.
+std::optional<HostCost> measure_host_cost_of_work(Gpu& gpu, Runtime& runtime, int batches,
+                                                  const std::function<std::string()>& load,
+                                                  const std::function<WarmCalls()>& set_up);
+
 // `Call` is the operator's RoutedCall, `function` and `prepare` are its public functions, and `pointers` go
 // with each prepared launch. Gives nothing if the call needs no program that is not loaded yet. Must run
 // before a ColdTimer exists, since CUPTI slows launches.

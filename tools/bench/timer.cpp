@@ -5,6 +5,7 @@
 
 #include "runtime/base/error.h"
 #include "tools/bench/kernels/params.h"
+#include "tools/bench/number_formats.h"
 
 namespace ingot::bench {
 namespace {
@@ -20,10 +21,10 @@ void read_all(Gpu& gpu, std::string_view program, const Buffer& buffer) {
 }
 
 // Random, since memory moves zeros with less power.
-void randomise(Gpu& gpu, const Buffer& buffer) {
-  const kernels::bench::FillParams params{
-      buffer.data<kernels::u32>(), buffer.bytes() / 4, 1, nullptr, 0, 0, 100};
-  gpu.run_helper("fill", &params);
+void randomise(const Buffer& buffer) {
+  constexpr std::size_t kCount = 1 << 16;
+  buffer.upload_repeated(encode(
+      InputType::e4m3, random_values(InputType::e4m3, kCount, {.block = kCount, .lowest = 7, .binades = 1})));
 }
 
 }  // namespace
@@ -35,7 +36,7 @@ Spread Spread::of(std::vector<double> samples) {
 }
 
 ColdTimer::ColdTimer(Gpu& gpu, int repeats) : gpu_(gpu), repeats_(repeats), eviction_(gpu, kEvictionBytes) {
-  randomise(gpu_, eviction_);
+  randomise(eviction_);
   try {
     log_.emplace(gpu.settings().search);
   } catch (const Error& error) {
@@ -81,7 +82,7 @@ std::vector<double> ColdTimer::samples_of(const std::function<void()>& enqueue, 
 Spread ColdTimer::measure_read(std::size_t bytes, int calls) {
   if (const auto known = reads_.find({bytes, calls}); known != reads_.end()) return known->second;
   const Buffer buffer(gpu_, bytes);
-  randomise(gpu_, buffer);
+  randomise(buffer);
   return reads_[{bytes, calls}] = measure([&] {
            for (int call = 0; call < calls; ++call) read_all(gpu_, "read", buffer);
          });

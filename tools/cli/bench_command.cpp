@@ -44,7 +44,7 @@ void keep_cases_of_named_programs(const Arguments& arguments, std::vector<Case>&
 Report take_inapplicable(std::vector<Case>& cases, const Environment& environment) {
   Report rows = Report::array();
   std::erase_if(cases, [&](const Case& each) {
-    const std::string_view reason = each.benchmark->not_applicable(each.shape, environment);
+    const std::string reason = each.benchmark->not_applicable(each.shape, environment);
     if (!reason.empty())
       rows.push_back({{"op", each.shape.op->manifest.op}, {"name", each.shape.name}, {"reason", reason}});
     return !reason.empty();

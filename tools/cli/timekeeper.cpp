@@ -50,7 +50,12 @@ std::vector<Shape> Timekeeper::distinct(const std::vector<Shape>& shapes) const 
   for (const Shape& given : shapes) {
     const std::optional<std::size_t> batch = tune::batch_feature(given);
     if (given.op != op_ || (batch && given.values[*batch] == 0)) continue;
-    Shape shape = bench::benchmark_of(*op_, benchmarks_)->as_run(given, environment_);
+    const bench::Benchmark& benchmark = *bench::benchmark_of(*op_, benchmarks_);
+    if (const std::string reason = benchmark.not_applicable(given, environment_); !reason.empty()) {
+      tell("skipped: {}: {}\n", given.name, reason);
+      continue;
+    }
+    Shape shape = benchmark.as_run(given, environment_);
     if (given.name == tune::words_of(given)) shape.name = tune::words_of(shape);
     if (seen.insert(tune::words_of(shape)).second) kept.push_back(shape);
   }

@@ -59,7 +59,7 @@ int audit(const Arguments& arguments, Timekeeper& keeper, const std::vector<Shap
       failed += passes ? 0 : 1;
     }
   }
-  if (rows.empty()) refuse("shapes", "holds nothing to time: every batch is empty");
+  if (rows.empty()) refuse("shapes", "holds nothing to time: every batch is empty or has no program");
   if (arguments.json) {
     print_json(
         {{"gpu", keeper.setting().gpu}, {"worst_regret", worst}, {"failed", failed}, {"shapes", rows}});
@@ -87,8 +87,20 @@ fs::path replaceable_output(const Arguments& arguments, const Operator& op) {
   return path;
 }
 
+bool has_one_program(const Shape& shape) {
+  const FeatureValues values = completed(shape);
+  const Manifest& manifest = shape.op->manifest;
+  const auto takes_it = [&](const Program& program) {
+    return first_unmet(program.limits, values) == nullptr;
+  };
+  return !manifest.launch && std::ranges::count_if(manifest.programs, takes_it) <= 1;
+}
+
 int write_table(const Arguments& arguments, Timekeeper& keeper, const std::vector<Shape>& given) {
-  const std::vector<const Operator*> ops = operators_of(given);
+  // A recording also holds the layers and the quantisers, whose tables may have nothing to choose.
+  std::vector<Shape> contested = given;
+  std::erase_if(contested, has_one_program);
+  const std::vector<const Operator*> ops = operators_of(contested.empty() ? given : contested);
   if (ops.size() > 1) {
     refuse("--op", "is needed, since a table is for one operator and the shapes are of {}",
            join(names_of(ops, [](const Operator* op) { return op->manifest.op; })));
@@ -97,7 +109,7 @@ int write_table(const Arguments& arguments, Timekeeper& keeper, const std::vecto
   replaceable_output(arguments, op);  // before the timing, and again after it
   keeper.open(op);
   const std::vector<Timings> all = keeper.times_of(keeper.distinct(given));
-  if (all.empty()) refuse("shapes", "holds nothing to time: every batch is empty");
+  if (all.empty()) refuse("shapes", "holds nothing to time: every batch is empty or has no program");
   Report rows = Report::array();
   for (const Timings& timings : all) rows.push_back(verdict_on(timings, keeper.environment()));
   const tune::Fit fit = tune::fit_rules(

@@ -102,12 +102,6 @@ std::string name_of_crossing(const Shape& shape, std::size_t feature, const Choi
 
 }  // namespace
 
-FeatureValues completed(const Shape& shape) {
-  FeatureValues values = shape.values;
-  shape.op->check_and_complete(values);
-  return values;
-}
-
 std::string words_of(const Shape& shape) { return shape.op->manifest.features.describe(shape.values); }
 
 std::string Choice::id() const {

@@ -5,8 +5,6 @@
 
 namespace ingot::tune {
 
-FeatureValues completed(const Shape& shape);
-
 // Of the features that it gives, such as "m=16 n=4096".
 std::string words_of(const Shape& shape);
 

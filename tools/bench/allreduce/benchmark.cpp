@@ -1,4 +1,4 @@
-#include "tools/bench/allreduce/benchmark.h"
+#include "tools/bench/benchmark.h"
 
 #include <algorithm>
 #include <deque>
@@ -18,12 +18,6 @@ namespace op = ops::allreduce_fusion;
 // A graph starts its branches microseconds apart, which one call would mostly measure.
 constexpr int kCallsPerRank = 10;
 constexpr double kTimeoutSeconds = 2;
-
-FeatureValues completed(const Shape& shape) {
-  FeatureValues values = shape.values;
-  shape.op->check_and_complete(values);
-  return values;
-}
 
 AllreduceFusionArgs sizes_of(const FeatureValues& values) {
   return {.pattern = static_cast<AllreducePattern>(values[op::kPattern]),
@@ -206,14 +200,10 @@ class AllreduceTrial final : public Trial {
   std::optional<AllreduceOutputs> approved_;  // most launch shapes give the same bits, and judging is slow
 };
 
+// It has no host cost to report: a first call loads nothing, since set-up has.
 class AllreduceBenchmark final : public Benchmark {
  public:
-  explicit AllreduceBenchmark(const Options& options) : seed_(options.seed) {}
-
-  [[nodiscard]] const OperatorDefinition& definition() const override { return op::kDefinition; }
-  [[nodiscard]] std::string_view workload() const override {
-    return "tools/bench/workloads/allreduce_fusion.json";
-  }
+  explicit AllreduceBenchmark(const Options& options) : Benchmark("allreduce_fusion"), seed_(options.seed) {}
 
   void check(const Shape& shape) const override {
     const FeatureValues values = completed(shape);
@@ -226,12 +216,6 @@ class AllreduceBenchmark final : public Benchmark {
   [[nodiscard]] Shape as_run(Shape shape, const Environment& environment) const override {
     shape.values[op::kSms] = share_of_sms(environment, static_cast<int>(shape.values[op::kWorld]));
     return shape;
-  }
-
-  // A first call loads nothing, since set-up has.
-  std::optional<HostCost> host_cost(Gpu& /*gpu*/, Runtime& /*runtime*/, const Shape& /*shape*/,
-                                    const Launch& /*launch*/, int /*batches*/) const override {
-    return std::nullopt;
   }
 
   std::unique_ptr<Trial> set_up(Gpu& gpu, Runtime& runtime, const Shape& shape) override {

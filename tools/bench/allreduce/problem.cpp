@@ -16,8 +16,6 @@ namespace ingot::bench {
 namespace allreduce {
 namespace {
 
-using Floats = AllreduceProblem::Floats;
-using Bytes = AllreduceProblem::Bytes;
 using ops::allreduce_fusion::Quantizer;
 
 template <class T>
@@ -28,17 +26,8 @@ T element_at(const Bytes& bytes, std::size_t index) {
 }
 
 float value_at(InputType type, const Bytes& bytes, std::size_t index) {
-  if (type == InputType::fp32) return element_at<float>(bytes, index);
-  const std::uint32_t bits = element_at<std::uint16_t>(bytes, index);
-  if (type == InputType::bf16) return std::bit_cast<float>(bits << 16);
-  const std::uint32_t special = (bits & 0x7C00) == 0x7C00 ? 0x7F800000 : 0;
-  return std::bit_cast<float>((bits & 0x8000) << 16 | (bits & 0x7FFF) << 13 | special) * 0x1p112F;
-}
-
-// nearest() knows no largest value.
-float rounded_to(InputType type, double value) {
-  const float rounded = type == InputType::fp32 ? static_cast<float>(value) : nearest(type, value);
-  return type == InputType::fp16 && std::abs(rounded) > 65504 ? rounded * INFINITY : rounded;
+  return type == InputType::fp32 ? element_at<float>(bytes, index)
+                                 : value_of(type, element_at<std::uint16_t>(bytes, index));
 }
 
 bool same(float x, float y) {
@@ -82,16 +71,16 @@ class Judge {
       float wanted = -0.0F;
       for (const Floats& input : problem_.inputs) {
         wanted += input[row_ * hidden_ + i];
-        if (!args_.fp32_acc) wanted = rounded_to(args_.type, wanted);
+        if (!args_.fp32_acc) wanted = nearest(args_.type, wanted);
       }
-      wanted = rounded_to(args_.type, wanted);
+      wanted = nearest(args_.type, wanted);
       expect(same(sum[i], wanted), "sum", i, sum[i], wanted);
     }
     if (args_.pattern == AllreducePattern::sum) return;
     const Floats residual = row_of(got_.residual);
     double squares = 0;
     for (std::size_t i = 0; i < hidden_; ++i) {
-      const float wanted = rounded_to(args_.type, sum[i] + problem_.residual[row_ * hidden_ + i]);
+      const float wanted = nearest(args_.type, sum[i] + problem_.residual[row_ * hidden_ + i]);
       expect(same(residual[i], wanted), "residual", i, residual[i], wanted);
       squares += static_cast<double>(wanted) * wanted;
     }
@@ -100,8 +89,8 @@ class Judge {
     for (std::size_t i = 0; i < hidden_; ++i) {
       const double wanted = residual[i] * factor * (args_.weight_bias + problem_.gamma[i]);
       const double slack = std::abs(wanted) * 0x1p-20;
-      const bool close = norm[i] >= rounded_to(args_.type, wanted - slack) &&
-                         norm[i] <= rounded_to(args_.type, wanted + slack);
+      const bool close =
+          norm[i] >= nearest(args_.type, wanted - slack) && norm[i] <= nearest(args_.type, wanted + slack);
       expect(std::isnan(wanted) ? std::isnan(norm[i]) : close, "norm", i, norm[i], wanted);
     }
     check_fp8(norm);

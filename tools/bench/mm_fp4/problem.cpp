@@ -1,124 +1,182 @@
 #include "tools/bench/mm_fp4/problem.h"
 
-#include <cmath>
+#include <fmt/core.h>
 
-#include "runtime/ops/mm_fp4/operator.h"
+#include <algorithm>
+#include <cmath>
+#include <random>
+
+#include "tools/bench/fp4_quantize/reference.h"
 
 namespace ingot::bench {
 namespace {
 
-using kernels::ceil_div;
-using kernels::u16;
-using kernels::u32;
-using kernels::u8;
-using namespace kernels::bench;
+using std::size_t;
 
-constexpr std::size_t kPaddingElements = 4096;
+constexpr size_t kGuardBytes = 4096;
+constexpr std::uint8_t kPoisonByte = 0xFF;
 
-Matrix matrix_of(const MmFp4Args& args, std::int64_t rows, Activations type) {
-  const Encoding fp4 = args.format == Fp4Format::mxfp4 ? Encoding::kMxfp4 : Encoding::kNvfp4;
-  const Encoding sixteen_bits = type == Activations::fp16 ? Encoding::kFp16 : Encoding::kBf16;
-  return {nullptr, nullptr, static_cast<u32>(rows), static_cast<u32>(args.k),
-          type == Activations::fp4 ? fp4 : sixteen_bits};
+size_t round_up(size_t value, size_t multiple) { return (value + multiple - 1) / multiple * multiple; }
+
+size_t scale_code(const Fp4Spec& spec, size_t row, std::mt19937& random) {
+  const bool mx = spec.format == Fp4Format::mxfp4;
+  const size_t usual = mx ? 126 + random() % 3 : 0x30 + random() % 20;
+  if (spec.nan_scales && row % 5 == 1 && random() % 16 == 0) return mx ? 255 : 127;
+  if (spec.every_scale) return mx ? 107 + row % 31 : row % 127;
+  if (!spec.far_scales) return usual;
+  if (row < 255) return row;
+  return row % 11 == 0 && random() % 16 == 0 ? random() % 255 : usual;
 }
 
-Matrix activations_of(const MmFp4Args& args) { return matrix_of(args, args.m, args.activations); }
-Matrix weights_of(const MmFp4Args& args) { return matrix_of(args, args.n, Activations::fp4); }
-
-Fp4Operand operand_of(const Matrix& matrix) {
-  if (!matrix.fp4()) return {.data = matrix.data};
-  return {matrix.data, matrix.scales, Fp4ScaleLayout::tiles_128x4,
-          static_cast<std::int64_t>(matrix.scale_bytes())};
+// One row, with linear scales.
+fp4::Quantized random_fp4_row(const Fp4Spec& spec, size_t row, std::mt19937& random) {
+  const size_t block = fp4::block_of(spec.format);
+  if (spec.normal) {
+    std::normal_distribution<float> normal(0,
+                                           std::exp2(-std::uniform_real_distribution<float>(0, 3)(random)));
+    Floats values(to_size(spec.k));
+    for (float& value : values) value = normal(random);
+    return fp4::quantized(spec.format, values, global_scale_for_normal_values(spec.format));
+  }
+  fp4::Quantized made;
+  for (size_t column = 0; column < to_size(spec.k) / block; ++column) {
+    made.scales.push_back(static_cast<std::uint8_t>(scale_code(spec, row, random)));
+    const bool zeros = (spec.far_scales || spec.nan_scales) && random() % 8 == 0;
+    for (size_t i = 0; i < block; i += 2)
+      made.q.push_back(static_cast<std::uint8_t>(random() & (zeros ? 0x88 : 0xFF)));
+  }
+  return made;
 }
 
-// NVFP4's global factor puts a tensor's scales near the top of E4M3's range.
-float deviation_of(const Matrix& matrix) { return matrix.encoding == Encoding::kNvfp4 ? 256 : 1; }
-
-// Without the scales' padding.
-std::size_t bytes_of(const Matrix& matrix) {
-  return matrix.rows * (matrix.row_bytes() + (matrix.fp4() ? matrix.k / matrix.block() : 0));
+size_t d_stride(const Fp4Spec& spec) {
+  const auto n = static_cast<size_t>(spec.n);
+  return spec.padded_rows ? round_up(n + 1, 8) : n;
 }
-
-std::size_t outputs_of(const MmFp4Args& args) { return static_cast<std::size_t>(args.m * args.n); }
 
 }  // namespace
 
-MmFp4Args fp4_arguments_of(const Shape& shape) {
-  using namespace ops::mm_fp4;
-  FeatureValues values = shape.values;
-  shape.op->check_and_complete(values);
-  const auto whole = [&](FeatureIndex feature) { return static_cast<std::int64_t>(values[feature]); };
-  MmFp4Args args{.m = whole(kM),
-                 .n = whole(kN),
-                 .k = whole(kK),
-                 .format = static_cast<Fp4Format>(whole(kFormat)),
-                 .activations = static_cast<Activations>(whole(kActivations)),
-                 .output_type = static_cast<InputType>(whole(kOutput)),
-                 .backend = static_cast<Fp4Backend>(whole(kBackend)),
-                 .batch_invariant = whole(kBatchInvariant) != 0};
-  args.a = operand_of(activations_of(args));
-  args.b = operand_of(weights_of(args));
-  return args;
+Fp4Problem::Rows Fp4Problem::random_rows(const Fp4Spec& spec, bool weights) {
+  std::mt19937 random(spec.seed * 2 + (weights ? 1 : 0));
+  const auto rows = static_cast<size_t>(weights ? spec.n : spec.m);
+  const auto k = static_cast<size_t>(spec.k);
+  const bool coded = weights || spec.activations == Activations::fp4;
+  const size_t dense = coded ? k / 2 : k * 2;
+  const size_t row_bytes = spec.padded_rows ? round_up(dense + 1, 16) : dense;
+  Rows made{std::vector<double>(rows * k),
+            std::vector<std::uint8_t>(rows * row_bytes, kPoisonByte),
+            {},
+            static_cast<std::int64_t>(row_bytes)};
+  if (!coded) {
+    const InputType type = spec.activations == Activations::fp16 ? InputType::fp16 : InputType::bf16;
+    std::normal_distribution<double> normal;
+    std::vector<float> values(k);
+    for (size_t row = 0; row < rows; ++row) {
+      // Small enough that no sum overflows under the largest scale.
+      for (float& value : values) value = nearest(type, normal(random) * (spec.far_scales ? 0x1p-12 : 1));
+      std::ranges::copy(values, &made.values[row * k]);
+      std::ranges::copy(encode(type, values), &made.data[row * row_bytes]);
+    }
+    return made;
+  }
+
+  const size_t block = fp4::block_of(spec.format);
+  Bytes linear;
+  for (size_t row = 0; row < rows; ++row) {
+    const fp4::Quantized of_row = random_fp4_row(spec, row, random);
+    std::ranges::copy(of_row.q, &made.data[row * row_bytes]);
+    linear.insert(linear.end(), of_row.scales.begin(), of_row.scales.end());
+    for (size_t first = 0; first < k; first += block) {
+      const double scale = fp4::scale_value(spec.format, of_row.scales[first / block]);
+      for (size_t i = first; i < first + block; ++i)
+        made.values[row * k + i] = fp4::e2m1_value(unsigned{of_row.q[i / 2]} >> i % 2 * 4) * scale;
+    }
+  }
+  made.scales = fp4::laid_out(weights ? spec.b_layout : spec.a_layout, linear, k / block, kPoisonByte);
+  return made;
 }
 
-Fp4Operands::Rows::Rows(Gpu& gpu, const Matrix& sizes, std::uint64_t seed)
-    : data(gpu, sizes.rows * sizes.row_bytes()), scales(gpu, sizes.scale_bytes()), matrix(sizes) {
-  matrix.data = data.data<u8>();
-  matrix.scales = scales.data<u8>();
-  if (scales.bytes() != 0) scales.fill(0);
-  const Fp4FillParams params{matrix, seed, deviation_of(matrix)};
-  gpu.run_helper("fp4_fill", &params);
+Fp4Problem::Fp4Problem(const Gpu& gpu, const Fp4Spec& spec)
+    : gpu_(gpu),
+      a_rows_(random_rows(spec, false)),
+      b_rows_(random_rows(spec, true)),
+      alpha_value_(spec.alpha.value_or(1)),
+      a_(gpu, a_rows_.data),
+      a_scales_(gpu, a_rows_.scales),
+      b_(gpu, b_rows_.data),
+      b_scales_(gpu, b_rows_.scales),
+      alpha_(gpu, std::vector<float>{spec.alpha.value_or(NAN)}),
+      d_(gpu, static_cast<size_t>(spec.m) * d_stride(spec) * 2 + kGuardBytes) {
+  const Rows& a = a_rows_;
+  const Rows& b = b_rows_;
+  args = {.m = spec.m,
+          .n = spec.n,
+          .k = spec.k,
+          .a = {a_.data(), a_scales_.data(), spec.a_layout, std::ssize(a.scales), a.row_bytes},
+          .b = {b_.data(), b_scales_.data(), spec.b_layout, std::ssize(b.scales), b.row_bytes},
+          .d = d_.data(),
+          .alpha = spec.alpha ? alpha_.data<float>() : nullptr,
+          .format = spec.format,
+          .activations = spec.activations,
+          .output_type = spec.output_type,
+          .d_row_stride = static_cast<std::int64_t>(d_stride(spec))};
+  if (spec.activations != Activations::fp4) args.a = {.data = a_.data(), .row_bytes = a.row_bytes};
+
+  const auto k = static_cast<size_t>(spec.k);
+  const bool fp16 = spec.output_type == InputType::fp16;
+  for (size_t token = 0; token < a.values.size(); token += k) {
+    for (size_t row = 0; row < b.values.size(); row += k) {
+      double sum = 0;
+      double magnitude = 0;
+      for (size_t i = 0; i < k; ++i) {
+        const double product = a.values[token + i] * b.values[row + i];
+        sum += product;
+        magnitude += std::abs(product);
+      }
+      sum *= alpha_value_;
+      magnitude *= std::abs(alpha_value_);
+      // Half a step of the output's type; and FP32 sums, which tensor cores truncate.
+      expected_.push_back({sum, std::ldexp(std::abs(sum), fp16 ? -11 : -8) + std::ldexp(magnitude, -18) +
+                                    (fp16 ? 0x1p-25 : 0x1p-134)});
+    }
+  }
 }
 
-Fp4Operands::Fp4Operands(Gpu& gpu, const MmFp4Args& sizes, std::uint64_t seed)
-    : sizes_(sizes),
-      a_(gpu, activations_of(sizes), seed * 2),
-      b_(gpu, weights_of(sizes), seed * 2 + 1),
-      alpha_value_(0.37F / deviation_of(a_.matrix) / deviation_of(b_.matrix)),
-      alpha_(gpu, std::vector{alpha_value_}),
-      out_(gpu, (outputs_of(sizes) + kPaddingElements) * sizeof(u16)) {}
-
-MmFp4Args Fp4Operands::arguments(const Buffer& workspace) const {
-  MmFp4Args args = sizes_;
-  args.a = operand_of(a_.matrix);
-  args.b = operand_of(b_.matrix);
-  args.d = out_.data();
-  args.alpha = alpha_.data<float>();
-  args.workspace = workspace.data();
-  args.workspace_bytes = static_cast<std::int64_t>(workspace.bytes());
-  return args;
+MmFp4Args Fp4Problem::fresh_args(std::int64_t workspace_bytes) {
+  gpu_.synchronize();
+  const Buffer& workspace = workspace_.emplace(gpu_, static_cast<size_t>(workspace_bytes) + kGuardBytes);
+  workspace.fill(kPoisonByte);
+  d_.fill(kPoisonByte);
+  MmFp4Args fresh = args;
+  fresh.workspace = workspace.data();
+  fresh.workspace_bytes = workspace_bytes;
+  return fresh;
 }
 
-std::size_t Fp4Operands::weight_bytes() const { return bytes_of(b_.matrix); }
-
-std::size_t Fp4Operands::bytes_moved() const {
-  return weight_bytes() + bytes_of(a_.matrix) + outputs_of(sizes_) * sizeof(u16);
-}
-
-double Fp4Operands::operations() const {
-  return 2 * static_cast<double>(outputs_of(sizes_)) * static_cast<double>(sizes_.k);
-}
-
-Fp4Reference::Fp4Reference(Gpu& gpu, const Fp4Operands& operands)
-    : gpu_(gpu), operands_(operands), expected_(gpu, outputs_of(operands.sizes_) * sizeof(Fp4Expected)) {
-  const Fp4ReferenceParams params{operands.a_.matrix, operands.b_.matrix, expected_.data<Fp4Expected>(),
-                                  operands.alpha_value_};
-  const u32 tiles = ceil_div(params.a.rows, kFp4ReferenceTile) * ceil_div(params.b.rows, kFp4ReferenceTile);
-  if (tiles != 0) gpu.run_helper("fp4_reference", &params, tiles);
-}
-
-void Fp4Reference::poison_output() const { operands_.out_.fill(kPoison & 0xFF); }
-
-Verdict Fp4Reference::check() const {
-  const Buffer result(gpu_, sizeof(Comparison));
-  result.fill(0);
-  const Fp4CompareParams params{operands_.out_.data<u16>(), expected_.data<Fp4Expected>(),
-                                result.data<Comparison>(),  outputs_of(operands_.sizes_),
-                                kPaddingElements,           operands_.sizes_.output_type == InputType::fp16};
-  gpu_.run_helper("fp4_compare", &params);
-  const Comparison found = result.download<Comparison>().front();
-  return {found.wrong_elements, found.written_padding,
-          found.squared_error == 0 ? 0 : std::sqrt(found.squared_error / found.squared_value)};
+std::string Fp4Problem::fault() const {
+  const std::vector<std::uint16_t> got = output();
+  const auto n = static_cast<size_t>(args.n);
+  const auto stride = static_cast<size_t>(args.d_row_stride);
+  for (size_t i = 0; i < got.size(); ++i) {
+    const size_t row = i / stride;
+    const size_t column = i % stride;
+    if (column >= n || row * n >= expected_.size()) {
+      if (got[i] != 0xFFFF) return fmt::format("padding at ({}, {}) was written", row, column);
+      continue;
+    }
+    const double value = value_of(args.output_type, got[i]);
+    const auto [wanted, tolerance] = expected_[row * n + column];
+    // The poison is NaN too, but no result has its sign.
+    const bool right =
+        std::isnan(wanted) ? std::isnan(value) && got[i] != 0xFFFF : std::abs(value - wanted) <= tolerance;
+    if (!right) {
+      return fmt::format("({}, {}) is {}, not {}", row, column, value, wanted);
+    }
+  }
+  if (!workspace_) return "";
+  const std::vector<std::uint8_t> workspace = workspace_->download<std::uint8_t>();
+  const bool intact = std::all_of(workspace.end() - kGuardBytes, workspace.end(),
+                                  [](std::uint8_t byte) { return byte == kPoisonByte; });
+  return intact ? "" : "bytes past the workspace were written";
 }
 
 }  // namespace ingot::bench

@@ -1,4 +1,4 @@
-#include "tools/bench/sampling/benchmark.h"
+#include "tools/bench/benchmark.h"
 
 #include "tools/bench/sampling/problem.h"
 
@@ -60,19 +60,11 @@ auto visit_call(const SamplingShape& shape, const SamplingOperands& on, std::uin
 
 // Uploads the first `period` rows, and repeats them on the GPU until the buffer is full.
 template <class RowAt>
-void fill_with_rows(const Gpu& gpu, const Buffer& buffer, std::size_t period, const RowAt& row_at) {
-  const auto base = reinterpret_cast<CUdeviceptr>(buffer.data());
-  std::size_t filled = 0;
-  for (std::size_t row = 0; row < period && filled < buffer.bytes(); ++row) {
-    const std::vector<std::uint8_t>& bytes = row_at(row).bytes;
-    INGOT_CUDA(gpu, cuMemcpyHtoDAsync, base + filled, bytes.data(), bytes.size(), gpu.stream());
-    filled += bytes.size();
-  }
-  for (; filled < buffer.bytes(); filled *= 2) {
-    INGOT_CUDA(gpu, cuMemcpyDtoDAsync, base + filled, base, std::min(filled, buffer.bytes() - filled),
-               gpu.stream());
-  }
-  gpu.synchronize();
+void fill_with_rows(const Buffer& buffer, std::size_t period, const RowAt& row_at) {
+  std::vector<std::uint8_t> rows;
+  for (std::size_t row = 0; row < period && rows.size() < buffer.bytes(); ++row)
+    rows.insert(rows.end(), row_at(row).bytes.begin(), row_at(row).bytes.end());
+  buffer.upload_repeated(rows);
 }
 
 class SamplingTrial final : public Trial {
@@ -85,8 +77,8 @@ class SamplingTrial final : public Trial {
         drafts_(gpu, shape.batch * shape.drafts * shape.row_bytes()),
         draft_tokens_(gpu, problem_.draft_tokens()),
         output_(gpu, shape.output_bytes()) {
-    fill_with_rows(gpu, input_, kDistinctRows, std::bind_front(&SamplingProblem::input_row, &problem_));
-    fill_with_rows(gpu, drafts_, kDistinctRows * shape.drafts,
+    fill_with_rows(input_, kDistinctRows, std::bind_front(&SamplingProblem::input_row, &problem_));
+    fill_with_rows(drafts_, kDistinctRows * shape.drafts,
                    std::bind_front(&SamplingProblem::draft_row, &problem_));
   }
 
@@ -121,10 +113,7 @@ class SamplingTrial final : public Trial {
 
 class SamplingBenchmark final : public Benchmark {
  public:
-  explicit SamplingBenchmark(const Options& options) : rows_(options.seed) {}
-
-  [[nodiscard]] const OperatorDefinition& definition() const override { return ops::sampling::kDefinition; }
-  [[nodiscard]] std::string_view workload() const override { return "tools/bench/workloads/sampling.json"; }
+  explicit SamplingBenchmark(const Options& options) : Benchmark("sampling"), rows_(options.seed) {}
 
   void check(const Shape& shape) const override { sampling_shape_of(shape); }
 
@@ -135,7 +124,7 @@ class SamplingBenchmark final : public Benchmark {
   }
 
   std::optional<HostCost> host_cost(Gpu& gpu, Runtime& runtime, const Shape& given, const Launch& launch,
-                                    int batches) const override {
+                                    int batches) override {
     const SamplingShape shape = sampling_shape_of(given);
     // Equal positive values are valid in every type, and draft tokens of -1 leave the drafts unread.
     const Buffer rows(gpu, shape.input_rows() * shape.row_bytes());

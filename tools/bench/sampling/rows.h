@@ -6,9 +6,15 @@
 #include <memory>
 #include <tuple>
 
+#include "ingot/sampling.h"
+#include "tools/bench/number_formats.h"
 #include "tools/bench/sampling/shape.h"
 
 namespace ingot::bench {
+
+// Normal logits, or their softmax, rounded to the type. `noise` is added to the logits that the seed gives.
+Floats random_row(std::size_t vocabulary, double sigma, Scores scores, InputType type = InputType::fp32,
+                  std::uint32_t seed = 0, double noise = 0);
 
 inline constexpr std::size_t kDistinctRows = 16;
 

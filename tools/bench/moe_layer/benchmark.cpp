@@ -1,0 +1,132 @@
+#include "tools/bench/benchmark.h"
+
+#include <algorithm>
+#include <set>
+
+#include "runtime/ops/moe/layer_route.h"
+#include "tools/bench/grouped_fp8_gemm/labels.h"
+#include "tools/bench/moe_layer/problem.h"
+
+namespace ingot::bench {
+namespace moe {
+namespace {
+
+// Primes, and few, since the reference passes each of these tokens through each of these experts.
+constexpr std::size_t kDistinctExperts = 3;
+constexpr std::size_t kDistinctTokens = 7;
+
+// Each token picks distinct experts, until `valid_rows` slots are taken. The others are served elsewhere.
+Batch routed_batch(const MoeLayerArgs& sizes, const Options& options) {
+  const auto seed = static_cast<unsigned>(options.seed);
+  const std::size_t tokens = to_size(sizes.tokens);
+  const std::size_t top_k = to_size(sizes.top_k);
+  Batch batch(tokens, to_size(sizes.hidden), to_size(sizes.experts), top_k, Load::even, seed,
+              kDistinctTokens);
+  batch.coarsen();
+  std::ranges::fill(batch.ids, -1);
+  const std::size_t served =
+      std::min(to_size(sizes.valid_rows.value()), tokens * std::min(top_k, batch.experts));
+  if (served == 0) return batch;
+  const std::size_t each = kernels::ceil_div(served, tokens);
+  const std::vector<std::size_t> experts = draw_experts(served, batch.experts, each, seed, options.skewed);
+  for (std::size_t i = 0; i < served; ++i)
+    batch.ids[i / each * top_k + i % each] = static_cast<std::int64_t>(experts[i]);
+  return batch;
+}
+
+class LayerTrial final : public Trial {
+ public:
+  LayerTrial(Gpu& gpu, Runtime& runtime, const Shape& shape, const MoeLayerArgs& sizes,
+             std::shared_ptr<const Experts> experts, const Options& options)
+      : problem(gpu, sizes, std::move(experts)),
+        runtime_(runtime),
+        shape_(shape),
+        batch_(routed_batch(sizes, options)) {
+    problem.load(batch_);
+  }
+
+  // The active experts' weights once, and the tokens in and out.
+  [[nodiscard]] Work work() const override {
+    std::set<std::int64_t> active(batch_.ids.begin(), batch_.ids.end());
+    active.erase(-1);
+    const std::size_t rows = batch_.ids.size() - to_size(std::ranges::count(batch_.ids, -1));
+    const std::size_t weights = 3 * batch_.hidden * to_size(problem.args.intermediate);
+    return {active.size() * weights + 2 * problem.out.bytes(), 2 * static_cast<double>(rows * weights)};
+  }
+
+  Outcome check(const Launch& launch) override {
+    const auto call = [this, launch] { moe_layer(runtime_, problem.args, launch); };
+    problem.poison();
+    call();
+    const double error = problem.worst_token_error(batch_, problem.out.download<std::uint16_t>());
+    return {program_for(runtime_, shape_, launch),
+            error < kMostTokenError && problem.kept_within_workspace(),
+            {{"workspace_bytes", problem.args.workspace_bytes}, {"worst_token_error", rounded(error, 6)}},
+            call};
+  }
+
+  LayerProblem problem;
+
+ private:
+  Runtime& runtime_;
+  Shape shape_;
+  Batch batch_;
+};
+
+class LayerBenchmark final : public Benchmark {
+ public:
+  explicit LayerBenchmark(const Options& options) : Benchmark("moe_layer"), options_(options) {}
+
+  [[nodiscard]] std::string not_applicable(const Shape& shape,
+                                           const Environment& environment) const override {
+    return why_unrouted(*shape.op, environment, completed(shape));
+  }
+
+  [[nodiscard]] bool has_experts() const override { return true; }
+
+  std::optional<HostCost> host_cost(Gpu& gpu, Runtime& runtime, const Shape& shape, const Launch& launch,
+                                    int batches) override {
+    const auto load = [&] {
+      MoeLayerArgs sizes = ops::moe_layer::arguments_of(completed(shape));
+      sizes.workspace_bytes = moe_layer_workspace_bytes(sizes);
+      (void)prepare_moe_layer(runtime, sizes, launch);
+      return program_for(runtime, shape, launch);
+    };
+    return measure_host_cost_of_work(gpu, runtime, batches, load, [&] {
+      const std::shared_ptr<LayerTrial> trial = trial_of(gpu, runtime, shape);
+      const MoeLayerArgs& args = trial->problem.args;
+      return WarmCalls{[&, trial] { moe_layer(runtime, trial->problem.args, launch); },
+                       [&launch, prepared = prepare_moe_layer(runtime, args, launch),
+                        pointers = MoeLayerPointers{.x = args.x, .out = args.out}] {
+                         prepared.launch(launch.stream, pointers);
+                       }};
+    });
+  }
+
+  std::unique_ptr<Trial> set_up(Gpu& gpu, Runtime& runtime, const Shape& shape) override {
+    return trial_of(gpu, runtime, shape);
+  }
+
+ private:
+  std::unique_ptr<LayerTrial> trial_of(Gpu& gpu, Runtime& runtime, const Shape& shape) {
+    const MoeLayerArgs sizes = ops::moe_layer::arguments_of(completed(shape));
+    const std::size_t hidden = to_size(sizes.hidden);
+    const std::size_t intermediate = to_size(sizes.intermediate);
+    if (!experts_ || experts_->down.rows != hidden || experts_->down.columns != intermediate)
+      experts_ = std::make_shared<Experts>(kDistinctExperts, hidden, intermediate,
+                                           static_cast<unsigned>(options_.seed));
+    return std::make_unique<LayerTrial>(gpu, runtime, shape, sizes, experts_, options_);
+  }
+
+  Options options_;
+  std::shared_ptr<const Experts> experts_;  // kept for the next batch of the same layer
+};
+
+}  // namespace
+}  // namespace moe
+
+std::unique_ptr<Benchmark> moe_layer_benchmark(const Options& options) {
+  return std::make_unique<moe::LayerBenchmark>(options);
+}
+
+}  // namespace ingot::bench
