@@ -346,3 +346,17 @@ def test_a_bad_row_of_times_is_named(ingot, row, cause):
 )
 def test_bad_usage_names_its_cause(ingot, words, cause):
     assert cause in ingot(*words, status=2).stderr
+
+
+def test_a_layer_is_tuned_when_named_or_alone_and_yields_to_an_operator_with_a_choice(ingot):
+    layer = {"op": "moe_layer", "experts": 8, "top_k": 2, "hidden": 256, "intermediate": 128}
+    layers = [line(layer | {"tokens": tokens}, {"grouped_fp8": 20}) for tokens in (1, 64)]
+    sampler = line(sampling(1), winner("probs_pair"))
+    for lines, options, program in (
+        (layers, (), "grouped_fp8"),
+        ([*layers, sampler], ("--op", "moe_layer"), "grouped_fp8"),
+        ([*layers, sampler], (), "probs_pair"),
+    ):
+        keep(ingot, lines)
+        ingot(*TUNE, "--force", *options)
+        assert [rule["use"] for rule in rules_of(ingot)] == [[program]]
