@@ -144,9 +144,10 @@ void Registry::settle_backends(const Settings& settings) {
 const std::string& Registry::code_of(const Operator& op, Architecture architecture) const {
   return op.codes.at(static_cast<std::size_t>(architecture)).get([&] {
     std::string code = operator_digest(sources_, op.manifest, architecture);
-    for (const Operator* callee : op.callees)
-      code = short_digest(code + operator_digest(sources_, callee->manifest, architecture))
-                 .substr(0, code.size());
+    for (const Operator* callee : op.callees) {
+      const std::string joined = code + operator_digest(sources_, callee->manifest, architecture);
+      code = short_digest(joined).substr(0, code.size());
+    }
     return std::make_unique<std::string>(code);
   });
 }
