@@ -1,7 +1,6 @@
 import json
 import os
 import re
-import subprocess
 from pathlib import Path
 
 import pytest
@@ -51,6 +50,8 @@ def test_the_record_is_of_todays_source_and_machine_code(tmp_path):
     copy.write_text(RECORD.read_text())
     runs = [report("proof", copy), report("proof", copy, "--nvrtc", newer)]
     assert records_in(copy) == records_in(RECORD)
+    # The newer NVRTC does not always make the same code of one source.
+    assert runs[0]["unreproduced"] == []
     if unchecked := {record["nvrtc"] for record in records_in(RECORD)} - {run["nvrtc"] for run in runs}:
         pytest.skip(f"some records are of NVRTC {unchecked}, which the tests do not use here")
 
@@ -75,6 +76,4 @@ def test_a_record_is_carried_over_only_if_its_machine_code_is_the_same(tmp_path)
     assert carry(key="of an earlier source", nvrtc="12.0")["checked"] == 0
     assert records_in(file)[0]["key"] == "of an earlier source"
     assert carry(program="removed")["checked"] == 0 and records_in(file) == []
-    with pytest.raises(subprocess.CalledProcessError) as refusal:
-        carry(code="of earlier code")
-    assert b"has the recorded source but not the recorded code" in refusal.value.stderr
+    assert len(carry(code="of other code")["unreproduced"]) == 1 and records_in(file)[0]["code"] == "of other code"

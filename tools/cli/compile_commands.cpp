@@ -133,8 +133,7 @@ int programs(const Arguments& arguments) {
     const auto of_other_code = std::ranges::count_if(
         rows, [](const Report& row) { return row["status"] != "compiled" && row["recorded_code"] == false; });
     if (of_other_code > 0)
-      show("\nFor {} of these the status is of the same source, as another NVRTC compiled it.\n",
-           of_other_code);
+      show("\nFor {} of these the status is of the same source, but of other machine code.\n", of_other_code);
   }
   return rows.size() == plan.jobs.size() ? kSuccess : kFailure;
 }

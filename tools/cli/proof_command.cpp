@@ -64,18 +64,19 @@ int carry_proof(const Arguments& arguments) {
   }
   run_prewarm(engine.store(), plan.jobs, {.threads = compile_job_limit(usable_cpus())});
 
-  Report report = {{"nvrtc", nvrtc}, {"checked", all.size()}, {"carried", 0}, {"lost", Report::array()}};
+  Report report = {{"nvrtc", nvrtc},
+                   {"checked", all.size()},
+                   {"carried", 0},
+                   {"lost", Report::array()},
+                   {"unreproduced", Report::array()}};
   for (const Recorded& each : all) {
     const Proof& old = each.proof;
     const std::string name = fmt::format("{} for {}", each.program.name(), name_of(each.build.target));
     Proof now{proof_key(engine.registry().sources(), each.manifest, each.program, each.build), old.status,
               old.gpu, nvrtc, code_of(engine.store(), each)};
     if (now.key == old.key && !old.code.empty() && now.code != old.code) {
-      fail(ErrorCode::invalid_data,
-           "{} has the recorded source but not the recorded code: {} was edited, or made with another build "
-           "of "
-           "NVRTC {}",
-           name, file, nvrtc);
+      report["unreproduced"].push_back(name);
+      continue;
     }
     if (now.key != old.key && now.code == old.code) {
       report["carried"] = report["carried"].get<int>() + 1;
@@ -91,6 +92,8 @@ int carry_proof(const Arguments& arguments) {
     print_json(report);
     return kSuccess;
   }
+  for (const Report& name : report["unreproduced"])
+    show("{} has the recorded source, but this NVRTC made other code of it\n", name.get<std::string>());
   for (const Report& name : report["lost"]) show("{} has new machine code\n", name.get<std::string>());
   show("{} records of NVRTC {}: {} carried over to new source, {} lost\n", all.size(), nvrtc,
        report["carried"].get<int>(), report["lost"].size());
