@@ -1,5 +1,5 @@
-// Vectors that announce their own arrival: a place is empty until all four words are there, and its reader
-// empties it again.
+// Lamport-style buffers, whose vectors announce their own arrival: a vector is there once none of its four
+// words is the sentinel, and its reader puts the sentinel back.
 #pragma once
 
 #include "kernels/allreduce_fusion/call.cuh"

@@ -1,5 +1,5 @@
 // The one argument of each allreduce_fusion program, and the memory that ranks share. Host and device both
-// compile this file. docs/allreduce-protocol.md says why the protocol is right.
+// compile this file. docs/allreduce.md says why the protocol is right.
 #pragma once
 
 #include "kernels/common/fp4_scales.h"
@@ -12,7 +12,8 @@ constexpr u32 kVectorBytes = 16;
 constexpr u32 kPieceVectors = 32;
 constexpr u32 kMaxRowVectors = 8 * 1024;
 
-// Fills a mailbox until data comes. It is NaN in every type, so a sender may put another NaN in its place.
+// The Lamport sentinel, which fills a mailbox until data comes. It is NaN in every type, so a sender may put
+// another NaN in its place.
 constexpr u32 kEmptyWord = 0xFFFFFFFF;
 constexpr u32 kStandInWord = 0x7FFF7FFF;
 

@@ -8,7 +8,7 @@
 
 namespace ingot::kernels::allreduce_fusion {
 
-// The least largest magnitude of a token: the smallest E4M3.
+// The floor on a token's amax: the smallest E4M3.
 constexpr float kTokenFloor = 0x1p-9F;
 
 // Where a thread's vector lies.

@@ -1,5 +1,5 @@
 // Quantising blocks to E2M1. Every kernel that does so goes through here, so fused and separate steps give
-// the same bits, on every target. docs/fp4-quantize.md has the arithmetic.
+// the same bits, on every target. docs/quantize.md has the arithmetic.
 #pragma once
 
 #include "kernels/common/fp4_scales.h"
@@ -58,7 +58,7 @@ __forceinline__ float from_nvfp4_scale(u32 code) {
 
 constexpr float kLargestFinite = 0x1.FFFFFEp127F;
 
-// The largest magnitude in a block that kLanes neighbouring lanes hold, or NaN if any value is. With more
+// The amax of a block that kLanes neighbouring lanes hold, or NaN if any value is. With more
 // lanes than one, the whole warp calls this.
 template <int kLanes, u32 kCount>
 __forceinline__ float largest_in_block(const float (&values)[kCount]) {
@@ -72,7 +72,7 @@ __forceinline__ float largest_in_block(const float (&values)[kCount]) {
   return largest;
 }
 
-// The largest magnitude that a global scale can serve. That of a tensor of zeros is infinite, and serves
+// The largest amax that a global scale can serve. That of a tensor of zeros is infinite, and serves
 // zeros.
 __forceinline__ float limit_under(float global_scale) {
   return global_scale > kLargestFinite ? 0 : global_scale > 0 ? kLargestFinite : -1;

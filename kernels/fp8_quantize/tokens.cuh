@@ -6,7 +6,8 @@ namespace ingot::kernels::fp8_quantize {
 
 constexpr u32 kTeams = INGOT_THREADS / kTeamLanes;
 
-// Labelled rows are dealt to the blocks in strips: short to balance them, but long enough to share a load.
+// Rows with expert ids are dealt to the blocks in strips: short to balance them, but long enough to share a
+// load.
 constexpr u32 kStripRows = 4;
 constexpr u32 kLabelsPerThread = 2;
 constexpr u32 kRowsPerRound = INGOT_THREADS * kLabelsPerThread;
@@ -83,7 +84,7 @@ __forceinline__ void quantize_rows(const TokenParams& p, u32 count, u32 team, u3
   }
 }
 
-// A block reads a round of its labels in one trip to memory, and lists the live rows for all of its teams.
+// A block reads a round of expert ids in one trip to memory, and lists the live rows for all of its teams.
 __forceinline__ void quantize_live_rows(const TokenParams& p) {
   // Runs start at multiples of 32 rows, so an even number of blocks would leave their starts to a few.
   const u32 blocks = (gridDim.x - 1) | 1;

@@ -4,7 +4,8 @@
 #pragma once
 
 #include "kernels/common/entry.cuh"
-#include "kernels/mm_fp4/decode.cuh"
+#include "kernels/gemm/weights/fp4_decoder.cuh"
+#include "kernels/mm_fp4/params.h"
 
 namespace ingot::kernels::mm_fp4 {
 
@@ -22,14 +23,15 @@ struct Quarter {
 };
 
 template <bool kMx, bool kFp16>
-__forceinline__ void decode_all(const uint4& codes, u32 scale_codes, Pairs (&pairs)[4]) {
-  using Decode = Decoder<kMx, kFp16>;
+__forceinline__ void decode_all(const uint4& codes, u32 scale_codes, gemm::Pairs (&pairs)[4]) {
+  using Decode = gemm::Fp4Decoder<kMx, kFp16>;
   const u32 scales = Decode::scales(scale_codes & Decode::live_codes(32), codes);
 #pragma unroll
-  for (u32 i = 0; i < 4; ++i) pairs[i] = Decode::with_gain(Decode::decode(word_of(codes, i), scales, i));
+  for (u32 i = 0; i < 4; ++i)
+    pairs[i] = Decode::with_gain(Decode::decode(gemm::word_of(codes, i), scales, i));
 }
 
-__forceinline__ void read_fp4(const ExpandParams& p, const Quarter& at, Pairs (&pairs)[4]) {
+__forceinline__ void read_fp4(const ExpandParams& p, const Quarter& at, gemm::Pairs (&pairs)[4]) {
   const uint2* halves =
       reinterpret_cast<const uint2*>(p.from.data + at.row * p.from.row_bytes + at.first / 2);
   const u8* scales = p.from.scales + p.from.map.offset(at.row, at.first / fp4_block(p.mx));
@@ -44,14 +46,14 @@ __forceinline__ void read_fp4(const ExpandParams& p, const Quarter& at, Pairs (&
   return p.fp16 ? decode_all<false, true>(codes, both, pairs) : decode_all<false, false>(codes, both, pairs);
 }
 
-__forceinline__ void read_16_bits(const ExpandParams& p, const Quarter& at, Pairs (&pairs)[4]) {
+__forceinline__ void read_16_bits(const ExpandParams& p, const Quarter& at, gemm::Pairs (&pairs)[4]) {
   const uint4* pieces =
       reinterpret_cast<const uint4*>(p.from.data + at.row * p.from.row_bytes) + at.first / 8;
   uint4 read[4];
 #pragma unroll
   for (i32 i = 0; i < 4; ++i) read[i] = at.left > i * 8 ? pieces[i] : uint4{};
 #pragma unroll
-  for (u32 i = 0; i < 4; ++i) pairs[i] = pairs_from_row_order(read[i]);
+  for (u32 i = 0; i < 4; ++i) pairs[i] = gemm::pairs_from_row_order(read[i]);
 }
 
 // Eight slabs, counted through all of the rows.
@@ -61,7 +63,7 @@ __forceinline__ void expand_slabs(const ExpandParams& p, u32 first_slab, u32 row
   const u32 start = (first_slab + lane / 4 - row * row_slabs) * kSlab;
   const Quarter at{row, start + lane % 4 * 32,
                    row < p.rows ? static_cast<i32>(p.k - start - lane % 4 * 32) : 0};
-  Pairs pairs[4];
+  gemm::Pairs pairs[4];
   if (p.from.scales != nullptr) {
     read_fp4(p, at, pairs);
   } else {
@@ -76,7 +78,7 @@ __forceinline__ void expand_slabs(const ExpandParams& p, u32 first_slab, u32 row
       store_fragments(&slabs[lane % 8][i * 4 + lane / 8], pairs[i].of[0], pairs[i].of[1], pairs[i].of[2],
                       pairs[i].of[3]);
     } else {
-      slabs[lane / 4][lane % 4 * 4 + i] = row_order(pairs[i]);
+      slabs[lane / 4][lane % 4 * 4 + i] = gemm::row_order(pairs[i]);
     }
   }
   __syncwarp();

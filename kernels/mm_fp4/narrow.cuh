@@ -3,14 +3,14 @@
 #pragma once
 
 #include "kernels/common/entry.cuh"
+#include "kernels/gemm/epilogues/alpha.cuh"
 #include "kernels/mm_fp4/library_params.h"
-#include "kernels/mm_fp4/output.cuh"
 
 namespace ingot::kernels::mm_fp4 {
 
 INGOT_KERNEL(const __grid_constant__ NarrowParams p, const LaunchState launch) {
   join_stream_order(launch);
-  const Finish finish(p.d, 1);
+  const gemm::AlphaEpilogue finish(p.d, 1);
   const u32 pairs = ceil_div(p.n, 2U);
   const u64 threads = u64{gridDim.x} * INGOT_THREADS;
 #pragma unroll 1
@@ -21,7 +21,7 @@ INGOT_KERNEL(const __grid_constant__ NarrowParams p, const LaunchState launch) {
     const bool both = column + 1 < p.n;
     const u32 packed = finish.pair(sums[0], both ? sums[1] : 0);
     // Rows of odd length start on 2 bytes only.
-    u16* const to = element_at(p.d, row, column);
+    u16* const to = gemm::element_at(p.d, row, column);
     to[0] = static_cast<u16>(packed);
     if (both) to[1] = static_cast<u16>(packed >> 16);
   }

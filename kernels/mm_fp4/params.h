@@ -2,51 +2,17 @@
 // file.
 #pragma once
 
-#include "kernels/common/fp4_scales.h"
+#include "kernels/gemm/fp4_operands.h"
 
 namespace ingot::kernels::mm_fp4 {
 
-// Hopper's programs go along K in slabs, of which each lane of a quad decodes 32 values.
-constexpr u32 kSlab = 128;
-
-struct Operand {
-  const u8* data;
-  u64 row_bytes;
-  const u8* scales;  // null for 16-bit values
-  Fp4ScaleMap map;
-};
-
-struct Output {
-  u8* data;
-  u64 row_bytes;
-  const float* alpha;  // may be null
-  bool fp16;
-};
-
-struct Sizes {
-  u32 m;
-  u32 n;
-  u32 k;
-};
+using gemm::kSlab, gemm::Operand, gemm::Output, gemm::Sharing, gemm::Sizes;
 
 struct FewRowsParams {
   Operand a;
   Operand b;
   Output d;
   Sizes sizes;
-};
-
-// Blocks take whole tiles in turn while there is one for each. The slabs of the other tiles, laid end to end,
-// are cut into a run for each of the first `blocks`. No run is longer than a tile, so it touches two at most.
-struct Sharing {
-  u32 whole_tiles;
-  u32 slabs;
-  u32 blocks;
-
-  [[nodiscard]] constexpr u32 first_slab_of(u32 block) const {
-    return block < blocks ? block * slabs / blocks : slabs;
-  }
-  [[nodiscard]] constexpr u32 block_of(u32 slab) const { return ((slab + 1) * blocks - 1) / slabs; }
 };
 
 struct ManyRowsParams {
@@ -57,7 +23,7 @@ struct ManyRowsParams {
   Sizes sizes;
   Sharing sharing;
   float* partials;  // a tile of sums for each pair of a block and a shared tile, at the sum of their numbers
-  u32* arrivals;    // zero at the start; one for each math warpgroup of each shared tile
+  u32* arrivals;    // zero at the start; one for each consumer warpgroup of each shared tile
   Operand a;        // as the caller gave them, for mend_columns()
   Operand b;
 };

@@ -5,15 +5,16 @@
 // product leaves word, through any split of K and through a library.
 #pragma once
 
+#include "kernels/common/mma.cuh"
 #include "kernels/common/warp.cuh"
-#include "kernels/mm_fp4/mma.cuh"
-#include "kernels/mm_fp4/output.cuh"
+#include "kernels/gemm/epilogues/alpha.cuh"
+#include "kernels/mm_fp4/params.h"
 
 namespace ingot::kernels::mm_fp4 {
 
 __forceinline__ bool holds_finite(const Output& d, u32 token, u32 column) {
   const u32 exponent = d.fp16 ? 0x7C00 : 0x7F80;
-  return (*element_at(d, token, column) & exponent) != exponent;
+  return (*gemm::element_at(d, token, column) & exponent) != exponent;
 }
 
 // Of 16 tokens by 8 columns, as mma() lays them out. Those past the end repeat the last.
@@ -34,9 +35,9 @@ __forceinline__ void rescaled_sums(float (&sums)[4], const Operand& a, const Ope
 #pragma unroll 4
   for (u32 block = 0; block < b.map.columns; ++block) {
     const u32 piece = block * 4;
-    const Pairs upper = pairs_from_row_order(tokens[0][piece]);
-    const Pairs lower = pairs_from_row_order(tokens[1][piece]);
-    const Pairs weights = Decoder<true, true>::decode(codes[piece], kOnes, 0);
+    const gemm::Pairs upper = gemm::pairs_from_row_order(tokens[0][piece]);
+    const gemm::Pairs lower = gemm::pairs_from_row_order(tokens[1][piece]);
+    const gemm::Pairs weights = gemm::Fp4Decoder<true, true>::decode(codes[piece], kOnes, 0);
     float parts[4] = {};
     mma<true>(parts, upper.of, lower.of, weights.of);
     mma<true>(parts, upper.of + 2, lower.of + 2, weights.of + 2);
@@ -53,7 +54,7 @@ __forceinline__ void mend_columns(const Operand& a, const Operand& b, const Outp
   const u32 lane = lane_index();
   const u32 own = first_column + lane % 8;
   if (ballot(own < sizes.n && !holds_finite(d, first_token, own)) == 0) return;
-  const Finish finish(d, 1);
+  const gemm::AlphaEpilogue finish(d, 1);
   const u32 end_token = min(first_token + tokens, sizes.m);
 #pragma unroll 1
   for (u32 first = first_token; first < end_token; first += 16) {
@@ -64,7 +65,7 @@ __forceinline__ void mend_columns(const Operand& a, const Operand& b, const Outp
       const u32 token = first + i / 2 * 8 + lane / 4;
       const u32 column = first_column + lane % 4 * 2 + i % 2;
       if (token < end_token && column < sizes.n && !holds_finite(d, token, column))
-        *element_at(d, token, column) = static_cast<u16>(finish.pair(sums[i], 0));
+        *gemm::element_at(d, token, column) = static_cast<u16>(finish.pair(sums[i], 0));
     }
     __syncwarp();
   }

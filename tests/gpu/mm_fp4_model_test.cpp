@@ -43,9 +43,9 @@ void check_programs(Testbed& testbed, const Fp4Spec& spec, int max_sms = 0) {
 
 constexpr std::string_view kDescriptors = "kernels/common/tcgen05_descriptors.h";
 constexpr std::string_view kTensorMemory = "kernels/common/tensor_memory.cuh";
-constexpr std::string_view kPipeline = "kernels/mm_fp4/sm100_pipeline.cuh";
-constexpr std::string_view kFewRows = "kernels/mm_fp4/sm100_few_rows.cuh";
-constexpr std::string_view kManyRows = "kernels/mm_fp4/sm100_many_rows.cuh";
+constexpr std::string_view kPipeline = "kernels/gemm/sm100/fp4_pipeline.cuh";
+constexpr std::string_view kFewRows = "kernels/gemm/sm100/fp4_swap_ab.cuh";
+constexpr std::string_view kManyRows = "kernels/gemm/sm100/fp4_multicast.cuh";
 
 struct Mutant {
   const char* name;
@@ -57,11 +57,11 @@ struct Mutant {
 };
 
 constexpr std::array<Mutant, 10> kMutants = {{
-    {"a wrong scale ID", Fp4Format::mxfp4, "swap", {kPipeline, "MX, byte, byte", "MX, byte, 0"}},
+    {"a wrong scale ID", Fp4Format::mxfp4, "swap", {kPipeline, "kMx, byte, byte", "kMx, byte, 0"}},
     {"a scale ID with four scales",
      Fp4Format::nvfp4,
      "swap",
-     {kPipeline, "MX, byte, byte", "MX, 2, byte"},
+     {kPipeline, "kMx, byte, byte", "kMx, 2, byte"},
      model::kBadInstructionDescriptor},
     {"a wrong scale column",
      Fp4Format::nvfp4,

@@ -5,9 +5,9 @@ namespace ingot::test {
 namespace {
 
 constexpr std::string_view kDescriptors = "kernels/common/tcgen05_descriptors.h";
-constexpr std::string_view kPipeline = "kernels/grouped_fp8_gemm/sm100_pipeline.cuh";
+constexpr std::string_view kPipeline = "kernels/gemm/sm100/fp8_pipeline.cuh";
 constexpr std::string_view kTensorMemory = "kernels/common/tensor_memory.cuh";
-constexpr std::string_view kBlockScaled = "kernels/grouped_fp8_gemm/sm100_block_scaled.cuh";
+constexpr std::string_view kBlockScaled = "kernels/gemm/sm100/fp8_block_scaled.cuh";
 
 enum class Symptom { none, wrong_rows, leak, fault };
 

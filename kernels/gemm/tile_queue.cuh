@@ -2,9 +2,8 @@
 #pragma once
 
 #include "kernels/common/ring.cuh"
-#include "kernels/grouped_fp8_gemm/labels.cuh"
 
-namespace ingot::kernels::grouped_fp8_gemm {
+namespace ingot::kernels::gemm {
 
 struct alignas(16) Tile {
   u32 first_row;
@@ -23,6 +22,8 @@ struct QueuedTile {
   u32 live[kWords];
 };
 
+__forceinline__ bool is_live(const u32* live, u32 row) { return live[row / 32] >> row % 32 & 1; }
+
 // The scheduler's end of a ring of QueuedTile. A whole warp calls each function.
 template <class Queue>
 class TileWriter {
@@ -30,37 +31,6 @@ class TileWriter {
   static constexpr u32 kRows = Queue::Payload::kRows;
 
   __forceinline__ explicit TileWriter(Queue& queue) : cursor_{queue} {}
-
-  // Takes the rows from first_row, and before `end`, that have the label, by default first_row's. Returns
-  // their extent, which is 0 if that label names no expert.
-  __forceinline__ u32 select_rows(const Params& p, u32 first_row, u32 end, u32 label = kPadding) {
-    u32 labels[kWords];
-#pragma unroll
-    for (u32 word = 0; word < kWords; ++word) {
-      labels[word] = label_at(p, first_row + word * 32 + lane_index(), end);
-    }
-    tile_.first_row = first_row;
-    tile_.expert = label != kPadding ? label : from_lane(labels[0], 0);
-    tile_.rows = 0;
-#pragma unroll
-    for (u32 word = 0; word < kWords; ++word) {
-      const u32 live = ballot(labels[word] == tile_.expert && tile_.expert < p.groups);
-      if (lane_index() == word) live_word_ = live;
-      if (live != 0) tile_.rows = word * 32 + 32 - __clz(live);
-    }
-    return tile_.rows;
-  }
-
-  // Selects each tile of the run from `row`, up to `end`, and calls `emit()` on it.
-  template <class Emit>
-  __forceinline__ void walk_run(const Params& p, u32 row, u32 end, Emit emit) {
-#pragma unroll 1
-    for (; row < end; row += kRows) {
-      const u32 rows = select_rows(p, row, end);
-      if (rows > 0) emit();
-      if (rows < kRows) break;
-    }
-  }
 
   // Takes rows that are known to be the expert's.
   __forceinline__ void select_range(u32 expert, u32 first_row, u32 rows) {
@@ -95,7 +65,7 @@ class TileWriter {
     push(0);
   }
 
- private:
+ protected:
   static constexpr u32 kWords = Queue::Payload::kWords;
 
   Cursor<Queue> cursor_;
@@ -116,4 +86,4 @@ __forceinline__ void for_each_tile(Queue& queue, Body body) {
   }
 }
 
-}  // namespace ingot::kernels::grouped_fp8_gemm
+}  // namespace ingot::kernels::gemm

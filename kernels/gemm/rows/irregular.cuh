@@ -1,26 +1,13 @@
-// The scheduler warp's slow paths: a run that starts between its samples of the labels gets tiles of its own,
-// and a row with no sound expert becomes NaN. A whole warp calls each function.
+// The scheduler warp's slow paths: a run that starts between its samples of the expert ids gets tiles of its
+// own, and a row with no valid expert becomes NaN. A whole warp calls each function.
 #pragma once
 
 #include "kernels/common/invalid.cuh"
-#include "kernels/grouped_fp8_gemm/output.cuh"
-#include "kernels/grouped_fp8_gemm/screen.cuh"
+#include "kernels/gemm/rows/id_check.cuh"
 
-namespace ingot::kernels::grouped_fp8_gemm {
+namespace ingot::kernels::gemm {
 
-__forceinline__ void invalidate_row(const Params& p, u32 row) {
-#pragma unroll 1
-  for (u32 byte = lane_index() * 16; byte < (SWIGLU ? p.n / 2 : p.n * 2); byte += 32 * 16)
-    output_at<uint4>(p, row, byte) = {kInvalidWord, kInvalidWord, kInvalidWord, kInvalidWord};
-  if constexpr (SWIGLU) {
-    u32* const words = p.out_scales.row(row / p.alignment, row);
-#pragma unroll 1
-    for (u32 word = lane_index(); word * (p.packed ? 8 : 2) * kScaleBlock < p.n; word += 32)
-      words[u64{word} * p.out_scales.word_stride] = kInvalidWord;
-  }
-}
-
-__forceinline__ void report(const Params& p, const LaunchState& launch, u32 status, Cause cause, u32 times) {
+__forceinline__ void report(const auto& p, const LaunchState& launch, u32 status, Cause cause, u32 times) {
   if (lane_index() != 0) return;
   if (p.status != nullptr) atomicOr(p.status, status);
   if (times != 0) count_invalid(launch, cause, times);
@@ -28,7 +15,7 @@ __forceinline__ void report(const Params& p, const LaunchState& launch, u32 stat
 
 // Whether the counts or offsets leave a row's expert in doubt. Only for those that have a fault, since it is
 // slow.
-__forceinline__ bool is_in_doubt(const Params& p, u32 row) {
+__forceinline__ bool is_in_doubt(const auto& p, u32 row) {
   const auto entry = [&](u32 index) -> u32 { return p.labels[index]; };
   if (p.layout == Layout::kMasked) return entry(row / p.alignment) > p.alignment;
   u32 claims = 0;
@@ -43,11 +30,13 @@ __forceinline__ bool is_in_doubt(const Params& p, u32 row) {
   return claims > 1 || (claims == 0 && !padding);
 }
 
-__forceinline__ void invalidate_doubted_rows(const Params& p, const LaunchState& launch) {
+template <class C>
+__forceinline__ void invalidate_doubted_rows(const auto& p, const LaunchState& launch) {
 #pragma unroll 1
   for (u32 first = blockIdx.x * 32; first < p.m; first += gridDim.x * 32) {
     const u32 row = first + lane_index();
-    for_each_lane(row < p.m && is_in_doubt(p, row), [&](u32 lane) { invalidate_row(p, first + lane); });
+    for_each_lane(row < p.m && is_in_doubt(p, row),
+                  [&](u32 lane) { C::Epilogue::invalidate_row(p, first + lane); });
   }
   if (blockIdx.x != 0) return;
   const bool masked = p.layout == Layout::kMasked;
@@ -60,13 +49,12 @@ __forceinline__ void invalidate_doubted_rows(const Params& p, const LaunchState&
   report(p, launch, __reduce_or_sync(kAllLanes, status), masked ? Cause::kRowCount : Cause::kRowOffsets, 1);
 }
 
-// For an irregular row. The schedule has sampled the labels at every `step` rows.
-template <class Columns, class Writer>
-__forceinline__ void settle_row(const Params& p, const LaunchState& launch, Writer& writer, u32 step,
-                                u32 row) {
+// For an irregular row. The schedule has sampled the expert ids at every `step` rows.
+template <class C, class Columns, class Writer>
+__forceinline__ void settle_row(const auto& p, const LaunchState& launch, Writer& writer, u32 step, u32 row) {
   const bool names_expert = static_cast<u32>(p.labels[row]) < p.groups;
   if (blockIdx.x % Columns::kBlocks == 0) {
-    if (!names_expert) invalidate_row(p, row);
+    if (!names_expert) C::Epilogue::invalidate_row(p, row);
     report(p, launch, names_expert ? kLabelMisplaced : kLabelOutOfRange, Cause::kLabel, names_expert ? 0 : 1);
   }
   if (!names_expert || row % step == 0) return;
@@ -76,15 +64,15 @@ __forceinline__ void settle_row(const Params& p, const LaunchState& launch, Writ
   });
 }
 
-template <class Columns, class Writer>
-__forceinline__ void settle_irregular_rows(const Params& p, const LaunchState& launch, Writer& writer,
+template <class C, class Columns, class Writer>
+__forceinline__ void settle_irregular_rows(const auto& p, const LaunchState& launch, Writer& writer,
                                            u32 step) {
-  const Strips strips(p);
+  const Strips<C::kCluster> strips(p);
 #pragma unroll 1
   for (u32 start = strips.first; start < p.m; start += strips.stride) {
     for_each_lane(strips.is_irregular(p, start),
-                  [&](u32 lane) { settle_row<Columns>(p, launch, writer, step, start + lane); });
+                  [&](u32 lane) { settle_row<C, Columns>(p, launch, writer, step, start + lane); });
   }
 }
 
-}  // namespace ingot::kernels::grouped_fp8_gemm
+}  // namespace ingot::kernels::gemm

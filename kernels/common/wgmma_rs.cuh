@@ -1,9 +1,9 @@
-// Hopper's warpgroup MMA on 16-bit values, with the first operand in registers.
+// Hopper's warpgroup MMA on 16-bit values, with the first operand in registers (RS).
 #pragma once
 
 #include "kernels/common/wgmma.cuh"
 
-namespace ingot::kernels::mm_fp4 {
+namespace ingot::kernels {
 
 // clang-format off
 #define INGOT_WGMMA_16_ASM(N, COUNT, TYPE, OPERANDS)                                                       \
@@ -34,4 +34,4 @@ __forceinline__ void wgmma_wait_until() {
   asm volatile("wgmma.wait_group.sync.aligned %0;" ::"n"(kStillRunning) : "memory");
 }
 
-}  // namespace ingot::kernels::mm_fp4
+}  // namespace ingot::kernels

@@ -1,31 +1,31 @@
-// Checks all labels of the contiguous layout, which the schedules only sample. Each cluster has a share, and
-// the warps that would idle until its first tile has arrived read it.
+// Checks all expert ids of the contiguous layout, which the schedules only sample. Each cluster has a share,
+// and the consumer warps read it while they would idle until their first tile.
 #pragma once
 
-#include "kernels/common/mbarrier.cuh"
-#include "kernels/grouped_fp8_gemm/labels.cuh"
+#include "kernels/gemm/rows/expert_ids.cuh"
 
-namespace ingot::kernels::grouped_fp8_gemm {
+namespace ingot::kernels::gemm {
 
 // A cluster's share of the rows: strips of one to a lane. Short ones spread a small batch over the SMs.
+template <u32 kCluster>
 struct Strips {
-  u32 clusters = gridDim.x / INGOT_CLUSTER;
+  u32 clusters = gridDim.x / kCluster;
   u32 rows;
-  u32 first = blockIdx.x / INGOT_CLUSTER * rows;
+  u32 first = blockIdx.x / kCluster * rows;
   u32 stride = clusters * rows;
 
-  __forceinline__ explicit Strips(const Params& p) : rows(min(ceil_div(p.m, clusters), 32U)) {}
+  __forceinline__ explicit Strips(const auto& p) : rows(min(ceil_div(p.m, clusters), 32U)) {}
 
   // Whether this lane's row of the strip from `start` names no expert, or starts a run off the alignment.
-  __forceinline__ bool is_irregular(const Params& p, u32 start) const {
+  __forceinline__ bool is_irregular(const auto& p, u32 start) const {
     const u32 row = min(start + min(lane_index(), rows - 1), p.m - 1);
-    const u32 label = p.labels[row];
+    const u32 id = p.labels[row];
     const u32 before = p.labels[row - (row % p.alignment != 0 ? 1 : 0)];
-    return (row == start + lane_index()) & (label != kPadding) & ((label >= p.groups) | (label != before));
+    return (row == start + lane_index()) & (id != kPadding) & ((id >= p.groups) | (id != before));
   }
 };
 
-class LabelScreen {
+class ExpertIdCheck {
  public:
   // Called by a whole warp; synchronise afterwards.
   __forceinline__ void init(u32 warps) {
@@ -36,9 +36,10 @@ class LabelScreen {
   }
 
   // Called by the block's first `warps` warps.
-  __forceinline__ void read(const Params& p, u32 warp, u32 warps) {
+  template <u32 kCluster>
+  __forceinline__ void read(const auto& p, u32 warp, u32 warps) {
     if (p.layout != Layout::kContiguous) return;
-    const Strips strips(p);
+    const Strips<kCluster> strips(p);
     const u32 batch = kWindows * strips.stride;
     bool irregular = false;
 #pragma unroll 1
@@ -61,4 +62,4 @@ class LabelScreen {
   u32 any_irregular_;
 };
 
-}  // namespace ingot::kernels::grouped_fp8_gemm
+}  // namespace ingot::kernels::gemm

@@ -7,9 +7,9 @@
 
 #include "kernels/common/invalid.cuh"
 #include "kernels/common/quantize.cuh"
-#include "kernels/mm_fp4/params.h"
+#include "kernels/gemm/fp4_operands.h"
 
-namespace ingot::kernels::mm_fp4 {
+namespace ingot::kernels::gemm {
 
 // Eight values. Pair j holds values j and j + 4, which is as good as any order if both operands share it.
 struct Pairs {
@@ -43,11 +43,12 @@ __forceinline__ uint4 row_order(const Pairs& pairs) {
 
 // A value is exact, or not finite.
 template <bool kMx, bool kFp16>
-struct Decoder {
+struct Fp4Decoder {
+  static constexpr bool kIsFp16 = kFp16;
   static constexpr u32 kBlock = fp4_block(kMx);
   // The runs of four scales in a slab.
   static constexpr u32 kRuns = kSlab / kBlock / 4;
-  // Whether finite data can leave the range, and so needs rescaled_product.cuh.
+  // Whether finite data can leave the range, so that the epilogue must mend some columns.
   static constexpr bool kMended = kMx && kFp16;
   // What decoded values lack: no scale could make up all of the codes' power of two.
   static constexpr float kGain = kMx ? 1 : kFp16 ? 0x1p14F : 0x1p8F;
@@ -148,4 +149,4 @@ __forceinline__ u32 word_of(const uint4& words, u32 index) {
   return all[index];
 }
 
-}  // namespace ingot::kernels::mm_fp4
+}  // namespace ingot::kernels::gemm

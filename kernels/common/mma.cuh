@@ -3,7 +3,7 @@
 
 #include "kernels/common/types.h"
 
-namespace ingot::kernels::mm_fp4 {
+namespace ingot::kernels {
 
 // sum += left[16 x 16] * right[8 x 16]^T. A lane gives two pairs of rows lane / 4 and 8 more of `left`, and
 // of row lane / 4 of `right`. It has the sums of those two rows, in columns 2 * (lane % 4) and the next.
@@ -21,4 +21,4 @@ __forceinline__ void mma(float (&sum)[4], const u32* upper, const u32* lower, co
   }
 }
 
-}  // namespace ingot::kernels::mm_fp4
+}  // namespace ingot::kernels

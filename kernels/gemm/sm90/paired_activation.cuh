@@ -1,11 +1,19 @@
-// SwiGLU on wgmma fragments, between a warp that holds 16 rows of gate columns and its twin in the other
-// block of the cluster, which holds their up columns. The gate's warp finishes the upper eight rows and its
-// twin the lower, so each sends half of its results, and a row's scale needs only shuffles.
+// A gated epilogue on wgmma fragments, between a warp that holds 16 rows of gate columns and its twin in the
+// other block of the cluster, which holds their up columns. The gate's warp finishes the upper eight rows and
+// its twin the lower, so each sends half of its results through DSMEM, and a row's scale needs only shuffles.
 #pragma once
 
-#include "kernels/grouped_fp8_gemm/output.cuh"
+#include "kernels/common/copy.cuh"
+#include "kernels/gemm/epilogues/fp8.cuh"
 
-namespace ingot::kernels::grouped_fp8_gemm {
+namespace ingot::kernels::gemm::sm90 {
+
+// kStoreRows by kStoreColumns of BF16 with the 128-byte swizzle.
+struct alignas(1024) StoreBuffer {
+  uint4 pieces[kStoreRows][8];
+
+  __forceinline__ uint4& piece(u32 row, u32 index) { return pieces[row][index ^ row % 8]; }
+};
 
 struct Exchange {
   Mbarrier received;
@@ -21,9 +29,13 @@ struct Exchange {
 };
 
 // A whole warp calls each function.
-class PairedSwiglu {
+template <class C>
+class PairedActivation {
+  using Params = typename C::Params;
+  using Epilogue = typename C::Epilogue;
+
  public:
-  __forceinline__ PairedSwiglu(const Params& p, Exchange& exchange, StoreBuffer (&buffers)[2])
+  __forceinline__ PairedActivation(const Params& p, Exchange& exchange, StoreBuffer (&buffers)[2])
       : p_(p), exchange_(exchange), buffers_(buffers) {}
 
   // `live` has a bit for each of the 16 rows from the tile's `first_row`.
@@ -92,7 +104,7 @@ class PairedSwiglu {
     u32 magnitudes = 0;
 #pragma unroll
     for (u32 i = 0; i < kPieces; ++i) {
-      const uint4 v = values[i] = swiglu_eight(gate.pieces[i], up.pieces[i]);
+      const uint4 v = values[i] = Epilogue::activate(gate.pieces[i], up.pieces[i]);
       magnitudes = larger_magnitudes(
           magnitudes, larger_magnitudes(larger_magnitudes(v.x, v.y), larger_magnitudes(v.z, v.w)));
     }
@@ -100,7 +112,7 @@ class PairedSwiglu {
     magnitudes = larger_magnitudes(magnitudes, __shfl_xor_sync(kAllLanes, magnitudes, 2));
     const GroupScale scale(largest_magnitude(magnitudes), p_.packed);
     if (lane % 4 == 0 && (live >> lane / 4 & 1))
-      store_output_scale(p_, tile, first_row + lane / 4, first_column / kScaleBlock, scale);
+      Epilogue::store_scale(p_, tile, first_row + lane / 4, first_column / kScaleBlock, scale);
 
     StoreBuffer& buffer = buffers_[0];
     __syncwarp();
@@ -131,4 +143,4 @@ class PairedSwiglu {
   u32 parity_ = 0;
 };
 
-}  // namespace ingot::kernels::grouped_fp8_gemm
+}  // namespace ingot::kernels::gemm::sm90

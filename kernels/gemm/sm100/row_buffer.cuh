@@ -1,10 +1,10 @@
-// From tensor memory, where a thread holds a row, to global memory, where a warp should write along rows.
+// From TMEM, where a thread holds a row, to global memory, where a warp should write along rows.
 #pragma once
 
 #include "kernels/common/tensor_memory.cuh"
-#include "kernels/grouped_fp8_gemm/output.cuh"
+#include "kernels/gemm/epilogues/fp8.cuh"
 
-namespace ingot::kernels::grouped_fp8_gemm {
+namespace ingot::kernels::gemm::sm100 {
 
 template <u32 kPieces>
 struct RowBuffer : SwizzledRows<kPieces> {
@@ -31,7 +31,7 @@ struct RowBuffer : SwizzledRows<kPieces> {
   }
 
   // Writes the rows that have a bit in `live`, up to `end_byte` of the output's rows.
-  __forceinline__ void flush(const Params& p, u32 first_row, u32 live, u32 first_byte, u32 end_byte) {
+  __forceinline__ void flush(const auto& p, u32 first_row, u32 live, u32 first_byte, u32 end_byte) {
     const u32 index = lane_index() % kPieces;
     const u32 byte = first_byte + index * 16;
     __syncwarp();
@@ -50,13 +50,14 @@ __forceinline__ void round_to_pairs(const float (&values)[32], u32* pairs) {
   for (u32 i = 0; i < 16; ++i) pairs[i] = pack_bf16(values[2 * i], values[2 * i + 1]);
 }
 
-// Replaces 16 pairs of gate values by their SwiGLU, and folds those into the row's largest magnitudes.
+// Replaces 16 pairs of gate values by their activations, and folds those into the row's amax.
+template <class Epilogue>
 __forceinline__ void activate(u32* pairs, const float (&up)[32], u32& magnitudes) {
 #pragma unroll
   for (u32 i = 0; i < 16; ++i) {
-    pairs[i] = swiglu_pair(pairs[i], pack_bf16(up[2 * i], up[2 * i + 1]));
+    pairs[i] = Epilogue::activate(pairs[i], pack_bf16(up[2 * i], up[2 * i + 1]));
     magnitudes = larger_magnitudes(magnitudes, pairs[i]);
   }
 }
 
-}  // namespace ingot::kernels::grouped_fp8_gemm
+}  // namespace ingot::kernels::gemm::sm100

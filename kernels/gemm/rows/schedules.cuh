@@ -1,46 +1,18 @@
-// Persistent schedules. Every block derives its own share from the labels, so a launch needs no
-// workspace, no counter and no host synchronisation, and padding never becomes a tile.
+// Persistent tile schedulers for a grouped GEMM. Every block derives its own share from the expert ids, so a
+// launch needs no workspace, no counter and no host synchronisation, and padding never becomes a tile.
 //
-// Those of the contiguous layout sample the labels, and return the step between samples. They cover every run
-// that starts at a sample or goes on through one, from there on; audit.cuh covers the rest.
+// Those of the contiguous layout sample the ids, and return the step between samples. They cover every run
+// that starts at a sample or goes on through one, from there on; irregular.cuh covers the rest.
 #pragma once
 
-#include "kernels/grouped_fp8_gemm/audit.cuh"
+#include "kernels/gemm/rows/expert_ids.cuh"
 
-namespace ingot::kernels::grouped_fp8_gemm {
-
-// Where a SwiGLU tile's gate columns meet their up columns, n / 2 further on.
-enum class Pairing { kNone, kInTile, kInTurn, kAcrossCluster };
-
-// How N is cut into items of work, each for one cluster of kClusterBlocks.
-template <u32 kTileN, u32 kClusterBlocks, Pairing kPairing>
-struct Columns {
-  static constexpr u32 kBlocks = kClusterBlocks;
-
-  static __forceinline__ u32 count(const Params& p) {
-    return ceil_div(p.n, kTileN * kBlocks * (kPairing == Pairing::kInTurn ? 2 : 1));
-  }
-
-  // Queues this block's part of an item, on the selected rows.
-  template <class Writer>
-  static __forceinline__ void push(const Params& p, Writer& writer, u32 item) {
-    const u32 rank = blockIdx.x % kBlocks;
-    if constexpr (kPairing == Pairing::kInTile) {
-      writer.push(item * kTileN / 2);
-    } else if constexpr (kPairing == Pairing::kAcrossCluster) {
-      constexpr u32 kHalf = kBlocks / 2;
-      writer.push((item * kHalf + rank % kHalf) * kTileN + rank / kHalf * (p.n / 2));
-    } else {
-      writer.push((item * kBlocks + rank) * kTileN);
-      if constexpr (kPairing == Pairing::kInTurn) writer.push((item * kBlocks + rank) * kTileN + p.n / 2);
-    }
-  }
-};
+namespace ingot::kernels::gemm {
 
 // Finds the segments whose `leader(segment)` is an expert, and deals (segment, column item) pairs to the
 // clusters in turn. `emit` gets this block's.
 template <class Columns, class Leader, class Emit>
-__forceinline__ void deal_segments(const Params& p, u32 segments, Leader leader, Emit emit) {
+__forceinline__ void deal_segments(const auto& p, u32 segments, Leader leader, Emit emit) {
   const u32 lane = lane_index();
   const u32 column_tiles = Columns::count(p);
   u32 item = blockIdx.x / Columns::kBlocks;  // counted from the batch's first
@@ -78,7 +50,7 @@ __forceinline__ void deal_segments(const Params& p, u32 segments, Leader leader,
 // For few rows per expert, where a tile costs what its weights cost. A segment is `alignment` rows, which
 // spreads a crowded expert over many SMs.
 template <class Columns, class Writer>
-__forceinline__ u32 schedule_segments(const Params& p, Writer& writer) {
+__forceinline__ u32 schedule_segments(const auto& p, Writer& writer) {
   deal_segments<Columns>(
       p, ceil_div(p.m, p.alignment), [&](u32 segment) -> u32 { return p.labels[segment * p.alignment]; },
       [&](u32 segment, u32 column_item) {
@@ -89,16 +61,15 @@ __forceinline__ u32 schedule_segments(const Params& p, Writer& writer) {
 }
 
 // Cuts M into fixed spans of a tile's height, and a span again wherever the expert changes, which it may at
-// each `step` rows. `leader(row)` gives the label of such a row.
+// each `step` rows. `leader(row)` gives the expert id of such a row.
 template <class Columns, class Writer, class Leader>
-__forceinline__ u32 schedule_spans(const Params& p, Writer& writer, u32 step, Leader leader) {
+__forceinline__ u32 schedule_spans(const auto& p, Writer& writer, u32 step, Leader leader) {
   deal_segments<Columns>(
       p, ceil_div(p.m, step),
       [&](u32 segment) {
         const u32 row = segment * step;
-        const u32 label = leader(row);
-        return step < Writer::kRows && row % Writer::kRows != 0 && leader(row - step) == label ? kPadding
-                                                                                               : label;
+        const u32 id = leader(row);
+        return step < Writer::kRows && row % Writer::kRows != 0 && leader(row - step) == id ? kPadding : id;
       },
       [&](u32 segment, u32 column_item) {
         const u32 row = segment * step;
@@ -137,11 +108,11 @@ __forceinline__ RowRange tile_of_run(u32 rows, u32 tiles, u32 index) {
   return {first, min((least + (index < larger ? 1 : 0)) * unit, rows - first)};
 }
 
-// For many rows per expert. Walks a window of sampled labels along M, cuts each expert's run into
+// For many rows per expert. Walks a window of sampled expert ids along M, cuts each expert's run into
 // near-equal tiles of whole 64-row slabs, and deals (tile, column tile) pairs to the clusters in turn.
 // Pairs that share weights are neighbours, so they run together and meet in L2.
 template <class Columns, class Writer>
-__forceinline__ u32 schedule_runs(const Params& p, Writer& writer) {
+__forceinline__ u32 schedule_runs(const auto& p, Writer& writer) {
   constexpr u32 kTileRows = Writer::kRows;
   const u32 lane = lane_index();
   const u32 step = p.alignment % kSlabRows == 0 ? kSlabRows : 32;
@@ -150,14 +121,14 @@ __forceinline__ u32 schedule_runs(const Params& p, Writer& writer) {
 
 #pragma unroll 1
   for (u32 window_row = 0; window_row < p.m;) {
-    const u32 label = label_at(p, window_row + lane * step, p.m);
-    const u32 run_starts = ballot(label != __shfl_up_sync(kAllLanes, label, 1)) | 1;
+    const u32 id = expert_id_at(p, window_row + lane * step, p.m);
+    const u32 run_starts = ballot(id != __shfl_up_sync(kAllLanes, id, 1)) | 1;
     // The last run may go on, so it opens the next window, unless it fills this one.
     const u32 last_start = 31 - __clz(run_starts);
-    const u32 samples = last_start > 0 && from_lane(label, 31) < p.groups ? last_start : 32;
+    const u32 samples = last_start > 0 && from_lane(id, 31) < p.groups ? last_start : 32;
 
     const u32 later_starts = run_starts >> lane >> 1;
-    const bool leads_run = (run_starts >> lane & 1) && label < p.groups && lane < samples;
+    const bool leads_run = (run_starts >> lane & 1) && id < p.groups && lane < samples;
     const u32 run_rows = leads_run ? (later_starts ? __ffs(later_starts) : 32 - lane) * step : 0;
     const u32 items_through_run = inclusive_sum(ceil_div(run_rows, kTileRows)) * column_tiles;
     const u32 items = from_lane(items_through_run, 31);
@@ -171,7 +142,7 @@ __forceinline__ u32 schedule_runs(const Params& p, Writer& writer) {
       const u32 in_run = turn.item + tiles * column_tiles - from_lane(items_through_run, leader);
       const RowRange tile = tile_of_run<Columns>(rows, tiles, in_run % tiles);
       const u32 first_row = window_row + leader * step + tile.first;
-      writer.select_rows(p, first_row, min(first_row + tile.count, p.m), from_lane(label, leader));
+      writer.select_rows(p, first_row, min(first_row + tile.count, p.m), from_lane(id, leader));
       Columns::push(p, writer, in_run / tiles);
     }
     turn.item -= items;
@@ -183,7 +154,7 @@ __forceinline__ u32 schedule_runs(const Params& p, Writer& writer) {
 // For the masked and indptr layouts, with any number of rows per expert. The tiles are those of
 // schedule_runs, but the runs need not be looked for. Returns whether any count or offset is bad.
 template <class Columns, class Writer>
-__forceinline__ bool schedule_ranges(const Params& p, Writer& writer) {
+__forceinline__ bool schedule_ranges(const auto& p, Writer& writer) {
   const u32 lane = lane_index();
   const u32 column_tiles = Columns::count(p);
   const auto items_of = [&](u32 rows) { return ceil_div(rows, Writer::kRows) * column_tiles; };
@@ -236,20 +207,4 @@ __forceinline__ bool schedule_ranges(const Params& p, Writer& writer) {
   return faulty;
 }
 
-// The scheduler warp's whole job. `contiguous(writer)` is the program's schedule for that layout.
-template <class Columns, bool kOtherLayouts = true, class Pipeline, class Contiguous>
-__forceinline__ void schedule(const Params& p, const LaunchState& launch, Pipeline& pipeline,
-                              Contiguous contiguous) {
-  TileWriter writer(pipeline.queue);
-  if (!kOtherLayouts || p.layout == Layout::kContiguous) {
-    const u32 step = contiguous(writer);
-    if (pipeline.screen.found_any()) [[unlikely]] {
-      settle_irregular_rows<Columns>(p, launch, writer, step);
-    }
-  } else if (schedule_ranges<Columns>(p, writer)) [[unlikely]] {
-    invalidate_doubted_rows(p, launch);
-  }
-  writer.close();
-}
-
-}  // namespace ingot::kernels::grouped_fp8_gemm
+}  // namespace ingot::kernels::gemm

@@ -1,89 +1,51 @@
-// What the FP4 GEMM's Blackwell programs share. The first four warps drain tensor memory, a quarter of its
-// lanes each.
+// Blackwell's warp-specialised FP4 pipeline. The first four warps drain TMEM, a quarter of its lanes each.
 //
-//   loader (TMA) --stages--> MMA warp --accumulators--> epilogue warps
+//   TMA producer --stages--> MMA warp --accumulators--> epilogue warps
 //
-// The MMA's left operand gives the lanes of an accumulator, and its right operand the columns. Scales come in
-// runs: four for each of a panel's 128 rows, which the 128x4 layout keeps just as tcgen05.cp wants them.
+// The MMA's left operand gives the lanes of an accumulator, and its right operand the columns.
 //
-// Parameters: MX, and STAGES, the most that there can be.
+// Config: Params, Rows, Format, Epilogue, kTileM, kTileN, kCluster, and kStages, the most that there can be.
+// Params: tokens, weights, d, sizes.
 #pragma once
 
 #include "kernels/common/copy.cuh"
-#include "kernels/common/entry.cuh"
 #include "kernels/common/tensor_memory.cuh"
-#include "kernels/mm_fp4/output.cuh"
-#include "kernels/mm_fp4/sm100_params.h"
+#include "kernels/gemm/epilogues/alpha.cuh"
+#include "kernels/gemm/weights/fp4_blocks.cuh"
 
-namespace ingot::kernels::mm_fp4 {
-
-constexpr u32 kEpilogueWarps = 4;
-enum Role : u32 { kMultiplier = kEpilogueWarps, kLoader, kWarps };
-static_assert(INGOT_THREADS == kWarps * 32 && kPanelRows == tcgen05::kLanes);
+namespace ingot::kernels::gemm::sm100 {
 
 constexpr u32 kStageRowBytes = kStageK / 2;
-constexpr u32 kRunK = 4 * fp4_block(MX);
-constexpr u32 kStageRuns = kStageK / kRunK;
-constexpr u32 kChunkColumns = 32;  // of one load from tensor memory
-
-struct Run {
-  uint4 lines[32];
-};
+constexpr u32 kLoadColumns = 32;  // of one load from TMEM
 
 // The right operand comes last, so that a stage can end with the last row in use.
-template <u32 kRightPanels>
-struct Stage {
+template <class Format, u32 kRightPanels>
+struct Fp4Stage {
   static constexpr u32 kPanels = 1 + kRightPanels;
   static constexpr u32 kRunColumns = kPanels * tcgen05::kScaleColumns;
-  static constexpr u32 kScaleColumns = kStageRuns * kRunColumns;
+  static constexpr u32 kScaleColumns = Format::kStageRuns * kRunColumns;
 
   u8 left[kPanelRows][kStageRowBytes];
-  Run scales[kPanels][kStageRuns];  // the left operand's first
+  Run scales[kPanels][Format::kStageRuns];  // the left operand's first
   u8 right[kRightPanels * kPanelRows][kStageRowBytes];
 
   static constexpr u32 bytes(u32 right_rows) {
-    return sizeof(Stage) - sizeof(right) + right_rows * kStageRowBytes;
+    return sizeof(Fp4Stage) - sizeof(right) + right_rows * kStageRowBytes;
   }
 };
 
-// Of the stage that starts at `k`.
-__forceinline__ u32 runs_in_stage(const Sizes& sizes, u32 k) {
-  return min(ceil_div(sizes.k - k, kRunK), kStageRuns);
-}
-
-// Rows past the end are never stored, so a panel that does not exist may have the scales of the last.
-__forceinline__ const Run* runs_of(const ScaledOperand& operand, const Sizes& sizes, u32 rows,
-                                   u32 first_row) {
-  const u32 panel = min(first_row, rows - 1) / kPanelRows;
-  return reinterpret_cast<const Run*>(operand.scales) + u64{panel} * ceil_div(sizes.k, kRunK);
-}
-
-// The copy is to every block of a cluster of kBlocks, as in tma_load(). The barrier must expect its bytes.
-template <u32 kBlocks = 1>
-__forceinline__ void load_runs(Run* shared, const Run* global, u32 runs, Mbarrier& barrier) {
-#define INGOT_BULK_LOAD "cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes"
-#define INGOT_BULK_OPERANDS \
-  "r"(shared_address(shared)), "l"(global), "r"(runs * u32{sizeof(Run)}), "r"(barrier.address())
-  if constexpr (kBlocks == 1) {
-    asm volatile(INGOT_BULK_LOAD " [%0], [%1], %2, [%3];" ::INGOT_BULK_OPERANDS : "memory");
-  } else {
-    asm volatile(INGOT_BULK_LOAD ".multicast::cluster [%0], [%1], %2, [%3], %4;" ::INGOT_BULK_OPERANDS,
-                 "h"(static_cast<u16>((1U << kBlocks) - 1))
-                 : "memory");
-  }
-}
-
 // The stages' barriers lie apart from their data, which leaves no gaps between swizzled tiles.
+template <u32 kStages>
 struct StageBarriers {
-  Mbarrier full[STAGES];
-  Mbarrier empty[STAGES];
+  Mbarrier full[kStages];
+  Mbarrier empty[kStages];
 };
 
 // As a Cursor, for stages whose size and number may depend on the call.
-template <class Stage>
+template <class Stage, u32 kStages>
 struct StageCursor {
   u8* room;
-  StageBarriers& barriers;
+  StageBarriers<kStages>& barriers;
   u32 right_rows;
   u32 count;
   u32 index = 0;
@@ -110,26 +72,34 @@ struct StageCursor {
   }
 };
 
-// kReaders blocks read what a block's loader fetches. The last columns of tensor memory hold kScaleSets
+// kReaders blocks read what a block's TMA producer fetches. The last columns of tensor memory hold kScaleSets
 // stages' scales. A set is freed only by the MMAs that read it, since a copy is not ordered after earlier
 // MMAs.
-template <class Stage, u32 kReaders, u32 kScaleSets, u32 kAccumulators>
-struct Pipeline {
+template <class C, u32 kRightPanels, u32 kReaders, u32 kScaleSets, u32 kAccumulators>
+struct Fp4Pipeline {
+  using Params = typename C::Params;
+  using Format = typename C::Format;
+  using Stage = Fp4Stage<Format, kRightPanels>;
+  using Position = StageCursor<Stage, C::kStages>;
   using Accumulators = Ring<InTensorMemory, kAccumulators>;
   using ScaleSets = Ring<InTensorMemory, kScaleSets>;
   static constexpr u32 kFirstScaleColumn = kTensorColumns - kScaleSets * Stage::kScaleColumns;
 
-  StageBarriers stages;
+  static constexpr u32 kEpilogueWarps = 4;
+  enum Role : u32 { kMmaIssuer = kEpilogueWarps, kTmaProducer, kWarps };
+  static constexpr u32 kRunK = Format::kRunK;
+  static_assert(kPanelRows == tcgen05::kLanes);
+
+  StageBarriers<C::kStages> stages;
   ScaleSets scale_sets;
   Accumulators accumulators;
   u32 tensor_memory;
 
-  // Called by all threads, after any other barrier's init. Returns the base of the block's tensor memory,
-  // except to the loader, which does not wait for it. Global memory may be used from then on.
-  __forceinline__ u32 start(const BlockScaledParams& p, const LaunchState& launch, u32 warp) {
+  // Called by all threads, after any other barrier's init and before the PDL wait.
+  __forceinline__ void init(const Params& p, u32 warp) {
     if (warp == 1 && elect_one()) {
 #pragma unroll
-      for (u32 i = 0; i < STAGES; ++i) {
+      for (u32 i = 0; i < C::kStages; ++i) {
         stages.full[i].init(1);
         stages.empty[i].init(kReaders);
       }
@@ -137,24 +107,27 @@ struct Pipeline {
     }
     if (warp == 2) scale_sets.init(1, 1);
     if (warp == 3) accumulators.init(1, 32 * kEpilogueWarps);
-    if (warp == kMultiplier && elect_one()) {
+    if (warp == kMmaIssuer && elect_one()) {
       prefetch_tensor_map(p.weights.values);
       prefetch_tensor_map(p.tokens.values);
     }
     __syncwarp();
     sync_cluster();
-    join_stream_order(launch);
-    if (warp == kLoader) return 0;
-    // Not before: a predecessor that shares the SM may still be waiting for its own columns.
+  }
+
+  // Called by all threads, after the PDL wait: a predecessor that shares the SM may still be waiting for its
+  // own columns. Returns the base of the block's TMEM, except to the TMA producer, which needs none.
+  __forceinline__ u32 allocate(u32 warp) {
+    if (warp == kTmaProducer) return 0;
     if (warp == 0) tcgen05::allocate(tensor_memory, kTensorColumns);
     tcgen05::fence_before_sync();
-    sync_threads(1, kLoader * 32);
+    sync_threads(1, kTmaProducer * 32);
     tcgen05::fence_after_sync();
     return from_lane(tensor_memory, 0);
   }
 
   // Called by all threads. No block leaves while another may still signal its barriers.
-  __forceinline__ void finish(u32 warp, u32 base) {
+  static __forceinline__ void deallocate(u32 warp, u32 base) {
     __syncwarp();
     tcgen05::fence_before_sync();
     sync_cluster();
@@ -165,7 +138,7 @@ struct Pipeline {
   // The MMA warp.
   struct Multiplier {
     const Sizes& sizes;
-    StageCursor<Stage> stage;
+    Position stage;
     Cursor<ScaleSets> set;
     Cursor<Accumulators> accumulator;
     u32 base;
@@ -198,7 +171,7 @@ struct Pipeline {
    private:
     // The values past K are zeros, but their scales may be NaN.
     __forceinline__ void clear_padding(u32 length) const {
-      const u32 kept = (1U << length % kRunK / fp4_block(MX) * 8) - 1;
+      const u32 kept = (1U << length % kRunK / Format::kBlock * 8) - 1;
 #pragma unroll
       for (u32 panel = 0; panel < Stage::kPanels; ++panel) {
         uint4& line = stage->scales[panel][length / kRunK].lines[lane_index()];
@@ -217,22 +190,23 @@ struct Pipeline {
       for (u32 k = 0; k < kStageK; k += tcgen05::kFp4MmaK) {
         if (k >= length) break;
         const u32 run = k / kRunK;
-        const u32 byte = k % kRunK / fp4_block(MX);
+        const u32 byte = k % kRunK / Format::kBlock;
         const u32 left_scales = first_scales + run * Stage::kRunColumns;
         const u32 right_scales = left_scales + tcgen05::kScaleColumns;
         if (byte == 0) {
 #pragma unroll
           for (u32 panel = 0; panel < Stage::kPanels; ++panel) {
             tcgen05::copy_scales(left_scales + panel * tcgen05::kScaleColumns,
-                                 runs + (panel * kStageRuns + run) * sizeof(Run) / 16);
+                                 runs + (panel * Format::kStageRuns + run) * sizeof(Run) / 16);
           }
         }
-        const u32 instruction = tcgen05::fp4_instruction(tcgen05::kLanes, stage.right_rows, MX, byte, byte);
-        tcgen05::multiply_fp4<MX>(sums, left + k / 32, right + k / 32, instruction, left_scales, right_scales,
-                                  accumulate || k > 0);
+        const u32 instruction =
+            tcgen05::fp4_instruction(tcgen05::kLanes, stage.right_rows, Format::kMx, byte, byte);
+        tcgen05::multiply_fp4<Format::kMx>(sums, left + k / 32, right + k / 32, instruction, left_scales,
+                                           right_scales, accumulate || k > 0);
       }
     }
   };
 };
 
-}  // namespace ingot::kernels::mm_fp4
+}  // namespace ingot::kernels::gemm::sm100

@@ -1,22 +1,26 @@
-// Scales of either format on their way to warps that apply them in FP32. One warp fetches them a chunk of K
-// at a time, in either layout and at any stride. On Hopper another multiplies each row's by the weights' and
-// lays the products beside the operands, so that a math warp finds one factor for each row.
+// Block scales, FP32 or UE8M0, on their way to warps that apply them in FP32. One producer warp fetches them
+// a chunk of K at a time, in either layout and at any stride. On Hopper another multiplies each row's by the
+// weights' and lays the products beside the operands, so that a consumer warp finds one factor for each row.
 //
 // Dense tiles are limited by shared memory's cycles, and every copy takes some, so each layout has the
 // widest copies that its alignment allows.
+//
+// Params: a_scales, b_scales, packed, scale_words, a_scale_runs, b_scale_row_step, m, n, k_blocks.
 #pragma once
 
+#include "kernels/common/copy.cuh"
 #include "kernels/common/invalid.cuh"
 #include "kernels/common/quantize.cuh"
-#include "kernels/grouped_fp8_gemm/tile_queue.cuh"
+#include "kernels/gemm/fp8_operands.h"
+#include "kernels/gemm/tile_queue.cuh"
 
-namespace ingot::kernels::grouped_fp8_gemm {
+namespace ingot::kernels::gemm {
 
 // Eight K-major scales are one memory sector.
 constexpr u32 kChunkBlocks = 8;
 
 // A scale of 0 is packed as code 0, which is 2^-127, so a subnormal product of packed scales is flushed.
-__forceinline__ float scale_product(const Params& p, float of_row, float of_weights) {
+__forceinline__ float scale_product(const auto& p, float of_row, float of_weights) {
   const float product = of_row * of_weights;
   return p.packed && product < 0x1p-126F ? 0 : product;
 }
@@ -32,7 +36,7 @@ struct ScaleChunk {
   alignas(16) float weights[kChunkBlocks];
 
   // A row's scale times the weights', of a chunk that was fetched with p.a_scale_runs.
-  __forceinline__ float factor(const Params& p, u32 row, u32 block) const {
+  __forceinline__ float factor(const auto& p, u32 row, u32 block) const {
     if (p.packed) {
       const auto scale = [&](float word) {
         return from_ue8m0(__float_as_uint(word) >> block % 4 * 8 & 0xFF);
@@ -48,7 +52,7 @@ struct ScaleChunk {
 // The warp copies patches of rows by kWords, which coalesce in either layout. Each lane takes kWidth
 // words of one row of a patch.
 template <u32 kWords, u32 kWidth, class Chunk>
-__forceinline__ void copy_scale_patches(const Params& p, const u32* first_row, u32 rows, u32 first_word,
+__forceinline__ void copy_scale_patches(const auto& p, const u32* first_row, u32 rows, u32 first_word,
                                         Chunk& chunk) {
   constexpr u32 kLanesPerRow = kWords / kWidth;
   constexpr u32 kPatchRows = 32 / kLanesPerRow;
@@ -68,14 +72,14 @@ __forceinline__ void copy_scale_patches(const Params& p, const u32* first_row, u
 }
 
 // The last block of a cluster, and the second half of a wide tile, may lie wholly past N.
-__forceinline__ const u32* weight_scales(const Params& p, u32 expert, u32 column) {
+__forceinline__ const u32* weight_scales(const auto& p, u32 expert, u32 column) {
   const u32 row = min(column, p.n - 1);
   return p.b_scales.row(expert, row / kScaleBlock) + row % kScaleBlock * p.b_scale_row_step;
 }
 
 // Whether the 128 weight rows from `first_row` differ in their scales for a chunk, whose one factor for each
 // row of A would then be wrong.
-__forceinline__ bool weight_scales_differ(const Params& p, u32 expert, u32 first_row, u32 first_word,
+__forceinline__ bool weight_scales_differ(const auto& p, u32 expert, u32 first_row, u32 first_word,
                                           u32 end_word) {
   const u32 unused_bits = p.packed ? (p.scale_words * 4 - p.k_blocks) * 8 : 0;
   u32 differences = 0;
@@ -92,7 +96,7 @@ __forceinline__ bool weight_scales_differ(const Params& p, u32 expert, u32 first
 }
 
 template <class Queue, class Chunks>
-__forceinline__ void fetch_scales(const Params& p, const LaunchState& launch, ScaleRuns runs, Queue& queue,
+__forceinline__ void fetch_scales(const auto& p, const LaunchState& launch, ScaleRuns runs, Queue& queue,
                                   Chunks& chunks) {
   Cursor<Chunks> chunk{chunks};
   const u32 lane = lane_index();
@@ -149,7 +153,7 @@ __forceinline__ float4 unpack_scales(float word) {
 // Takes four K blocks into registers at a time, a lane for every 32nd row. A stage holds
 // Stage::blocks(rows) of them: one, or two of at most 32 rows, the second's scales starting halfway.
 template <class Queue, class Chunks, class Stages>
-__forceinline__ void combine_scales(const Params& p, ScaleRuns runs, Queue& queue, Chunks& chunks,
+__forceinline__ void combine_scales(const auto& p, ScaleRuns runs, Queue& queue, Chunks& chunks,
                                     Stages& stages) {
   using Stage = typename Stages::Payload;
   constexpr u32 kRows = Queue::Payload::kRows;
@@ -201,4 +205,4 @@ __forceinline__ void combine_scales(const Params& p, ScaleRuns runs, Queue& queu
   });
 }
 
-}  // namespace ingot::kernels::grouped_fp8_gemm
+}  // namespace ingot::kernels::gemm

@@ -1,14 +1,14 @@
-// From sums to the output's type.
+// The epilogue of FP4 products: the sums times alpha, as BF16 or FP16.
 #pragma once
 
-#include "kernels/mm_fp4/decode.cuh"
+#include "kernels/gemm/weights/fp4_decoder.cuh"
 
-namespace ingot::kernels::mm_fp4 {
+namespace ingot::kernels::gemm {
 
-class Finish {
+class AlphaEpilogue {
  public:
   // The gain is kept apart, since its product with a large alpha could overflow.
-  __forceinline__ Finish(const Output& d, float gain)
+  __forceinline__ AlphaEpilogue(const Output& d, float gain)
       : alpha_(d.alpha != nullptr ? *d.alpha : 1), gain_(gain), fp16_(d.fp16) {}
 
   __forceinline__ u32 pair(float low, float high) const {
@@ -27,4 +27,4 @@ __forceinline__ u16* element_at(const Output& d, u32 row, u32 column) {
   return reinterpret_cast<u16*>(d.data + row * d.row_bytes) + column;
 }
 
-}  // namespace ingot::kernels::mm_fp4
+}  // namespace ingot::kernels::gemm

@@ -1,0 +1,66 @@
+// The epilogues of FP8 products: what becomes of the sums. Each mainloop has its own way from its
+// accumulators to memory, and takes any of these.
+//
+// Params: out, out_row_bytes, n; if gated, also out_scales, packed, alignment.
+#pragma once
+
+#include "kernels/common/invalid.cuh"
+#include "kernels/common/quantize.cuh"
+#include "kernels/gemm/fp8_operands.h"
+#include "kernels/gemm/tile_queue.cuh"
+
+namespace ingot::kernels::gemm {
+
+template <class Piece>
+__forceinline__ Piece& output_at(const auto& p, u32 row, u32 byte) {
+  return *reinterpret_cast<Piece*>(p.out + (row * p.out_row_bytes + byte));
+}
+
+// Called by a whole warp.
+template <bool kGated>
+__forceinline__ void fill_row_with_nan(const auto& p, u32 row) {
+#pragma unroll 1
+  for (u32 byte = lane_index() * 16; byte < (kGated ? p.n / 2 : p.n * 2); byte += 32 * 16)
+    output_at<uint4>(p, row, byte) = {kInvalidWord, kInvalidWord, kInvalidWord, kInvalidWord};
+}
+
+// The sums, rounded to BF16.
+struct Bf16Epilogue {
+  static constexpr bool kGated = false;
+
+  static __forceinline__ void invalidate_row(const auto& p, u32 row) { fill_row_with_nan<kGated>(p, row); }
+};
+
+// The first n / 2 columns are the gate and the rest go up. Both are rounded to BF16, and
+// `Activation::pair(gate, up)` of them is quantised to E4M3 with a scale for each 128 columns.
+template <class Activation>
+struct GatedEpilogue {
+  static constexpr bool kGated = true;
+
+  // On pairs of BF16.
+  static __forceinline__ u32 activate(u32 gate, u32 up) { return Activation::pair(gate, up); }
+  static __forceinline__ uint4 activate(const uint4& gate, const uint4& up) {
+    return {activate(gate.x, up.x), activate(gate.y, up.y), activate(gate.z, up.z), activate(gate.w, up.w)};
+  }
+
+  // For `row` of the tile, and the `block`th 128 columns of the output.
+  static __forceinline__ void store_scale(const auto& p, const Tile& tile, u32 row, u32 block,
+                                          GroupScale scale) {
+    scale.store(p.out_scales.row(tile.expert, tile.first_row + row), p.out_scales.word_stride, block,
+                p.n / (2 * kScaleBlock), p.packed);
+  }
+
+  static __forceinline__ void invalidate_row(const auto& p, u32 row) {
+    fill_row_with_nan<kGated>(p, row);
+    u32* const words = p.out_scales.row(row / p.alignment, row);
+#pragma unroll 1
+    for (u32 word = lane_index(); word * (p.packed ? 8 : 2) * kScaleBlock < p.n; word += 32)
+      words[u64{word} * p.out_scales.word_stride] = kInvalidWord;
+  }
+};
+
+struct Swiglu {
+  static __forceinline__ u32 pair(u32 gate, u32 up) { return swiglu_pair(gate, up); }
+};
+
+}  // namespace ingot::kernels::gemm
