@@ -133,10 +133,14 @@ if(NOT INGOT_SANITIZE)
   add_library(ingot_fake_profiler MODULE support/fake_profiler.cpp)
   target_link_libraries(ingot_fake_profiler PRIVATE ingot_cuda_headers)
 
-  file(GLOB gpu_tests CONFIGURE_DEPENDS gpu/*.cpp)
+  file(GLOB gpu_tests CONFIGURE_DEPENDS gpu/*.cpp emulator/tests/*.cpp)
   ingot_tests(ingot_gpu_tests gpu ${gpu_tests} support/dry_run.cpp)
   # It takes more from Catch2's header than the others do.
   set_source_files_properties(support/dry_run.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
   target_link_libraries(ingot_gpu_tests PRIVATE ingot_test_scratch)
-  ingot_embed(ingot_gpu_tests ingot::test::model_sources tests/gpu/model/*)
+  add_subdirectory(emulator)
+  add_dependencies(ingot_gpu_tests ingot_emulator ingot_emulator_nvrtc)
+  set_source_files_properties(gpu/emulation.cpp PROPERTIES COMPILE_DEFINITIONS
+                              "INGOT_EMULATOR=\"$<TARGET_FILE:ingot_emulator>\";INGOT_EMULATOR_NVRTC=\"$<TARGET_FILE:ingot_emulator_nvrtc>\"")
+  ingot_embed(ingot_gpu_tests ingot::test::emulator_test_sources tests/emulator/tests/*)
 endif()

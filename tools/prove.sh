@@ -7,6 +7,9 @@
 # tools/prove.sh --carry
 #   Needs no GPU. After an edit of the kernels: carries each record over to the new source if the machine code is
 #   the same, and drops the others to `compiled`.
+# tools/prove.sh --emulate
+#   Needs no GPU. Runs every program of every target on the emulator, and records as `modelled` those that have not
+#   run on their own hardware.
 # tools/prove.sh --dry-run [ARCH...]
 #   The same over the fake driver, posing as each architecture: by default sm_100, sm_103 and sm_107. No kernel
 #   runs, so only faults on the host count, and nothing is recorded. The reports are build/dry-run-ARCH.txt.
@@ -57,9 +60,8 @@ prove() (
   elif ! command -v compute-sanitizer >/dev/null; then
     say "" "NOT APPLICABLE: compute-sanitizer: it is not installed, and comes with the CUDA toolkit"
   else
-    # The sanitizers would take hours over the model of tcgen05, and run one kernel at a time, so none could meet another.
-    export INGOT_TEST_NO_MODEL=1
-    gpu_step compute-sanitizer --error-exitcode 1 --tool memcheck $suite '~[large]~[model]~[ranks]~[concurrent]'
+    # The sanitizers run one kernel at a time, so none could meet another.
+    gpu_step compute-sanitizer --error-exitcode 1 --tool memcheck $suite '~[emulator]~[large]~[ranks]~[concurrent]'
     for tool in racecheck synccheck initcheck; do gpu_step compute-sanitizer --error-exitcode 1 --tool $tool $suite '[races]'; done
   fi
   step build/bin/ingot bench --op grouped_fp8_gemm
@@ -97,11 +99,17 @@ setup_build
 install_packages catch2
 build build -DINGOT_BUILD_TESTS=ON
 
-if [[ ${1:-} == --carry ]]; then
+if [[ ${1:-} == --carry || ${1:-} == --emulate ]]; then
   install_wheels nvrtc-newer "$newer_nvrtc_wheel" "$disassembler_wheel"
+  export INGOT_TEST_NEWER_NVRTC=$deps/nvrtc-newer/nvidia/cu13/lib/libnvrtc.so.13
+  if [[ $1 == --emulate ]]; then
+    for target in sm_90a sm_100a sm_103a sm_107a sm_100f; do
+      build/bin/ingot_gpu_tests --emulate $target --record kernels/proof.json
+    done
+  fi
   export INGOT_CACHE_DIR=${INGOT_TEST_CACHE_DIR:-$PWD/build/test-cache}
   build/bin/ingot proof kernels/proof.json
-  exec build/bin/ingot proof kernels/proof.json --nvrtc "$deps/nvrtc-newer/nvidia/cu13/lib/libnvrtc.so.13"
+  exec build/bin/ingot proof kernels/proof.json --nvrtc "$INGOT_TEST_NEWER_NVRTC"
 fi
 if [[ $INGOT_DRY_RUN ]]; then
   runs=()

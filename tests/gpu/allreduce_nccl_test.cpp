@@ -22,7 +22,7 @@ void check_route(const Rank& rank, const Communicator& communicator, AllreduceAl
   for (const InputType type : {InputType::bf16, InputType::fp16, InputType::fp32}) {
     for (const int pattern : {0, 1, 2, 3, 8, 11}) {
       const AllreduceProblem problem = whole_problem({.pattern = static_cast<AllreducePattern>(pattern),
-                                                      .tokens = 150,
+                                                      .tokens = sized(150, 5),
                                                       .hidden = 1040,
                                                       .type = type,
                                                       .fp32_acc = (pattern + static_cast<int>(type)) % 2 == 0,
@@ -73,7 +73,7 @@ TEST_CASE("the NCCL route runs over the real library, eagerly and in a graph", "
   for (ncclComm* comm : comms) CHECK(library->symbol<int(ncclComm*)>("ncclCommDestroy")(comm) == 0);
 }
 
-TEST_CASE("the NCCL route runs on four ranks over a stand-in", "[ranks]") {
+TEST_CASE("the NCCL route runs on four ranks over a stand-in", "[ranks][proof]") {
   const auto testbed = Testbed::open();
   if (!testbed) return;
   Runtime runtime = runtime_with_nccl(INGOT_FAKE_NCCL, shared_cache_options());
@@ -102,6 +102,7 @@ TEST_CASE("the NCCL route runs on four ranks over a stand-in", "[ranks]") {
     const AllreduceProblem problem({.tokens = 150, .hidden = 1040, .fp32_acc = true}, rank.world, 1);
     rank.run_and_judge(communicator, {rank.gpu, problem, rank.index});
   });
+  testbed->vouch_for_programs_of(runtime);
 }
 
 }  // namespace

@@ -174,25 +174,26 @@ void outlive_a_killed_rank(Rank& rank) {
 }
 
 TEST_CASE("A5, A6: 100000 mixed calls as streams, with late ranks, cross the counter's wrap twice",
-          "[ranks]") {
+          "[ranks][hardware]") {
   const auto testbed = Testbed::open();
   if (!testbed) return;
   run_as_threads(testbed->runtime, 4, [](Rank& rank) { Soak(rank).run(100'000); });
 }
 
-TEST_CASE("A5: 1000 mixed calls as processes over CUDA IPC", "[ranks][processes]") {
+TEST_CASE("A5: 1000 mixed calls as processes over CUDA IPC", "[ranks][processes][hardware]") {
   const auto testbed = Testbed::open();
   if (!testbed) return;
   const int world = std::clamp(testbed->gpu.driver().device_count, 2, 16);
   CHECK(run_as_processes(world, soak_as_process) == std::vector(static_cast<std::size_t>(world), 0));
 }
 
-TEST_CASE("A2: a killed process gives the others a timed error that names it", "[ranks][processes]") {
+TEST_CASE("A2: a killed process gives the others a timed error that names it",
+          "[ranks][processes][hardware]") {
   if (!Testbed::open()) return;
   CHECK(run_as_processes(3, outlive_a_killed_rank) == std::vector{0, 0, -SIGKILL});
 }
 
-TEST_CASE("A2: a rank that has left is named, and a new communicator works", "[ranks]") {
+TEST_CASE("A2: a rank that has left is named, and a new communicator works", "[ranks][hardware]") {
   const auto testbed = Testbed::open();
   if (!testbed) return;
   run_as_threads(testbed->runtime, 4, [](Rank& rank) {
@@ -209,7 +210,8 @@ TEST_CASE("A2: a rank that has left is named, and a new communicator works", "[r
   });
 }
 
-TEST_CASE("A2: a rank that makes another call is named on every rank, long before the timeout", "[ranks]") {
+TEST_CASE("A2: a rank that makes another call is named on every rank, long before the timeout",
+          "[ranks][hardware]") {
   const auto testbed = Testbed::open();
   if (!testbed) return;
   run_as_threads(testbed->runtime, 4, [](Rank& rank) {

@@ -35,7 +35,7 @@ AllreduceFusionArgs varied(std::size_t turn, AllreducePattern pattern, InputType
   const bool fp4 = pattern == nvfp4 || pattern == norm_and_nvfp4;
   const std::int64_t short_by = fp4 || turn % 2 == 0 ? 0 : type == InputType::fp32 ? 4 : 8;
   return {.pattern = pattern,
-          .tokens = in_turn(turn, {1, 3, 130, 16, 17, 2, 45}),
+          .tokens = in_turn(turn, {1, 3, sized(130, 33), 16, 17, 2, sized(45, 9)}),
           .hidden = in_turn(turn, {16, 144, 1040, 2064, 272, 7168, 512, 48, 784, 4096, 80}) - short_by,
           .type = type,
           .eps = 1e-5F,
@@ -70,10 +70,12 @@ void check_all_patterns(Rank& rank) {
   }
 }
 
-TEST_CASE("A4: every pattern, type and algorithm gives the reference's result on every rank", "[ranks]") {
+TEST_CASE("A4: every pattern, type and algorithm gives the reference's result on every rank",
+          "[ranks][proof]") {
   const auto testbed = Testbed::open();
   if (!testbed) return;
-  for (const int world : {2, 3, 4, 8, 16}) run_as_threads(testbed->runtime, world, check_all_patterns);
+  for (const int world : sized(std::vector{2, 3, 4, 8, 16}, {3}))
+    run_as_threads(testbed->runtime, world, check_all_patterns);
   testbed->vouch_for_loaded_programs();
 }
 

@@ -296,15 +296,18 @@ class Fp4Batches {
 };
 
 // On both sides of the tiles' heights, and of the places where the routes change.
-const Runs kExpertRows = {1, 8, 16, 17, 24, 25, 32, 33, 64, 65, 128, 129, 176, 177, 192, 193, 599, 600};
-const Runs kTokens = {1, 8, 9, 16, 17, 32, 33, 64, 65, 128, 129, 257, 1025, 4224, 4225};
-// The model is slow.
-const Runs kRowsOnModel = {1, 33, 130};
+Runs expert_rows() {
+  return sized(Runs{1, 8, 16, 17, 24, 25, 32, 33, 64, 65, 128, 129, 176, 177, 192, 193, 599, 600},
+               {1, 33, 130});
+}
+Runs token_counts() {
+  return sized(Runs{1, 8, 9, 16, 17, 32, 33, 64, 65, 128, 129, 257, 1025, 4224, 4225}, {1, 33, 130});
+}
 
 size_t changed_fp4_rows(Testbed& testbed, const Fp4Batches& batches, Ledger& ledger, const Launch& launch,
                         bool batch_invariant) {
   size_t changed = 0;
-  for (const std::int64_t m : kTokens) {
+  for (const std::int64_t m : token_counts()) {
     changed += batches.changed_rows(m, ledger, [&](MmFp4Args args) {
       args.batch_invariant = batch_invariant;
       args.workspace_bytes = mm_fp4_workspace_bytes(testbed.runtime, args, launch);
@@ -331,12 +334,11 @@ TEST_CASE("R8: a batch-invariant grouped GEMM gives a row the same bits in any b
     for (const Epilogue epilogue : {Epilogue::none, Epilogue::swiglu}) {
       INFO("format " << static_cast<int>(format) << ", epilogue " << static_cast<int>(epilogue));
       const GroupedBatches batches(testbed->gpu, format, epilogue);
-      Ledger on_gpu;
-      Ledger on_model;
+      Ledger ledger;
       std::set<std::string> routed;
-      for (const std::int64_t rows : kExpertRows) {
+      for (const std::int64_t rows : expert_rows()) {
         INFO("routed, with " << rows << " rows");
-        CHECK(batches.changed_rows(rows, on_gpu, [&](const GroupedFp8GemmArgs& args) {
+        CHECK(batches.changed_rows(rows, ledger, [&](const GroupedFp8GemmArgs& args) {
           const auto call = prepare_grouped_fp8_gemm(testbed->runtime, args, testbed->gpu.launch());
           routed.emplace(call.program());
           call.launch(testbed->gpu.stream());
@@ -345,10 +347,9 @@ TEST_CASE("R8: a batch-invariant grouped GEMM gives a row the same bits in any b
       if (is_hopper(*testbed)) CHECK(routed.size() > 1);
 
       for (const Subject& subject : testbed->subjects(batches.arguments())) {
-        Ledger& ledger = subject.modelled ? on_model : on_gpu;
-        for (const std::int64_t rows : subject.modelled ? kRowsOnModel : kExpertRows) {
+        for (const std::int64_t rows : expert_rows()) {
           INFO(subject.id() << " with " << rows << " rows");
-          const int max_sms = rows % 2 == 0 && !subject.modelled ? 4 : 0;
+          const int max_sms = rows % 2 == 0 ? 4 : 0;
           CHECK(batches.changed_rows(
                     rows, ledger, [&](const GroupedFp8GemmArgs& args) { subject.run(args, max_sms); }) == 0);
         }
@@ -396,29 +397,6 @@ TEST_CASE("R8: without the option an FP4 row's bits do depend on its batch", "[f
   // Even within a program that the option admits, which otherwise splits K for small batches.
   Ledger pinned;
   CHECK(changed_fp4_rows(*testbed, batches, pinned, testbed->pinned("many_nvfp4_fp16_m32_n128"), false) > 0);
-}
-
-TEST_CASE("R8: Blackwell's batch-invariant FP4 programs keep a row's bits on the model", "[fp4][large]") {
-  const auto testbed = Testbed::open_with_model();
-  if (!testbed) return;
-  for (const Fp4Format format : {Fp4Format::nvfp4, Fp4Format::mxfp4}) {
-    const Fp4Batches batches(testbed->gpu, format, Activations::fp4, 1024);
-    Ledger ledger;
-    for (const std::string& program : batches.programs(testbed->model->engine())) {
-      const Subject subject = testbed->model->subject(program);
-      for (const std::int64_t m : kRowsOnModel) {
-        INFO(program << " with " << m << " rows");
-        CHECK(batches.changed_rows(m, ledger, [&](MmFp4Args args) {
-          args.workspace_bytes = subject.workspace_bytes(args);
-          const Buffer workspace(testbed->gpu, to_size(args.workspace_bytes));
-          args.workspace = workspace.data();
-          check_sound(subject.run_on_model(args));
-        }) == 0);
-      }
-    }
-    CHECK(ledger.tells_rows_apart());
-    CHECK(ledger.shows_rounding());
-  }
 }
 
 TEST_CASE("a batch-invariant FP4 product is right where K would otherwise be split", "[fp4]") {

@@ -120,7 +120,7 @@ class Calls {
 };
 
 TEST_CASE("G2, A10: after set-up, first calls run to their end beside a kernel that spins on a peer",
-          "[ranks]") {
+          "[ranks][hardware]") {
   const auto testbed = Testbed::open();
   if (!testbed) return;
   run_as_threads(testbed->runtime, 2, [](Rank& rank) {

@@ -225,7 +225,7 @@ TEST_CASE("fp4_quantize: the reference puts scales at the golden offsets") {
   }
 }
 
-TEST_CASE("fp4_quantize: the golden values come out from every type") {
+TEST_CASE("fp4_quantize: the golden values come out from every type", "[proof]") {
   const Floats block = {0,     0.125F, -0.25F, 0.375F, 0.5F,   -0.625F, 0.875F,    1,
                         1.25F, -1.5F,  1.75F,  2,      -2.25F, 2.375F,  -0.03125F, 2.5F};
   Floats longer = block;
@@ -290,7 +290,8 @@ TEST_CASE(
   }
 }
 
-TEST_CASE("fp4_quantize: F4: of zero, tiny, huge and non-finite blocks, only the invalid get NaN scales") {
+TEST_CASE("fp4_quantize: F4: of zero, tiny, huge and non-finite blocks, only the invalid get NaN scales",
+          "[proof]") {
   const auto testbed = Testbed::open();
   if (!testbed) return;
   for (const InputType type : kTypes) {
@@ -394,7 +395,7 @@ TEST_CASE("fp4_quantize: a graph's replay reads the global scale afresh") {
   }
 }
 
-TEST_CASE("fp4_quantize: F1: dequantising is right to every type, whatever the padding holds") {
+TEST_CASE("fp4_quantize: F1: dequantising is right to every type, whatever the padding holds", "[proof]") {
   const auto testbed = Testbed::open();
   if (!testbed) return;
   for (const Fp4Format format : kFormats) {
@@ -412,7 +413,7 @@ TEST_CASE("fp4_quantize: F1: dequantising is right to every type, whatever the p
   }
 }
 
-TEST_CASE("fp4_quantize: F1: scales convert between any two layouts, with all padding zero") {
+TEST_CASE("fp4_quantize: F1: scales convert between any two layouts, with all padding zero", "[proof]") {
   const auto testbed = Testbed::open();
   if (!testbed) return;
   for (const Fp4ScaleLayout from : kLayouts) {

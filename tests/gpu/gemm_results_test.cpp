@@ -49,7 +49,7 @@ TEST_CASE("both scale layouts are right, dense and strided, whatever M is") {
   }
 }
 
-TEST_CASE("where FP32 is exact, so is every bit of the result") {
+TEST_CASE("where FP32 is exact, so is every bit of the result", "[proof]") {
   const auto testbed = Testbed::open();
   if (!testbed) return;
   GemmSpec spec = spec_of(kAwkwardRuns);
@@ -170,6 +170,22 @@ TEST_CASE("M6: a NaN scale spoils its own row, or its own expert's 128 columns, 
     }
     CHECK(surprises == 0);
   }
+}
+
+TEST_CASE("the table of leading labels is right up to its last entry") {
+  const auto testbed = Testbed::open();
+  if (!testbed) return;
+  constexpr std::size_t kTableRows = std::size_t{1792} * 128;
+  GemmSpec spec{.labels = Labels(kTableRows, -1), .n = 8, .k = 16};
+  std::fill_n(spec.labels.begin(), 3, 2);
+  std::fill_n(spec.labels.end() - 256, 256, 1);
+  spec.scale_format = ScaleFormat::ue8m0;
+  const GemmProblem problem(testbed->gpu, spec);
+  const std::vector<Subject> subjects = testbed->subjects(problem.args);
+  const auto lead = std::find_if(subjects.begin(), subjects.end(),
+                                 [](const Subject& each) { return each.id().ends_with("lead_prefetch"); });
+  if (lead == subjects.end()) return not_applicable("no program of this GPU has such a table");
+  CHECK(problem.judge(problem.run(*lead)).all_right());
 }
 
 TEST_CASE("M4: the last row and the last expert are right beyond 2^32 bytes", "[large]") {

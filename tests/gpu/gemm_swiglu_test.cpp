@@ -103,7 +103,7 @@ void check_fused_programs(Testbed& testbed, GemmSpec spec) {
     for (const Subject& subject : testbed.subjects(fused.args)) {
       // Programs of one template sum in the same order.
       const auto twin = std::find_if(plain_subjects.begin(), plain_subjects.end(), [&](const Subject& plain) {
-        return plain.modelled == subject.modelled && plain.program->source == subject.program->source;
+        return plain.program->source == subject.program->source;
       });
       const Output plain = problem.run(*twin);
       CHECK(problem.judge(plain).all_right());
@@ -175,7 +175,7 @@ TEST_CASE("M3: with SwiGLU, a row with no sound expert has NaN for its codes and
   }
 }
 
-TEST_CASE("SwiGLU is right where every ring wraps", "[races]") {
+TEST_CASE("SwiGLU is right where every ring wraps", "[races][proof]") {
   const auto testbed = Testbed::open();
   if (!testbed) return;
   GemmSpec spec = spec_of({3, 200, 20, 1});

@@ -70,7 +70,7 @@ void check_everywhere(Testbed& testbed, const Fp4Spec& spec, int max_sms = 0) {
 
 }  // namespace
 
-TEST_CASE("F1, F2: FP4 products are right on and off the tile grid", "[fp4]") {
+TEST_CASE("F1, F2: FP4 products are right on and off the tile grid", "[fp4][proof]") {
   const auto testbed = Testbed::open();
   if (!testbed) return;
   check_everywhere(*testbed, {.m = 1, .n = 1, .k = 16, .alpha = {}});
@@ -85,6 +85,16 @@ TEST_CASE("FP4 blocks take many tiles in turn", "[fp4][large]") {
   const auto testbed = Testbed::open();
   if (!testbed) return;
   check_everywhere(*testbed, {.m = 1200, .n = 520, .k = 160}, 3);
+}
+
+TEST_CASE("FP4 blocks take tiles in turn from several bands of tokens, and with K in two parts or four",
+          "[fp4]") {
+  const auto testbed = Testbed::open();
+  if (!testbed) return;
+  if (activations_of(*testbed).size() > 1) return not_applicable("these sizes are for Blackwell's programs");
+  check_everywhere(*testbed, {.m = 2100, .n = 520, .k = 288}, 12);
+  check_everywhere(*testbed, {.m = 7, .n = 520, .k = 3104}, 4);
+  check_everywhere(*testbed, {.m = 70, .n = 520, .k = 7168}, 4);
 }
 
 TEST_CASE("FP4 blocks share the tiles of a last, partial wave", "[fp4]") {
@@ -107,7 +117,7 @@ TEST_CASE("FP4 blocks share the tiles of a last, partial wave", "[fp4]") {
   check_everywhere(*testbed, {.m = 33, .n = 330, .k = 8192}, 4);
 }
 
-TEST_CASE("F3: FP4 scales are read in every layout", "[fp4]") {
+TEST_CASE("F3: FP4 scales are read in every layout", "[fp4][proof]") {
   const auto testbed = Testbed::open();
   if (!testbed) return;
   for (std::size_t i = 0; i < kLayouts.size(); ++i) {

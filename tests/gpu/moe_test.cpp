@@ -171,7 +171,7 @@ struct Layer : LayerProblem {
   }
 };
 
-TEST_CASE("dispatch gives each slot its row and its token's codes, and writes nothing else") {
+TEST_CASE("dispatch gives each slot its row and its token's codes, and writes nothing else", "[proof]") {
   const auto testbed = Testbed::open();
   if (!testbed) return;
   const std::vector<Batch> batches = {{1, 4096, 512, 10},
@@ -220,7 +220,8 @@ TEST_CASE("a dispatch of no tokens leaves no label of an earlier one") {
   }
 }
 
-TEST_CASE("combine sums a token's rows in order, leaves out -1, and gives NaN for any other that d lacks") {
+TEST_CASE("combine sums a token's rows in order, leaves out -1, and gives NaN for any other that d lacks",
+          "[proof]") {
   const auto testbed = Testbed::open();
   if (!testbed) return;
   for (const Batch& batch : {Batch(1, 4096, 16, 10), Batch(1, 16, 1, 1), Batch(200, 656, 7, 11, Load::stray),

@@ -183,7 +183,7 @@ void check_packing(Testbed& testbed, size_t k_blocks, size_t repeats, ScaleLayou
 
 }  // namespace
 
-TEST_CASE("quantize: the golden values come out") {
+TEST_CASE("quantize: the golden values come out", "[proof]") {
   const auto testbed = Testbed::open();
   if (!testbed) return;
   Floats block = {3, -1, 0.5, 0.09375};
@@ -218,7 +218,7 @@ TEST_CASE("quantize: the golden values come out") {
   CHECK(first_of(fused.q, 4) == Bytes{0x7A, 0xF2, 0x7E, 0});
 }
 
-TEST_CASE("quantize: rows are right in every type, scale format and layout") {
+TEST_CASE("quantize: rows are right in every type, scale format and layout", "[proof]") {
   const auto testbed = Testbed::open();
   if (!testbed) return;
   for (const auto& [m, k] : {std::pair{1, 16}, {301, 144}, {67, 384}, {33, 1136}, {3, 18432}}) {
@@ -297,7 +297,7 @@ TEST_CASE("quantize: padding rows are left untouched") {
     check_tokens(*testbed, {.m = kRows, .k = 288, .input_type = type}, x, 1, labels);
 }
 
-TEST_CASE("quantize: offsets pass 32 bits") {
+TEST_CASE("quantize: offsets pass 32 bits", "[hardware]") {
   const auto testbed = Testbed::open();
   if (!testbed) return;
   // The input, the output and the scales of row 2 all lie 4 GiB into one allocation.
@@ -327,7 +327,7 @@ TEST_CASE("quantize: offsets pass 32 bits") {
   check_same("row 2", tail, wanted);
 }
 
-TEST_CASE("quantize: weights are right in blocks, and requantise in place") {
+TEST_CASE("quantize: weights are right in blocks, and requantise in place", "[proof]") {
   const auto testbed = Testbed::open();
   if (!testbed) return;
   for (const auto& [groups, n, k] : {std::tuple{1, 1, 16}, {3, 136, 272}, {2, 256, 128}}) {
@@ -348,7 +348,7 @@ TEST_CASE("quantize: weights are right in blocks, and requantise in place") {
   }
 }
 
-TEST_CASE("quantize: scales pack from any strides into either layout") {
+TEST_CASE("quantize: scales pack from any strides into either layout", "[proof]") {
   const auto testbed = Testbed::open();
   if (!testbed) return;
   for (const size_t k_blocks : {1U, 3U, 8U, 14U}) {

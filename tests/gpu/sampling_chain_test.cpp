@@ -167,7 +167,7 @@ void check_chains(Testbed& testbed, size_t vocabulary, size_t drafts, size_t str
 
 }  // namespace
 
-TEST_CASE("chains are accepted, cut and completed as the rule says", "[sampling]") {
+TEST_CASE("chains are accepted, cut and completed as the rule says", "[sampling][proof]") {
   const auto testbed = Testbed::open();
   if (!testbed) return;
   check_chains(*testbed, 151936, 3, 1, InputType::fp32);
@@ -249,7 +249,8 @@ TEST_CASE("P1: any drafts and rows give a right chain, or one that ends in -1 an
               {"draft token", "impossible probability", "no token to draw"});
 }
 
-TEST_CASE("P5: a chain is unbiased where its drafts were drawn with the same seed and offset", "[sampling]") {
+TEST_CASE("P5: a chain is unbiased where its drafts were drawn with the same seed and offset",
+          "[sampling][hardware]") {
   const auto testbed = Testbed::open();
   if (!testbed) return;
   constexpr std::int64_t kRequests = 4096;

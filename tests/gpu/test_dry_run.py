@@ -43,7 +43,7 @@ def test_a_missing_driver_function_fails_even_after_a_launch(tmp_path):
     assert result.returncode == 1 and "cuMemcpyDtoHAsync" in result.stdout and " 0 launches" not in result.stdout
 
 
-@pytest.mark.parametrize("test", ["the model catches kernels*", "F4: cuDNN is right*"])
+@pytest.mark.parametrize("test", ["the NCCL route runs over the real*", "F4: cuDNN is right*"])
 def test_a_test_that_does_not_apply_is_named_and_passes_unless_there_is_no_gpu(test):
     result = suite(test)
     assert result.returncode == 0 and f"NOT APPLICABLE: {test[:-1]}" in result.stdout

@@ -94,8 +94,9 @@ RuntimeOptions shared_cache_options() {
   const std::string folder = environment_variable("INGOT_TEST_CACHE_DIR");
   return {.cache_dir = folder.empty() ? INGOT_TEST_CACHE_DIR : folder,
           .nvrtc = usual_nvrtc(),
-          // A dry run names its stand-ins for the driver and the libraries there.
-          .use_environment = !environment_variable("INGOT_DRY_RUN").empty()};
+          // A dry run and the emulator name their stand-ins for the driver and the libraries there.
+          .use_environment = !environment_variable("INGOT_DRY_RUN").empty() ||
+                             !environment_variable("INGOT_EMULATOR_NVRTC").empty()};
 }
 
 Runtime runtime_with_nccl(const char* library, RuntimeOptions options) {

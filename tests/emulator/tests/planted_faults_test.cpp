@@ -1,0 +1,131 @@
+// That the emulator catches faults planted in the built-in Blackwell programs.
+#include "tests/emulator/tests/edited.h"
+#include "tests/gpu/gemm_specs.h"
+#include "tools/bench/mm_fp4/problem.h"
+
+namespace ingot::test::planted_faults {
+namespace {
+
+constexpr std::string_view kDescriptors = "kernels/common/tcgen05_descriptors.h";
+constexpr std::string_view kTensorMemory = "kernels/common/tensor_memory.cuh";
+constexpr std::string_view kFp8Pipeline = "kernels/gemm/sm100/fp8_pipeline.cuh";
+constexpr std::string_view kBlockScaled = "kernels/gemm/sm100/fp8_block_scaled.cuh";
+constexpr std::string_view kFp4Pipeline = "kernels/gemm/sm100/fp4_pipeline.cuh";
+constexpr std::string_view kFewRows = "kernels/gemm/sm100/fp4_swap_ab.cuh";
+constexpr std::string_view kManyRows = "kernels/gemm/sm100/fp4_multicast.cuh";
+
+struct Fault {
+  const char* name;
+  Edit edit;
+  std::vector<std::string_view> reports{};  // one of which must come; with none, only the result can show it
+  std::string_view program = "bs_ue8m0_n128";
+};
+
+const Edit kNoWaitForResult{kTensorMemory, "accumulator.wait_full();", ""};
+
+const std::vector<Fault> kFp8Faults = {
+    {"swapped scale ids", {kBlockScaled, "width, byte, byte", "width, byte ^ 1, byte"}},
+    {"swapped scale addresses",
+     {kBlockScaled, "instruction, token_scales, weight_scales", "instruction, weight_scales, token_scales"}},
+    {"unpermuted scales", {kDescriptors, "row % 32 * 4 + row / 32", "row"}},
+    {"a wrong swizzle", {kDescriptors, "8 * 128, 2)", "8 * 128, 4)"}},
+    {"adding to the last tile's sums",
+     {kBlockScaled, "step > 0 || first_block + byte > 0", "true"},
+     {"unwritten columns"}},
+    {"no wait for the result", kNoWaitForResult, {"load before completion", "unwritten columns"}},
+    {"no fence after that wait",
+     {kTensorMemory, "accumulator.wait_full();\n  tcgen05::fence_after_sync();", "accumulator.wait_full();"},
+     {"unfenced load"}},
+    {"a descriptor of Hopper's", {kDescriptors, "kVersion = 1", "kVersion = 0"}, {"bad matrix descriptor"}},
+    {"a reserved bit",
+     {kDescriptors, "kUe8m0 = 1U << 23", "kUe8m0 = 1U << 23 | 1U << 6"},
+     {"bad instruction descriptor"}},
+    {"an illegal shape", {kBlockScaled, "kLanes, width,", "kLanes, width + 256,"}, {"bad shape"}},
+    {"another warp's lanes", {kBlockScaled, "base, warp * 32,", "base, 0,"}, {"wrong lanes"}},
+    {"no deallocation",
+     {kFp8Pipeline, "if (warp == 0) tcgen05::deallocate", "if (warp == 99) tcgen05::deallocate"},
+     {"leak"}},
+    {"no fence before the release",
+     {kTensorMemory, "tcgen05::fence_before_sync();", ""},
+     {"write before release"}},
+    {"a stage freed before its MMAs have run",
+     {kFp8Pipeline, "tcgen05::commit(stage.slot().empty);", "if (elect_one()) stage.slot().empty.arrive();"},
+     {"operand changed"}},
+};
+
+const std::vector<Fault> kFp4Faults = {
+    {"a wrong scale ID", {kFp4Pipeline, "kMx, byte, byte", "kMx, byte, 0"}, {}, "mxfp4_bs_swap"},
+    {"a scale ID with four scales",
+     {kFp4Pipeline, "kMx, byte, byte", "kMx, 2, byte"},
+     {"bad instruction descriptor"},
+     "nvfp4_bs_swap"},
+    {"a wrong scale column",
+     {kFp4Pipeline, "left_scales + tcgen05::kScaleColumns;", "left_scales;"},
+     {},
+     "nvfp4_bs_n256"},
+    {"a wrong scale type", {kDescriptors, "u32{mx} << 23", "1U << 23"}, {}, "nvfp4_bs_swap"},
+    {"the type code of E2M1 among the 8-bit kinds",
+     {kDescriptors, "kE2m1 = 1", "kE2m1 = 5"},
+     {"bad instruction descriptor"},
+     "mxfp4_bs_n256"},
+    {"unmasked UE4M3 padding", {kFp4Pipeline, "clear_padding(sizes.k - k);", "{}"}, {}, "nvfp4_bs_swap"},
+    {"unmasked UE8M0 padding", {kFp4Pipeline, "clear_padding(sizes.k - k);", "{}"}, {}, "mxfp4_bs_n256"},
+    {"a part of K left out", {kFewRows, "u32 other = 1", "u32 other = 2"}, {}, "nvfp4_bs_swap"},
+    {"no wait for the result",
+     kNoWaitForResult,
+     {"load before completion", "unwritten columns"},
+     "nvfp4_bs_n256"},
+    {"the shared columns drained last",
+     {kManyRows, "accumulator.parity == 0 ?", "accumulator.parity == 1 ?"},
+     {"write before release", "unfenced write", "load before completion", "unfenced load"},
+     "nvfp4_bs_n256"},
+};
+
+// `run` makes the call, and `is_right` judges its result.
+void check_caught(const bench::Gpu& gpu, const Fault& fault, const std::function<void(const Subject&)>& run,
+                  const std::function<bool()>& is_right) {
+  INFO(fault.name);
+  EditedEngine sound(gpu);
+  check_report(report_of(gpu, [&] { run(sound.subject(fault.program)); }), {});
+  CHECK(is_right());
+  EditedEngine broken(gpu, {fault.edit});
+  check_report(report_of(gpu, [&] { run(broken.subject(fault.program)); }), fault.reports);
+  if (fault.reports.empty()) CHECK_FALSE(is_right());
+}
+
+TEST_CASE("the emulator catches faults planted in the grouped GEMM", "[.emulator]") {
+  const auto testbed = Testbed::open();
+  REQUIRE(testbed);
+  // Each of two blocks takes so many tiles that its rings wrap.
+  GemmSpec spec = spec_of({128, 100, 200});
+  spec.k = 1024;
+  spec.scale_format = ScaleFormat::ue8m0;
+  const GemmProblem problem(testbed->gpu, spec);
+  const auto run = [&](const Subject& subject) {
+    problem.poison();
+    subject.run(problem.args, 2);
+  };
+  for (const Fault& fault : kFp8Faults)
+    check_caught(testbed->gpu, fault, run, [&] { return problem.judge(problem.output()).all_right(); });
+}
+
+TEST_CASE("the emulator catches faults planted in the FP4 GEMM", "[.emulator]") {
+  const auto testbed = Testbed::open();
+  REQUIRE(testbed);
+  for (const Fault& fault : kFp4Faults) {
+    // K ends halfway through an MMA, and is long enough for four blocks to share it.
+    bench::Fp4Problem problem(
+        testbed->gpu, {.m = 20,
+                       .n = 300,
+                       .k = 1056,
+                       .format = fault.program.starts_with("mx") ? Fp4Format::mxfp4 : Fp4Format::nvfp4});
+    const auto run = [&](const Subject& subject) {
+      subject.run(problem.fresh_args(subject.workspace_bytes(problem.args)),
+                  fault.program.ends_with("n256") ? 2 : 0);
+    };
+    check_caught(testbed->gpu, fault, run, [&] { return problem.fault().empty(); });
+  }
+}
+
+}  // namespace
+}  // namespace ingot::test::planted_faults
