@@ -139,6 +139,25 @@ TEST_CASE("G7: a warm mm_fp4 asks for nothing either, whether it is one kernel o
   }
 }
 
+TEST_CASE("G7: nor does a warm moe_layer, which is routed and then routes its steps") {
+  const FakeDriver& driver = reset_fake_driver();
+  Runtime runtime(options());
+  MoeLayerArgs args{32,       4096,     256,      512,      10,       apart(1), apart(2), apart<float>(3),
+                    apart(4), apart(5), apart(6), apart(7), apart(8), apart(9)};
+  args.workspace_bytes = moe_layer_workspace_bytes(args);
+  const PreparedMoeLayer prepared = prepare_moe_layer(runtime, args);
+  Requests warm;
+  std::thread([&] {
+    requests = {};
+    moe_layer(runtime, args);
+    moe_layer(runtime, args, {.program = "grouped_fp8"});
+    prepared.launch(nullptr, {.x = apart(10)});
+    warm = requests;
+  }).join();
+  CHECK((driver.launches == 12 && driver.synchronisations == 0));
+  CHECK((warm.allocations == 0 && warm.locks == 0 && warm.environment_reads == 0 && warm.file_reads == 0));
+}
+
 TEST_CASE("S3: a start on a complete cache does not open NVRTC") {
   // In a child, so that this process has not opened it either.
   REQUIRE(std::system(INGOT_COMMAND " prewarm --arch sm_90 --cache-dir '" INGOT_TEST_CACHE_DIR
