@@ -22,6 +22,7 @@ void Communicator::check() const { group_of(*this)->check(); }
 void Communicator::detach_nccl() const { group_of(*this)->detach_nccl(); }
 
 std::int64_t allreduce_scale_bytes(const AllreduceFusionArgs& args) {
+  ops::check_values(args);
   return ops::allreduce_fusion::checked_scale_bytes(args);
 }
 

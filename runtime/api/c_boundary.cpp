@@ -6,7 +6,13 @@ namespace ingot::c_api {
 namespace {
 
 static_assert(INGOT_INVALID_ARGUMENT == static_cast<int>(ErrorCode::invalid_argument) &&
-              INGOT_INTERNAL == static_cast<int>(ErrorCode::internal));
+              INGOT_INTERNAL == static_cast<int>(ErrorCode::internal) &&
+              INGOT_INVALID_DATA == static_cast<int>(ErrorCode::invalid_data) &&
+              INGOT_CURRENT_DEVICE == kCurrentDevice);
+// A later field would lie in any padding, which older callers leave unset.
+static_assert(std::has_unique_object_representations_v<ingot_runtime_options> &&
+              std::has_unique_object_representations_v<ingot_prewarm_request> &&
+              std::has_unique_object_representations_v<ingot_launch_options>);
 
 constexpr std::size_t kLargestStruct = 4096;
 
@@ -15,12 +21,12 @@ thread_local std::optional<Error> latest_failure;
 
 }  // namespace
 
-ingot_status note_failure() noexcept {
+ingot_status note_failure(std::span<const Rename> renames) noexcept {
   try {
     try {
       throw;
     } catch (const Error& error) {
-      latest_failure = error;
+      latest_failure = renamed(error, renames);
     } catch (const std::exception& error) {
       latest_failure = Error(ErrorCode::internal, error.what());
     }

@@ -3,11 +3,12 @@
 #pragma once
 
 #include <algorithm>
+#include <any>
 #include <cstring>
-#include <variant>
 
 #include "ingot/c_api.h"
 #include "ingot/ingot.h"
+#include "runtime/api/renames.h"
 #include "runtime/base/error.h"
 
 // NOLINTBEGIN(readability-identifier-naming)
@@ -15,12 +16,13 @@ struct ingot_runtime {
   ingot::Runtime runtime;
 };
 
+struct ingot_communicator {
+  ingot::Communicator communicator;
+};
+
 struct ingot_prepared {
-  std::variant<ingot::PreparedGroupedFp8Gemm, ingot::PreparedQuantizeFp8, ingot::PreparedQuantizeFp4,
-               ingot::PreparedMmFp4, ingot::PreparedSample, ingot::PreparedFilterTokens,
-               ingot::PreparedSampleChain, ingot::PreparedAllreduceFusion, ingot::PreparedOperator,
-               ingot::PreparedMoeLayer>
-      call;
+  std::any call;
+  const char* program;
 };
 // NOLINTEND(readability-identifier-naming)
 
@@ -31,43 +33,18 @@ inline constexpr std::size_t kFirstOptionsSize = 88;
 inline constexpr std::size_t kFirstCountersSize = 80;
 inline constexpr std::size_t kFirstRequestSize = 40;
 inline constexpr std::size_t kFirstLaunchSize = 24;
-inline constexpr std::size_t kFirstGemmArgsSize = 160;
-inline constexpr std::size_t kFirstGemmPointersSize = 64;
-inline constexpr std::size_t kFirstMmFp4ArgsSize = 160;
-inline constexpr std::size_t kFirstMmFp4PointersSize = 64;
-inline constexpr std::size_t kFirstQuantizeArgsSize = 104;
-inline constexpr std::size_t kFirstQuantizePointersSize = 40;
-inline constexpr std::size_t kFirstQuantizeBlocksArgsSize = 80;
-inline constexpr std::size_t kFirstPackArgsSize = 104;
-inline constexpr std::size_t kFirstQuantizeFp4ArgsSize = 96;
-inline constexpr std::size_t kFirstQuantizeFp4PointersSize = 40;
-inline constexpr std::size_t kFirstDequantizeFp4ArgsSize = 96;
-inline constexpr std::size_t kFirstConvertFp4ScalesArgsSize = 80;
-inline constexpr std::size_t kFirstDistributionSize = 112;
-inline constexpr std::size_t kFirstSampleArgsSize = 112;
-inline constexpr std::size_t kFirstSamplePointersSize = 64;
-inline constexpr std::size_t kFirstFilterArgsSize = 48;
-inline constexpr std::size_t kFirstFilterPointersSize = 32;
-inline constexpr std::size_t kFirstChainArgsSize = 160;
-inline constexpr std::size_t kFirstChainPointersSize = 64;
 inline constexpr std::size_t kFirstCommunicatorOptionsSize = 80;
-inline constexpr std::size_t kFirstAllreduceArgsSize = 136;
-inline constexpr std::size_t kFirstAllreducePointersSize = 80;
-inline constexpr std::size_t kFirstMoeLayerArgsSize = 192;
-inline constexpr std::size_t kFirstMoeLayerPointersSize = 88;
-inline constexpr std::size_t kFirstMoeDispatchArgsSize = 144;
-inline constexpr std::size_t kFirstMoeCombineArgsSize = 80;
 
 // Keeps the exception in flight as the thread's latest failure.
-ingot_status note_failure() noexcept;
+ingot_status note_failure(std::span<const Rename> renames) noexcept;
 
 template <class Action>
-ingot_status guarded(Action action) noexcept {
+ingot_status guarded(Action action, std::initializer_list<Rename> renames = {}) noexcept {
   try {
     action();
     return INGOT_OK;
   } catch (...) {
-    return note_failure();
+    return note_failure(renames);
   }
 }
 
@@ -78,6 +55,10 @@ T& required(const char* name, T* pointer) {
 }
 
 inline Runtime& runtime_of(ingot_runtime* handle) { return required("runtime", handle).runtime; }
+
+inline const Communicator& communicator_of(const ingot_communicator* handle) {
+  return required("communicator", handle).communicator;
+}
 
 // Cleared first, so that it is null after any failure.
 template <class T>
@@ -92,15 +73,9 @@ void check_struct_size(const char* name, std::size_t size, std::size_t oldest_si
 // Throws unless the fields that this version lacks are at their defaults.
 void check_unknown_fields(const char* name, const void* given, std::size_t size, std::size_t known_size);
 
-// The standard trait rejects any struct with a floating-point field. Such a struct specialises this.
-template <class Struct>
-inline constexpr bool kHasNoPadding = std::has_unique_object_representations_v<Struct>;
-
 // Takes the struct of an older or a newer header.
 template <class Struct>
 Struct read_struct(const char* name, const Struct* given, std::size_t oldest_size) {
-  // A later field would lie in the padding, which older callers leave unset.
-  static_assert(kHasNoPadding<Struct>);
   const std::size_t size = required(name, given).struct_size;
   if (size == sizeof(Struct)) [[likely]] {
     return *given;
@@ -110,6 +85,26 @@ Struct read_struct(const char* name, const Struct* given, std::size_t oldest_siz
   Struct known{};
   std::memcpy(&known, given, std::min(size, sizeof(Struct)));
   return known;
+}
+
+inline void check_reserved(std::string_view name, std::int32_t value) {
+  if (value != 0) refuse(name, "must be 0, not {}", value);
+}
+
+// Whether a value counts. A forgotten flag would otherwise drop it in silence.
+bool flagged(std::string_view name, auto value, std::int64_t has_value) {
+  if (has_value == 0 && value != 0) refuse(name, "is {}, so has_{} must be set", value, name);
+  return has_value != 0;
+}
+
+// C keeps flags, enumerations and small numbers in integers of either width.
+template <class Field>
+void convert(auto value, Field& field) {
+  if constexpr (std::is_enum_v<Field> || std::is_same_v<Field, std::int32_t>) {
+    field = static_cast<Field>(std::clamp<std::int64_t>(value, INT32_MIN, INT32_MAX));
+  } else {
+    field = static_cast<Field>(value);
+  }
 }
 
 inline Launch launch_of(int device, CUstream_st* stream, const ingot_launch_options* given) {
@@ -122,17 +117,20 @@ inline Launch launch_of(int device, CUstream_st* stream, const ingot_launch_opti
   return launch;
 }
 
-template <class Prepare>
-ingot_status give_prepared(ingot_prepared** prepared, Prepare prepare) {
-  return guarded([&] {
-    ingot_prepared*& result = result_slot("prepared", prepared);
-    result = new ingot_prepared{prepare()};
-  });
+void give_prepared(ingot_prepared** prepared, auto prepare) {
+  ingot_prepared*& result = result_slot("prepared", prepared);
+  const auto call = prepare();
+  result = new ingot_prepared{call, call.program().data()};
+}
+
+void give_size(const char* name, std::int64_t* size, auto compute) {
+  std::int64_t& result = required(name, size) = 0;
+  result = compute();
 }
 
 template <class Call>
 const Call& prepared_as(const ingot_prepared* prepared) {
-  const Call* call = std::get_if<Call>(&required("prepared", prepared).call);
+  const Call* call = std::any_cast<Call>(&required("prepared", prepared).call);
   if (call == nullptr) refuse("prepared", "belongs to another operator");
   return *call;
 }

@@ -18,14 +18,10 @@ inline void check_pointer(std::string_view name, const void* pointer, std::uintp
   }
 }
 
-inline void check_range(std::string_view name, std::int64_t value, std::int64_t min, std::int64_t max) {
+inline void check_range(std::string_view name, std::int64_t value, std::int64_t min, std::int64_t max,
+                        std::int64_t unit = 1) {
   if (value < min) refuse(name, "must be at least {}, not {}", min, value);
   if (value > max) refuse(name, "must be at most {}, not {}", max, value);
-}
-
-// A positive one.
-inline void check_multiple(std::string_view name, std::int64_t value, std::int64_t unit, std::int64_t max) {
-  check_range(name, value, unit, max);
   if (value % unit != 0) refuse(name, "must be a multiple of {}, not {}", unit, value);
 }
 
@@ -36,18 +32,6 @@ inline void check_launch(const Launch& launch) {
 template <class Enum>
 void check_enum(std::string_view name, Enum value, Enum last, std::string_view allowed) {
   if (value < Enum{} || value > last) refuse(name, "must be {}, not {}", allowed, static_cast<int>(value));
-}
-
-// The stride of rows that must not overlap, or the dense one for 0. `multiple` elements are 16 bytes, or it
-// is 1.
-inline std::int64_t settled_stride(std::string_view name, std::int64_t stride, std::int64_t dense,
-                                   std::int64_t multiple, std::int64_t max) {
-  if (stride == 0) stride = dense;
-  if (stride < dense) refuse(name, "must be 0 or at least the dense stride, {}, not {}", dense, stride);
-  if (stride > max) refuse(name, "must be at most {}, not {}", max, stride);
-  if ((stride & (multiple - 1)) != 0)
-    refuse(name, "must be a multiple of {} elements (16 bytes), not {}", multiple, stride);
-  return stride;
 }
 
 }  // namespace ingot

@@ -1,6 +1,6 @@
 // What the host sides of all operators share. Each has a `Call`, derived from RoutedCall, with:
 //   a constructor that checks and routes;
-//   bound(), which gives a binding: the kernel's argument, as its member `params`;
+//   bound(), which gives a binding: the kernel's argument, or a struct that starts with it;
 //   rebind(pointers, binding), which replaces some of its pointers, and checks that none is left missing.
 // A call of several steps also has launch(binding, launch), and then its binding can be anything.
 // One with a workspace also has uses_prepared_workspace(pointers).
@@ -9,6 +9,7 @@
 
 #include <memory>
 
+#include "ingot/prepared.h"
 #include "runtime/engine/argument_checks.h"
 #include "runtime/engine/engine.h"
 #include "runtime/engine/overlap.h"
@@ -35,7 +36,7 @@ void launch_bound(const Call& call, const Binding& binding, const Launch& launch
   if constexpr (requires { call.launch(binding, launch); }) {
     call.launch(binding, launch);
   } else {
-    call.kernel->launch(call.grid, &binding.params, launch);
+    call.kernel->launch(call.grid, &binding, launch);
   }
 }
 
@@ -50,10 +51,13 @@ void launch_once(const Call& call, const Launch& launch) {
 class CallPlan {
  public:
   virtual ~CallPlan() = default;
-  [[nodiscard]] virtual const Kernel* kernel() const = 0;
+  [[nodiscard]] virtual const RoutedCall& call() const = 0;
+  [[nodiscard]] virtual const void* binding() const = 0;
   // `pointers` is the Call::Pointers of the operator.
   virtual void launch(CUstream stream, const void* pointers) const = 0;
 };
+
+inline const CallPlan& plan_of(const PreparedCall& prepared) { return *prepared.plan_; }
 
 template <class Call>
 class PlanOf final : public CallPlan {
@@ -68,7 +72,8 @@ class PlanOf final : public CallPlan {
     binding_ = call_.bound();
   }
 
-  [[nodiscard]] const Kernel* kernel() const override { return call_.kernel; }
+  [[nodiscard]] const RoutedCall& call() const override { return call_; }
+  [[nodiscard]] const void* binding() const override { return &binding_; }
 
   void launch(CUstream stream, const void* pointers) const override {
     if (call_.kernel == nullptr) return;

@@ -31,13 +31,6 @@ struct Footprint {
   constexpr bool operator==(const Footprint&) const = default;
 };
 
-// Of four-byte words, whose strides count words. Either index may be the contiguous one.
-constexpr Footprint scale_footprint(std::int64_t rows, std::int64_t words, std::int64_t row_stride,
-                                    std::int64_t word_stride) {
-  return word_stride <= row_stride ? Footprint{4}.times(words, word_stride * 4).times(rows, row_stride * 4)
-                                   : Footprint{4}.times(rows, row_stride * 4).times(words, word_stride * 4);
-}
-
 // One that is null or empty overlaps nothing.
 struct Region {
   std::string_view name;

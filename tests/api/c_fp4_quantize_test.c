@@ -49,10 +49,10 @@ static void test_calls(ingot_runtime* runtime) {
   CHECK(strcmp(ingot_prepared_program(prepared), "quantize_fp16") == 0);
   REFUSED(ingot_launch_quantize_fp4(prepared, NULL, NULL), "x");
   REFUSED(ingot_launch_quantize_fp8(prepared, NULL, NULL), "prepared");
-  REFUSED(ingot_launch_quantize_fp4(prepared, NULL, &pointers), "global_scale");
-  pointers.global_scale = in;
   REFUSED(ingot_launch_quantize_fp4(prepared, NULL, &pointers), "scales");
   pointers.scales = address(3 << 20);
+  REFUSED(ingot_launch_quantize_fp4(prepared, NULL, &pointers), "global_scale");
+  pointers.global_scale = in;
   OK(ingot_launch_quantize_fp4(prepared, NULL, &pointers));
   ingot_prepared_destroy(prepared);
 

@@ -34,7 +34,7 @@ static void test_layer(ingot_runtime* runtime) {
   const int before = launches();
   REFUSED(ingot_moe_layer_workspace_bytes(&args, NULL), "bytes");
   OK(ingot_prepare_moe_layer(runtime, 0, &args, NULL, &prepared));
-  REFUSED(ingot_launch_moe_layer(prepared, NULL, NULL), "workspace");
+  REFUSED(ingot_launch_moe_layer(prepared, NULL, NULL), "x");
   pointers.x = pointers.topk_ids = pointers.topk_weights = args.x = args.topk_ids = args.topk_weights =
       apart(1, 0);
   pointers.gate_up = pointers.gate_up_scales = args.gate_up = args.gate_up_scales = apart(1, 0);
@@ -54,7 +54,7 @@ static void test_layer(ingot_runtime* runtime) {
   REFUSED_WITH(layer, down, NULL);
   REFUSED_WITH(layer, down_scales, NULL);
   REFUSED_WITH(layer, out, NULL);
-  REFUSED_WITH(layer, out, args.workspace);
+  REFUSED_WITH(layer, workspace, args.out);
   REFUSED_WITH(layer, workspace, apart(1, 0));
   REFUSED_WITH(layer, workspace, address(128));
   REFUSED_WITH(layer, workspace_bytes, args.workspace_bytes - 1);

@@ -132,7 +132,7 @@ TEST_CASE_METHOD(Fixture, "A8, A9: a bad call is refused by name on every rank, 
   check_refused("gamma", "null", [](auto& args) { args.pointers.gamma = nullptr; });
   check_refused("scale_factor", "null", [](auto& args) { args.pointers.scale_factor = nullptr; });
   check_refused("norm_out", "null", [](auto& args) { args = norm_of(1), args.pointers.norm_out = nullptr; });
-  check_refused("quant_out", "does not use it",
+  check_refused("quant_out", "must be null unless pattern is other than sum or norm",
                 [](auto& args) { args = norm_of(1), args.pointers.quant_out = array(9); });
   check_refused("input", "16 bytes", [](auto& args) { args.pointers.input = array<char>(1) + 8; });
   check_refused("norm_out", "unless it is the very same",

@@ -4,7 +4,7 @@
 #include <random>
 
 #include "runtime/comm/group.h"
-#include "runtime/ops/allreduce_fusion/arguments.h"
+#include "runtime/ops/allreduce_fusion/epilogue.h"
 #include "tests/gpu/ranks.h"
 
 namespace ingot::test::allreduce_invalid {

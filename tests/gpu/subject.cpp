@@ -25,13 +25,11 @@ void Subject::run(const GroupedFp8GemmArgs& args, int max_sms) const {
 
 void Subject::run(const MmFp4Args& args, int max_sms) const {
   const Launch launch = launch_of(*this, max_sms);
-  const fp4::Call call(*engine, args, launch);
-  call.check_memory(args.workspace_bytes);
-  launch_once(call, launch);
+  launch_once(fp4::Call(*engine, args, launch), launch);
 }
 
 std::int64_t Subject::workspace_bytes(const MmFp4Args& args) const {
-  return fp4::Call(*engine, args, launch_of(*this, 0)).workspace_bytes();
+  return fp4::Call(*engine, args, launch_of(*this, 0), Nulls::allowed, true).workspace_bytes();
 }
 
 std::string complaint_of(Engine& engine) {

@@ -71,16 +71,16 @@ TEST_CASE_METHOD(GemmFixture, "a bad argument is refused before any launch, with
        [](Args& a) { a.a_scale_layout = static_cast<ScaleLayout>(2); }},
       {"b_scale_layout", "k_major or mn_major",
        [](Args& a) { a.b_scale_layout = static_cast<ScaleLayout>(-1); }},
-      {"a_scale_stride", "dense stride, 8, not 7", [](Args& a) { a.a_scale_stride = 7; }},
-      {"a_scale_stride", "dense stride, 4096, not 8",
+      {"a_scale_stride", "0 or at least 8, not 7", [](Args& a) { a.a_scale_stride = 7; }},
+      {"a_scale_stride", "0 or at least 4096, not 8",
        [](Args& a) {
          a.a_scale_layout = ScaleLayout::mn_major;
          a.a_scale_stride = 8;
        }},
-      {"a_row_stride", "dense stride, 1024, not -1024", [](Args& a) { a.a_row_stride = -1024; }},
+      {"a_row_stride", "at least 0, not -1024", [](Args& a) { a.a_row_stride = -1024; }},
       {"a_row_stride", "a multiple of 16", [](Args& a) { a.a_row_stride = 1032; }},
       {"b_row_stride", "at most 2147483648", [](Args& a) { a.b_row_stride = INT64_MAX - 15; }},
-      {"b_group_stride", "dense stride, 524288", [](Args& a) { a.b_group_stride = 1024; }},
+      {"b_group_stride", "0 or at least 524288", [](Args& a) { a.b_group_stride = 1024; }},
       {"b_group_stride", "at most", [](Args& a) { a.b_group_stride = std::int64_t{1} << 40; }},
       {"scale_format", "fp32 or ue8m0", [](Args& a) { a.scale_format = static_cast<ScaleFormat>(2); }},
       {"layout", "masked or indptr", [](Args& a) { a.layout = static_cast<GroupLayout>(3); }},
@@ -97,8 +97,8 @@ TEST_CASE_METHOD(GemmFixture, "a bad argument is refused before any launch, with
          a.epilogue = Epilogue::swiglu;
          a.d_scales = apart(6, 4096 * 256 - 4);
        }},
-      {"d_scales", "null without", [](Args& a) { a.d_scales = apart(7); }},
-      {"a_scale_group_stride", "but in the masked", [](Args& a) { a.a_scale_group_stride = 8192; }},
+      {"d_scales", "null unless epilogue is swiglu", [](Args& a) { a.d_scales = apart(7); }},
+      {"a_scale_group_stride", "must be 0, since", [](Args& a) { a.a_scale_group_stride = 8192; }},
       {"a_scale_group_stride", "from overlapping",
        [](Args& a) {
          a.layout = GroupLayout::masked;

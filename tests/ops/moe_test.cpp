@@ -97,7 +97,7 @@ TEST_CASE_METHOD(MoeFixture, "the MoE layer's output may be its input, and may o
     MoeLayerArgs spoilt = layer;
     spoilt.out = out;
     check_error(error_of([&] { moe_layer(runtime, spoilt); }), ErrorCode::invalid_argument,
-                {"'out' must not overlap", other});
+                {"'out'", "must not overlap", other});
     check_error(error_of([&] { prepared.launch(nullptr, {.out = out}); }), ErrorCode::invalid_argument,
                 {other});
   };

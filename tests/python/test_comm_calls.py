@@ -127,8 +127,8 @@ def test_the_next_kernel_is_released_early_only_on_request(fake, workspace, opti
 @pytest.mark.parametrize("backend", ["aot_eager", "inductor"])
 def test_compiled_calls_are_all_made_and_in_order_though_results_are_unused(workspace, monkeypatch, backend):
     tokens = []
-    communicator = SimpleNamespace(call=lambda x, *_: tokens.append(len(x)))
-    monkeypatch.setattr(comm._fusion, "communicator_of", lambda _: communicator)
+    counting = SimpleNamespace(run=lambda _, arguments: tokens.append(len(arguments[0])))
+    monkeypatch.setitem(comm._fusion._core.calls, "allreduce_fusion", counting)
 
     def layer(*inputs):
         results = [comm.allreduce_fusion(x, workspace, 0) for x in inputs]
@@ -183,21 +183,20 @@ def test_the_groups_nccl_communicator_is_the_named_devices_and_is_let_go_with_th
     [
         (0, "input", empty(12, 512, dtype=torch.bfloat16)[::2], "contiguous"),
         (0, "input", empty(6, 512, dtype=torch.bfloat16, on=OnGpu1), "the workspace"),
-        (0, "input", empty(6, 12, dtype=torch.bfloat16), "multiple of 8"),
         (0, "input", empty(6, 512, dtype=torch.int32), "bfloat16"),
         (0, "output", empty(6, 512, dtype=torch.float16), "bfloat16"),
         (0, "workspace", None, "create_allreduce_fusion_workspace"),
         (0, "pattern", 7, "not 7"),
         (0, "algorithm", "ring", "oneshot"),
         (0, "algorithm", "nccl", "no 'nccl_comm'"),
-        (1, "rms_gamma", None, "null"),
-        (1, "rms_gamma", empty(256, dtype=torch.bfloat16), "1024 bytes"),
+        (1, "rms_gamma", None, "not None, since pattern is other than sum"),
+        (1, "rms_gamma", empty(256, dtype=torch.bfloat16), "512 elements"),
         (1, "rms_eps", -1.0, "negative"),
-        (1, "residual_in", empty(5, 512, dtype=torch.bfloat16), "6144 bytes"),
+        (1, "residual_in", empty(5, 512, dtype=torch.bfloat16), "3072 elements"),
         (2, "quant_out", None, "is needed"),
         (2, "quant_out", empty(6, 512, dtype=torch.float8_e5m2), "float8_e4m3fn"),
-        (2, "scale_factor", empty(2), "4 bytes"),
-        (3, "scale_out", empty(6, 32, dtype=torch.uint8), "4096 bytes"),
+        (2, "scale_factor", empty(2), "1 element,"),
+        (3, "scale_out", empty(6, 32, dtype=torch.uint8), "must be 4096"),
         (3, "layout_code", 3, "QuantizationSFLayout"),
         (8, "scale_out", empty(6, 2, dtype=torch.int32), "[1, 8]"),
         (8, "block_quant_group_size", 48, "not 48"),
@@ -211,6 +210,11 @@ def test_a_bad_argument_is_named(fake, workspace, pattern, argument, value, part
         comm.allreduce_fusion(**given | {argument: value})
     assert raised.value.argument == argument and part in str(raised.value)
     assert fake.launches == before
+
+
+def test_a_row_that_is_not_whole_vectors_is_refused(workspace):
+    with pytest.raises(ArgumentError, match="'input' does not suit: its hidden must be a multiple of 8"):
+        comm.allreduce_fusion(empty(6, 12, dtype=torch.bfloat16), workspace, 0)
 
 
 def test_a_workspace_knows_its_size_and_its_end(workspace):

@@ -134,7 +134,7 @@ BAD_TENSORS = [
     ("b_scale", lambda: offloaded(empty(3, 2, 3)), "has no storage"),
     ("a", lambda: empty(256, 384, dtype=torch.bfloat16), "must be float8_e4m3fn, not bfloat16"),
     ("b", lambda: empty(3, 256, 384, dtype=torch.float8_e5m2), "not float8_e5m2"),
-    ("a_scale", lambda: empty(256, 3, dtype=torch.float64), "must be float32, not float64"),
+    ("a_scale", lambda: empty(256, 3, dtype=torch.float64), "must be float32 or int32, not float64"),
     ("m_indices", lambda: empty(256, dtype=torch.int64), "must be int32, not int64"),
     ("out", lambda: empty(256, 256, dtype=torch.float16), "must be bfloat16, not float16"),
     ("a", lambda: torch.empty(256, 384, dtype=E4M3), "must be on a CUDA device, not on cpu"),

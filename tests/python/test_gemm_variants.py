@@ -111,8 +111,11 @@ def test_flashinfers_prepared_swiglu_takes_new_outputs(fake):
     ("change", "said"),
     [
         ({"a": empty(3, 8, 384, dtype=E4M3)[:, :6]}, "'a' must have no gap between its groups"),
-        ({"a": empty(2, 6, 384, dtype=E4M3)}, r"'a' must have the shape \[groups, rows, k\] = \[3, 6, 384\]"),
-        ({"a_scale": empty(1, 6, 3).expand(3, 6, 3)}, "'a_scale' must be row-major or column-major"),
+        (
+            {"a": empty(2, 6, 384, dtype=E4M3)},
+            r"'a' must have the shape \[groups, ceil\(m / groups\), k\] = \[3, 6, 384\]",
+        ),
+        ({"a_scale": empty(1, 6, 3).expand(3, 6, 3)}, "'a_scale' must not be broadcast"),
         ({"a_scale": empty(6, 3, 3).transpose(0, 1)}, "'a_scale' does not suit"),
         ({"a_scale": empty(3, 6, 1, dtype=torch.int32)}, "'b_scale' must be int32, not float32"),
         ({"b_scale": empty(3, 256, 3)}, "'b_scale' must have the shape"),

@@ -165,15 +165,13 @@ def test_a_compile_error_comes_with_the_program_and_the_log(fake, tmp_path, exam
 
 
 def test_compiled_functions_hold_the_calls_as_ops_that_write_their_outputs(fake, monkeypatch):
-    class CountsOnCpu:
-        def grouped_fp8_gemm(
-            self, a, b, a_scale, b_scale, m_indices, out, out_scale, status, layout, alignment, valid_rows, *options
-        ):
-            assert a_scale.stride(0) == 1
-            out.fill_(valid_rows)
+    def count_on_cpu(call, arguments):
+        named = dict(zip(call.names, arguments, strict=True))
+        assert named["a_scale"].stride(0) == 1
+        named["out"].fill_(named["valid_rows"])
 
     prepared = gemm.prepare_grouped_fp8_gemm(**{**operands(), "a_scale": empty(3, 256).T}, valid_rows=3)
-    monkeypatch.setattr(gemm._grouped, "runtime", CountsOnCpu)
+    monkeypatch.setattr(gemm._grouped.Call, "run_eagerly", count_on_cpu)
 
     @torch.compile(fullgraph=True, backend="aot_eager", dynamic=True)
     def layer(a, b, a_scale, b_scale, m_indices, out):

@@ -440,41 +440,31 @@ class Recorder:
     def __init__(self):
         self.calls = []
 
-    def _note(self, arguments, out):
-        self.calls.append(
-            [
-                (each.dtype, each.tolist()) if torch.is_tensor(each) and each is not out else each
-                for each in arguments
-                if each is not out
-            ]
-        )
-        out.fill_(len(self.calls))
-
-    def sample(self, *arguments):
-        out, valid, logprobs, _, _, _, offset, advance = arguments[8:16]
-        for extra in (valid, logprobs):
+    def run(self, call, arguments):
+        named = dict(zip(call.names, arguments, strict=True))
+        out = named.pop("out")
+        for extra in (named["valid"], named.get("logprobs")):
             if extra is not None:
                 extra.fill_(1)
-        self._note(arguments, out)
-        if advance:
-            offset += 1
+        self.calls.append(
+            {name: (each.dtype, each.tolist()) if torch.is_tensor(each) else each for name, each in named.items()}
+        )
+        out.fill_(len(self.calls))
+        if "draft_probs" in named:
+            named["maybe_output_accepted_token_num"].add_(2)
+            named["maybe_output_emitted_draft_token_num"].add_(1)
+        if named.get("advance_offsets"):
+            named["offset_words"].add_(1)
 
-    def filter_tokens(self, *arguments):
-        self._note(arguments, arguments[7])
-
-    def sample_chain(self, *arguments):
-        self._note(arguments, arguments[3])
-        arguments[4].add_(2)
-        arguments[5].add_(1)
-        if arguments[8]:
-            arguments[7].add_(1)
+    def values(self, call, names):
+        return [self.calls[call][name] for name in names.split()]
 
 
 @pytest.fixture
 def recorder(monkeypatch):
     recorder = Recorder()
     blocks = iter(range(1000))
-    monkeypatch.setattr(s._calls, "runtime", lambda: recorder)
+    monkeypatch.setattr(s._calls.Call, "run_eagerly", lambda call, arguments: recorder.run(call, arguments))
     monkeypatch.setattr(s._calls, "reserve", lambda rows, generator: (77, next(blocks)))
     torch.compiler.reset()
     return recorder
@@ -483,7 +473,11 @@ def recorder(monkeypatch):
 def test_settings_are_converted_to_what_the_kernel_reads(recorder):
     halves = torch.tensor([0.5, 0.25], dtype=BF16)
     s.sample(torch.zeros(2, 3), temperature=halves, top_k=torch.tensor([3, -1]), top_p=halves.double(), **FIXED)
-    assert recorder.calls[0][2:5] == [(FP32, [0.5, 0.25]), (INT32, [3, -1]), (FP32, [0.5, 0.25])]
+    assert recorder.values(0, "temperature_per_row top_k_per_row top_p_per_row") == [
+        (FP32, [0.5, 0.25]),
+        (INT32, [3, -1]),
+        (FP32, [0.5, 0.25]),
+    ]
 
 
 def test_no_cast_changes_a_values_meaning(recorder):
@@ -491,11 +485,14 @@ def test_no_cast_changes_a_values_meaning(recorder):
     wide = torch.tensor([2**32 + 1, 1 - 2**32, 7])
     temperature = torch.tensor([-1e-60, 1e-60, 0], dtype=torch.float64)
     s.sample(torch.zeros(3, 3), temperature=temperature, top_k=wide, **FIXED)
-    assert recorder.calls[-1][2:4] == [(FP32, [-least, least, 0]), (INT32, [most, -most - 1, 7])]
+    assert recorder.values(-1, "temperature_per_row top_k_per_row") == [
+        (FP32, [-least, least, 0]),
+        (INT32, [most, -most - 1, 7]),
+    ]
     s.top_k_renorm_probs(torch.zeros(3, 3), wide.view(torch.uint64))
-    assert recorder.calls[-1][3] == (INT32, [most, most, 7])
+    assert recorder.calls[-1]["top_k_per_row"] == (INT32, [most, most, 7])
     s.chain_speculative_sampling(torch.zeros(1, 3, 9), wide[None], torch.zeros(1, 4, 9), **FIXED)
-    assert recorder.calls[-1][1] == (INT32, [[most, -most - 1, 7]])
+    assert recorder.calls[-1]["draft_token_ids"] == (INT32, [[most, -most - 1, 7]])
 
 
 def test_compiled_calls_reach_the_extension_as_eager_ones_do(fake, recorder):
@@ -525,14 +522,15 @@ def test_compiled_calls_reach_the_extension_as_eager_ones_do(fake, recorder):
 
     launch = torch.compile(lambda x, out: prepared(x, out, offset=9), fullgraph=True, backend="aot_eager")
     assert launch(torch.zeros(2, 3), torch.zeros(2, dtype=INT32)).tolist() == [1, 1]
-    assert recorder.calls[0][-6:] == [1, 9, False, False, 0, prepared.program]
+    assert recorder.values(0, "seed offset advance_offsets pdl max_sms") == [1, 9, False, False, 0]
+    assert recorder.calls[0]["program"] == prepared.program
 
 
 def test_each_compiled_call_without_a_seed_reserves_its_own(recorder):
     twice = torch.compile(lambda x: (s.sample(x), s.sample(x)), fullgraph=True, backend="aot_eager")
     for _ in range(2):
         twice(torch.zeros(2, 3))
-    assert [call[-6:-4] for call in recorder.calls] == [[77, 0], [77, 1], [77, 2], [77, 3]]
+    assert [[call["seed"], call["offset"]] for call in recorder.calls] == [[77, 0], [77, 1], [77, 2], [77, 3]]
 
 
 def test_a_given_generator_is_read_between_compiled_graphs(recorder, monkeypatch):
@@ -546,7 +544,7 @@ def test_a_given_generator_is_read_between_compiled_graphs(recorder, monkeypatch
         torch.compile(call, fullgraph=True, backend="aot_eager")(*arguments)
     torch.compiler.reset()
     torch.compile(call, backend="aot_eager")(*arguments)
-    assert (recorder.calls[0][-6] % 2**64, recorder.calls[0][-5]) == (2**63, 4)
+    assert (recorder.calls[0]["seed"] % 2**64, recorder.calls[0]["offset"]) == (2**63, 4)
 
 
 def test_changing_numbers_recompile_once(recorder):
@@ -559,12 +557,12 @@ def test_changing_numbers_recompile_once(recorder):
     for step in range(2, 8):
         call(torch.zeros(step, 3), step, step / 8, 10 * step)
     assert counter.frame_count == 2
-    assert recorder.calls[-1][3:5] == [7, (FP32, [7 / 8] * 7)]
-    assert recorder.calls[-1][-6:-4] == [70, 71]
+    assert recorder.values(-1, "top_k top_p_per_row") == [7, (FP32, [7 / 8] * 7)]
+    assert recorder.values(-1, "seed offset") == [70, 71]
 
 
 def test_a_changing_number_is_spread_over_the_indices_that_it_follows(recorder):
     call = torch.compile(s.min_p_sampling_from_probs, fullgraph=True, backend="aot_eager")
     for min_p in (0.5, 0.25):
         call(torch.zeros(2, 3), min_p, torch.zeros(5, dtype=INT32))
-    assert recorder.calls[-1][5] == (FP32, [0.25] * 5)
+    assert recorder.calls[-1]["min_p_per_row"] == (FP32, [0.25] * 5)

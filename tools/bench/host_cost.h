@@ -2,6 +2,7 @@
 #pragma once
 
 #include "runtime/base/stopwatch.h"
+#include "runtime/engine/call_plan.h"
 #include "tools/bench/timer.h"
 
 namespace ingot::bench {
@@ -35,13 +36,13 @@ std::optional<HostCost> measure_host_cost_of_work(Gpu& gpu, Runtime& runtime, in
                                                   const std::function<std::string()>& load,
                                                   const std::function<WarmCalls()>& set_up);
 
-// `Call` is the operator's RoutedCall, `function` and `prepare` are its public functions, and `pointers` go
+// `function` and `prepare` are the operator's public functions, and `pointers` go
 // with each prepared launch. Gives nothing if the call needs no program that is not loaded yet. Must run
 // before a ColdTimer exists, since CUPTI slows launches.
-template <class Call, class Args, class Function, class Prepare>
+template <class Args, class Function, class Prepare, class Pointers>
 std::optional<HostCost> measure_host_cost(Gpu& gpu, Runtime& runtime, const Launch& launch, int batches,
                                           const Args& args, Function function, Prepare prepare,
-                                          const typename Call::Pointers& pointers) {
+                                          const Pointers& pointers) {
   engine_of(runtime).device(launch.device);
   const std::uint64_t loads_before = runtime.counters().loads;
   const Stopwatch first_call;
@@ -50,14 +51,13 @@ std::optional<HostCost> measure_host_cost(Gpu& gpu, Runtime& runtime, const Laun
   gpu.synchronize();
   if (runtime.counters().loads == loads_before) return std::nullopt;
 
-  const Call plan(engine_of(runtime), args, launch);
+  const auto prepared = prepare(runtime, args, launch);
+  const RoutedCall& plan = plan_of(prepared).call();
   const LaunchConfig config(plan.kernel->build(), plan.grid, launch);
-  auto binding = plan.bound();
   kernels::LaunchState state{
       plan.device->invalid_data().of(engine_of(runtime).registry().named(plan.kernel->program().op)),
       launch.pdl};
-  std::array<void*, 2> arguments = {&binding.params, &state};
-  const auto prepared = prepare(runtime, args, launch);
+  std::array<void*, 2> arguments = {const_cast<void*>(plan_of(prepared).binding()), &state};
   const Driver& driver = gpu.driver();
   std::vector<double> calls;
   std::vector<double> prepared_launches;

@@ -25,37 +25,51 @@ enum class AllreducePattern {
   norm_and_nvfp4 = 5,
   group_fp8 = 8,  // as quantize_fp8, with packed UE8M0 scales, MN-major, for tokens padded to a multiple of 4
   norm_and_group_fp8 = 9,
-  token_fp8 = 10,  // an FP32 scale for each token: max(largest |y|, 2^-9) / 448
+  token_fp8 = 10,  // an FP32 scale for each token: max(amax(y), 2^-9) / 448
   norm_and_token_fp8 = 11,
 };
 
-// One that is named runs the call, or the call is refused with the reason.
+constexpr bool needs_norm_out(AllreducePattern pattern) {
+  using enum AllreducePattern;
+  return pattern == norm || pattern == norm_and_fp8 || pattern == norm_and_nvfp4 ||
+         pattern == norm_and_group_fp8 || pattern == norm_and_token_fp8;
+}
+
+// An algorithm that is named runs the call, or the call is refused with the reason.
 enum class AllreduceAlgorithm { automatic = 0, oneshot = 1, twoshot = 2, nccl = 3 };
 
-// Device memory, dense, and aligned to 16 bytes but for the scales, which need 4. An output of `type` may be
-// the very array of `input` or of `residual_in`; nothing else may overlap. In a prepared launch, null keeps
-// the pointer that was prepared.
+// In a prepared launch, null keeps the pointer that was prepared.
 struct AllreducePointers {
-  const void* input = nullptr;        // [tokens, hidden]
-  const void* residual_in = nullptr;  // the same; null means none
-  const void* gamma = nullptr;        // [hidden]
+  //: normalizes = pattern is not sum; per_byte = pattern is nvfp4 or norm_and_nvfp4 ? 2 : 1
+
+  const void* input = nullptr;        //: type[tokens, hidden]; aligned 16
+  const void* residual_in = nullptr;  //: type[tokens, hidden]; aligned 16; only if normalizes; optional
+  const void* gamma = nullptr;        //: type[hidden]; aligned 16; only if normalizes
+  //: [1]; only if pattern is fp8, nvfp4, norm_and_fp8 or norm_and_nvfp4
   const float* scale_factor = nullptr;
 
-  // Beyond those that the pattern needs, these three are written if they are given.
+  //: type[tokens, hidden]; aligned 16; may be input or residual_in; optional if normalizes
   void* allreduce_out = nullptr;
+  //: type[tokens, hidden]; aligned 16; may be input or residual_in; only if normalizes; optional
   void* residual_out = nullptr;
+  //: type[tokens, hidden]; aligned 16; may be input or residual_in; only if normalizes
+  //: optional if !needs_norm_out(pattern)
   void* norm_out = nullptr;
-  void* quant_out = nullptr;  // a byte for each value, or half of one
+  //: bytes[tokens, hidden / per_byte]; aligned 16; only if pattern is not sum or norm
+  void* quant_out = nullptr;
+  //: bytes[scale_bytes]; aligned 4; only if pattern is not sum, norm, fp8 or norm_and_fp8
   void* scale_out = nullptr;
 };
 
 struct AllreduceFusionArgs {
+  //: empty if tokens == 0
+
   AllreducePattern pattern = AllreducePattern::sum;
-  std::int64_t tokens = 0;
+  std::int64_t tokens = 0;  //: 0..2^24
   std::int64_t hidden = 0;  // a row is a multiple of 16 bytes, and at most 128 KiB
   AllreducePointers pointers{};
 
-  InputType type = InputType::bf16;  // not e4m3
+  InputType type = InputType::bf16;  //: bf16, fp16 or fp32
   float eps = 1e-6F;
   float weight_bias = 0;
   // Sums in FP32 and rounds once, not after each term.

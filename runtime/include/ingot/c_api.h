@@ -2,6 +2,9 @@
  *
  * - Each struct starts with `struct_size`, which is to be its sizeof. Zero the rest first: 0 is always the
  *   default. Later versions only add fields at the end.
+ * - Where 0 is a value like any other, a `has_` field says whether there is one. A value other than 0 is
+ *   refused without it.
+ * - In a prepared launch, a null pointer keeps the one that was prepared, and `pointers` may itself be null.
  * - A function that can fail returns a status, and then has launched nothing and set its results to null.
  * - Text is read during the call and not kept. A null string is an empty one.
  *

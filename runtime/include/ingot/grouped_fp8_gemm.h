@@ -12,7 +12,7 @@ namespace ingot {
 
 // How GroupedFp8GemmArgs::m_indices gives each row its expert. All other rows are padding.
 enum class GroupLayout {
-  // [m]: each row's expert, or -1. Runs are fastest if they start at multiples of `alignment`.
+  // [m]: each row's expert id, or -1. Runs are fastest if they start at multiples of `alignment`.
   contiguous = 0,
   // [groups]: expert g has the first m_indices[g] of the m / groups rows from g * m / groups.
   masked = 1,
@@ -28,28 +28,39 @@ enum class Epilogue {
 };
 
 // Bits that the kernel ORs into GroupedFp8GemmArgs::status.
-inline constexpr std::uint32_t kStatusLabelOutOfRange = 1;  // a label, count or offset
+inline constexpr std::uint32_t kStatusLabelOutOfRange = 1;  // an expert id, a count or an offset
 inline constexpr std::uint32_t kStatusLabelMisplaced = 2;   // a run starts off the alignment, or offsets fall
 
 // For each row i with expert g, and q over the 128-wide blocks of K:
 //   d[i, j] = sum_q a_scales[i, q] * b_scales[g, j / 128, q] * sum_{x in q} a[i, x] * b[g, j, x]
 //
 // Padding rows of `a` and `a_scales` may hold anything, and those of `d` and `d_scales` are left untouched.
-// A row whose label, count or offsets name no one expert becomes NaN, which Runtime::check() reports.
-//
-// Pointers are device pointers, and may be null if m is 0. Strides count elements; 0 means dense. An output
-// that overlaps another operand is refused.
+// A row whose expert id, count or offsets name no single expert becomes NaN, which Runtime::check() reports.
 struct GroupedFp8GemmArgs {
+  //: empty if m == 0
+  //: masked = layout is masked; rows = masked ? ceil(m / groups) : m
+  //: swiglu = epilogue is swiglu; d_type = swiglu ? e4m3 : bf16; d_columns = swiglu ? n / 2 : n
+  //: words = scale_words(scale_format, k); d_words = scale_words(scale_format, d_columns)
+  //: b_scale_rows = b_scales_per_row ? n : ceil(n / 128)
+  //: index_count = layout is contiguous ? m : masked ? groups : groups + 1
+
   std::int64_t m = 0;  // rows, padding included
   std::int64_t n = 0;  // a multiple of 8; of 256 for SwiGLU
   std::int64_t k = 0;  // a multiple of 16
   std::int64_t groups = 0;
 
-  const void* a = nullptr;         // E4M3 [m, k]; a, b, d and their strides are aligned to 16 bytes
-  const void* a_scales = nullptr;  // for each row
-  const void* b = nullptr;         // E4M3 [groups, n, k]
-  const void* b_scales = nullptr;  // dense: for each group, for each 128 rows
+  //: e4m3[groups if masked, rows, k]; aligned 16; stride a_row_stride
+  const void* a = nullptr;
+  //: scale_format[groups if masked, rows, words]; layout a_scale_layout
+  //: strides a_scale_group_stride, a_scale_stride
+  const void* a_scales = nullptr;
+  //: e4m3[groups, n, k]; aligned 16; strides b_group_stride, b_row_stride
+  const void* b = nullptr;
+  //: scale_format[groups, b_scale_rows, words]; layout b_scale_layout
+  const void* b_scales = nullptr;
+  //: [index_count]
   const std::int32_t* m_indices = nullptr;
+  //: d_type[groups if masked, rows, d_columns]; aligned 16; stride d_row_stride
   void* d = nullptr;
 
   std::int64_t alignment = 128;  // a multiple of 32
@@ -58,25 +69,25 @@ struct GroupedFp8GemmArgs {
 
   ScaleLayout a_scale_layout = ScaleLayout::k_major;
   ScaleLayout b_scale_layout = ScaleLayout::k_major;
-  std::int64_t a_scale_stride = 0;  // of the index that is not contiguous
+  std::int64_t a_scale_stride = 0;
   std::int64_t a_row_stride = 0;
   std::int64_t b_row_stride = 0;
   std::int64_t b_group_stride = 0;
   std::int64_t d_row_stride = 0;
 
-  // Optional. The caller clears the word.
-  std::uint32_t* status = nullptr;
+  std::uint32_t* status = nullptr;  //: [1]; optional  // the caller clears it
 
   ScaleFormat scale_format = ScaleFormat::fp32;
   // b_scales has words for each of the n rows, as DeepGEMM packs them. Where they differ within 128 rows,
-  // those columns are computed with them or else NaN, by the program.
+  // those columns are either computed with them or NaN, depending on the program.
   bool b_scales_per_row = false;
   GroupLayout layout = GroupLayout::contiguous;
   Epilogue epilogue = Epilogue::none;
-  void* d_scales = nullptr;  // only for SwiGLU
+  //: scale_format[groups if masked, rows, d_words]; only if swiglu; layout d_scale_layout
+  //: strides d_scale_group_stride, d_scale_stride
+  void* d_scales = nullptr;
   ScaleLayout d_scale_layout = ScaleLayout::k_major;
   std::int64_t d_scale_stride = 0;
-  // Only for the masked layout, where each group has a scale array of its own.
   std::int64_t a_scale_group_stride = 0;
   std::int64_t d_scale_group_stride = 0;
 

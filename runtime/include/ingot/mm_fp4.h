@@ -2,9 +2,7 @@
 //
 //   d[m, n] = alpha * sum over k of a[m, k] * b[n, k]
 //
-// Pointers are device pointers, aligned to 16 bytes but for `alpha`, and may be null if m is 0. A call
-// whose `d` or workspace overlaps any other operand is refused. Each function throws Error before launching
-// anything. docs/fp4.md has the rest.
+// Each function throws Error before launching anything. docs/fp4.md has the rest.
 #pragma once
 
 #include "ingot/fp4.h"
@@ -13,7 +11,7 @@
 
 namespace ingot {
 
-// Only Hopper takes the last two.
+// Only Hopper takes the last two, for W4A16.
 enum class Activations { fp4 = 0, bf16 = 1, fp16 = 2 };
 
 enum class Fp4Backend {
@@ -23,37 +21,41 @@ enum class Fp4Backend {
   cudnn = 3,
 };
 
-// Rows of k values.
+// `rows` rows of k values of `type`.
 struct Fp4Operand {
+  //: per_element = fp4 ? 2 : 1
+
+  // Rows that are not aligned to 16 bytes cost a copy in the workspace.
+  //: type[rows, k / per_element]; aligned 16; stride row_bytes; rows aligned fp4 ? 8 : 16
   const void* data = nullptr;
-  const void* scales = nullptr;  // these three are not for 16-bit activations
+  const void* scales = nullptr;  //: scale_type(format)[scale_bytes]; aligned 16; only if fp4
   Fp4ScaleLayout scale_layout = Fp4ScaleLayout::unstated;
   std::int64_t scale_bytes = 0;  // must be what fp4_scale_bytes() gives
-  // 0 means dense. A multiple of 16, or for FP4 of 8, at the cost of a copy in the workspace.
-  std::int64_t row_bytes = 0;
+  std::int64_t row_bytes = 0;    //: 0..2^36
 };
 
 struct MmFp4Args {
+  //: empty if m == 0
+
   std::int64_t m = 0;
   std::int64_t n = 0;
   std::int64_t k = 0;  // whole blocks
 
-  Fp4Operand a{};                // m rows
-  Fp4Operand b{};                // n rows
-  void* d = nullptr;             // [m, n]
-  const float* alpha = nullptr;  // null means 1
+  Fp4Operand a{};                //: rows = m; type = activations; fp4 = activations is fp4
+  Fp4Operand b{};                //: rows = n; type = e2m1x2; fp4 = true
+  void* d = nullptr;             //: output_type[m, n]; aligned 16; stride d_row_stride; rows aligned 2
+  const float* alpha = nullptr;  //: [1]; optional  // null means 1
 
   Fp4Format format = Fp4Format::nvfp4;
   Activations activations = Activations::fp4;
-  InputType output_type = InputType::bf16;  // or fp16
-  std::int64_t d_row_stride = 0;            // in elements: 0 or n, or else a multiple of 8
+  InputType output_type = InputType::bf16;  //: bf16 or fp16
+  std::int64_t d_row_stride = 0;            //: 0..2^36  // 0 or n, or else a multiple of 8
 
-  // One that is named runs the call, or the call is refused with the reason.
+  // A back end that is named runs the call, or the call is refused with the reason.
   Fp4Backend backend = Fp4Backend::automatic;
 
-  // Aligned to 256 bytes. Its contents matter neither before nor after, but calls that overlap in time need
-  // one each.
-  void* workspace = nullptr;
+  // Its contents matter neither before nor after, but calls that overlap in time need one each.
+  void* workspace = nullptr;  //: bytes[workspace_bytes]; aligned 256
   std::int64_t workspace_bytes = 0;
 
   // A row gets the same bits in a batch of any size, at any position. Programs that cannot promise it are

@@ -4,9 +4,7 @@
 // Any other expert that is out of range makes its token NaN, which Runtime::check() reports.
 // Nothing waits for the device, so every call can be captured in a graph and replayed with other choices.
 //
-// Pointers are device pointers, and may be null if there are no tokens. Matrices and their strides are
-// aligned to 16 bytes. Strides count elements; 0 means dense. An output that overlaps another operand is
-// refused. Each function throws Error before launching anything.
+// Each function throws Error before launching anything.
 #pragma once
 
 #include "ingot/grouped_fp8_gemm.h"
@@ -18,46 +16,53 @@ enum class ExpertIdType { int32 = 0, int64 = 1 };
 // With expert e = topk_ids[t, j], and each product's input quantised as quantize_fp8() does:
 //   out[t] = sum_j topk_weights[t, j] * down[e] (up[e] x[t] * silu(gate[e] x[t]))
 struct MoeLayerArgs {
-  std::int64_t tokens = 0;        // at most 2^24
-  std::int64_t hidden = 0;        // a multiple of 16
-  std::int64_t intermediate = 0;  // a multiple of 128
-  std::int64_t experts = 0;       // at most 2048
-  std::int64_t top_k = 0;         // at most 32
+  //: empty if tokens == 0
+  //: gate_up_scale_rows = weight_scales_per_row ? 2 * intermediate : ceil(intermediate / 64)
+  //: down_scale_rows = weight_scales_per_row ? hidden : ceil(hidden / 128)
+  //: gate_up_words = scale_words(scale_format, hidden); down_words = scale_words(scale_format, intermediate)
 
-  const void* x = nullptr;              // BF16 [tokens, hidden]
-  const void* topk_ids = nullptr;       // [tokens, top_k]
-  const float* topk_weights = nullptr;  // [tokens, top_k]
-  // The weights and their scales are dense, and as the grouped GEMM's b and b_scales.
-  const void* gate_up = nullptr;  // E4M3 [experts, 2 * intermediate, hidden], the gate's rows first
+  std::int64_t tokens = 0;        //: 0..2^24
+  std::int64_t hidden = 0;        //: 16..2^20 by 16
+  std::int64_t intermediate = 0;  //: 128..2^19 by 128
+  std::int64_t experts = 0;       //: 1..2048
+  std::int64_t top_k = 0;         //: 1..32
+
+  const void* x = nullptr;              //: bf16[tokens, hidden]; aligned 16; stride x_row_stride
+  const void* topk_ids = nullptr;       //: id_type[tokens, top_k]
+  const float* topk_weights = nullptr;  //: [tokens, top_k]
+  //: e4m3[experts, 2 * intermediate, hidden]; aligned 16
+  const void* gate_up = nullptr;  // the gate's rows first
+  //: scale_format[experts, gate_up_scale_rows, gate_up_words]; layout weight_scale_layout
   const void* gate_up_scales = nullptr;
-  const void* down = nullptr;  // E4M3 [experts, hidden, intermediate]
+  //: e4m3[experts, hidden, intermediate]; aligned 16
+  const void* down = nullptr;
+  //: scale_format[experts, down_scale_rows, down_words]; layout weight_scale_layout
   const void* down_scales = nullptr;
-  void* out = nullptr;  // BF16 [tokens, hidden]; it may be x
+  void* out = nullptr;  //: bf16[tokens, hidden]; aligned 16; stride out_row_stride; may be x
 
-  // Aligned to 256 bytes, and apart from all else. Its contents matter neither before nor after, but calls
-  // that overlap in time need one each.
-  void* workspace = nullptr;
+  // Its contents matter neither before nor after, but calls that overlap in time need one each.
+  void* workspace = nullptr;  //: bytes[workspace_bytes]; aligned 256
   std::int64_t workspace_bytes = 0;
 
   ExpertIdType id_type = ExpertIdType::int32;
   ScaleFormat scale_format = ScaleFormat::fp32;  // of the weights, and so of the activations
   ScaleLayout weight_scale_layout = ScaleLayout::k_major;
-  bool weight_scales_per_row = false;
+  bool weight_scales_per_row = false;  // as the grouped GEMM's b_scales_per_row
   std::int64_t x_row_stride = 0;
   std::int64_t out_row_stride = 0;
 
-  // Each expert's rows start at a multiple of this, itself a multiple of 32. 0 leaves no gaps between them.
+  // Each expert's rows start at a multiple of `alignment`, itself a multiple of 32. 0 leaves no gaps.
   std::int64_t alignment = 0;
   // About how many slots are served here, if not all or the map's share. It only steers the routes.
   std::optional<std::int64_t> valid_rows{};
-  // Optional. An expert that is out of range ORs in kStatusLabelOutOfRange.
-  std::uint32_t* status = nullptr;
+  // An expert id that is out of range ORs in kStatusLabelOutOfRange.
+  std::uint32_t* status = nullptr;  //: [1]; optional
   // A token gets the same bits in a batch of any size, at any position.
   bool batch_invariant = false;
 
-  // For expert parallelism, [global_experts]: `topk_ids` index this, which holds an expert here or -1.
-  const std::int32_t* expert_map = nullptr;
-  std::int64_t global_experts = 0;  // 0 for no map
+  // For expert parallelism: `topk_ids` index this, which holds a local expert id or -1.
+  const std::int32_t* expert_map = nullptr;  //: [global_experts]; optional
+  std::int64_t global_experts = 0;           //: 0..2147483647  // 0 for no map
 };
 
 // Enqueues four kernels, or none if there are no tokens. `launch.program` pins the layer's design; each of
@@ -94,29 +99,33 @@ using PreparedMoeLayer = Prepared<MoeLayerPointers>;
 // The first step: makes the a, a_scales and m_indices of a grouped GEMM. Experts come in order, and so do
 // each one's slots. Padding rows of `a` and `a_scales` are left untouched.
 struct MoeDispatchArgs {
-  std::int64_t tokens = 0;
-  std::int64_t hidden = 0;
-  std::int64_t experts = 0;
-  std::int64_t top_k = 0;
-  std::int64_t m = 0;  // at least moe_dispatch_rows()
+  //: empty if tokens == 0
+  //: words = scale_words(scale_format, hidden); index_count = layout is contiguous ? m : experts + 1
 
-  const void* x = nullptr;
-  const void* topk_ids = nullptr;
-  void* a = nullptr;  // E4M3 [m, hidden]
-  void* a_scales = nullptr;
-  std::int32_t* m_indices = nullptr;  // [m], or [experts + 1] for indptr
-  std::int32_t* rows = nullptr;       // [tokens, top_k]: each slot's row; -1, or -2 for a bad expert
+  std::int64_t tokens = 0;  //: 0..2^24
+  std::int64_t hidden = 0;
+  std::int64_t experts = 0;  //: 1..2048
+  std::int64_t top_k = 0;    //: 1..32
+  std::int64_t m = 0;        //: 0..2147483647  // at least moe_dispatch_rows()
+
+  const void* x = nullptr;            //: bf16[tokens, hidden]; aligned 16; stride x_row_stride
+  const void* topk_ids = nullptr;     //: id_type[tokens, top_k]
+  void* a = nullptr;                  //: e4m3[m, hidden]; aligned 16
+  void* a_scales = nullptr;           //: scale_format[m, words]; layout a_scale_layout; stride a_scale_stride
+  std::int32_t* m_indices = nullptr;  //: [index_count]
+  std::int32_t* rows = nullptr;       //: [tokens, top_k]  // each slot's row; -1, or -2 for a bad expert id
 
   ExpertIdType id_type = ExpertIdType::int32;
-  GroupLayout layout = GroupLayout::contiguous;  // or indptr
+  GroupLayout layout = GroupLayout::contiguous;  //: contiguous or indptr
   std::int64_t alignment = 128;                  // only for contiguous
   ScaleFormat scale_format = ScaleFormat::fp32;
   ScaleLayout a_scale_layout = ScaleLayout::k_major;
-  std::int64_t a_scale_stride = 0;  // of the index that is not contiguous
+  std::int64_t a_scale_stride = 0;
   std::int64_t x_row_stride = 0;
-  std::uint32_t* status = nullptr;
-  const std::int32_t* expert_map = nullptr;  // as the layer's
-  std::int64_t global_experts = 0;
+  // These three are as the layer's.
+  std::uint32_t* status = nullptr;           //: [1]; optional
+  const std::int32_t* expert_map = nullptr;  //: [global_experts]; optional
+  std::int64_t global_experts = 0;           //: 0..2147483647
 };
 
 // Enqueues one kernel. With no tokens it writes only m_indices, if that is given.
@@ -128,15 +137,17 @@ INGOT_API void moe_dispatch(Runtime& runtime, const MoeDispatchArgs& args, const
 // The last step: out[t] = sum_j topk_weights[t, j] * d[rows[t, j]], in FP32 and in the order of j. A slot
 // whose row is -1 is left out, whatever its weight. Any other row but one of the m makes the token NaN.
 struct MoeCombineArgs {
+  //: empty if tokens == 0
+
   std::int64_t tokens = 0;
   std::int64_t hidden = 0;
   std::int64_t top_k = 0;
-  std::int64_t m = 0;
+  std::int64_t m = 0;  //: 0..2147483647
 
-  const void* d = nullptr;  // BF16 [m, hidden]
-  const std::int32_t* rows = nullptr;
-  const float* topk_weights = nullptr;
-  void* out = nullptr;  // BF16 [tokens, hidden]
+  const void* d = nullptr;              //: bf16[m, hidden]; aligned 16
+  const std::int32_t* rows = nullptr;   //: [tokens, top_k]
+  const float* topk_weights = nullptr;  //: [tokens, top_k]
+  void* out = nullptr;                  //: bf16[tokens, hidden]; aligned 16; stride out_row_stride
   std::int64_t out_row_stride = 0;
 };
 

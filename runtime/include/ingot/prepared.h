@@ -21,6 +21,8 @@ class INGOT_API PreparedCall {
   void enqueue(CUstream_st* stream, const void* pointers) const;
 
  private:
+  friend const CallPlan& plan_of(const PreparedCall& prepared);
+
   std::shared_ptr<const CallPlan> plan_;
 };
 

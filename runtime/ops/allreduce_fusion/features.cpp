@@ -2,7 +2,7 @@
 
 #include "runtime/base/error.h"
 #include "runtime/comm/group.h"
-#include "runtime/ops/allreduce_fusion/arguments.h"
+#include "runtime/ops/allreduce_fusion/epilogue.h"
 
 namespace ingot::ops::allreduce_fusion {
 namespace {

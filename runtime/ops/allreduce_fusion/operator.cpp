@@ -30,23 +30,11 @@ int sms_of(const comm::Group& group, const Launch& launch) {
 }
 
 FeatureValues features_of(const comm::Group& group, const AllreduceFusionArgs& args, const Launch& launch) {
-  check_enum("type", args.type, InputType::fp32, "bf16, fp16 or fp32");
-  check_enum("algorithm", args.algorithm, AllreduceAlgorithm::nccl, "automatic, oneshot, twoshot or nccl");
-  quantizer_of(args.pattern);
-  check_launch(launch);
   if (launch.device != kCurrentDevice && launch.device != group.ordinal()) {
     refuse("device", "must be the communicator's, {}, not {}", group.ordinal(), launch.device);
   }
-  FeatureValues values = unknown_features();
-  values[kTokens] = static_cast<double>(args.tokens);
-  values[kHidden] = static_cast<double>(args.hidden);
-  values[kWorld] = group.link().world;
-  values[kPattern] = static_cast<int>(args.pattern);
-  values[kType] = static_cast<int>(args.type);
-  values[kAlgorithm] = static_cast<int>(args.algorithm);
-  values[kTransport] = static_cast<int>(transport_of(group, args.algorithm, launch));
-  values[kSms] = sms_of(group, launch);
-  return values;
+  return features_from(args.tokens, args.hidden, group.link().world, args.pattern, args.type, args.algorithm,
+                       transport_of(group, args.algorithm, launch), sms_of(group, launch));
 }
 
 void check_algorithm(const comm::Group& group, AllreduceAlgorithm algorithm) {
@@ -61,27 +49,25 @@ void check_algorithm(const comm::Group& group, AllreduceAlgorithm algorithm) {
 
 }  // namespace
 
-Call::Call(std::shared_ptr<comm::Group> group, const AllreduceFusionArgs& args, const Launch& launch,
-           Nulls nulls)
-    : group_(std::move(group)), pattern_(args.pattern), type_(args.type) {
+Call::Call(std::shared_ptr<comm::Group> group, const Args& args, const Launch& launch, Nulls nulls)
+    : DeclaredCall(args), group_(std::move(group)) {
   group_->check_alarm();
-  Engine& engine = group_->engine();
-  const Operator& op = engine.registry().defined_by(kDefinition);
-  const FeatureValues given = features_of(*group_, args, launch);
-  FeatureValues values = given;
-  op.check_and_complete(values);
+  Shape shape(group_->engine(), kDefinition, features_of(*group_, args, launch), launch);
+  const Operator& op = shape.op;
+  FeatureValues& values = shape.values;
   if (values[kBytes] > static_cast<double>(group_->capacity_bytes())) {
     refuse("tokens", "is {}, which makes a message of {} bytes, but the workspace was set up for {}",
            args.tokens, values[kBytes], group_->capacity_bytes());
   }
   check_algorithm(*group_, args.algorithm);
   params_ = checked_params(args);
-  bind_pointers(args.pointers, pattern_, params_, args.tokens == 0 ? Nulls::allowed : nulls);
+  check(args_, nulls);
   // Even an empty call tells its peers, or a rank with tokens would be paired with the others' next call.
   if (args.tokens == 0 && !meets_peers(*group_)) return;
 
   const std::size_t mark = std::min(launch.program.find(kShapeMark), launch.program.size());
-  select(engine, op, given, values, {.device = group_->ordinal(), .program = launch.program.substr(0, mark)});
+  select(shape.engine, op, shape.given, values,
+         {.device = group_->ordinal(), .program = launch.program.substr(0, mark)});
   const Program& program = kernel->program();
   algorithm_ = static_cast<AllreduceAlgorithm>(op.manifest.launch->settled_by(program, values)[kAlgorithm]);
   const std::string_view pinned_shape = launch.program.substr(std::min(mark + 1, launch.program.size()));
@@ -97,6 +83,20 @@ Call::Call(std::shared_ptr<comm::Group> group, const AllreduceFusionArgs& args, 
     link.world = 1;
     link.rank = 0;
   }
+}
+
+void Call::bind(const Args& args, Params& params) const {
+  const AllreducePointers& given = args.pointers;
+  params = params_;
+  params.input = given.input;
+  params.residual_in = given.residual_in;
+  params.gamma = given.gamma;
+  params.scale_factor = given.scale_factor;
+  params.allreduce_out = given.allreduce_out;
+  params.residual_out = given.residual_out;
+  params.norm_out = given.norm_out;
+  params.quant_out = static_cast<decltype(params.quant_out)>(given.quant_out);
+  params.scale_out = static_cast<decltype(params.scale_out)>(given.scale_out);
 }
 
 // The grid depends only on what the ranks agreed, so a cluster waits only for its namesakes.
@@ -140,7 +140,7 @@ void Call::launch(const Params& params, const Launch& launch) const {
 
 void Call::launch_with_nccl(Params params, const Launch& launch) const {
   check_algorithm(*group_, AllreduceAlgorithm::nccl);
-  const bool complete = pattern_ == AllreducePattern::sum && !params.fp32_acc;
+  const bool complete = args_.pattern == AllreducePattern::sum && !params.fp32_acc;
   void* const sum = complete ? params.allreduce_out : group_->nccl_scratch();
   if (params.tokens != 0) {
     if (params.fp32_acc) {
@@ -150,7 +150,7 @@ void Call::launch_with_nccl(Params params, const Launch& launch) const {
                         {.stream = launch.stream, .pdl = launch.pdl, .release_early = false});
     }
     group_->nccl().all_reduce(params.input, sum, std::size_t{params.tokens} * params.hidden,
-                              params.fp32_acc ? InputType::fp32 : type_, launch.stream);
+                              params.fp32_acc ? InputType::fp32 : args_.type, launch.stream);
   }
   if (complete && !meets_peers(*group_)) return;
   params.input = complete ? nullptr : sum;

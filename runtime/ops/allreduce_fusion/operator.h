@@ -2,22 +2,17 @@
 #pragma once
 
 #include "runtime/comm/group.h"
-#include "runtime/engine/call_plan.h"
-#include "runtime/ops/allreduce_fusion/arguments.h"
+#include "runtime/ops/allreduce_fusion/epilogue.h"
+#include "runtime/ops/declared_call.h"
 
 namespace ingot::ops::allreduce_fusion {
 
-class Call : public RoutedCall {
+class Call : public DeclaredCall<Call, AllreduceFusionArgs, Params, AllreducePointers> {
  public:
-  using Pointers = AllreducePointers;
-
-  Call(std::shared_ptr<comm::Group> group, const AllreduceFusionArgs& args, const Launch& launch,
+  Call(std::shared_ptr<comm::Group> group, const Args& args, const Launch& launch,
        Nulls nulls = Nulls::refused);
 
-  [[nodiscard]] Params bound() const { return params_; }
-  void rebind(const Pointers& pointers, Params& params) const {
-    bind_pointers(pointers, pattern_, params, params.tokens == 0 ? Nulls::allowed : Nulls::refused);
-  }
+  void bind(const Args& args, Params& params) const;
   void launch(const Params& params, const Launch& launch) const;
 
   // Its ID, if there is a kernel.
@@ -31,8 +26,6 @@ class Call : public RoutedCall {
 
   std::shared_ptr<comm::Group> group_;
   Params params_{};
-  AllreducePattern pattern_;
-  InputType type_;
   AllreduceAlgorithm algorithm_{};
   Build shape_;
   int blocks_per_sm_ = 1;

@@ -1,76 +1,129 @@
+// The plans of the FP4 quantisers.
 #include "runtime/ops/fp4_quantize/operator.h"
 
 #include <algorithm>
 
+#include "kernels/fp4_quantize/params.h"
+#include "runtime/ops/declared_call.h"
+#include "runtime/ops/fp4_scales.h"
+
 namespace ingot::ops::fp4_quantize {
-namespace {
-
-using kernels::ceil_div;
-using kernels::fp4_quantize::kDecodedPerThread;
-using kernels::fp4_quantize::kScalesPerRun;
-using kernels::fp4_quantize::kSlice;
-
-// Both in the order of the manifest.
-enum FeatureIndex : std::size_t { kJob = Features::kFirstOfCall, kM, kK };
-enum class Job { quantize_bf16, quantize_fp16, quantize_fp32, dequantize, convert_scales };
-
-Job job_of(InputType type) {
-  if (type == InputType::fp16) return Job::quantize_fp16;
-  return type == InputType::fp32 ? Job::quantize_fp32 : Job::quantize_bf16;
-}
-
-std::int64_t runs_in(const kernels::Fp4ScaleMap& map, kernels::u32 rows) {
-  return std::int64_t{map.padded_rows(rows)} * ceil_div(map.columns, kScalesPerRun);
-}
-
-// A call whose sizes and launch have been checked.
-class Shape {
- public:
-  Shape(Engine& engine, const Launch& launch, Job job, std::int64_t m, std::int64_t k)
-      : engine_(engine), launch_(launch), op_(engine.registry().defined_by(kDefinition)) {
-    values_[kJob] = static_cast<int>(job);
-    values_[kM] = static_cast<double>(m);
-    values_[kK] = static_cast<double>(k);
-    op_.check_and_complete(values_);
-    check_launch(launch);
-  }
-
-  void route(RoutedCall& call, std::int64_t useful_threads) {
-    if (useful_threads == 0) return;
-    call.select(engine_, op_, values_, values_, launch_);
-    const Build& build = call.kernel->build();
-    call.grid = {call.device->persistent_blocks(build, ceil_div<std::int64_t>(useful_threads, build.threads),
-                                                launch_)};
-  }
-
- private:
-  Engine& engine_;
-  const Launch& launch_;
-  const Operator& op_;
-  FeatureValues values_ = unknown_features();
-};
-
-}  // namespace
 
 const OperatorDefinition kDefinition = {"kernels/fp4_quantize/manifest.json", "routes/fp4_quantize.json"};
 
-QuantizeCall::QuantizeCall(Engine& engine, const QuantizeFp4Args& args, const Launch& launch, Nulls nulls) {
-  Shape shape(engine, launch, job_of(args.input_type), args.m, args.k);
-  params_ = checked_params(args, nulls);
-  // With few rows, there is more padding to clear than there are slices.
-  shape.route(*this, std::max(args.m * (args.k / kSlice), runs_in(params_.map, params_.m)));
+namespace {
+
+using namespace kernels::fp4_quantize;
+
+// In the order of the manifest, and the first three in that of InputType.
+enum class Job { quantize_bf16, quantize_fp16, quantize_fp32, dequantize, convert_scales };
+
+std::int64_t runs_in(const kernels::Fp4ScaleMap& map, std::int64_t rows) {
+  return std::int64_t{map.padded_rows(static_cast<u32>(rows))} * ceil_div(map.columns, kScalesPerRun);
 }
 
-DequantizeCall::DequantizeCall(Engine& engine, const DequantizeFp4Args& args, const Launch& launch) {
-  Shape shape(engine, launch, Job::dequantize, args.m, args.k);
-  params_ = checked_params(args);
-  shape.route(*this, args.m * (args.k / kDecodedPerThread));
+void check_scales(const auto& args) {
+  check_fp4_scales("scale_layout", "scale_bytes", args.format, args.scale_layout, args.m, args.k,
+                   args.scale_bytes);
 }
 
-ConvertCall::ConvertCall(Engine& engine, const ConvertFp4ScalesArgs& args, const Launch& launch) {
-  Shape shape(engine, launch, Job::convert_scales, checked_rows(args), args.k);
-  params_ = checked_params(args);
-  shape.route(*this, args.groups * runs_in(params_.to_map, params_.rows));
+// Both directions share the kernel's argument, and each writes only its outputs.
+RowParams row_params(const auto& args, InputType type) {
+  return {.wide = const_cast<void*>(args.x),
+          .q = static_cast<u8*>(const_cast<void*>(args.q)),
+          .scales = static_cast<u8*>(const_cast<void*>(args.scales)),
+          .global_scale = args.global_scale,
+          .map = scale_map(args.format, args.scale_layout, args.k),
+          .wide_row_stride = static_cast<u32>(args.x_row_stride),
+          .q_row_bytes = static_cast<u32>(args.q_row_bytes),
+          .m = static_cast<u32>(args.m),
+          .k = static_cast<u32>(args.k),
+          .wide_type = static_cast<Input>(type),
+          .mx = args.format == Fp4Format::mxfp4,
+          .inverse_global_scale = args.inverse_global_scale};
 }
 
+struct QuantizeCall : DeclaredCall<QuantizeCall, QuantizeFp4Args, RowParams, QuantizeFp4Pointers> {
+  QuantizeCall(Engine& engine, const Args& args, const Launch& launch, Nulls nulls = Nulls::refused)
+      : DeclaredCall(args) {
+    Shape shape(engine, kDefinition, features_from(args.input_type, args.m, args.k), launch);
+    check_scales(args);
+    check(args_, nulls);
+    if (args.m == 0) return;
+    route(shape);
+    // With few rows, there is more padding to clear than there are slices.
+    const std::int64_t runs = runs_in(scale_map(args.format, args.scale_layout, args.k), args.m);
+    use_blocks(blocks_for(std::max(args.m * (args.k / kSlice), runs)), launch);
+  }
+
+  static void check(Args& args, Nulls nulls) {
+    check_operands(args, nulls);
+    if (args.format == Fp4Format::nvfp4 && args.global_scale == nullptr && args.m != 0 &&
+        nulls == Nulls::refused)
+      refuse("global_scale",
+             "is required for NVFP4, whose scales have a narrow range: give 448 * 6 over the amax");
+  }
+
+  static void bind(const Args& args, RowParams& params) { params = row_params(args, args.input_type); }
+};
+
+struct DequantizeCall : DeclaredCall<DequantizeCall, DequantizeFp4Args, RowParams> {
+  DequantizeCall(Engine& engine, const Args& args, const Launch& launch) : DeclaredCall(args) {
+    Shape shape(engine, kDefinition, features_from(Job::dequantize, args.m, args.k), launch);
+    check_scales(args);
+    check(args_, Nulls::refused);
+    if (args.m == 0) return;
+    route(shape);
+    use_blocks(blocks_for(args.m * (args.k / kDecodedPerThread)), launch);
+  }
+
+  static void bind(const Args& args, RowParams& params) { params = row_params(args, args.output_type); }
+};
+
+struct ConvertCall : DeclaredCall<ConvertCall, ConvertFp4ScalesArgs, ConvertParams> {
+  ConvertCall(Engine& engine, const Args& args, const Launch& launch) : DeclaredCall(args) {
+    Shape shape(engine, kDefinition, features_from(Job::convert_scales, args.groups * args.rows, args.k),
+                launch);
+    check_fp4_scales("from_layout", "from_bytes", args.format, args.from_layout, args.rows, args.k,
+                     args.from_bytes);
+    check_fp4_scales("to_layout", "to_bytes", args.format, args.to_layout, args.rows, args.k, args.to_bytes);
+    check(args_, Nulls::refused);
+    if (args.rows == 0) return;
+    route(shape);
+    use_blocks(blocks_for(args.groups * runs_in(scale_map(args.format, args.to_layout, args.k), args.rows)),
+               launch);
+  }
+
+  static void bind(const Args& args, ConvertParams& params) {
+    params = {.from = static_cast<const u8*>(args.from),
+              .to = static_cast<u8*>(args.to),
+              .from_map = scale_map(args.format, args.from_layout, args.k),
+              .to_map = scale_map(args.format, args.to_layout, args.k),
+              .groups = static_cast<u32>(args.groups),
+              .rows = static_cast<u32>(args.rows)};
+  }
+};
+
+}  // namespace
 }  // namespace ingot::ops::fp4_quantize
+
+namespace ingot {
+
+void quantize_fp4(Runtime& runtime, const QuantizeFp4Args& args, const Launch& launch) {
+  ops::run<ops::fp4_quantize::QuantizeCall>(runtime, args, launch);
+}
+
+PreparedQuantizeFp4 prepare_quantize_fp4(Runtime& runtime, const QuantizeFp4Args& args,
+                                         const Launch& launch) {
+  return ops::prepare<ops::fp4_quantize::QuantizeCall>(runtime, args, launch);
+}
+
+void dequantize_fp4(Runtime& runtime, const DequantizeFp4Args& args, const Launch& launch) {
+  ops::run<ops::fp4_quantize::DequantizeCall>(runtime, args, launch);
+}
+
+void convert_fp4_scales(Runtime& runtime, const ConvertFp4ScalesArgs& args, const Launch& launch) {
+  ops::run<ops::fp4_quantize::ConvertCall>(runtime, args, launch);
+}
+
+}  // namespace ingot

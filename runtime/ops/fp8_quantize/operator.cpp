@@ -1,83 +1,139 @@
+// The plans of the FP8 quantisers.
 #include "runtime/ops/fp8_quantize/operator.h"
 
+#include <cmath>
+
+#include "kernels/fp8_quantize/params.h"
+#include "runtime/ops/declared_call.h"
+
 namespace ingot::ops::fp8_quantize {
-namespace {
-
-using kernels::ceil_div;
-
-constexpr std::int64_t kColumnsPerScale = kernels::fp8_quantize::kScaleBlock;
-
-// Both in the order of the manifest.
-enum FeatureIndex : std::size_t { kJob = Features::kFirstOfCall, kM, kK, kGroups };
-enum class Job { tokens_bf16, tokens_fp16, tokens_fp32, tokens_swiglu, blocks, pack_scales };
-
-Job job_of(const QuantizeFp8Args& args) {
-  if (args.swiglu) return Job::tokens_swiglu;
-  if (args.input_type == InputType::fp16) return Job::tokens_fp16;
-  return args.input_type == InputType::fp32 ? Job::tokens_fp32 : Job::tokens_bf16;
-}
-
-// A call whose sizes and launch have been checked.
-class Shape {
- public:
-  Shape(Engine& engine, const Launch& launch, Job job, std::int64_t groups, std::int64_t m, std::int64_t k)
-      : engine_(engine), launch_(launch), op_(engine.registry().defined_by(kDefinition)) {
-    values_[kJob] = static_cast<int>(job);
-    values_[kM] = static_cast<double>(m);
-    values_[kK] = static_cast<double>(k);
-    values_[kGroups] = static_cast<double>(groups);
-    op_.check_and_complete(values_);
-    check_launch(launch);
-  }
-
-  // `useful_blocks` takes the threads of a block.
-  template <class UsefulBlocks>
-  void route(RoutedCall& call, UsefulBlocks useful_blocks) {
-    call.select(engine_, op_, values_, values_, launch_);
-    const Build& build = call.kernel->build();
-    call.grid = {call.device->persistent_blocks(build, useful_blocks(build.threads), launch_)};
-  }
-
- private:
-  Engine& engine_;
-  const Launch& launch_;
-  const Operator& op_;
-  FeatureValues values_ = unknown_features();
-};
-
-}  // namespace
 
 const OperatorDefinition kDefinition = {"kernels/fp8_quantize/manifest.json", "routes/fp8_quantize.json"};
 
-TokenCall::TokenCall(Engine& engine, const QuantizeFp8Args& args, const Launch& launch, Nulls nulls) {
-  check_options(args);
-  Shape shape(engine, launch, job_of(args), 1, args.m, args.k);
-  if (args.m == 0) return;
-  params_ = checked_params(args, x_, nulls);
-  shape.route(*this, [&](std::int64_t threads) {
-    return ceil_div(args.m * ceil_div(args.k, kColumnsPerScale) * kernels::fp8_quantize::kTeamLanes, threads);
-  });
+namespace {
+
+using namespace kernels::fp8_quantize;
+
+static_assert(kStatusScaleNotPowerOfTwo == kScaleNotPowerOfTwo);
+static_assert(static_cast<Input>(InputType::fp32) == Input::kFp32 &&
+              static_cast<Input>(InputType::e4m3) == Input::kE4M3);
+
+// In the order of the manifest, and the first three in that of InputType.
+enum class Job { tokens_bf16, tokens_fp16, tokens_fp32, tokens_swiglu, blocks, pack_scales };
+
+void check_floor(float floor) {
+  // Keeps the remainders of the kernels' division clear of the subnormals.
+  constexpr float kLowest = 1e-20F;
+  if (!std::isfinite(floor) || floor < kLowest)
+    refuse("amax_floor", "must be finite and at least {}, not {}", kLowest, floor);
 }
 
-BlockCall::BlockCall(Engine& engine, const QuantizeFp8BlocksArgs& args, const Launch& launch) {
-  check_options(args);
-  Shape shape(engine, launch, Job::blocks, args.groups, args.n, args.k);
-  if (args.n == 0) return;
-  params_ = checked_params(args);
-  shape.route(*this, [&](std::int64_t /*threads*/) {
-    return args.groups * ceil_div(args.n, kColumnsPerScale) * ceil_div(args.k, kColumnsPerScale);
-  });
-}
+struct TokenCall : DeclaredCall<TokenCall, QuantizeFp8Args, TokenParams, QuantizeFp8Pointers> {
+  TokenCall(Engine& engine, const Args& args, const Launch& launch, Nulls nulls = Nulls::refused)
+      : DeclaredCall(args) {
+    check_floor(args.amax_floor);
+    if (args.swiglu && args.input_type != InputType::bf16) refuse("swiglu", "takes only BF16 input");
+    const Job job = args.swiglu ? Job::tokens_swiglu : static_cast<Job>(args.input_type);
+    Shape shape(engine, kDefinition, features_from(job, args.m, args.k, 1), launch);
+    check(args_, nulls);
+    if (args.m == 0) return;
+    route(shape);
+    use_blocks(blocks_for(args.m * parts_of(args.k, kScaleBlock) * kTeamLanes), launch);
+  }
 
-PackCall::PackCall(Engine& engine, const PackUe8m0Args& args, const Launch& launch) {
-  check_options(args);
-  Shape shape(engine, launch, Job::pack_scales, args.groups, args.rows, args.k_blocks * kColumnsPerScale);
-  if (args.rows == 0) return;
-  params_ = checked_params(args);
-  shape.route(*this, [&](std::int64_t threads) {
-    const auto words = ceil_div<std::int64_t>(args.k_blocks, kernels::fp8_quantize::kCodesPerWord);
-    return ceil_div(args.groups * args.rows * words, threads);
-  });
-}
+  static void bind(const Args& args, TokenParams& params) {
+    const WordStrides scales(args.scale_layout, args.scale_stride);
+    const bool packed = args.scale_format == ScaleFormat::ue8m0;
+    params = {.x = args.x,
+              .q = static_cast<u8*>(args.q),
+              .scales = static_cast<u32*>(args.scales),
+              .labels = args.m_indices,
+              .x_row_stride = static_cast<u32>(args.x_row_stride),
+              .q_row_stride = static_cast<u32>(args.q_row_stride),
+              .scale_row_stride = scales.row,
+              .scale_word_stride = scales.word,
+              .m = static_cast<u32>(args.m),
+              .k = static_cast<u32>(args.k),
+              .floor = args.amax_floor,
+              .power_of_two = args.power_of_two || packed,
+              .packed = packed};
+  }
+};
 
+struct BlockCall : DeclaredCall<BlockCall, QuantizeFp8BlocksArgs, BlockParams> {
+  BlockCall(Engine& engine, const Args& args, const Launch& launch) : DeclaredCall(args) {
+    check_floor(args.amax_floor);
+    Shape shape(engine, kDefinition, features_from(Job::blocks, args.n, args.k, args.groups), launch);
+    check(args_, Nulls::refused);
+    if (args.n == 0) return;
+    route(shape);
+    use_blocks(args.groups * parts_of(args.n, kScaleBlock) * parts_of(args.k, kScaleBlock), launch);
+  }
+
+  static void bind(const Args& args, BlockParams& params) {
+    params = {.x = args.x,
+              .x_scales = args.x_scales,
+              .q = static_cast<u8*>(args.q),
+              .scales = args.scales,
+              .groups = static_cast<u32>(args.groups),
+              .n = static_cast<u32>(args.n),
+              .k = static_cast<u32>(args.k),
+              .input = static_cast<Input>(args.input_type),
+              .floor = args.amax_floor,
+              .power_of_two = args.power_of_two};
+  }
+};
+
+struct PackCall : DeclaredCall<PackCall, PackUe8m0Args, PackParams> {
+  PackCall(Engine& engine, const Args& args, const Launch& launch) : DeclaredCall(args) {
+    if (args.rows_per_scale != 1 && args.rows_per_scale != kScaleBlock)
+      refuse("rows_per_scale", "must be 1 or {}, not {}", kScaleBlock, args.rows_per_scale);
+    const std::int64_t k = args.k_blocks * kScaleBlock;
+    Shape shape(engine, kDefinition, features_from(Job::pack_scales, args.rows, k, args.groups), launch);
+    check(args_, Nulls::refused);
+    if (args.rows == 0) return;
+    route(shape);
+    use_blocks(blocks_for(args.groups * args.rows * scale_words(ScaleFormat::ue8m0, k)), launch);
+  }
+
+  static void bind(const Args& args, PackParams& params) {
+    const WordStrides packed(args.packed_layout, args.packed_stride);
+    params = {.scales = reinterpret_cast<const u32*>(args.scales),
+              .packed = static_cast<u32*>(args.packed),
+              .status = args.status,
+              .scale_group_stride = static_cast<u64>(args.scale_group_stride),
+              .packed_group_stride = static_cast<u64>(args.packed_group_stride),
+              .scale_row_stride = static_cast<u32>(args.scale_row_stride),
+              .scale_block_stride = static_cast<u32>(args.scale_block_stride),
+              .packed_row_stride = packed.row,
+              .packed_word_stride = packed.word,
+              .groups = static_cast<u32>(args.groups),
+              .rows = static_cast<u32>(args.rows),
+              .k_blocks = static_cast<u32>(args.k_blocks),
+              .rows_per_scale = static_cast<u32>(args.rows_per_scale)};
+  }
+};
+
+}  // namespace
 }  // namespace ingot::ops::fp8_quantize
+
+namespace ingot {
+
+void quantize_fp8(Runtime& runtime, const QuantizeFp8Args& args, const Launch& launch) {
+  ops::run<ops::fp8_quantize::TokenCall>(runtime, args, launch);
+}
+
+PreparedQuantizeFp8 prepare_quantize_fp8(Runtime& runtime, const QuantizeFp8Args& args,
+                                         const Launch& launch) {
+  return ops::prepare<ops::fp8_quantize::TokenCall>(runtime, args, launch);
+}
+
+void quantize_fp8_blocks(Runtime& runtime, const QuantizeFp8BlocksArgs& args, const Launch& launch) {
+  ops::run<ops::fp8_quantize::BlockCall>(runtime, args, launch);
+}
+
+void pack_ue8m0(Runtime& runtime, const PackUe8m0Args& args, const Launch& launch) {
+  ops::run<ops::fp8_quantize::PackCall>(runtime, args, launch);
+}
+
+}  // namespace ingot

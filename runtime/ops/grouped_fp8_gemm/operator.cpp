@@ -8,12 +8,11 @@
 namespace ingot::ops::grouped_fp8_gemm {
 namespace {
 
-using kernels::ceil_div;
-using kernels::u32;
-using kernels::u64;
 using namespace kernels::grouped_fp8_gemm;
 
 static_assert(kStatusLabelOutOfRange == kLabelOutOfRange && kStatusLabelMisplaced == kLabelMisplaced);
+static_assert(static_cast<Layout>(GroupLayout::masked) == Layout::kMasked &&
+              static_cast<Layout>(GroupLayout::indptr) == Layout::kIndptr);
 
 enum LaunchParam : std::size_t { kTileN, kABoxRows, kATallRows, kTmaStore };
 constexpr std::array<std::string_view, 4> kLaunchParams = {"TILE_N", "A_BOX_ROWS", "A_TALL_ROWS",
@@ -51,106 +50,142 @@ void complete_features(FeatureValues& values) {
                    std::ceil(values[kN] / 128);
 }
 
+// Of the rows of A or of D.
+template <class Word>
+ScaleArray<Word> row_scales(const Params& p, Word* words, ScaleLayout layout, std::int64_t stride,
+                            std::int64_t group_stride) {
+  const WordStrides strides(layout, stride);
+  return {words, p.layout == Layout::kMasked ? group_stride - std::int64_t{p.most_rows} * strides.row : 0,
+          strides.row, strides.word};
+}
+
+void bind_weight_scales(const GroupedFp8GemmArgs& args, Params& p) {
+  const u32 rows = args.b_scales_per_row ? p.n : ceil_div(p.n, kScaleBlock);
+  const WordStrides strides(args.b_scale_layout,
+                            args.b_scale_layout == ScaleLayout::k_major ? p.scale_words : rows);
+  p.b_scales = {static_cast<const u32*>(args.b_scales), std::int64_t{rows} * p.scale_words,
+                strides.row * (args.b_scales_per_row ? kScaleBlock : 1), strides.word};
+  p.b_scale_row_step = args.b_scales_per_row ? strides.row : 0;
+}
+
+ScaleRuns scale_runs(const GroupedFp8GemmArgs& args, const Params& p) {
+  if (reinterpret_cast<std::uintptr_t>(args.a_scales) % 16 != 0) return ScaleRuns::kNone;
+  if (args.a_scale_layout == ScaleLayout::mn_major) {
+    return p.a_scales.word_stride % 4 == 0 ? ScaleRuns::kAlongM : ScaleRuns::kNone;
+  }
+  const bool in_fours = p.packed == 0 && p.k_blocks % 4 == 0 && p.a_scales.row_stride % 4 == 0 &&
+                        p.a_scales.expert_stride % 4 == 0;
+  return in_fours ? ScaleRuns::kAlongK : ScaleRuns::kNone;
+}
+
 }  // namespace
 
 const OperatorDefinition kDefinition = {"kernels/grouped_fp8_gemm/manifest.json",
                                         "routes/grouped_fp8_gemm.json", complete_features, kLaunchParams};
 
 FeatureValues features_of(const GroupedFp8GemmArgs& args) {
-  check_enumerations(args);
-  FeatureValues values = unknown_features();
-  values[kM] = static_cast<double>(args.m);
-  values[kN] = static_cast<double>(args.n);
-  values[kK] = static_cast<double>(args.k);
-  values[kGroups] = static_cast<double>(args.groups);
-  values[kAlignment] = static_cast<double>(args.alignment);
-  values[kScales] = choice(args.scale_format);
-  values[kLayout] = choice(args.layout);
-  values[kEpilogue] = choice(args.epilogue);
-  values[kBatchInvariant] = args.batch_invariant ? 1 : 0;
+  FeatureValues values = features_from(args.m, args.n, args.k, args.groups, args.alignment, args.scale_format,
+                                       args.layout, args.epilogue, args.batch_invariant);
   if (args.valid_rows) values[kValidRows] = static_cast<double>(*args.valid_rows);
   return values;
 }
 
-Call::Call(Engine& engine, const GroupedFp8GemmArgs& args, const Launch& launch, Nulls nulls)
-    : pointers_(pointers_of(args)), epilogue_(args.epilogue), k_(static_cast<u64>(args.k)) {
-  const Operator& op = engine.registry().defined_by(kDefinition);
-  const FeatureValues given = features_of(args);
-  FeatureValues values = given;
-  if (engine.settings().batch_invariant) values[kBatchInvariant] = 1;
-  op.check_and_complete(values);
-  check_launch(launch);
+Call::Call(Engine& engine, const Args& args, const Launch& launch, Nulls nulls) : DeclaredCall(args) {
+  args_.batch_invariant |= engine.settings().batch_invariant;
+  Shape shape(engine, kDefinition, features_of(args_), launch);
+  check(args_, nulls);
   if (args.m == 0) return;
-  check_pointers(pointers_, epilogue_, nulls);
-  layout_ = lay_out(args, unbound_);
-  check_overlaps(pointers_, layout_);
-  select(engine, op, given, values, launch);
-  launch_params_ = op.launch_params[kernel->program().index].data();
+  if (args.b_scales_per_row && args.n * scale_words(args.scale_format, args.k) > std::int64_t{1} << 31)
+    refuse("b_scales_per_row", "gives an expert more than 2^31 words");
+  route(shape);
+  launch_params_ = shape.op.launch_params[kernel->program().index].data();
 
   // No program cuts M finer than this, for aligned labels, but at each expert's first row.
   constexpr std::int64_t kFewestTileRows = 32;
   const std::int64_t most_row_tiles =
       ceil_div(args.m, kFewestTileRows) + (args.layout != GroupLayout::contiguous ? args.groups : 0);
   const std::int64_t cluster_columns = std::int64_t{launch_params_[kTileN]} * kernel->build().cluster;
-  const std::int64_t most_clusters =
-      std::min(most_row_tiles * ceil_div(args.n, cluster_columns), kernel->resident_clusters());
-  grid = {device->persistent_blocks(kernel->build(), most_clusters, launch)};
+  use_blocks(std::min(most_row_tiles * ceil_div(args.n, cluster_columns), kernel->resident_clusters()),
+             launch);
 }
 
-Binding Call::bound() const {
-  Binding binding{unbound_};
-  bind(pointers_, binding);
-  return binding;
+void Call::bind(const Args& args, Binding& binding) const {
+  const bool masked = args.layout == GroupLayout::masked;
+  const bool swiglu = args.epilogue == Epilogue::swiglu;
+  Params& p = binding.params;
+  p.m = static_cast<u32>(args.m);
+  p.n = static_cast<u32>(args.n);
+  p.k_blocks = ceil_div(static_cast<u32>(args.k), kScaleBlock);
+  p.groups = static_cast<u32>(args.groups);
+  p.alignment = masked ? p.m / p.groups : static_cast<u32>(args.alignment);
+  p.most_rows = masked ? p.alignment : p.m;
+  p.layout = static_cast<Layout>(args.layout);
+  p.labels = args.m_indices;
+  p.label_count = args.layout == GroupLayout::contiguous ? p.m : masked ? p.groups : p.groups + 1;
+  p.status = args.status;
+  p.packed = args.scale_format == ScaleFormat::ue8m0 ? 1 : 0;
+  p.scale_words = static_cast<u32>(scale_words(args.scale_format, args.k));
+  p.a_scales = row_scales(p, static_cast<const u32*>(args.a_scales), args.a_scale_layout, args.a_scale_stride,
+                          args.a_scale_group_stride);
+  p.a_scale_runs = scale_runs(args, p);
+  bind_weight_scales(args, p);
+  p.out = static_cast<u8*>(args.d);
+  p.out_row_bytes = static_cast<u64>(args.d_row_stride) * (swiglu ? 1 : 2);
+  if (swiglu) {
+    p.out_scales = row_scales(p, static_cast<u32*>(args.d_scales), args.d_scale_layout, args.d_scale_stride,
+                              args.d_scale_group_stride);
+  }
+  encode_maps(args, binding);
 }
 
-void Call::bind(const GroupedFp8GemmPointers& pointers, Binding& binding) const {
-  const auto replace = [](auto*& held, auto* given) {
-    return given != nullptr && std::exchange(held, given) != given;
+void Call::encode_maps(const Args& args, Binding& binding) const {
+  const auto changed = [](const void*& held, const void* given) {
+    return std::exchange(held, given) != given;
   };
   const auto param = [&](LaunchParam which) { return static_cast<u32>(launch_params_[which]); };
   const Driver& driver = device->driver();
-  GroupedFp8GemmPointers& held = binding.pointers;
+  const auto k = static_cast<u64>(args.k);
   Params& p = binding.params;
-
-  if (replace(held.a, pointers.a)) {
-    TensorView a{.base = held.a,
-                 .sizes = {k_, p.m, 1},
-                 .stride_bytes = {static_cast<u64>(layout_.a_row)},
+  if (changed(binding.a, args.a)) {
+    TensorView a{.base = args.a,
+                 .sizes = {k, p.m, 1},
+                 .stride_bytes = {static_cast<u64>(args.a_row_stride)},
                  .box = {kScaleBlock, param(kABoxRows), 1}};
     encode_tensor_map(driver, a, p.a);
     a.box[1] = param(kATallRows);
     if (a.box[1] != 0) encode_tensor_map(driver, a, p.a_tall);
   }
-  if (replace(held.b, pointers.b)) {
-    encode_tensor_map(driver,
-                      {.base = held.b,
-                       .sizes = {k_, p.n, p.groups},
-                       .stride_bytes = {static_cast<u64>(layout_.b_row), static_cast<u64>(layout_.b_group)},
-                       .box = {kScaleBlock, std::min(param(kTileN), kScaleBlock), 1}},
-                      p.b);
+  if (changed(binding.b, args.b)) {
+    encode_tensor_map(
+        driver,
+        {.base = args.b,
+         .sizes = {k, p.n, p.groups},
+         .stride_bytes = {static_cast<u64>(args.b_row_stride), static_cast<u64>(args.b_group_stride)},
+         .box = {kScaleBlock, std::min(param(kTileN), kScaleBlock), 1}},
+        p.b);
   }
-  if (replace(held.d, pointers.d) && param(kTmaStore) != 0) {
+  if (changed(binding.d, args.d) && param(kTmaStore) != 0) {
     encode_tensor_map(driver,
-                      {.base = held.d,
+                      {.base = args.d,
                        .type = CU_TENSOR_MAP_DATA_TYPE_BFLOAT16,
                        .sizes = {p.n, p.m, 1},
                        .stride_bytes = {p.out_row_bytes},
                        .box = {kStoreColumns, kStoreRows, 1}},
                       p.d);
   }
-  replace(held.a_scales, pointers.a_scales);
-  replace(held.b_scales, pointers.b_scales);
-  replace(held.d_scales, pointers.d_scales);
-  replace(held.m_indices, pointers.m_indices);
-  replace(held.status, pointers.status);
-  p.labels = held.m_indices;
-  p.status = held.status;
-  p.out = static_cast<kernels::u8*>(held.d);
-  p.a_scales.words = static_cast<const u32*>(held.a_scales);
-  p.b_scales.words = static_cast<const u32*>(held.b_scales);
-  p.out_scales.words = static_cast<u32*>(held.d_scales);
-  const bool scales_aligned = reinterpret_cast<std::uintptr_t>(held.a_scales) % 16 == 0;
-  p.a_scale_runs = scales_aligned ? unbound_.a_scale_runs : ScaleRuns::kNone;
 }
 
 }  // namespace ingot::ops::grouped_fp8_gemm
+
+namespace ingot {
+
+void grouped_fp8_gemm(Runtime& runtime, const GroupedFp8GemmArgs& args, const Launch& launch) {
+  ops::run<ops::grouped_fp8_gemm::Call>(runtime, args, launch);
+}
+
+PreparedGroupedFp8Gemm prepare_grouped_fp8_gemm(Runtime& runtime, const GroupedFp8GemmArgs& args,
+                                                const Launch& launch) {
+  return ops::prepare<ops::grouped_fp8_gemm::Call>(runtime, args, launch);
+}
+
+}  // namespace ingot

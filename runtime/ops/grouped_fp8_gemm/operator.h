@@ -1,9 +1,8 @@
 // The host side of grouped_fp8_gemm.
 #pragma once
 
-#include "ingot/grouped_fp8_gemm.h"
 #include "kernels/grouped_fp8_gemm/params.h"
-#include "runtime/ops/grouped_fp8_gemm/arguments.h"
+#include "runtime/ops/declared_call.h"
 
 namespace ingot::ops::grouped_fp8_gemm {
 
@@ -25,38 +24,27 @@ enum FeatureIndex : std::size_t {
   kTiles,
 };
 
-// As the call gives them. Throws Error(invalid_argument).
+// As the call gives them.
 FeatureValues features_of(const GroupedFp8GemmArgs& args);
 
-// The kernel's argument, and the pointers that it holds.
+// The kernel's argument, and the arrays that its tensor maps were encoded for.
 struct Binding {
   kernels::grouped_fp8_gemm::Params params{};
-  GroupedFp8GemmPointers pointers{};
+  const void* a = nullptr;
+  const void* b = nullptr;
+  const void* d = nullptr;
 };
 
-class Call : public RoutedCall {
+class Call : public DeclaredCall<Call, GroupedFp8GemmArgs, Binding, GroupedFp8GemmPointers> {
  public:
-  using Pointers = GroupedFp8GemmPointers;
+  Call(Engine& engine, const Args& args, const Launch& launch, Nulls nulls = Nulls::refused);
 
-  Call(Engine& engine, const GroupedFp8GemmArgs& args, const Launch& launch, Nulls nulls = Nulls::refused);
-
-  [[nodiscard]] Binding bound() const;
-  void rebind(const Pointers& pointers, Binding& binding) const {
-    check_pointers(pointers, epilogue_, Nulls::allowed);
-    bind(pointers, binding);
-    check_pointers(binding.pointers, epilogue_, Nulls::refused);
-    check_overlaps(binding.pointers, layout_);
-  }
-  [[nodiscard]] const OperandLayout& layout() const { return layout_; }
-  // Checks nothing, and encodes only the tensor maps whose pointer changes.
-  void bind(const Pointers& pointers, Binding& binding) const;
+  // Encodes only the tensor maps whose array has changed.
+  void bind(const Args& args, Binding& binding) const;
 
  private:
-  kernels::grouped_fp8_gemm::Params unbound_{};
-  Pointers pointers_;
-  Epilogue epilogue_;
-  kernels::u64 k_;
-  OperandLayout layout_;
+  void encode_maps(const Args& args, Binding& binding) const;
+
   const int* launch_params_ = nullptr;
 };
 

@@ -2,8 +2,7 @@
 
 #include <cmath>
 
-#include "runtime/ops/mm_fp4/arguments.h"
-#include "runtime/ops/mm_fp4/formats.h"
+#include "runtime/ops/fp4_scales.h"
 
 namespace ingot::ops::mm_fp4 {
 namespace {
@@ -17,18 +16,26 @@ void complete_features(FeatureValues& values) {
   values[kTiles] = std::ceil(values[kM] / 128) * std::ceil(values[kN] / 256);
 }
 
-FeatureValues features_of(const MmFp4Args& args, const Settings& settings) {
-  check_enumerations(args);
-  FeatureValues values = unknown_features();
-  values[kM] = static_cast<double>(args.m);
-  values[kN] = static_cast<double>(args.n);
-  values[kK] = static_cast<double>(args.k);
-  values[kFormat] = static_cast<int>(args.format);
-  values[kActivations] = static_cast<int>(args.activations);
-  values[kOutput] = static_cast<int>(args.output_type);
-  values[kBackend] = static_cast<int>(args.backend);
-  values[kBatchInvariant] = args.batch_invariant || settings.batch_invariant ? 1 : 0;
-  return values;
+// The helper kernels count an array's pieces in 32 bits.
+void check_size(std::string_view name, std::int64_t rows, std::int64_t columns) {
+  if (rows * columns > std::int64_t{1} << 35)
+    refuse(name, "must have at most 2^35 values, not {} x {}", rows, columns);
+}
+
+void check_layouts(const MmFp4Args& args) {
+  check_size("a", args.m, args.k);
+  check_size("b", args.n, args.k);
+  check_size("d", args.m, args.n);
+  if (args.activations == Activations::fp4) {
+    check_fp4_scales("a.scale_layout", "a.scale_bytes", args.format, args.a.scale_layout, args.m, args.k,
+                     args.a.scale_bytes);
+  } else if (args.a.scale_layout != Fp4ScaleLayout::unstated) {
+    refuse("a.scale_layout", "is only for FP4 activations");
+  }
+  check_fp4_scales("b.scale_layout", "b.scale_bytes", args.format, args.b.scale_layout, args.n, args.k,
+                   args.b.scale_bytes);
+  if (args.d_row_stride > args.n && args.d_row_stride % 8 != 0)
+    refuse("d_row_stride", "must be a multiple of 8 elements (16 bytes), not {}", args.d_row_stride);
 }
 
 }  // namespace
@@ -37,25 +44,40 @@ const OperatorDefinition kDefinition = {
     "kernels/mm_fp4/manifest.json", "routes/mm_fp4.json", complete_features, kLaunchParams, true,
     &Settings::mm_fp4_backend};
 
-Call::Call(Engine& engine, const MmFp4Args& args, const Launch& launch, Nulls nulls) {
-  const Operator& op = engine.registry().defined_by(kDefinition);
-  const FeatureValues given = features_of(args, engine.settings());
-  FeatureValues values = given;
-  op.check_and_complete(values);
-  check_launch(launch);
-  problem_ = problem_of(args);
-  problem_.batch_invariant = values[kBatchInvariant] != 0;
+Call::Call(Engine& engine, const Args& args, const Launch& launch, Nulls nulls, bool sizing)
+    : DeclaredCall(args) {
+  const bool invariant = args.batch_invariant || engine.settings().batch_invariant;
+  Shape shape(engine, kDefinition,
+              features_from(args.m, args.n, args.k, args.format, args.activations, args.output_type,
+                            args.backend, invariant),
+              launch);
+  check_layouts(args);
+  // Only what the program needs of the workspace counts as written, and that is not known yet.
+  args_.workspace_bytes = 0;
+  check(args_, nulls);
+  if (!sizing) check_range("workspace_bytes", args.workspace_bytes, 0, INT64_MAX);
   if (args.m == 0) return;
-  bind_pointers(problem_, pointers_of(args), problem_.given, nulls);
+  problem_ = {{static_cast<u32>(args.m), static_cast<u32>(args.n), static_cast<u32>(args.k)},
+              args.format == Fp4Format::mxfp4,
+              args.activations,
+              bound(),
+              invariant};
 
-  select(engine, op, given, values, launch);
-  const Design design = design_of(op, launch);
+  route(shape);
+  const Design design = design_of(shape.op, launch);
   const Demands demands = std::visit([](const auto& each) { return each.demands(); }, design);
   parts_.take(demands.scratch_bytes);
   const auto conversion = [&](Conversion::Side side) {
-    return Conversion(*device, op, problem_, side, demands, launch, parts_);
+    return Conversion(*device, shape.op, problem_, side, demands, launch, parts_);
   };
   steps_ = Steps{design, conversion(Conversion::Side::a), conversion(Conversion::Side::b)};
+  if (sizing || workspace_bytes() == 0) return;
+  if (args.workspace_bytes < workspace_bytes()) {
+    refuse("workspace_bytes", "must be at least {} for {}, not {}; mm_fp4_workspace_bytes() gives that",
+           workspace_bytes(), kernel->program().id, args.workspace_bytes);
+  }
+  args_.workspace_bytes = workspace_bytes();
+  check(args_, nulls);
 }
 
 Call::Design Call::design_of(const Operator& op, const Launch& launch) const {
@@ -68,23 +90,22 @@ Call::Design Call::design_of(const Operator& op, const Launch& launch) const {
   return BlockScaled(*this, problem_, params, launch);
 }
 
-void Call::check_memory(std::int64_t bytes) const {
-  if (bytes < 0) refuse("workspace_bytes", "must not be negative, but it is {}", bytes);
-  if (bytes < workspace_bytes()) {
-    refuse("workspace_bytes", "must be at least {} for {}, not {}; mm_fp4_workspace_bytes() gives that",
-           workspace_bytes(), kernel->program().id, bytes);
-  }
-  check_apart(problem_, problem_.given, workspace_bytes());
-}
-
-void Call::rebind(const Pointers& pointers, Operands& operands) const {
-  bind_pointers(problem_, pointers, operands, Nulls::refused);
-  check_apart(problem_, operands, workspace_bytes());
+void Call::bind(const Args& args, Operands& operands) {
+  const auto operand = [&](const Fp4Operand& given) {
+    const bool scaled = given.scale_layout != Fp4ScaleLayout::unstated;
+    return Operand{static_cast<const u8*>(given.data), static_cast<u64>(given.row_bytes),
+                   static_cast<const u8*>(given.scales),
+                   scaled ? scale_map(args.format, given.scale_layout, args.k) : kernels::Fp4ScaleMap{}};
+  };
+  operands = {operand(args.a),
+              operand(args.b),
+              {static_cast<u8*>(args.d), static_cast<u64>(args.d_row_stride) * 2, args.alpha,
+               args.output_type == InputType::fp16},
+              static_cast<u8*>(args.workspace)};
 }
 
 void Call::launch(const Operands& operands, const Launch& launch) const {
   u8* const workspace = operands.scratch;
-  if (parts_.bytes() != 0) check_pointer("workspace", workspace, 1, Nulls::refused);
   // The tokens go last: see sm90_many_rows.cuh. A library's kernel may read before it waits.
   const bool a = steps_->a.launches();
   const bool b = steps_->b.launches();
@@ -99,3 +120,19 @@ void Call::launch(const Operands& operands, const Launch& launch) const {
 }
 
 }  // namespace ingot::ops::mm_fp4
+
+namespace ingot {
+
+void mm_fp4(Runtime& runtime, const MmFp4Args& args, const Launch& launch) {
+  ops::run<ops::mm_fp4::Call>(runtime, args, launch);
+}
+
+std::int64_t mm_fp4_workspace_bytes(Runtime& runtime, const MmFp4Args& args, const Launch& launch) {
+  return ops::mm_fp4::Call(engine_of(runtime), args, launch, Nulls::allowed, true).workspace_bytes();
+}
+
+PreparedMmFp4 prepare_mm_fp4(Runtime& runtime, const MmFp4Args& args, const Launch& launch) {
+  return ops::prepare<ops::mm_fp4::Call>(runtime, args, launch);
+}
+
+}  // namespace ingot

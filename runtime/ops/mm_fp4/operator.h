@@ -25,19 +25,15 @@ enum FeatureIndex : std::size_t {
   kTiles
 };
 
-class Call : public RoutedCall {
+class Call : public DeclaredCall<Call, MmFp4Args, Operands, MmFp4Pointers> {
  public:
-  using Pointers = MmFp4Pointers;
+  // With `sizing`, the workspace need not be given, so that its size can be asked for.
+  Call(Engine& engine, const Args& args, const Launch& launch, Nulls nulls = Nulls::refused,
+       bool sizing = false);
 
-  // Leaves the workspace's size, and overlaps, to check_memory(), so that the size can be asked for.
-  Call(Engine& engine, const MmFp4Args& args, const Launch& launch, Nulls nulls = Nulls::refused);
-
-  [[nodiscard]] std::int64_t workspace_bytes() const { return static_cast<std::int64_t>(parts_.bytes()); }
-  void check_memory(std::int64_t bytes) const;
-
-  [[nodiscard]] Operands bound() const { return problem_.given; }
-  void rebind(const Pointers& pointers, Operands& operands) const;
+  static void bind(const Args& args, Operands& operands);
   void launch(const Operands& operands, const Launch& launch) const;
+  [[nodiscard]] std::int64_t workspace_bytes() const { return static_cast<std::int64_t>(parts_.bytes()); }
   [[nodiscard]] bool uses_prepared_workspace(const Pointers& pointers) const {
     return pointers.workspace == nullptr && parts_.bytes() != 0;
   }

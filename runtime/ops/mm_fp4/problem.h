@@ -3,16 +3,11 @@
 //   launch(operands, launch), which gets them so, with the device's context current.
 #pragma once
 
-#include "ingot/mm_fp4.h"
 #include "kernels/mm_fp4/params.h"
-#include "runtime/engine/call_plan.h"
+#include "runtime/ops/declared_call.h"
 
 namespace ingot::ops::mm_fp4 {
 
-using kernels::ceil_div;
-using kernels::u32;
-using kernels::u64;
-using kernels::u8;
 using kernels::mm_fp4::Operand;
 
 struct Operands {

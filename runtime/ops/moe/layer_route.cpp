@@ -57,14 +57,8 @@ void complete_features(FeatureValues& values) {
 
 std::vector<FeatureValues> features_of_steps(const Program& /*program*/, const FeatureValues& completed) {
   const StepArguments steps(arguments_of(completed));
-  const auto of_routing = [&](double job) {  // in the order of moe_routing's manifest
-    FeatureValues values = unknown_features();
-    std::ranges::copy(std::array{job, completed[kTokens], completed[kHidden], completed[kTopK]},
-                      &values[Features::kFirstOfCall]);
-    return values;
-  };
-  return {of_routing(0), grouped_fp8_gemm::features_of(steps.gate_up),
-          grouped_fp8_gemm::features_of(steps.down), of_routing(1)};
+  return {moe::features_of(steps.dispatch), grouped_fp8_gemm::features_of(steps.gate_up),
+          grouped_fp8_gemm::features_of(steps.down), moe::features_of(steps.combine)};
 }
 
 }  // namespace
@@ -76,15 +70,9 @@ const OperatorDefinition kDefinition = {.manifest = "kernels/moe_layer/manifest.
                                         .features_of_steps = features_of_steps};
 
 FeatureValues features_of(const MoeLayerArgs& args) {
-  FeatureValues values = unknown_features();
-  values[kTokens] = static_cast<double>(args.tokens);
-  values[kExperts] = static_cast<double>(args.experts);
-  values[kTopK] = static_cast<double>(args.top_k);
-  values[kHidden] = static_cast<double>(args.hidden);
-  values[kIntermediate] = static_cast<double>(args.intermediate);
-  values[kScales] = static_cast<int>(args.scale_format);
-  values[kAlignment] = static_cast<double>(args.alignment);
-  values[kBatchInvariant] = args.batch_invariant ? 1 : 0;
+  // A call has only the first of the manifest's weight formats and activations.
+  FeatureValues values = features_from(args.tokens, args.experts, args.top_k, args.hidden, args.intermediate,
+                                       0, 0, args.scale_format, args.alignment, args.batch_invariant);
   if (args.valid_rows || args.global_experts > args.experts)
     values[kValidRows] = static_cast<double>(valid_rows_of(args));
   return values;

@@ -1,38 +1,36 @@
-// The host side of moe_routing: a call for each of its jobs.
+// The plans of moe_routing's two jobs, which are the MoE layer's first and last steps.
 #pragma once
 
-#include "ingot/moe.h"
 #include "kernels/moe_routing/params.h"
-#include "runtime/ops/fp8_quantize/operator.h"
+#include "runtime/ops/declared_call.h"
 
 namespace ingot::ops::moe {
 
-using fp8_quantize::CallWith;
-using fp8_quantize::words_for;
 using kernels::moe_routing::CombineParams;
 using kernels::moe_routing::DispatchParams;
 
 extern const OperatorDefinition kDefinition;
 
-// Checks all that it depends on. Throws Error(invalid_argument).
+FeatureValues features_of(const MoeDispatchArgs& args);
+FeatureValues features_of(const MoeCombineArgs& args);
+
+// For sizes that are in their ranges. Throws Error(invalid_argument) for a bad alignment.
 std::int64_t most_rows(const MoeDispatchArgs& args);
 
-void check_expert_map(const std::int32_t* map, std::int64_t global_experts, Nulls nulls);
-
-// Of [tokens, hidden] BF16.
-inline Footprint token_rows(std::int64_t tokens, std::int64_t hidden, std::int64_t row_stride) {
-  return Footprint{hidden * 2}.times(tokens, row_stride * 2);
+void check_expert_map(const auto& args, Nulls nulls) {
+  if (args.expert_map != nullptr && args.global_experts == 0)
+    refuse("global_experts", "must be the length of 'expert_map', not 0");
+  if (args.global_experts != 0 && args.tokens != 0) check_pointer("expert_map", args.expert_map, 1, nulls);
 }
 
-class DispatchCall : public CallWith<DispatchParams> {
- public:
-  DispatchCall(Engine& engine, const MoeDispatchArgs& args, const Launch& launch,
-               Nulls nulls = Nulls::refused);
+struct DispatchCall : DeclaredCall<DispatchCall, MoeDispatchArgs, DispatchParams> {
+  DispatchCall(Engine& engine, const Args& args, const Launch& launch, Nulls nulls = Nulls::refused);
+  static void bind(const Args& args, DispatchParams& params);
 };
 
-class CombineCall : public CallWith<CombineParams> {
- public:
-  CombineCall(Engine& engine, const MoeCombineArgs& args, const Launch& launch, Nulls nulls = Nulls::refused);
+struct CombineCall : DeclaredCall<CombineCall, MoeCombineArgs, CombineParams> {
+  CombineCall(Engine& engine, const Args& args, const Launch& launch, Nulls nulls = Nulls::refused);
+  static void bind(const Args& args, CombineParams& params);
 };
 
 }  // namespace ingot::ops::moe

@@ -1,7 +1,22 @@
+// The plans of the samplers.
 #include "runtime/ops/sampling/operator.h"
 
+#include <cmath>
+
+#include "kernels/sampling/params.h"
+#include "runtime/ops/declared_call.h"
+
 namespace ingot::ops::sampling {
+
+const OperatorDefinition kDefinition = {"kernels/sampling/manifest.json", "routes/sampling.json"};
+
 namespace {
+
+using kernels::sampling::Element;
+using kernels::sampling::Params;
+using kernels::sampling::Result;
+
+static_assert(static_cast<Element>(InputType::fp32) == Element::fp32);
 
 // An array of settings counts as in use, since only the device can read it.
 Kind kind_of(const Distribution& from) {
@@ -15,29 +30,195 @@ Kind kind_of(const Distribution& from) {
   return top_p ? Kind::top_p : Kind::plain;
 }
 
-}  // namespace
-
-const OperatorDefinition kDefinition = {"kernels/sampling/manifest.json", "routes/sampling.json"};
-
-CallBase::CallBase(Engine& engine, const Params& params, const Distribution* from, const Launch& launch)
-    : params_(params) {
-  const Operator& op = engine.registry().defined_by(kDefinition);
-  FeatureValues values = unknown_features();
-  values[kInput] = from != nullptr ? static_cast<int>(from->scores) : static_cast<int>(Input::drafts);
-  values[kBatch] = params.outputs;
-  values[kVocabulary] = params.vocabulary;
-  values[kKind] = static_cast<int>(from != nullptr ? kind_of(*from) : Kind::plain);
-  values[kType] = static_cast<int>(params.input_type);
-  values[kOutput] = static_cast<int>(params.result);
-  op.check_and_complete(values);
-  check_launch(launch);
-  if (params.outputs == 0) return;
-
-  select(engine, op, values, values, launch);
-  // Rows take different times, so unless SMs are rationed, the GPU deals them out.
-  const Build& build = kernel->build();
-  grid = {device->sm_limit(launch) > 0 ? device->persistent_blocks(build, params.outputs, launch)
-                                       : params.outputs * static_cast<unsigned>(build.cluster)};
+void check_unused(std::string_view name, const RowSetting<float>& setting, float neutral,
+                  std::string_view when) {
+  if (setting.per_row != nullptr || setting.value != neutral) refuse(name, "cannot be used {}", when);
 }
 
+void check_settings(const Distribution& from) {
+  if (std::isnan(from.top_p.value)) refuse("top_p", "must not be NaN");
+  if (std::isnan(from.min_p.value)) refuse("min_p", "must not be NaN");
+  if (from.temperature.value < 0 || !std::isfinite(from.temperature.value))
+    refuse("temperature", "must be finite and not negative, but it is {}", from.temperature.value);
+  if (from.scores == Scores::probabilities)
+    check_unused("temperature", from.temperature, 1, "on probabilities");
+}
+
+void check_random_state(const auto& args, std::int64_t batch) {
+  for (const auto& [name, state] : {std::pair("seed", &args.seed), std::pair("offset", &args.offset)}) {
+    if (state->per_token && state->words == nullptr && batch != 0)
+      refuse(name, "needs words if it is per_token");
+  }
+  // One cluster would advance a shared word while another had yet to read it.
+  if (args.advance_offsets && !args.offset.per_token)
+    refuse("advance_offsets", "needs an offset that is per_token");
+}
+
+u64 row_bytes(std::int64_t stride, InputType type) {
+  return static_cast<u64>(stride * bytes_of(number_of(type)));
+}
+
+void bind_rows(const Distribution& from, Params& p) {
+  p.input = static_cast<const u8*>(from.input);
+  p.input_row_bytes = row_bytes(from.row_stride, from.input_type);
+  p.input_type = static_cast<Element>(from.input_type);
+  p.outputs = p.input_rows = static_cast<u32>(from.rows);
+  p.vocabulary = static_cast<u32>(from.vocabulary);
+  p.temperature = {from.temperature.per_row, from.temperature.value};
+  p.top_k = {from.top_k.per_row, from.top_k.value};
+  p.top_p = {from.top_p.per_row, from.top_p.value};
+  p.min_p = {from.min_p.per_row, from.min_p.value};
+  p.joint = from.order == FilterOrder::joint;
+}
+
+void bind_random_state(const auto& args, Params& p) {
+  const auto word = [](const RandomState& state) {
+    return kernels::sampling::RandomWord{reinterpret_cast<const u64*>(state.words), state.value,
+                                         state.per_token};
+  };
+  p.seed = word(args.seed);
+  p.offset = word(args.offset);
+  if (args.advance_offsets) p.advanced_offsets = reinterpret_cast<u64*>(args.offset.words);
+}
+
+template <class Call, class Args, class Pointers>
+class SamplerCall : public DeclaredCall<Call, Args, Params, Pointers> {
+ protected:
+  using DeclaredCall<Call, Args, Params, Pointers>::DeclaredCall;
+
+  void plan(Engine& engine, const FeatureValues& features, const Launch& launch, Nulls nulls) {
+    Shape shape(engine, kDefinition, features, launch);
+    check_operands(this->args_, nulls);
+    const auto batch = static_cast<unsigned>(features[kBatch]);
+    if (batch == 0) return;
+    this->route(shape);
+    // Rows take different times, so unless SMs are rationed, the GPU deals them out.
+    if (this->device->sm_limit(launch) > 0) return this->use_blocks(batch, launch);
+    this->grid = {batch * static_cast<unsigned>(this->kernel->build().cluster)};
+  }
+};
+
+struct SampleCall : SamplerCall<SampleCall, SampleArgs, SamplePointers> {
+  SampleCall(Engine& engine, const Args& args, const Launch& launch, Nulls nulls = Nulls::refused)
+      : SamplerCall(args) {
+    const Distribution& from = args.from;
+    const std::int64_t batch = batch_of(args);
+    if (args.index_count != 0) check_pointer("indices", args.indices, 1, Nulls::refused);
+    if (from.rows == 0 && batch != 0) refuse("rows", "must be positive if there are indices");
+    check_settings(from);
+    check_random_state(args, batch);
+    plan(engine,
+         features_from(from.scores, batch, from.vocabulary, kind_of(from), from.input_type, Result::token),
+         launch, nulls);
+  }
+
+  static std::int64_t batch_of(const Args& args) {
+    return args.indices != nullptr ? args.index_count : args.from.rows;
+  }
+
+  static void bind(const Args& args, Params& p) {
+    bind_rows(args.from, p);
+    bind_random_state(args, p);
+    p.outputs = static_cast<u32>(batch_of(args));
+    p.result = Result::token;
+    p.valid = args.valid;
+    p.wide_ids = args.wide_ids;
+    p.settings_per_token = args.settings_per_token;
+    p.tolerate_spoilt_rows = args.tolerate_spoilt_rows;
+    p.indices = args.indices;
+    p.tokens = args.tokens;
+    p.log_probabilities = args.log_probabilities;
+  }
+};
+
+struct FilterCall : SamplerCall<FilterCall, FilterArgs, FilterPointers> {
+  FilterCall(Engine& engine, const Args& args, const Launch& launch, Nulls nulls = Nulls::refused)
+      : SamplerCall(args) {
+    const Distribution& from = args.from;
+    check_settings(from);
+    if (args.output_scores == Scores::logits) {
+      if (from.scores != Scores::logits) refuse("output_scores", "can be logits only if the input is");
+      constexpr std::string_view kWhen = "when the output is logits";
+      check_unused("temperature", from.temperature, 1, kWhen);
+      check_unused("top_p", from.top_p, 1, kWhen);
+      check_unused("min_p", from.min_p, 0, kWhen);
+    }
+    plan(engine,
+         features_from(from.scores, from.rows, from.vocabulary, kind_of(from), from.input_type,
+                       result_of(args)),
+         launch, nulls);
+  }
+
+  static Result result_of(const Args& args) {
+    return args.output_scores == Scores::logits ? Result::masked_logits : Result::probabilities;
+  }
+
+  static void bind(const Args& args, Params& p) {
+    bind_rows(args.from, p);
+    p.result = result_of(args);
+    p.valid = args.valid;
+    p.output = static_cast<u8*>(args.output);
+    p.output_row_bytes = row_bytes(args.output_row_stride, args.output_type);
+    p.output_type = static_cast<Element>(args.output_type);
+  }
+};
+
+struct ChainCall : SamplerCall<ChainCall, ChainArgs, ChainPointers> {
+  ChainCall(Engine& engine, const Args& args, const Launch& launch, Nulls nulls = Nulls::refused)
+      : SamplerCall(args) {
+    check_range("batch", args.batch, 0, (1 << 24) / (args.drafts + 1));
+    check_random_state(args, args.batch);
+    plan(engine,
+         features_from(Input::drafts, args.batch, args.vocabulary, Kind::plain, args.input_type,
+                       Result::token),
+         launch, nulls);
+  }
+
+  static void bind(const Args& args, Params& p) {
+    bind_random_state(args, p);
+    p.input = static_cast<const u8*>(args.target_probabilities);
+    p.input_row_bytes = row_bytes(args.target_row_stride, args.input_type);
+    p.input_type = static_cast<Element>(args.input_type);
+    p.vocabulary = static_cast<u32>(args.vocabulary);
+    p.outputs = static_cast<u32>(args.batch);
+    p.valid = args.valid;
+    p.tokens = args.tokens;
+    p.drafts = {.rows = static_cast<const u8*>(args.draft_probabilities),
+                .row_bytes = row_bytes(args.draft_row_stride, args.input_type),
+                .tokens = args.draft_tokens,
+                .count = static_cast<u32>(args.drafts),
+                .emitted = args.emitted_counts,
+                .accepted = args.accepted_counts};
+  }
+};
+
+}  // namespace
 }  // namespace ingot::ops::sampling
+
+namespace ingot {
+
+void sample(Runtime& runtime, const SampleArgs& args, const Launch& launch) {
+  ops::run<ops::sampling::SampleCall>(runtime, args, launch);
+}
+
+PreparedSample prepare_sample(Runtime& runtime, const SampleArgs& args, const Launch& launch) {
+  return ops::prepare<ops::sampling::SampleCall>(runtime, args, launch);
+}
+
+void filter_tokens(Runtime& runtime, const FilterArgs& args, const Launch& launch) {
+  ops::run<ops::sampling::FilterCall>(runtime, args, launch);
+}
+
+PreparedFilterTokens prepare_filter_tokens(Runtime& runtime, const FilterArgs& args, const Launch& launch) {
+  return ops::prepare<ops::sampling::FilterCall>(runtime, args, launch);
+}
+
+void sample_chain(Runtime& runtime, const ChainArgs& args, const Launch& launch) {
+  ops::run<ops::sampling::ChainCall>(runtime, args, launch);
+}
+
+PreparedSampleChain prepare_sample_chain(Runtime& runtime, const ChainArgs& args, const Launch& launch) {
+  return ops::prepare<ops::sampling::ChainCall>(runtime, args, launch);
+}
+
+}  // namespace ingot

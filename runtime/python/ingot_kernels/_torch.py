@@ -101,8 +101,9 @@ def new_mn_major(like: torch.Tensor, shape: Sequence[int], dtype: torch.dtype, *
 def new_scale_words(
     like: torch.Tensor, shape: Sequence[int], *, packed: bool, mn_major: bool, padded: bool = False
 ) -> torch.Tensor:
-    """float32, or int32 if packed."""
-    dtype = torch.int32 if packed else torch.float32
+    """For FP8 values of that shape: a float32 for each 128 columns, or if packed an int32 for each 512."""
+    dtype, per_word = (torch.int32, 512) if packed else (torch.float32, 128)
+    shape = (*shape[:-1], (shape[-1] + per_word - 1) // per_word)
     return new_mn_major(like, shape, dtype, padded=padded) if mn_major else _new(like, shape, dtype, padded)
 
 

@@ -4,35 +4,19 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Literal, NamedTuple
 
-from . import _core
+from . import _arguments, _core
+from ._call import Call
 from ._errors import is_second
-from ._runtime import runtime
-from ._torch import custom_op, is_compiling, new_bfloat16, new_e4m3, new_scale_words, require_tensor, torch
+from ._torch import is_compiling, new_bfloat16, new_e4m3, new_scale_words, require_tensor, torch
 
 if TYPE_CHECKING:
     from torch import Tensor
 
 __all__ = ["Dispatched", "combine", "dispatch", "moe_layer", "workspace_bytes"]
 
-_traced_layer = custom_op(
-    "moe_layer",
-    "Tensor x, Tensor topk_ids, Tensor topk_weights, Tensor gate_up, Tensor gate_up_scale, Tensor down, "
-    "Tensor down_scale, Tensor(o!) out, Tensor(w!)? workspace, Tensor(s!)? status, Tensor? expert_map, int alignment, "
-    "SymInt? valid_rows, bool batch_invariant, bool? pdl, int max_sms",
-    lambda *arguments: runtime().moe_layer(*arguments),
-)
-_traced_dispatch = custom_op(
-    "moe_dispatch",
-    "Tensor x, Tensor topk_ids, Tensor(a!) a, Tensor(q!) a_scale, Tensor(m!) m_indices, Tensor(r!) rows, "
-    "Tensor(s!)? status, Tensor? expert_map, int experts, str layout, int alignment, bool pdl, int max_sms, "
-    "str? program",
-    lambda *arguments: runtime().moe_dispatch(*arguments),
-)
-_traced_combine = custom_op(
-    "moe_combine",
-    "Tensor d, Tensor rows, Tensor topk_weights, Tensor(o!) out, bool pdl, int max_sms",
-    lambda *arguments: runtime().moe_combine(*arguments),
-)
+_LAYER = Call("moe_layer")
+_DISPATCH = Call("moe_dispatch")
+_COMBINE = Call("moe_combine")
 
 
 def moe_layer(
@@ -79,9 +63,26 @@ def moe_layer(
     if out is None:
         require_tensor("x", x, 2)
         out = new_bfloat16(x, x.shape)
-    run = _traced_layer if is_compiling() else runtime().moe_layer
-    options = (expert_map, alignment, valid_rows, batch_invariant, pdl, max_sms)
-    run(x, topk_ids, topk_weights, gate_up, gate_up_scale, down, down_scale, out, workspace, status, *options)
+    _LAYER.run(
+        _arguments.moe_layer(
+            x,
+            topk_ids,
+            topk_weights,
+            gate_up,
+            gate_up_scale,
+            down,
+            down_scale,
+            out,
+            workspace=workspace,
+            status=status,
+            expert_map=expert_map,
+            alignment=alignment,
+            valid_rows=valid_rows,
+            batch_invariant=batch_invariant,
+            pdl=pdl,
+            max_sms=max_sms,
+        )
+    )
     return out
 
 
@@ -105,11 +106,12 @@ class Dispatched(NamedTuple):
 
 
 def _most_rows(tokens: int, experts: int, top_k: int, layout: Literal["contiguous", "indptr"], alignment: int) -> int:
+    indptr = is_second("layout", layout, "contiguous", "indptr")
     if not is_compiling():
-        return _core.moe_dispatch_rows(tokens, experts, top_k, layout, alignment)
+        return _core.moe_dispatch_rows(tokens, experts, top_k, indptr, alignment)
     # A compiled graph's sizes are symbols, which the extension cannot take.
     slots = tokens * top_k
-    return slots if layout == "indptr" else (slots + min(slots, experts) * (alignment - 1)) // alignment * alignment
+    return slots if indptr else (slots + min(slots, experts) * (alignment - 1)) // alignment * alignment
 
 
 def dispatch(
@@ -139,12 +141,25 @@ def dispatch(
     m = _most_rows(tokens, experts, topk_ids.shape[1], layout, alignment)
     result = Dispatched(
         new_e4m3(x, (m, hidden), padded=True),
-        new_scale_words(x, (m, -(-hidden // (512 if packed else 128))), packed=packed, mn_major=mn_major, padded=True),
+        new_scale_words(x, (m, hidden), packed=packed, mn_major=mn_major, padded=True),
         x.new_empty(experts + 1 if layout == "indptr" else m, dtype=torch.int32),
         x.new_empty(topk_ids.shape, dtype=torch.int32),
     )
-    run = _traced_dispatch if is_compiling() else runtime().moe_dispatch
-    run(x, topk_ids, *result, status, expert_map, experts, layout, alignment, pdl, max_sms, program)
+    _DISPATCH.run(
+        _arguments.moe_dispatch(
+            x,
+            topk_ids,
+            *result,
+            status=status,
+            expert_map=expert_map,
+            experts=experts,
+            layout=layout,
+            alignment=alignment,
+            pdl=pdl,
+            max_sms=max_sms,
+            program=program,
+        )
+    )
     return result
 
 
@@ -159,6 +174,5 @@ def combine(
         require_tensor("d", d, 2)
         require_tensor("rows", rows, 2)
         out = new_bfloat16(d, (rows.shape[0], d.shape[1]))
-    run = _traced_combine if is_compiling() else runtime().moe_combine
-    run(d, rows, topk_weights, out, pdl, max_sms)
+    _COMBINE.run(_arguments.moe_combine(d, rows, topk_weights, out, pdl=pdl, max_sms=max_sms))
     return out

@@ -23,13 +23,8 @@ void define_taking_none(Type& type, const char* name, Method method) {
 nb::class_<Runtime> bind_runtime(nb::module_& module);
 void bind_tensors(nb::module_& module);
 void bind_workspaces(nb::module_& module);
-void bind_mm_fp4(nb::module_& module, nb::class_<Runtime>& runtime);
-void bind_gemm(nb::module_& module, nb::class_<Runtime>& runtime);
-void bind_moe(nb::module_& module, nb::class_<Runtime>& runtime);
-void bind_quantization(nb::class_<Runtime>& runtime);
-void bind_fp4_quantization(nb::class_<Runtime>& runtime);
-void bind_sampling(nb::module_& module, nb::class_<Runtime>& runtime);
-void bind_allreduce(nb::module_& module, nb::class_<Runtime>& runtime);
+void bind_built_in_calls(nb::module_& module);
+void bind_communicators(nb::module_& module, nb::class_<Runtime>& runtime);
 void bind_user_operators(nb::module_& module, nb::class_<Runtime>& runtime);
 
 }  // namespace ingot::python

@@ -28,12 +28,7 @@ NB_MODULE(_core, module) {  // NOLINT(performance-unnecessary-value-param)
   nb::class_<ingot::Runtime> runtime = bind_runtime(module);
   bind_tensors(module);
   bind_workspaces(module);
-  bind_mm_fp4(module, runtime);
-  bind_gemm(module, runtime);
-  bind_moe(module, runtime);
-  bind_quantization(runtime);
-  bind_fp4_quantization(runtime);
-  bind_sampling(module, runtime);
-  bind_allreduce(module, runtime);
+  bind_built_in_calls(module);
+  bind_communicators(module, runtime);
   bind_user_operators(module, runtime);
 }

@@ -1,80 +1,80 @@
 // A framework's tensors and its current stream, read through DLPack's C exchange API.
 #pragma once
 
-#include <nanobind/ndarray.h>
+#include <dlpack/dlpack.h>
 
 #include <array>
 #include <initializer_list>
 #include <span>
 #include <string>
 
-#include "ingot/input_type.h"
 #include "runtime/python/native/bindings.h"
+
+constexpr bool operator==(DLDataType x, DLDataType y) {
+  return x.code == y.code && x.bits == y.bits && x.lanes == y.lanes;
+}
 
 namespace ingot::python {
 
-using Dtype = nb::dlpack::dtype;
+using Dtype = DLDataType;
 
-constexpr Dtype dtype_of(std::uint8_t code, std::uint8_t bits) { return {code, bits, 1}; }
-
-inline constexpr Dtype kInt32 = dtype_of(0, 32);
-inline constexpr Dtype kInt64 = dtype_of(0, 64);
-inline constexpr Dtype kUInt64 = dtype_of(1, 64);
-inline constexpr Dtype kBool = dtype_of(6, 8);
-inline constexpr Dtype kFloat32 = dtype_of(2, 32);
-inline constexpr Dtype kFloat16 = dtype_of(2, 16);
-inline constexpr Dtype kBFloat16 = dtype_of(4, 16);
-inline constexpr Dtype kE4M3 = dtype_of(10, 8);
+inline constexpr Dtype kBytes = {kDLUInt, 8, 1};
+inline constexpr Dtype kInt32 = {kDLInt, 32, 1};
+inline constexpr Dtype kInt64 = {kDLInt, 64, 1};
+inline constexpr Dtype kUInt64 = {kDLUInt, 64, 1};
+inline constexpr Dtype kBool = {kDLBool, 8, 1};
+inline constexpr Dtype kFloat32 = {kDLFloat, 32, 1};
+inline constexpr Dtype kFloat16 = {kDLFloat, 16, 1};
+inline constexpr Dtype kBFloat16 = {kDLBfloat, 16, 1};
+inline constexpr Dtype kE4M3 = {kDLFloat8_e4m3fn, 8, 1};
+inline constexpr Dtype kE8M0 = {kDLFloat8_e8m0fnu, 8, 1};
+inline constexpr Dtype kE2M1Pairs = {kDLFloat4_e2m1fn, 4, 2};
 
 // As PyTorch spells it.
 std::string name_of(Dtype dtype);
 
-// A tensor on a CUDA device. Each require_* throws Error(invalid_argument), naming it.
+// Such as "[2, 3]".
+std::string describe(std::span<const std::int64_t> sizes);
+
+// A tensor on a CUDA device. Its checks throw Error(invalid_argument), naming it.
 struct Tensor {
   static constexpr std::size_t kMostDimensions = 8;
   using Sizes = std::array<std::int64_t, kMostDimensions>;
 
   std::string_view name;
   void* data = nullptr;
-  Dtype dtype;
+  Dtype dtype{};
+  bool given = false;
   std::size_t dimensions = 0;
   Sizes shape{};
   Sizes strides{};  // in elements; 0 wherever there is no second element to step to
 
-  template <class T>
-  [[nodiscard]] T* as() const {
-    return static_cast<T*>(data);
-  }
-
+  [[nodiscard]] std::span<const std::int64_t> sizes() const { return std::span(shape).first(dimensions); }
+  [[nodiscard]] std::int64_t elements() const;
+  [[nodiscard]] bool empty() const { return elements() == 0; }
+  [[nodiscard]] bool steps(std::size_t dimension) const { return shape[dimension] > 1 && !empty(); }
   // Whether it has these strides, in the dimensions where strides matter.
   [[nodiscard]] bool has_strides(std::span<const std::int64_t> wanted) const;
-  [[nodiscard]] bool empty() const;
-  [[nodiscard]] bool steps(std::size_t dimension) const;
 
   void require(Dtype wanted, std::size_t wanted_dimensions) const;
-  // `meaning` is such as "[m, n]".
-  void require_shape(std::initializer_list<std::int64_t> wanted, std::string_view meaning) const;
+  void require_dimensions(std::size_t wanted) const;
   void require_contiguous() const;
-  // Of rows that are dense inside.
-  void require_rows() const;
   void require_like(const Tensor& prepared) const;
+  [[noreturn]] void refuse_strides(std::string_view rule) const;
 
-  [[nodiscard]] std::string describe(const Sizes& sizes) const;
+  // Of a contiguous tensor with that many elements. One that was not given stays as it is.
+  void reshape(std::initializer_list<std::int64_t> wanted);
+  void transpose();  // of a matrix
 };
 
-// Refuses all but bfloat16, float16 and float32.
-InputType wide_type_of(const Tensor& tensor);
-
-struct ExchangeApi;
-
 // Reads the tensors of one call, which must share a device.
-class Operands {
+class Placement {
  public:
-  Operands() = default;
-  explicit Operands(int device, std::string_view owner = "the prepared call")
-      : device_(device), device_owner_(owner) {}
+  Placement() = default;
+  Placement(int device, std::string_view owner) : device_(device), device_owner_(owner), fixed_(true) {}
 
-  Tensor read(std::string_view name, nb::handle object);
+  // Fills in a tensor that has only its name.
+  void read(nb::handle object, Tensor& tensor);
 
   [[nodiscard]] bool empty() const { return !any_; }
   // Sets the device, and the framework's current stream there.
@@ -83,7 +83,8 @@ class Operands {
  private:
   int device_ = kCurrentDevice;
   std::string_view device_owner_;
-  const ExchangeApi* api_ = nullptr;
+  bool fixed_ = false;  // or else the owner is the first tensor
+  const DLPackExchangeAPI* api_ = nullptr;
   bool any_ = false;
 };
 

@@ -11,10 +11,16 @@ namespace {
 
 using Kind = Parameter::Kind;
 
+Tensor read_tensor(Placement& placement, std::string_view name, nb::handle object) {
+  Tensor tensor{.name = name};
+  placement.read(object, tensor);
+  return tensor;
+}
+
 // Turns keywords into arguments. `sizes` holds the features that are known, and learns the rest.
 class Keywords {
  public:
-  Keywords(const Manifest& manifest, const nb::dict& keywords, FeatureValues& sizes, Operands& operands,
+  Keywords(const Manifest& manifest, const nb::dict& keywords, FeatureValues& sizes, Placement& placement,
            std::span<const Tensor> prepared = {})
       : manifest_(manifest), sizes_(sizes), prepared_(prepared) {
     // Features first, so that a tensor is judged by what the caller said.
@@ -22,11 +28,11 @@ class Keywords {
       for (const auto [key, value] : keywords) {
         const Parameter& parameter = manifest.signature->named(view_of("keyword", key));
         if (value.is_none() || (parameter.kind == Kind::tensor) != tensors) continue;
-        add(tensors ? tensor_argument(parameter, operands.read(parameter.name, value))
+        add(tensors ? tensor_argument(parameter, read_tensor(placement, parameter.name, value))
                     : plain_argument(parameter, value));
       }
     }
-    if (operands.empty()) refuse("op", "needs at least one tensor, to give the device and the stream");
+    if (placement.empty()) refuse("op", "needs at least one tensor, to give the device and the stream");
   }
 
   [[nodiscard]] ArgumentList list() const { return ArgumentList(arguments_.data(), count_); }
@@ -72,7 +78,7 @@ class Keywords {
       if (!extent.feature) return size;
       return manifest_.features[*extent.feature].name + (size.empty() ? "" : "=" + size);
     });
-    refuse(tensor.name, "must have the shape [{}], not {}", join(wanted), tensor.describe(tensor.shape));
+    refuse(tensor.name, "must have the shape [{}], not {}", join(wanted), describe(tensor.sizes()));
   }
 
   void learn(std::size_t index, const Tensor& tensor, std::int64_t size) {
@@ -95,11 +101,11 @@ class Keywords {
 
 struct PreparedUserCall {
   void launch(const nb::dict& keywords) const {
-    Operands operands(device);
+    Placement placement(device, "the prepared call");
     FeatureValues known = sizes;
-    const Keywords arguments(*manifest, keywords, known, operands, tensors);
+    const Keywords arguments(*manifest, keywords, known, placement, tensors);
     Launch where;
-    operands.place(where);
+    placement.place(where);
     const GilRelease release;
     call.launch(where.stream, arguments.list());
   }
@@ -113,27 +119,27 @@ struct PreparedUserCall {
 
 struct UserOperator {
   void call(const nb::dict& keywords, nb::handle pdl, nb::handle max_sms, nb::handle program) const {
-    Operands operands;
+    Placement placement;
     FeatureValues sizes = unknown_features();
-    const Keywords arguments(op->manifest, keywords, sizes, operands);
+    const Keywords arguments(op->manifest, keywords, sizes, placement);
     Launch launch = launch_options(pdl, max_sms, program);
-    operands.place(launch);
+    placement.place(launch);
     const GilRelease release;
     call_operator(*runtime, op->manifest.op, arguments.list(), launch);
   }
 
   [[nodiscard]] PreparedUserCall prepare(const nb::dict& keywords, nb::handle pdl, nb::handle max_sms,
                                          nb::handle program) const {
-    Operands operands;
+    Placement placement;
     FeatureValues sizes = unknown_features();
-    const Keywords arguments(op->manifest, keywords, sizes, operands);
+    const Keywords arguments(op->manifest, keywords, sizes, placement);
     Launch launch = launch_options(pdl, max_sms, program);
-    operands.place(launch);
+    placement.place(launch);
     std::vector<Tensor> tensors;
     for (const auto [key, value] : keywords) {
       const Parameter& parameter = op->manifest.signature->named(view_of("keyword", key));
       if (parameter.kind == Kind::tensor && !value.is_none())
-        tensors.push_back(operands.read(parameter.name, value));
+        tensors.push_back(read_tensor(placement, parameter.name, value));
     }
     const GilRelease release;
     const PreparedOperator prepared = prepare_operator(*runtime, op->manifest.op, arguments.list(), launch);

@@ -12,13 +12,13 @@ namespace {
   refuse(name, "must be {}, not {}", wanted, type_name_of(value));
 }
 
-}  // namespace
-
 bool is_tensor(nb::handle value) {
   // Spares plain numbers a failed look-up, which is slow.
-  if (PyLong_CheckExact(value.ptr()) || PyFloat_CheckExact(value.ptr())) return false;
+  if (PyLong_CheckExact(value.ptr())) return false;
   return nb::hasattr(value, "__dlpack__");
 }
+
+}  // namespace
 
 std::int64_t integer_of(std::string_view name, nb::handle value) {
   if (!PyLong_Check(value.ptr()) && is_tensor(value)) refuse_type(name, "a whole number on the host", value);
@@ -27,6 +27,10 @@ std::int64_t integer_of(std::string_view name, nb::handle value) {
   if (overflow != 0) refuse(name, "must fit int64");
   if (number == -1 && PyErr_Occurred() != nullptr) refuse_type(name, "a whole number", value);
   return number;
+}
+
+std::int32_t saturated_integer_of(std::string_view name, nb::handle value) {
+  return static_cast<std::int32_t>(std::clamp<std::int64_t>(integer_of(name, value), INT32_MIN, INT32_MAX));
 }
 
 std::uint64_t word_of(std::string_view name, nb::handle value) {
@@ -65,8 +69,7 @@ Launch launch_options(nb::handle pdl, nb::handle max_sms, nb::handle program) {
   // None takes the half of dependent launch that is safe beside any kernel: the early start.
   const bool asked = !pdl.is_none() && integer_of("pdl", pdl) != 0;
   return {.pdl = asked || pdl.is_none(),
-          .max_sms = static_cast<int>(
-              std::clamp<std::int64_t>(integer_of("max_sms", max_sms), INT32_MIN, INT32_MAX)),
+          .max_sms = saturated_integer_of("max_sms", max_sms),
           .program = program.is_none() ? std::string_view() : view_of("program", program),
           .release_early = asked};
 }

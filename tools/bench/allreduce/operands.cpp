@@ -1,6 +1,6 @@
 #include "tools/bench/allreduce/operands.h"
 
-#include "runtime/ops/allreduce_fusion/arguments.h"
+#include "runtime/ops/allreduce_fusion/epilogue.h"
 #include "tools/bench/number_formats.h"
 
 namespace ingot::bench {
@@ -52,7 +52,7 @@ AllreduceFusionArgs AllreduceOperands::full_args() const {
 AllreduceFusionArgs AllreduceOperands::usual_args() const {
   AllreduceFusionArgs args = full_args();
   if (args.pattern != AllreducePattern::sum) args.pointers.allreduce_out = nullptr;
-  if (!ops::allreduce_fusion::needs_norm_out(args.pattern)) args.pointers.norm_out = nullptr;
+  if (!needs_norm_out(args.pattern)) args.pointers.norm_out = nullptr;
   return args;
 }
 

@@ -9,7 +9,7 @@
 #include <random>
 
 #include "runtime/comm/group.h"
-#include "runtime/ops/allreduce_fusion/arguments.h"
+#include "runtime/ops/allreduce_fusion/epilogue.h"
 #include "tools/bench/number_formats.h"
 
 namespace ingot::bench {

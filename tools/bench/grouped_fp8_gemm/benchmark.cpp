@@ -158,9 +158,8 @@ class GemmBenchmark final : public Benchmark {
     args.a_scales = args.b_scales = labels.data<float>();
     args.m_indices = labels.data<std::int32_t>();
     if (shape.epilogue == Epilogue::swiglu) args.d_scales = labels.data<char>() + 2 * kFar;
-    return measure_host_cost<ops::grouped_fp8_gemm::Call>(gpu, runtime, launch, batches, args,
-                                                          grouped_fp8_gemm, prepare_with_weights,
-                                                          {.a = args.a, .d = args.d});
+    return measure_host_cost(gpu, runtime, launch, batches, args, grouped_fp8_gemm, prepare_with_weights,
+                             GroupedFp8GemmPointers{.a = args.a, .d = args.d});
   }
 
   std::unique_ptr<Trial> set_up(Gpu& gpu, Runtime& runtime, const Shape& given) override {

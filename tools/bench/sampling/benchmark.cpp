@@ -12,12 +12,12 @@ struct SamplingOperands {
   void* output;
 };
 
-// Calls `visit` with the shape's Call as a tag, its arguments, its two public functions, and the pointers
+// Calls `visit` with the shape's arguments, its two public functions, and the pointers
 // that a prepared launch would replace.
 template <class Visit>
 auto visit_call(const SamplingShape& shape, const SamplingOperands& on, std::uint64_t seed,
                 const Visit& visit) {
-  using namespace ops::sampling;
+  using ops::sampling::Input;
   const auto batch = static_cast<std::int64_t>(shape.batch);
   const auto vocabulary = static_cast<std::int64_t>(shape.vocabulary);
   if (shape.input == Input::drafts) {
@@ -31,7 +31,7 @@ auto visit_call(const SamplingShape& shape, const SamplingOperands& on, std::uin
                          .tokens = tokens,
                          .input_type = shape.type,
                          .seed = {seed}};
-    return visit(std::type_identity<ChainCall>{}, args, sample_chain, prepare_sample_chain,
+    return visit(args, sample_chain, prepare_sample_chain,
                  ChainPointers{on.drafts, on.draft_tokens, on.input, tokens});
   }
   const Distribution from{.rows = batch,
@@ -45,8 +45,7 @@ auto visit_call(const SamplingShape& shape, const SamplingOperands& on, std::uin
                           .min_p = {shape.filters.min_p},
                           .order = shape.joint ? FilterOrder::joint : FilterOrder::top_k_first};
   if (shape.output == SamplingShape::Output::token) {
-    return visit(std::type_identity<SampleCall>{},
-                 SampleArgs{.from = from, .tokens = on.output, .seed = {seed}}, sample, prepare_sample,
+    return visit(SampleArgs{.from = from, .tokens = on.output, .seed = {seed}}, sample, prepare_sample,
                  SamplePointers{on.input, on.output});
   }
   const bool masks = shape.output == SamplingShape::Output::masked_logits;
@@ -54,8 +53,7 @@ auto visit_call(const SamplingShape& shape, const SamplingOperands& on, std::uin
                         .output = on.output,
                         .output_type = shape.output_type(),
                         .output_scores = masks ? Scores::logits : Scores::probabilities};
-  return visit(std::type_identity<FilterCall>{}, args, filter_tokens, prepare_filter_tokens,
-               FilterPointers{on.input, on.output});
+  return visit(args, filter_tokens, prepare_filter_tokens, FilterPointers{on.input, on.output});
 }
 
 // Uploads the first `period` rows, and repeats them on the GPU until the buffer is full.
@@ -85,16 +83,14 @@ class SamplingTrial final : public Trial {
   [[nodiscard]] Work work() const override { return {problem_.bytes_moved()}; }
 
   Outcome check(const Launch& launch) override {
-    const auto run = [&]<class Call>(std::type_identity<Call> /*call*/, const auto& args, auto function,
-                                     auto&&...) {
-      const Kernel* kernel = Call(engine_of(runtime_), args, launch).kernel;
+    const auto run = [&](const auto& args, auto function, auto prepare, const auto& /*pointers*/) {
+      const std::string program(prepare(runtime_, args, launch).program());
       const auto call = [this, function, args, launch] { function(runtime_, args, launch); };
       // As a token or in any type, this is neither a result nor a chain's -1.
       output_.fill(0xFE);
       call();
       const std::size_t wrong = problem_.count_wrong(output_.download<std::uint8_t>());
-      return Outcome{
-          kernel != nullptr ? kernel->program().id : "", wrong == 0, {{"wrong_rows", wrong}}, call};
+      return Outcome{program, wrong == 0, {{"wrong_rows", wrong}}, call};
     };
     return visit_call(problem_.shape(),
                       {input_.data(), drafts_.data(), draft_tokens_.data<std::int32_t>(), output_.data()},
@@ -133,8 +129,8 @@ class SamplingBenchmark final : public Benchmark {
     rows.fill(0x30);
     draft_tokens.fill(0xFF);
     gpu.synchronize();
-    const auto measure = [&]<class Call>(std::type_identity<Call> /*call*/, const auto&... call) {
-      return measure_host_cost<Call>(gpu, runtime, launch, batches, call...);
+    const auto measure = [&](const auto&... call) {
+      return measure_host_cost(gpu, runtime, launch, batches, call...);
     };
     return visit_call(shape, {rows.data(), rows.data(), draft_tokens.data<std::int32_t>(), output.data()}, 0,
                       measure);

@@ -1,6 +1,7 @@
 // A call of the sampler, as a shape file describes it.
 #pragma once
 
+#include "kernels/sampling/params.h"
 #include "runtime/inspect/shape_file.h"
 #include "runtime/ops/sampling/operator.h"
 #include "tools/bench/sampling/reference.h"

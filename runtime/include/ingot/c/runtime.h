@@ -5,6 +5,8 @@
 #include <stddef.h>
 #include <stdint.h>
 
+#include "ingot/c/input_type.h"
+#include "ingot/c/scales.h"
 #include "ingot/export.h"
 
 #ifdef __cplusplus
@@ -143,13 +145,6 @@ typedef struct ingot_prepared ingot_prepared;
 INGOT_API const char* ingot_prepared_program(const ingot_prepared* prepared);
 /* Takes null too. */
 INGOT_API void ingot_prepared_destroy(ingot_prepared* prepared);
-
-/* The types of ingot/input_type.h. */
-enum { INGOT_INPUT_BF16 = 0, INGOT_INPUT_FP16 = 1, INGOT_INPUT_FP32 = 2, INGOT_INPUT_E4M3 = 3 };
-
-/* The scale layouts and formats of ingot/scales.h. */
-enum { INGOT_K_MAJOR = 0, INGOT_MN_MAJOR = 1 };
-enum { INGOT_FP32 = 0, INGOT_UE8M0 = 1 };
 
 /* NOLINTEND(readability-identifier-naming) */
 #ifdef __cplusplus

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
-from .._errors import ArgumentError, refusal, renamed
+from .. import _arguments, _core
+from .._call import schema_text
+from .._errors import refusal
 from .._torch import is_compiling, ordered_op, require_tensor, torch
 from ._workspace import AllReduceFusionWorkspace, communicator_of
 
@@ -38,35 +40,26 @@ class QuantizationSFLayout:
 WRITING_NORM = (1, 4, 5, 9, 11)
 _TAKING_FACTOR = (2, 3, 4, 5)
 _WRITING_SCALES = (3, 5, 8, 9, 10, 11)
-_ALGORITHMS = ("auto", "oneshot", "twoshot", "nccl")
-_NAMES = {"gamma": "rms_gamma", "eps": "rms_eps", "allreduce_out": "output", "group_size": "block_quant_group_size"}
+_PATTERNS: dict[int, Any] = {
+    0: "sum", 1: "norm", 2: "fp8", 3: "nvfp4", 4: "norm_and_fp8", 5: "norm_and_nvfp4",
+    8: "group_fp8", 9: "norm_and_group_fp8", 10: "token_fp8", 11: "norm_and_token_fp8",
+}  # fmt: skip
+_LAYOUTS: tuple[Any, ...] = ("128x4", "8x4", "linear")
 
 
 def _run(handle: int, *arguments: object) -> None:
-    try:
-        communicator_of(handle).call(*arguments)
-    except ArgumentError as error:
-        raise renamed(error, _NAMES) from None
+    _core.calls["allreduce_fusion"].run(communicator_of(handle), arguments)
 
 
-_traced = ordered_op(
-    "allreduce_fusion",
-    "int workspace, Tensor input, Tensor? residual_in, Tensor? gamma, Tensor? scale_factor, Tensor(o!)? output, "
-    "Tensor(r!)? residual_out, Tensor(n!)? norm_out, Tensor(q!)? quant_out, Tensor(s!)? scale_out, int pattern, "
-    "float eps, float weight_bias, bool fp32_acc, int layout, int group_size, int algorithm, bool pdl, "
-    "bool release_early, int max_sms, str? program",
-    _run,
-)
+_traced = ordered_op("allreduce_fusion", f"int workspace, {schema_text(_arguments.SCHEMAS['allreduce_fusion'])}", _run)
 
 
-def _algorithm_of(algorithm: str, use_oneshot: bool | None) -> int:
-    if algorithm not in _ALGORITHMS:
-        raise refusal("algorithm", f"must be one of {_ALGORITHMS}, not {algorithm!r}")
+def _algorithm_of(algorithm: str, use_oneshot: bool | None) -> Any:
     if use_oneshot is None:
-        return _ALGORITHMS.index(algorithm)
+        return algorithm
     if algorithm != "auto":
         raise refusal("use_oneshot", "must be None if 'algorithm' is given")
-    return 1 if use_oneshot else 2
+    return "oneshot" if use_oneshot else "twoshot"
 
 
 def allreduce_fusion(
@@ -112,7 +105,7 @@ def allreduce_fusion(
         raise refusal(
             "workspace", f"must come from create_allreduce_fusion_workspace, not be {type(workspace).__name__}"
         )
-    if not isinstance(pattern, int) or not (0 <= pattern <= 5 or 8 <= pattern <= 11):
+    if not isinstance(pattern, int) or pattern not in _PATTERNS:
         raise refusal("pattern", f"must be from 0 to 5 or from 8 to 11, not {pattern!r}")
     if layout_code not in (None, 0, 1, 2):
         raise refusal("layout_code", f"must be a QuantizationSFLayout, not {layout_code!r}")
@@ -127,12 +120,30 @@ def allreduce_fusion(
         scale_factor = None
     elif isinstance(scale_factor, (int, float)):
         scale_factor = input.new_full((1,), scale_factor, dtype=torch.float32)
-    outputs = output, residual_out, norm_out, quant_out if pattern > 1 else None
-    tensors = input, residual_in, rms_gamma, scale_factor, *outputs, scale_out if pattern in _WRITING_SCALES else None
-    arithmetic = pattern, rms_eps, weight_bias, fp32_acc, (layout_code or 0) + 1, block_quant_group_size or 0
-    launch = _algorithm_of(algorithm, use_oneshot), launch_with_pdl, not trigger_completion_at_end, max_sms, program
+    arguments = _arguments.allreduce_fusion(
+        input,
+        residual_in,
+        rms_gamma,
+        scale_factor,
+        output,
+        residual_out,
+        norm_out,
+        quant_out if pattern > 1 else None,
+        scale_out if pattern in _WRITING_SCALES else None,
+        pattern=_PATTERNS[pattern],
+        rms_eps=rms_eps,
+        weight_bias=weight_bias,
+        fp32_acc=fp32_acc,
+        scale_layout=_LAYOUTS[layout_code or 0],
+        block_quant_group_size=block_quant_group_size or 0,
+        algorithm=_algorithm_of(algorithm, use_oneshot),
+        pdl=launch_with_pdl,
+        release_early=not trigger_completion_at_end,
+        max_sms=max_sms,
+        program=program,
+    )
     if is_compiling():
-        _traced(input, workspace.handle, *tensors, *arithmetic, *launch)
+        _traced(input, workspace.handle, *arguments)
     else:
-        _run(workspace.handle, *tensors, *arithmetic, *launch)
+        _run(workspace.handle, *arguments)
     return result

@@ -155,10 +155,19 @@ def create_allreduce_fusion_workspace(
     if world_size is None or rank is None:
         raise refusal("world_size" if world_size is None else "rank", "is needed without a group")
     joined = None if gather is None else lambda mine: b"".join(gather(mine))
-    sizes = max_token_num, hidden_dim, types.index(dtype)
-    options = ordinal, max_sms, timeout_seconds, nccl_comm or 0, no_peer_memory, no_preload
+    options = (
+        max_token_num,
+        hidden_dim,
+        types.index(dtype),
+        ordinal,
+        max_sms,
+        timeout_seconds,
+        nccl_comm or 0,
+        no_peer_memory,
+        no_preload,
+    )
     try:
-        communicator = runtime().communicator(rank, world_size, joined, *sizes, *options)
+        communicator = runtime().communicator(rank, world_size, joined, *options)
     except ArgumentError as error:
         raise renamed(error, _NAMES) from None
     workspace = AllReduceFusionWorkspace(communicator, rank, world_size, max_token_num * hidden_dim * dtype.itemsize)

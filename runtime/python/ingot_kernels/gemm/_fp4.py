@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, Literal
 
+from .. import _arguments
+from .._call import Call, Prepared
 from .._errors import refusal
 from .._fp4_layouts import Layout, layout_of
-from .._runtime import runtime
-from .._torch import custom_op, is_compiling, require_tensor, torch
+from .._torch import is_compiling, require_tensor, torch
 
 if TYPE_CHECKING:
     from torch import Tensor, dtype
@@ -28,21 +28,43 @@ def _b_layout(b: Tensor, b_descale: Tensor) -> Layout:
     return layout_of("b_scale_layout", b_descale, b.shape[1]) if b.stride(0) == 1 else "128x4"
 
 
-def _run(*arguments: Any) -> None:
+def _in_graph(call: Call, arguments: dict[str, Any]) -> None:
     """Finds the weights' layout if it is None. A trace cannot, since it has no storage to ask."""
-    *leading, layout = arguments[:12]
-    if layout is None:
-        layout = _b_layout(arguments[1], arguments[3])
-    runtime().mm_fp4(*leading, layout, *arguments[12:])
+    if arguments["b_scale_layout"] is None:
+        arguments["b_scale_layout"] = _b_layout(arguments["b"], arguments["b_descale"])
+    call.run_eagerly(tuple(arguments.values()))
 
 
-_traced = custom_op(
-    "mm_fp4",
-    "Tensor a, Tensor b, Tensor? a_descale, Tensor b_descale, Tensor? alpha, Tensor(o!) out, Tensor(w!)? workspace, "
-    "int block_size, bool use_nvfp4, bool use_8x4_sf_layout, str? a_scale_layout, str? b_scale_layout, str backend, "
-    "bool? enable_pdl, int max_sms, bool batch_invariant, str? program",
-    _run,
-)
+_MM_FP4 = Call("mm_fp4", _in_graph)
+
+
+def _format(block_size: int, use_nvfp4: bool) -> Literal["nvfp4", "mxfp4"]:
+    if use_nvfp4 and block_size != 16:
+        raise refusal(
+            "block_size", f"must be 16 with use_nvfp4=True, not {block_size}; MXFP4 has 32 and use_nvfp4=False"
+        )
+    if not use_nvfp4 and block_size != 32:
+        raise refusal(
+            "block_size", f"must be 32 with use_nvfp4=False, not {block_size}; NVFP4 has 16 and use_nvfp4=True"
+        )
+    return "nvfp4" if use_nvfp4 else "mxfp4"
+
+
+def _8x4(a_descale: Tensor | None, a_scale_layout: Layout | None) -> Layout:
+    if a_descale is None:
+        raise refusal("use_8x4_sf_layout", "is only for FP4 activations")
+    if a_scale_layout not in (None, "8x4"):
+        raise refusal("a_scale_layout", "contradicts use_8x4_sf_layout")
+    return "8x4"
+
+
+def _backend(name: str) -> Any:
+    if name == "trtllm":
+        raise refusal(
+            "backend",
+            'cannot be "trtllm": its weights and their scales have shuffled rows, which no program here reads',
+        )
+    return "ingot" if name == "cutlass" else name
 
 
 def _output(a: Tensor, b: Tensor, out_dtype: dtype, out: Tensor | None) -> Tensor:
@@ -105,32 +127,45 @@ def mm_fp4(
     out = _output(a, b, out_dtype, out)
     if b_scale_layout is None and a_descale is not None:
         b_scale_layout = "128x4"
-    run = _traced if is_compiling() else _run if b_scale_layout is None else runtime().mm_fp4
-    formats = (block_size, use_nvfp4, use_8x4_sf_layout, a_scale_layout, b_scale_layout)
-    options = (backend, enable_pdl, max_sms, batch_invariant, program)
-    run(a, b, a_descale, b_descale, alpha, out, workspace, *formats, *options)
+    elif b_scale_layout is None and not is_compiling():
+        b_scale_layout = _b_layout(b, b_descale)
+    _MM_FP4.run(
+        _arguments.mm_fp4(
+            a,
+            b,
+            out,
+            a_descale,
+            b_descale,
+            alpha,
+            workspace,
+            a_scale_layout=_8x4(a_descale, a_scale_layout) if use_8x4_sf_layout else a_scale_layout,
+            b_scale_layout=b_scale_layout,
+            format=_format(block_size, use_nvfp4),
+            backend=_backend(backend),
+            batch_invariant=batch_invariant,
+            enable_pdl=enable_pdl,
+            max_sms=max_sms,
+            program=program,
+        )
+    )
     return out
 
 
-class PreparedMmFp4:
-    """It keeps the tensors that it was prepared with. `workspace_bytes` is what each launch needs."""
+class PreparedMmFp4(Prepared):
+    """It keeps the tensors that it was prepared with."""
 
-    def __init__(self, tensors: Sequence[Tensor | None], options: Sequence[object], program: str | None) -> None:
-        self._native = runtime().prepare_mm_fp4(*tensors, *options, program)
-        self.program = self._native.program
-        self.workspace_bytes = self._native.workspace_bytes
-        self._options = (*options, self.program)
-        self._a, self._b, self._a_descale, self._b_descale, self._alpha, self._out, self._workspace = tensors
+    @property
+    def workspace_bytes(self) -> int:
+        """What each launch needs."""
+        return self._native.workspace_bytes
 
     @property
     def out(self) -> Tensor:
-        if self._out is None:
-            raise refusal("out", "has been released")
-        return self._out
+        return self._held("out")
 
     def release_prepared_operands(self) -> None:
         """Lets go of `a`, `a_descale` and `out`. Every launch must then give them."""
-        self._a = self._a_descale = self._out = None
+        self._arguments = self._without("a", "a_descale", "out")
 
     def launch(
         self,
@@ -146,20 +181,7 @@ class PreparedMmFp4:
         """Tensors given here replace the prepared ones, for this launch only. Shapes and strides must match."""
         if out is None:
             out = self.out
-        tensors = (
-            self._a if a is None else a,
-            self._b if b is None else b,
-            self._a_descale if a_descale is None else a_descale,
-            self._b_descale if b_descale is None else b_descale,
-            self._alpha if alpha is None else alpha,
-            out,
-            workspace,
-        )
-        if is_compiling():
-            # Nothing would keep compiled launches apart on the prepared workspace, so each takes its own.
-            _traced(*tensors, *self._options)
-        else:
-            self._native.launch(*tensors, self._workspace)
+        self._launch(_arguments.mm_fp4_replacements(a, a_descale, b, b_descale, out, alpha, workspace))
         return out
 
     __call__ = launch
@@ -191,15 +213,31 @@ def prepare_mm_fp4(
     A layout that is left out is the one that `from_modelopt` or a quantiser made those scales in, or else
     "128x4" where no other has that length. A `workspace` given here serves one stream; without it, all are safe.
     """
-    if out is None:
-        # It can be read before the first launch.
-        out = _output(a, b, out_dtype, None).zero_()
-    tensors = (a, b, a_descale, b_descale, alpha, _output(a, b, out_dtype, out), workspace)
+    # One that is allocated here can be read before the first launch.
+    out = _output(a, b, out_dtype, None).zero_() if out is None else _output(a, b, out_dtype, out)
     if a_scale_layout is None and a_descale is not None and not use_8x4_sf_layout:
         require_tensor("a", a, 2)
         require_tensor("a_descale", a_descale, *_DIMENSIONS)
         a_scale_layout = layout_of("a_scale_layout", a_descale, a.shape[0])
     if b_scale_layout is None:
         b_scale_layout = _b_layout(b, b_descale)
-    formats = (block_size, use_nvfp4, use_8x4_sf_layout, a_scale_layout, b_scale_layout)
-    return PreparedMmFp4(tensors, (*formats, backend, enable_pdl, max_sms, batch_invariant), program)
+    return PreparedMmFp4(
+        _MM_FP4,
+        _arguments.mm_fp4(
+            a,
+            b,
+            out,
+            a_descale,
+            b_descale,
+            alpha,
+            workspace,
+            a_scale_layout=_8x4(a_descale, a_scale_layout) if use_8x4_sf_layout else a_scale_layout,
+            b_scale_layout=b_scale_layout,
+            format=_format(block_size, use_nvfp4),
+            backend=_backend(backend),
+            batch_invariant=batch_invariant,
+            enable_pdl=enable_pdl,
+            max_sms=max_sms,
+            program=program,
+        ),
+    )

@@ -4,9 +4,10 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Literal
 
+from .. import _arguments
+from .._call import Call
 from .._errors import refusal
-from .._runtime import runtime
-from .._torch import custom_op, is_compiling, new_bfloat16, new_e4m3, new_scale_words, require_tensor
+from .._torch import new_bfloat16, new_e4m3, new_scale_words, require_tensor
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -17,18 +18,7 @@ Layout = Literal["contiguous", "masked", "indptr"]
 LABEL_OUT_OF_RANGE = 1
 LABEL_MISPLACED = 2
 
-
-def _run(*arguments: object) -> None:
-    runtime().grouped_fp8_gemm(*arguments)
-
-
-traced_gemm = custom_op(
-    "grouped_fp8_gemm",
-    "Tensor a, Tensor b, Tensor a_scale, Tensor b_scale, Tensor m_indices, Tensor(o!) out, Tensor(q!)? out_scale, "
-    "Tensor(s!)? status, str layout, int alignment, SymInt? valid_rows, bool pdl, int max_sms, "
-    "bool batch_invariant, str? program",
-    _run,
-)
+GEMM = Call("grouped_fp8_gemm")
 
 
 def expected_rows(expected_m: int, b: Tensor) -> int:
@@ -54,12 +44,11 @@ def new_swiglu_outputs(
     require_tensor("a", a, 2, 3)
     require_tensor("b", b, 3)
     require_tensor("a_scale", a_scale, 2, 3)
-    columns = b.shape[1] // 2
+    shape = (*a.shape[:-1], b.shape[1] // 2)
     if out_scale is None:
         packed = not a_scale.is_floating_point()
-        words = -(-columns // (512 if packed else 128))
-        out_scale = new_scale_words(a, (*a.shape[:-1], words), packed=packed, mn_major=packed, padded=True)
-    return new_e4m3(a, (*a.shape[:-1], columns), padded=True) if out is None else out, out_scale
+        out_scale = new_scale_words(a, shape, packed=packed, mn_major=packed, padded=True)
+    return new_e4m3(a, shape, padded=True) if out is None else out, out_scale
 
 
 def grouped_fp8_gemm(
@@ -102,9 +91,24 @@ def grouped_fp8_gemm(
     """
     if out is None:
         out = new_output(a, b)
-    run = traced_gemm if is_compiling() else runtime().grouped_fp8_gemm
-    options = (layout, alignment, valid_rows, pdl, max_sms, batch_invariant, program)
-    run(a, b, a_scale, b_scale, m_indices, out, None, status, *options)
+    GEMM.run(
+        _arguments.grouped_fp8_gemm(
+            a,
+            a_scale,
+            b,
+            b_scale,
+            m_indices,
+            out,
+            status=status,
+            alignment=alignment,
+            valid_rows=valid_rows,
+            layout=layout,
+            batch_invariant=batch_invariant,
+            pdl=pdl,
+            max_sms=max_sms,
+            program=program,
+        )
+    )
     return out
 
 
@@ -136,7 +140,23 @@ def grouped_fp8_gemm_swiglu(
             scales are row-major and packed ones column-major.
     """
     out, out_scale = new_swiglu_outputs(a, b, a_scale, out, out_scale)
-    run = traced_gemm if is_compiling() else runtime().grouped_fp8_gemm
-    options = (layout, alignment, valid_rows, pdl, max_sms, batch_invariant, program)
-    run(a, b, a_scale, b_scale, m_indices, out, out_scale, status, *options)
+    GEMM.run(
+        _arguments.grouped_fp8_gemm(
+            a,
+            a_scale,
+            b,
+            b_scale,
+            m_indices,
+            out,
+            out_scale=out_scale,
+            status=status,
+            alignment=alignment,
+            valid_rows=valid_rows,
+            layout=layout,
+            batch_invariant=batch_invariant,
+            pdl=pdl,
+            max_sms=max_sms,
+            program=program,
+        )
+    )
     return out, out_scale

@@ -2,73 +2,31 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
-from .._errors import refusal
-from .._runtime import runtime
-from .._torch import is_compiling
-from ._grouped import Layout, new_output, new_swiglu_outputs, traced_gemm
+from .. import _arguments
+from .._call import Prepared
+from ._grouped import GEMM, Layout, new_output, new_swiglu_outputs
 
 if TYPE_CHECKING:
     from torch import Tensor
 
 
-class _Prepared:
-    def __init__(
-        self,
-        tensors: Sequence[Tensor | None],
-        options: Sequence[object],
-        program: str | None,
-        allocated: tuple[bool, bool],
-    ) -> None:
-        self._allocated = allocated
-        self._native = runtime().prepare_grouped_fp8_gemm(*tensors, *options, program)
-        self.program = self._native.program
-        self._options = (*options, self.program)
-        self._a, self._b, self._a_scale, self._b_scale, self._m_indices, self._out, self._out_scale, self._status = (
-            tensors
-        )
+class _Prepared(Prepared):
+    def __init__(self, arguments: _arguments.Arguments, *allocated: Tensor | None) -> None:
+        super().__init__(GEMM, arguments)
+        self._allocated = [each for each in allocated if each is not None]
 
     def release_prepared_operands(self) -> None:
         """Lets go of all tensors but the weights. Every launch must then give them."""
-        self._a = self._a_scale = self._m_indices = self._out = self._out_scale = None
+        self._arguments = self._without("a", "a_scale", "m_indices", "out", "out_scale")
+        self._allocated = []
 
-    def _launch(
-        self,
-        a: Tensor | None,
-        b: Tensor | None,
-        a_scale: Tensor | None,
-        b_scale: Tensor | None,
-        m_indices: Tensor | None,
-        out: Tensor,
-        out_scale: Tensor | None,
-    ) -> None:
-        tensors = (
-            self._a if a is None else a,
-            self._b if b is None else b,
-            self._a_scale if a_scale is None else a_scale,
-            self._b_scale if b_scale is None else b_scale,
-            self._m_indices if m_indices is None else m_indices,
-            out,
-            out_scale,
-            self._status,
-        )
-        # The padding of an output that Ingot allocated must not show an earlier launch's rows.
-        if self._allocated[0] and out is self._out:
-            out.zero_()
-        if self._allocated[1] and out_scale is not None and out_scale is self._out_scale:
-            out_scale.zero_()
-        if is_compiling():
-            traced_gemm(*tensors, *self._options)
-        else:
-            self._native.launch(*tensors)
-
-
-def _still_held(name: str, tensor: Tensor | None) -> Tensor:
-    if tensor is None:
-        raise refusal(name, "has been released")
-    return tensor
+    def _clear(self, *outputs: Tensor) -> None:
+        """The padding of an output that Ingot allocated must not show an earlier launch's rows."""
+        for own in self._allocated:
+            if any(own is each for each in outputs):
+                own.zero_()
 
 
 class PreparedGroupedFp8Gemm(_Prepared):
@@ -76,7 +34,7 @@ class PreparedGroupedFp8Gemm(_Prepared):
 
     @property
     def out(self) -> Tensor:
-        return _still_held("out", self._out)
+        return self._held("out")
 
     def launch(
         self,
@@ -91,7 +49,9 @@ class PreparedGroupedFp8Gemm(_Prepared):
         """Tensors given here replace the prepared ones, for this launch only. Shapes and strides must match."""
         if out is None:
             out = self.out
-        self._launch(a, b, a_scale, b_scale, m_indices, out, None)
+        if self._allocated:
+            self._clear(out)
+        self._launch(_arguments.grouped_fp8_gemm_replacements(a, a_scale, b, b_scale, m_indices, out))
         return out
 
     __call__ = launch
@@ -102,11 +62,11 @@ class PreparedGroupedFp8GemmSwiglu(_Prepared):
 
     @property
     def out_q(self) -> Tensor:
-        return _still_held("out_q", self._out)
+        return self._held("out", "out_q")
 
     @property
     def out_s(self) -> Tensor:
-        return _still_held("out_s", self._out_scale)
+        return self._held("out_scale", "out_s")
 
     def launch(
         self,
@@ -120,9 +80,13 @@ class PreparedGroupedFp8GemmSwiglu(_Prepared):
         b_scale: Tensor | None = None,
     ) -> tuple[Tensor, Tensor]:
         """Tensors given here replace the prepared ones, for this launch only. Shapes and strides must match."""
-        outputs = self.out_q if out_q is None else out_q, self.out_s if out_s is None else out_s
-        self._launch(a, b, a_scale, b_scale, m_indices, *outputs)
-        return outputs
+        out_q, out_s = self.out_q if out_q is None else out_q, self.out_s if out_s is None else out_s
+        if self._allocated:
+            self._clear(out_q, out_s)
+        self._launch(
+            _arguments.grouped_fp8_gemm_replacements(a, a_scale, b, b_scale, m_indices, out_q, out_scale=out_s)
+        )
+        return out_q, out_s
 
     __call__ = launch
 
@@ -145,10 +109,24 @@ def prepare_grouped_fp8_gemm(
     program: str | None = None,
 ) -> PreparedGroupedFp8Gemm:
     """Checks and routes a `grouped_fp8_gemm`, and loads its program, but launches nothing."""
-    tensors = (a, b, a_scale, b_scale, m_indices, new_output(a, b) if out is None else out, None, status)
-    return PreparedGroupedFp8Gemm(
-        tensors, (layout, alignment, valid_rows, pdl, max_sms, batch_invariant), program, (out is None, False)
+    d = new_output(a, b) if out is None else out
+    arguments = _arguments.grouped_fp8_gemm(
+        a,
+        a_scale,
+        b,
+        b_scale,
+        m_indices,
+        d,
+        status=status,
+        alignment=alignment,
+        valid_rows=valid_rows,
+        layout=layout,
+        batch_invariant=batch_invariant,
+        pdl=pdl,
+        max_sms=max_sms,
+        program=program,
     )
+    return PreparedGroupedFp8Gemm(arguments, d if out is None else None)
 
 
 def prepare_grouped_fp8_gemm_swiglu(
@@ -170,10 +148,22 @@ def prepare_grouped_fp8_gemm_swiglu(
     program: str | None = None,
 ) -> PreparedGroupedFp8GemmSwiglu:
     """The same for `grouped_fp8_gemm_swiglu`."""
-    tensors = (a, b, a_scale, b_scale, m_indices, *new_swiglu_outputs(a, b, a_scale, out, out_scale), status)
-    return PreparedGroupedFp8GemmSwiglu(
-        tensors,
-        (layout, alignment, valid_rows, pdl, max_sms, batch_invariant),
-        program,
-        (out is None, out_scale is None),
+    d, d_scale = new_swiglu_outputs(a, b, a_scale, out, out_scale)
+    arguments = _arguments.grouped_fp8_gemm(
+        a,
+        a_scale,
+        b,
+        b_scale,
+        m_indices,
+        d,
+        out_scale=d_scale,
+        status=status,
+        alignment=alignment,
+        valid_rows=valid_rows,
+        layout=layout,
+        batch_invariant=batch_invariant,
+        pdl=pdl,
+        max_sms=max_sms,
+        program=program,
     )
+    return PreparedGroupedFp8GemmSwiglu(arguments, d if out is None else None, d_scale if out_scale is None else None)

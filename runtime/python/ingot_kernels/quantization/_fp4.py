@@ -4,10 +4,11 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Literal
 
+from .. import _arguments
+from .._call import Call
 from .._errors import refusal
 from .._fp4_layouts import Layout, remember_layout
-from .._runtime import runtime
-from .._torch import custom_op, is_compiling, require_tensor, torch
+from .._torch import require_tensor, torch
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -17,24 +18,9 @@ Format = Literal["nvfp4", "mxfp4"]
 _BLOCKS = {"nvfp4": 16, "mxfp4": 32}
 _TILES = {"128x4": (128, 4), "8x4": (8, 4), "linear": (1, 1)}
 
-_traced_quantize = custom_op(
-    "quantize_fp4",
-    "Tensor x, Tensor? global_scale, Tensor(o!) out, Tensor(s!) out_scale, str format, str scale_layout, "
-    "bool inverse_global_scale, bool? pdl, int max_sms",
-    lambda *arguments: runtime().quantize_fp4(*arguments),
-)
-_traced_dequantize = custom_op(
-    "dequantize_fp4",
-    "Tensor q, Tensor scale, Tensor? global_scale, Tensor(o!) out, str format, str scale_layout, "
-    "bool inverse_global_scale, bool pdl, int max_sms",
-    lambda *arguments: runtime().dequantize_fp4(*arguments),
-)
-_traced_convert = custom_op(
-    "convert_fp4_scales",
-    "Tensor scale, Tensor(o!) out, SymInt groups, SymInt rows, SymInt k, str format, str from_layout, str to_layout, "
-    "bool pdl, int max_sms",
-    lambda *arguments: runtime().convert_fp4_scales(*arguments),
-)
+_QUANTIZE = Call("quantize_fp4")
+_DEQUANTIZE = Call("dequantize_fp4")
+_CONVERT = Call("convert_fp4_scales")
 
 
 def _scale_shape(rows: int, k: int, format: Format, layout_name: str, layout: Layout) -> tuple[int, int]:
@@ -62,7 +48,7 @@ def quantize_fp4(
 
     Args:
         x: bfloat16, float16 or float32 [m, k], with k in whole blocks. Rows may be strided.
-        global_scale: One float32, which multiplies `x` first: usually 448 * 6 over its largest magnitude. NVFP4
+        global_scale: One float32, which multiplies `x` first: usually 448 * 6 over its amax. NVFP4
             requires it, and MXFP4 takes none.
         out: uint8 [m, k / 2]; allocated if it is not given. Rows may be strided.
         out_scale: Contiguous uint8, as long as the layout needs. Allocated as [padded m, padded blocks].
@@ -76,8 +62,19 @@ def quantize_fp4(
     if out_scale is None:
         out_scale = x.new_empty(_scale_shape(m, k, format, "scale_layout", scale_layout), dtype=torch.uint8)
         remember_layout(out_scale, scale_layout)
-    run = _traced_quantize if is_compiling() else runtime().quantize_fp4
-    run(x, global_scale, out, out_scale, format, scale_layout, inverse_global_scale, pdl, max_sms)
+    _QUANTIZE.run(
+        _arguments.quantize_fp4(
+            x,
+            out,
+            out_scale,
+            global_scale,
+            format=format,
+            scale_layout=scale_layout,
+            inverse_global_scale=inverse_global_scale,
+            pdl=pdl,
+            max_sms=max_sms,
+        )
+    )
     return out, out_scale
 
 
@@ -98,8 +95,19 @@ def dequantize_fp4(
     if dtype not in (None, torch.bfloat16, torch.float16, torch.float32):
         raise refusal("dtype", f"must be bfloat16, float16 or float32, not {dtype}")
     out = q.new_empty((q.shape[0], q.shape[1] * 2), dtype=torch.bfloat16 if dtype is None else dtype)
-    run = _traced_dequantize if is_compiling() else runtime().dequantize_fp4
-    run(q, scale, global_scale, out, format, scale_layout, inverse_global_scale, pdl, max_sms)
+    _DEQUANTIZE.run(
+        _arguments.dequantize_fp4(
+            out,
+            q,
+            scale,
+            global_scale,
+            format=format,
+            scale_layout=scale_layout,
+            inverse_global_scale=inverse_global_scale,
+            pdl=pdl,
+            max_sms=max_sms,
+        )
+    )
     return out
 
 
@@ -126,10 +134,20 @@ def convert_fp4_scales(
     for name, size in (("rows", rows), ("k", k)):
         if not isinstance(size, (int, torch.SymInt)) or size < 0:
             raise refusal(name, f"must be a whole number that is not negative, not {size!r}")
-    stacked = scale.dim() == 3
     shape = _scale_shape(rows, k, format, "to_layout", to_layout)
-    out = scale.new_empty((scale.shape[0], *shape) if stacked else shape)
-    run = _traced_convert if is_compiling() else runtime().convert_fp4_scales
-    run(scale, out, scale.shape[0] if stacked else 1, rows, k, format, from_layout, to_layout, pdl, max_sms)
+    out = scale.new_empty((scale.shape[0], *shape) if scale.dim() == 3 else shape)
+    _CONVERT.run(
+        _arguments.convert_fp4_scales(
+            scale,
+            out,
+            rows=rows,
+            k=k,
+            format=format,
+            from_layout=from_layout,
+            to_layout=to_layout,
+            pdl=pdl,
+            max_sms=max_sms,
+        )
+    )
     remember_layout(out, to_layout)
     return out

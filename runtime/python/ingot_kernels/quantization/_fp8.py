@@ -4,9 +4,10 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Literal
 
+from .. import _arguments
+from .._call import Call
 from .._errors import is_second, refusal
-from .._runtime import runtime
-from .._torch import custom_op, is_compiling, new_e4m3, new_scale_words, require_tensor
+from .._torch import new_e4m3, new_scale_words, require_tensor
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -15,25 +16,10 @@ if TYPE_CHECKING:
 SCALE_NOT_POWER_OF_TWO = 4
 
 _BLOCK = 128
-_CODES_PER_WORD = 4
 
-_traced_tokens = custom_op(
-    "quantize_fp8",
-    "Tensor x, Tensor(o!) out, Tensor(s!) out_scale, Tensor? m_indices, bool power_of_two, float amax_floor, "
-    "bool swiglu, bool pdl, int max_sms",
-    lambda *arguments: runtime().quantize_fp8(*arguments),
-)
-_traced_blocks = custom_op(
-    "quantize_fp8_blocks",
-    "Tensor x, Tensor? x_scale, Tensor(o!) out, Tensor(s!) out_scale, bool power_of_two, float amax_floor, "
-    "bool pdl, int max_sms",
-    lambda *arguments: runtime().quantize_fp8_blocks(*arguments),
-)
-_traced_pack = custom_op(
-    "pack_ue8m0",
-    "Tensor scale, Tensor(o!) out, Tensor(s!)? status, int rows_per_scale, bool pdl, int max_sms",
-    lambda *arguments: runtime().pack_ue8m0(*arguments),
-)
+_TOKENS = Call("quantize_fp8")
+_BLOCKS = Call("quantize_fp8_blocks")
+_PACK = Call("pack_ue8m0")
 
 
 def _parts(size: int, part: int) -> int:
@@ -47,7 +33,7 @@ def _refuse_beside(output: str, name: str, value: object) -> None:
 
 def _new_block_outputs(x: Tensor) -> tuple[Tensor, Tensor]:
     require_tensor("x", x, 2, 3)
-    shape = (*x.shape[:-2], _parts(x.shape[-2], _BLOCK), _parts(x.shape[-1], _BLOCK))
+    shape = (*x.shape[:-2], _parts(x.shape[-2], _BLOCK), x.shape[-1])
     return new_e4m3(x, x.shape), new_scale_words(x, shape, packed=False, mn_major=False)
 
 
@@ -87,13 +73,23 @@ def quantize_fp8(
     if out_scale is None:
         packed = is_second("scale_format", scale_format, "fp32", "ue8m0")
         mn_major = is_second("scale_layout", scale_layout, "k_major", "mn_major")
-        words = _parts(k, _BLOCK * _CODES_PER_WORD if packed else _BLOCK)
-        out_scale = new_scale_words(x, (m, words), packed=packed, mn_major=mn_major, padded=m_indices is not None)
+        out_scale = new_scale_words(x, (m, k), packed=packed, mn_major=mn_major, padded=m_indices is not None)
     else:
         _refuse_beside("out_scale", "scale_format", scale_format)
         _refuse_beside("out_scale", "scale_layout", scale_layout)
-    run = _traced_tokens if is_compiling() else runtime().quantize_fp8
-    run(x, out, out_scale, m_indices, power_of_two, amax_floor, swiglu, pdl, max_sms)
+    _TOKENS.run(
+        _arguments.quantize_fp8(
+            x,
+            out,
+            out_scale,
+            m_indices,
+            amax_floor=amax_floor,
+            power_of_two=power_of_two,
+            swiglu=swiglu,
+            pdl=pdl,
+            max_sms=max_sms,
+        )
+    )
     return out, out_scale
 
 
@@ -102,8 +98,11 @@ def quantize_fp8_blocks(
 ) -> tuple[Tensor, Tensor]:
     """Quantises contiguous weights, [n, k] or [groups, n, k], with a float32 scale for each 128 x 128."""
     out, out_scale = _new_block_outputs(x)
-    run = _traced_blocks if is_compiling() else runtime().quantize_fp8_blocks
-    run(x, None, out, out_scale, power_of_two, amax_floor, pdl, max_sms)
+    _BLOCKS.run(
+        _arguments.quantize_fp8_blocks(
+            x, out, out_scale, amax_floor=amax_floor, power_of_two=power_of_two, pdl=pdl, max_sms=max_sms
+        )
+    )
     return out, out_scale
 
 
@@ -113,8 +112,11 @@ def requantize_fp8_blocks(
     """Quantises float8_e4m3fn weights again, so that their float32 block scales are powers of two."""
     require_tensor("x_scale", x_scale, 2, 3)
     out, out_scale = (x, x_scale) if inplace else _new_block_outputs(x)
-    run = _traced_blocks if is_compiling() else runtime().quantize_fp8_blocks
-    run(x, x_scale, out, out_scale, True, amax_floor, pdl, max_sms)
+    _BLOCKS.run(
+        _arguments.quantize_fp8_blocks(
+            x, out, out_scale, x_scale, amax_floor=amax_floor, power_of_two=True, pdl=pdl, max_sms=max_sms
+        )
+    )
     return out, out_scale
 
 
@@ -144,13 +146,13 @@ def pack_ue8m0(
             raise refusal("weight_rows", f"must be a number of rows that makes {rows} blocks, not {weight_rows!r}")
         rows = weight_rows
     if out is None:
-        shape = (*scale.shape[:-2], rows, _parts(scale.shape[-1], _CODES_PER_WORD))
+        shape = (*scale.shape[:-2], rows, scale.shape[-1] * _BLOCK)
         out = new_scale_words(scale, shape, packed=True, mn_major=is_second("layout", layout, "k_major", "mn_major"))
     else:
         _refuse_beside("out", "layout", layout)
         require_tensor("out", out, scale.dim())
         if out.shape[-2] != rows:
             raise refusal("out", f"must have {rows} rows, but its shape is {list(out.shape)}")
-    run = _traced_pack if is_compiling() else runtime().pack_ue8m0
-    run(scale, out, status, 1 if weight_rows is None else _BLOCK, pdl, max_sms)
+    rows_per_scale = 1 if weight_rows is None else _BLOCK
+    _PACK.run(_arguments.pack_ue8m0(scale, out, status, rows_per_scale=rows_per_scale, pdl=pdl, max_sms=max_sms))
     return out

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Any, Literal
 
-from .._errors import refusal
-from .._runtime import runtime
-from .._torch import custom_op, is_compiling, require_tensor, torch
-from ._casts import as_int32, settings_as_read
+from .. import _arguments
+from .._call import Call
+from .._errors import ArgumentError, refusal, renamed
+from .._torch import is_compiling, require_tensor, torch
 from ._generator import reserve, reserve_between_graphs
-from ._traced import RANDOM_STATE, SETTINGS, joined, split_integer, split_settings
+from ._settings import as_int32, split, split_real, split_word
 
 if TYPE_CHECKING:
     from torch import Generator, Tensor
@@ -27,60 +27,86 @@ if TYPE_CHECKING:
 Order = Literal["top_k_first", "joint"]
 
 
-def _refuse_nan(rows: Tensor, from_logits: bool) -> None:
-    if rows.is_cuda and torch.cuda.is_current_stream_capturing():
-        raise refusal("check_nan", "waits for the GPU, which a graph cannot capture")
-    if rows.isnan().any():
-        raise refusal("logits" if from_logits else "probs", "holds NaN")
+def _run_eagerly(call: Call, arguments: _arguments.Arguments, from_logits: bool, check_nan: bool = False) -> None:
+    rows = arguments[0]
+    try:
+        if check_nan and rows.is_cuda and torch.cuda.is_current_stream_capturing():
+            raise refusal("check_nan", "waits for the GPU, which a graph cannot capture")
+        if check_nan and rows.isnan().any():
+            raise refusal("logits", "holds NaN")
+        call.run_eagerly(arguments)
+    except ArgumentError as error:
+        raise (error if from_logits else renamed(error, {"logits": "probs"})) from None
 
 
-def _traced_state(rows: Tensor, generator: Generator | None, seed: Word, offset: Word) -> tuple[object, ...]:
-    """With no generator, a missing seed stays None, and the op reserves one each time that it runs."""
-    if seed is None and generator is not None:
+def _in_graph(call: Call, arguments: dict[str, Any]) -> None:
+    """With no seed, the op reserves one each time that it runs."""
+    check_nan = arguments.pop("check_nan")
+    if arguments.get("seed", 0) is None:
+        seed, arguments["offset"] = reserve(arguments[call.names[0]], None)
+        arguments["seed_words"], arguments["seed"] = split_word(seed)
+    _run_eagerly(call, tuple(arguments.values()), arguments.get("scores") != "probabilities", check_nan)
+
+
+def _forms(name: str) -> tuple[Call, Call]:
+    """The second advances its offsets. They would otherwise count as a mutated input of every graph."""
+    advancing = Call(name, _in_graph, f"{name}_advancing", check_nan="bool", offset_words="Tensor(o!)?")
+    return Call(name, _in_graph, check_nan="bool"), advancing
+
+
+SAMPLE = _forms("sample")
+_CHAIN = _forms("sample_chain")
+_FILTER = Call("filter_tokens", _in_graph, check_nan="bool")
+
+
+def _run(call: Call, arguments: _arguments.Arguments, from_logits: bool, check_nan: bool = False) -> None:
+    if is_compiling():
+        call.traced(*arguments, check_nan)
+    else:
+        _run_eagerly(call, arguments, from_logits, check_nan)
+
+
+def _random_state(rows: Tensor, generator: Generator | None, seed: Word, offset: Word) -> tuple[Any, Any, Any, Any]:
+    """The seed's tensor and number, and the offset's."""
+    if seed is None and not is_compiling():
+        seed, offset = reserve(rows, generator)
+    elif seed is None and generator is not None:
         seed, offset = reserve_between_graphs(rows, generator)
-    return *split_integer(seed), *split_integer(offset)
+    return *split_word(seed), *split_word(offset)
 
 
-def _run_state(rows: Tensor, seed: Word, offset: Word, advanced: Tensor | None) -> tuple[Word, Word, bool]:
-    if seed is None:
-        seed, offset = reserve(rows, None)
-    return (seed, offset, False) if advanced is None else (seed, advanced, True)
+def _settings_as_read(settings: Settings, like: Tensor) -> tuple[tuple[Any, Any], ...]:
+    temperature, top_k, top_p, min_p = settings
+    return (
+        split_real(temperature, 1.0, like),
+        split(as_int32(top_k), 0),
+        split_real(top_p, 1.0, like),
+        split_real(min_p, 0.0, like),
+    )
 
 
-def _run_sample(rows: Tensor, from_logits: bool, *arguments: Any) -> None:
-    advanced, check_nan, *options = arguments[7:12]
-    *settings, seed, offset = joined(arguments[12:])
-    if check_nan:
-        _refuse_nan(rows, from_logits)
-    runtime().sample(rows, from_logits, *settings, *arguments[:7], *_run_state(rows, seed, offset, advanced), *options)
-
-
-def _run_filter(rows: Tensor, from_logits: bool, out: Tensor, masks: bool, pdl: bool | None, *settings: object) -> None:
-    runtime().filter_tokens(rows, from_logits, *joined(settings), "top_k_first", out, masks, pdl)
-
-
-def _run_chain(*arguments: Any) -> None:
-    seed, offset = joined(arguments[7:])
-    runtime().sample_chain(*arguments[:6], *_run_state(arguments[0], seed, offset, arguments[6]))
-
-
-# Offsets go in as `advanced` only if they are written, so that others do not count as mutated inputs.
-_traced_sample = custom_op(
-    "sample",
-    "Tensor rows, bool from_logits, str order, Tensor? indices, Tensor(o!) out, Tensor(v!)? valid, "
-    "Tensor(l!)? logprobs, bool settings_per_token, bool tolerate_spoilt_rows, Tensor(a!)? advanced, bool check_nan, "
-    f"bool pdl, int max_sms, str? program, {SETTINGS}, {RANDOM_STATE}",
-    _run_sample,
-)
-_traced_filter = custom_op(
-    "filter_tokens", f"Tensor rows, bool from_logits, Tensor(o!) out, bool masks, bool? pdl, {SETTINGS}", _run_filter
-)
-_traced_chain = custom_op(
-    "sample_chain",
-    "Tensor draft_probs, Tensor draft_token_ids, Tensor target_probs, Tensor(o!) out, Tensor(a!) accepted, "
-    f"Tensor(e!) emitted, Tensor(d!)? advanced, {RANDOM_STATE}",
-    _run_chain,
-)
+def sample_arguments(
+    rows: Tensor,
+    from_logits: bool,
+    settings: tuple[tuple[Any, Any], ...],
+    order: Order,
+    indices: Tensor | None,
+    outputs: Outputs,
+    state: tuple[Any, Any, Any, Any],
+    advance: bool,
+    options: Options,
+    conventions: Conventions,
+) -> _arguments.Arguments:
+    (temperatures, temperature), (top_ks, top_k), (top_ps, top_p), (min_ps, min_p) = settings
+    seeds, seed, offsets, offset = state
+    out, valid, logprobs = outputs
+    scores: Any = "logits" if from_logits else "probabilities"
+    # In order, since so many keywords would take Python's slow way of calling.
+    return _arguments.sample(
+        rows, out, temperatures, top_ks, top_ps, min_ps, seeds, offsets, indices, valid, logprobs,
+        scores, temperature, top_k, top_p, min_p, order, seed, offset, advance, conventions[0], conventions[1],
+        pdl=options[0], max_sms=options[1], program=options[2],
+    )  # fmt: skip
 
 
 def check_random_state(seed: Word, offset: Word, advance_offsets: bool = False) -> None:
@@ -122,22 +148,14 @@ def draw(
     conventions: Conventions = (False, False),
 ) -> None:
     """Both `seed` and `offset` are None, or neither."""
-    settings = settings_as_read(settings)
     if indices is not None:
         indices = indices.contiguous()
-    if is_compiling():
-        count = (outputs[0] if conventions[0] else rows).shape[0]
-        pairs = *split_settings(rows, count, settings), *_traced_state(rows, generator, seed, 0 if advance else offset)
-        advanced = offset if advance else None
-        _traced_sample(rows, from_logits, order, indices, *outputs, *conventions, advanced, check_nan, *options, *pairs)
-        return
-    if check_nan:
-        _refuse_nan(rows, from_logits)
-    if seed is None:
-        seed, offset = reserve(rows, generator)
-    runtime().sample(
-        rows, from_logits, *settings, order, indices, *outputs, *conventions, seed, offset, advance, *options
+    pairs = _settings_as_read(settings, outputs[0] if conventions[0] else rows)
+    state = _random_state(rows, generator, seed, offset)
+    arguments = sample_arguments(
+        rows, from_logits, pairs, order, indices, outputs, state, advance, options, conventions
     )
+    _run(SAMPLE[1 if advance else 0], arguments, from_logits, check_nan)
 
 
 def filtered(
@@ -146,11 +164,23 @@ def filtered(
     """The kept probabilities, or with `masks` the kept logits; as float32 with `widen`, or else in the same type."""
     require_tensor("logits" if from_logits else "probs", rows, 2)
     out = rows.new_empty(rows.shape, dtype=torch.float32 if widen else rows.dtype)
-    settings = settings_as_read(settings)
-    if is_compiling():
-        _traced_filter(rows, from_logits, out, masks, pdl, *split_settings(rows, rows.shape[0], settings))
-    else:
-        runtime().filter_tokens(rows, from_logits, *settings, "top_k_first", out, masks, pdl)
+    (temperatures, temperature), (top_ks, top_k), (top_ps, top_p), (min_ps, min_p) = _settings_as_read(settings, rows)
+    arguments = _arguments.filter_tokens(
+        rows,
+        out,
+        temperatures,
+        top_ks,
+        top_ps,
+        min_ps,
+        scores="logits" if from_logits else "probabilities",
+        temperature=temperature,
+        top_k=top_k,
+        top_p=top_p,
+        min_p=min_p,
+        output_scores="logits" if masks else "probabilities",
+        pdl=pdl,
+    )
+    _run(_FILTER, arguments, from_logits)
     return out
 
 
@@ -174,16 +204,22 @@ def draw_chain(
         draft_probs, target_probs = draft_probs.float(), target_probs.float()
     draft_token_ids = as_int32(draft_token_ids)
     batch, drafts, _ = draft_probs.shape
-    results = (
-        draft_probs.new_empty((batch, drafts + 1), dtype=torch.int32),
-        draft_probs.new_zeros(batch, dtype=torch.int32) if accepted is None else accepted,
-        draft_probs.new_zeros(batch, dtype=torch.int32) if emitted is None else emitted,
+    out = draft_probs.new_empty((batch, drafts + 1), dtype=torch.int32)
+    accepted = draft_probs.new_zeros(batch, dtype=torch.int32) if accepted is None else accepted
+    emitted = draft_probs.new_zeros(batch, dtype=torch.int32) if emitted is None else emitted
+    seeds, seed_value, offsets, offset_value = _random_state(draft_probs, generator, seed, offset)
+    arguments = _arguments.sample_chain(
+        draft_probs,
+        draft_token_ids,
+        target_probs,
+        out,
+        seeds,
+        offsets,
+        maybe_output_emitted_draft_token_num=emitted,
+        maybe_output_accepted_token_num=accepted,
+        seed=seed_value,
+        offset=offset_value,
+        advance_offsets=advance,
     )
-    if is_compiling():
-        state = _traced_state(draft_probs, generator, seed, 0 if advance else offset)
-        _traced_chain(draft_probs, draft_token_ids, target_probs, *results, offset if advance else None, *state)
-        return results
-    if seed is None:
-        seed, offset = reserve(draft_probs, generator)
-    runtime().sample_chain(draft_probs, draft_token_ids, target_probs, *results, seed, offset, advance)
-    return results
+    _run(_CHAIN[1 if advance else 0], arguments, True)
+    return out, accepted, emitted

@@ -4,11 +4,13 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Any
 
+from .. import _arguments
+from .._call import Prepared
 from .._errors import refusal
-from .._runtime import runtime
 from .._torch import is_compiling, torch
-from ._calls import Order, check_random_state, draw, new_outputs
+from ._calls import SAMPLE, Order, check_random_state, draw, new_outputs, sample_arguments
 from ._generator import reserve
+from ._settings import split, split_word
 
 if TYPE_CHECKING:
     from torch import Generator, Tensor
@@ -85,7 +87,7 @@ def sample(
     return _results(*outputs)
 
 
-class PreparedSample:
+class PreparedSample(Prepared):
     """It keeps the tensors that it was prepared with, and each launch reads what they then hold."""
 
     def __init__(
@@ -96,15 +98,16 @@ class PreparedSample:
         state: tuple[Generator | None, Word, Word, bool],
         options: Options,
     ) -> None:
-        settings, order, indices = self._arguments = arguments
+        settings, order, indices = self._filters = arguments
         self._logits = logits
         self.out, self._valid, self._logprobs = outputs
         self._generator, self._seed, self._offset, self._advance = state
-        words = (0, 0) if self._seed is None else (self._seed, self._offset)
-        self._native = runtime().prepare_sample(
-            logits, True, *settings, order, indices, *outputs, False, False, *words, self._advance, *options
+        pairs = tuple(split(each, neutral) for each, neutral in zip(settings, (1.0, 0, 1.0, 0.0), strict=True))
+        words = *split_word(self._seed), *split_word(self._offset)
+        prepared = sample_arguments(
+            logits, True, pairs, order, indices, outputs, words, self._advance, options, (False, False)
         )
-        self.program = self._native.program
+        super().__init__(SAMPLE[0], prepared)
         self._options = (options[0], options[1], self.program)
 
     def launch(
@@ -129,11 +132,11 @@ class PreparedSample:
             words = self._seed if seed is None else seed, self._offset if offset is None else offset
             self._draw_unprepared(logits, outputs, *words)
         elif self._seed is not None:
-            self._native.launch(logits, outputs[0], seed, offset)
+            self._launch(_arguments.sample_replacements(logits, outputs[0], seed=seed, offset=offset))
         else:
             reserved = reserve(self._logits, self._generator)
             if isinstance(reserved[0], int):
-                self._native.launch(logits, outputs[0], *reserved)
+                self._launch(_arguments.sample_replacements(logits, outputs[0], seed=reserved[0], offset=reserved[1]))
             else:
                 self._draw_unprepared(logits, outputs, *reserved)
         return _results(*outputs)
@@ -142,7 +145,7 @@ class PreparedSample:
 
     def _draw_unprepared(self, logits: Tensor, outputs: Outputs, seed: Word, offset: Word) -> None:
         state = self._generator, seed, offset, self._advance
-        settings, order, indices = self._arguments
+        settings, order, indices = self._filters
         draw(logits, True, settings, order, indices, outputs, *state, options=self._options)
 
 
