@@ -41,7 +41,7 @@ void check_all_with(const std::string& nvrtc, Breadth breadth = Breadth::every_p
   Runtime runtime(options);
   check_catalogue(engine_of(runtime), breadth);
   Engine helpers(Settings(options), bench::helper_sources(), bench::kHelperDefinitions);
-  check_catalogue(helpers, breadth);
+  check_catalogue(helpers, Breadth::every_program);
 }
 
 }  // namespace
