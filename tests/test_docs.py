@@ -39,7 +39,7 @@ def test_the_readme_links_to_every_page() -> None:
 def test_pages_that_sources_name_exist() -> None:
     broken = [
         f"{source}: {name}"
-        for folder in ("jit_cache", "runtime", "tests", "tools")
+        for folder in ("jit_cache", "kernels", "runtime", "tests", "tools")
         for source in (ROOT / folder).rglob("*")
         if source.suffix in {".c", ".cpp", ".cuh", ".h", ".py", ".sh", ".txt"}
         for name in re.findall(r"\bdocs/[\w-]+\.md", source.read_text())
