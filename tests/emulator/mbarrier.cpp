@@ -53,7 +53,7 @@ Action wait_action(Space space) {
 void signal_mbarrier(Block& from, u32 address, u32 arrivals, s64 bytes) {
   u8* const place = mbarrier_at(from, address);
   Mbarrier barrier = read_mbarrier(place);
-  bytes += barrier.bytes - kMostCounted;
+  bytes += static_cast<s64>(barrier.bytes) - kMostCounted;
   if (arrivals > barrier.pending) fail("more arrivals than the mbarrier's phase expects");
   if (bytes < -kMostCounted || bytes > kMostCounted) fail("the mbarrier's count of bytes overflows");
   barrier.pending = (barrier.pending - arrivals) & u32{kMostCounted};

@@ -14,7 +14,7 @@ namespace {
 using std::size_t;
 
 constexpr std::uint64_t kDrawSeed = 5;
-constexpr size_t kRows = 96;
+size_t row_count() { return sized(96U, 32U); }
 
 template <class T>
 T one_of(std::mt19937& random, std::initializer_list<T> choices) {
@@ -26,7 +26,7 @@ std::vector<Row> arbitrary_rows(std::mt19937& random, size_t vocabulary, Scores 
   const bool logits = scores == Scores::logits;
   const float masked = logits ? -INFINITY : 0;
   const Floats shape = random_row(vocabulary, 2, scores, type);
-  std::vector<Row> rows(kRows, {shape});
+  std::vector<Row> rows(row_count(), {shape});
   for (auto& [values, filters] : rows) {
     std::ranges::shuffle(values, random);
     const float maximum = std::ranges::max(values);
@@ -101,10 +101,11 @@ bool check_token(const Drawn& drawn, size_t place, const Floats& values, Filters
 }
 
 void check_draws(Testbed& testbed, std::mt19937& random, const std::vector<Row>& rows, const Batch& batch) {
-  Tokens indices(kRows);
+  Tokens indices(row_count());
   for (std::int32_t& index : indices) {
-    index = random() % 8 == 0 ? one_of(random, {-1, std::int32_t{kRows}, INT32_MIN, INT32_MAX})
-                              : static_cast<std::int32_t>(random() % kRows);
+    index = random() % 8 == 0
+                ? one_of(random, {-1, static_cast<std::int32_t>(row_count()), INT32_MIN, INT32_MAX})
+                : static_cast<std::int32_t>(random() % row_count());
   }
   const bench::Buffer on_gpu(testbed.gpu, indices);
   for (const auto& [takes_valid, tolerant, per_token] :
@@ -112,17 +113,17 @@ void check_draws(Testbed& testbed, std::mt19937& random, const std::vector<Row>&
     INFO("valid " << takes_valid << ", tolerant " << tolerant << ", per token " << per_token);
     const SampleArgs args{.seed = {kDrawSeed},
                           .indices = on_gpu.data(),
-                          .index_count = kRows,
+                          .index_count = std::ssize(indices),
                           .settings_per_token = per_token,
                           .tolerate_spoilt_rows = tolerant};
     const std::uint64_t before = testbed.runtime.counters().invalid_data;
     const Drawn drawn = batch.draw(args, batch.launches().front(), takes_valid);
     std::uint64_t invalid = 0;
-    for (size_t place = 0; place < kRows; ++place) {
+    for (size_t place = 0; place < row_count(); ++place) {
       INFO("place " << place << ", index " << indices[place]);
       const auto index = static_cast<size_t>(indices[place]);
-      if (index >= kRows) CHECK(drawn.tokens[place] == (takes_valid ? 0 : -1));
-      const bool bad = index >= kRows ||
+      if (index >= row_count()) CHECK(drawn.tokens[place] == (takes_valid ? 0 : -1));
+      const bool bad = index >= row_count() ||
                        check_token(drawn, place, rows[index].values, rows[per_token ? place : index].filters,
                                    batch.from.scores == Scores::logits, takes_valid, tolerant);
       if (takes_valid) CHECK(drawn.valid[place] == (bad ? 0 : 1));
@@ -142,7 +143,7 @@ void check_filters(Testbed& testbed, const std::vector<Row>& rows, const Batch& 
     const std::uint64_t before = testbed.runtime.counters().invalid_data;
     const Floats written = batch.filter(launch);
     std::uint64_t invalid = 0;
-    for (size_t index = 0; index < kRows; ++index) {
+    for (size_t index = 0; index < row_count(); ++index) {
       const auto& [values, filters] = rows[index];
       const Diagnosis row(values, filters, logits);
       INFO(launch.program << " filters row " << index << ": " << describe(filters, row));
@@ -162,8 +163,9 @@ TEST_CASE("P1, P4: any row, setting or index gives a right result, or an invalid
   const auto testbed = Testbed::open();
   if (!testbed) return;
   std::mt19937 random(16);
-  for (const auto& [vocabulary, type] :
-       {std::pair{size_t{5}, InputType::fp32}, {1003, InputType::bf16}, {33001, InputType::fp32}}) {
+  for (const auto& [vocabulary, type] : {std::pair{size_t{5}, InputType::fp32},
+                                         {1003, InputType::bf16},
+                                         {sized(33001U, 5001U), InputType::fp32}}) {
     for (const Scores scores : {Scores::probabilities, Scores::logits}) {
       INFO(vocabulary << " tokens, logits " << (scores == Scores::logits));
       const std::vector<Row> rows = arbitrary_rows(random, vocabulary, scores, type);

@@ -18,7 +18,7 @@ def run(*command, **env):
 
 def suite(test, **env):
     dry = {"INGOT_DRY_RUN": 1, "INGOT_DRIVER": FAKE_DRIVER, "INGOT_FAKE_GPU": "10.0", "INGOT_CUDNN": "off"}
-    return run("build/bin/ingot_gpu_tests", test, **{**dry, **env})
+    return run("build/bin/ingot_gpu_tests", test, **{**dry, "INGOT_NCCL": "/absent/libnccl.so", **env})
 
 
 def test_a_wrong_value_is_counted_and_passes():

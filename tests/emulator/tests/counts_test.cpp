@@ -10,7 +10,7 @@ using kernels::ceil_div;
 
 struct Design {
   const char* id;
-  unsigned tiles;
+  std::uint64_t tiles;
   unsigned copies_per_word;
   unsigned width;
 };

@@ -89,13 +89,15 @@ TEST_CASE("the emulator multiplies on pairs of blocks, and catches their faults"
   }
   const bench::Buffer d(gpu, wanted.size() * sizeof(float));
   const PairParams params{a.map, b.map, d.data<float>(), kM, kK};
-  const auto run = [&](const std::vector<Edit>& edits) {
+  const auto run = [&](const std::vector<Edit>& edits, int launches) {
     EditedEngine engine(gpu, edits);
     d.fill(0xFF);
-    return report_of(gpu, [&] { engine.launch("pair", kBlocks, &params); });
+    return report_of(gpu, [&] {
+      for (int i = 0; i < launches; ++i) engine.launch("pair", kBlocks, &params);
+    });
   };
 
-  const emulator::Counts counts = counts_of(gpu, [&] { check_report(run({}), {}); });
+  const emulator::Counts counts = counts_of(gpu, [&] { check_report(run({}, 1), {}); });
   CHECK((d.download<float>() == wanted));
   CHECK(counts.multiply_adds == kM * kPairColumns * kK);
   CHECK(counts.bytes_delivered == kM / kPairRows * (kPairRows + kPairColumns) * kK);
@@ -103,7 +105,8 @@ TEST_CASE("the emulator multiplies on pairs of blocks, and catches their faults"
 
   for (const Fault& fault : kFaults) {
     INFO(fault.name);
-    check_report(run({fault.edit}), fault.reports);
+    // A race shows in only some orders.
+    check_report(run({fault.edit}, 8), fault.reports);
     if (fault.reports.empty()) CHECK((d.download<float>() != wanted));
   }
 }
