@@ -1,6 +1,7 @@
 // A call of the sampler, as a shape file describes it.
 #pragma once
 
+#include "ingot/input_type.h"
 #include "kernels/sampling/params.h"
 #include "runtime/inspect/shape_file.h"
 #include "runtime/ops/sampling/operator.h"
