@@ -1,6 +1,7 @@
 #include "runtime/ops/operands.h"
 
 #include <algorithm>
+#include <new>
 
 #include "runtime/engine/overlap.h"
 
@@ -68,7 +69,9 @@ Footprint lay_out(const Operand& operand) {
 }  // namespace
 
 void check_operands(std::span<const Operand> operands, bool empty, Nulls nulls) {
-  std::array<Region, kMostOperands> regions;
+  // Not initialised, which would cost as much as the checks.
+  alignas(Region) std::array<std::byte, kMostOperands * sizeof(Region)> storage;
+  auto* const regions = reinterpret_cast<Region*>(storage.data());
   std::size_t count = 0;
   for (const Operand& operand : operands) {
     if (!operand.used) {
@@ -80,9 +83,9 @@ void check_operands(std::span<const Operand> operands, bool empty, Nulls nulls) 
     check_pointer(operand.name, operand.data, static_cast<std::uintptr_t>(operand.alignment),
                   empty || operand.optional || footprint.extent == 0 ? Nulls::allowed : nulls);
     if (operand.data != nullptr)
-      regions[count++] = {operand.name, operand.data, footprint, operand.written, operand.aliases};
+      new (&regions[count++]) Region{operand.name, operand.data, footprint, operand.written, operand.aliases};
   }
-  check_overlaps(std::span(regions).first(count));
+  check_overlaps(std::span(regions, count));
 }
 
 }  // namespace ingot::ops

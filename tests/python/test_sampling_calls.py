@@ -443,6 +443,9 @@ class Recorder:
     def run(self, call, arguments):
         named = dict(zip(call.names, arguments, strict=True))
         out = named.pop("out")
+        for array in [name for name in named if name.endswith(("_per_row", "_words"))]:
+            if torch.is_tensor(given := named.pop(array)):
+                named[array.removesuffix("_per_row").removesuffix("_words")] = given
         for extra in (named["valid"], named.get("logprobs")):
             if extra is not None:
                 extra.fill_(1)
@@ -454,7 +457,7 @@ class Recorder:
             named["maybe_output_accepted_token_num"].add_(2)
             named["maybe_output_emitted_draft_token_num"].add_(1)
         if named.get("advance_offsets"):
-            named["offset_words"].add_(1)
+            named["offset"].add_(1)
 
     def values(self, call, names):
         return [self.calls[call][name] for name in names.split()]
@@ -473,7 +476,7 @@ def recorder(monkeypatch):
 def test_settings_are_converted_to_what_the_kernel_reads(recorder):
     halves = torch.tensor([0.5, 0.25], dtype=BF16)
     s.sample(torch.zeros(2, 3), temperature=halves, top_k=torch.tensor([3, -1]), top_p=halves.double(), **FIXED)
-    assert recorder.values(0, "temperature_per_row top_k_per_row top_p_per_row") == [
+    assert recorder.values(0, "temperature top_k top_p") == [
         (FP32, [0.5, 0.25]),
         (INT32, [3, -1]),
         (FP32, [0.5, 0.25]),
@@ -485,12 +488,12 @@ def test_no_cast_changes_a_values_meaning(recorder):
     wide = torch.tensor([2**32 + 1, 1 - 2**32, 7])
     temperature = torch.tensor([-1e-60, 1e-60, 0], dtype=torch.float64)
     s.sample(torch.zeros(3, 3), temperature=temperature, top_k=wide, **FIXED)
-    assert recorder.values(-1, "temperature_per_row top_k_per_row") == [
+    assert recorder.values(-1, "temperature top_k") == [
         (FP32, [-least, least, 0]),
         (INT32, [most, -most - 1, 7]),
     ]
     s.top_k_renorm_probs(torch.zeros(3, 3), wide.view(torch.uint64))
-    assert recorder.calls[-1]["top_k_per_row"] == (INT32, [most, most, 7])
+    assert recorder.calls[-1]["top_k"] == (INT32, [most, most, 7])
     s.chain_speculative_sampling(torch.zeros(1, 3, 9), wide[None], torch.zeros(1, 4, 9), **FIXED)
     assert recorder.calls[-1]["draft_token_ids"] == (INT32, [[most, -most - 1, 7]])
 
@@ -557,7 +560,7 @@ def test_changing_numbers_recompile_once(recorder):
     for step in range(2, 8):
         call(torch.zeros(step, 3), step, step / 8, 10 * step)
     assert counter.frame_count == 2
-    assert recorder.values(-1, "top_k top_p_per_row") == [7, (FP32, [7 / 8] * 7)]
+    assert recorder.values(-1, "top_k top_p") == [7, (FP32, [7 / 8] * 7)]
     assert recorder.values(-1, "seed offset") == [70, 71]
 
 
@@ -565,4 +568,4 @@ def test_a_changing_number_is_spread_over_the_indices_that_it_follows(recorder):
     call = torch.compile(s.min_p_sampling_from_probs, fullgraph=True, backend="aot_eager")
     for min_p in (0.5, 0.25):
         call(torch.zeros(2, 3), min_p, torch.zeros(5, dtype=INT32))
-    assert recorder.calls[-1]["min_p_per_row"] == (FP32, [0.25] * 5)
+    assert recorder.calls[-1]["min_p"] == (FP32, [0.25] * 5)

@@ -64,6 +64,13 @@ class Binding:
         for leaf in call.values:
             self._find_source(leaf)
         self.options = [leaf for leaf in call.values if leaf.code not in self._sources]
+        # The array and the number of a setting or a seed, which Python gives as one argument.
+        self._pairs = {
+            index: self._index(leaf)
+            for index, operand in enumerate(call.operands)
+            for leaf in self.options
+            if leaf.name == operand.leaf.name
+        }
         self.parameters = [
             *(_tensor(self._name(each.leaf.flat_name), each, i) for i, each in enumerate(call.operands)),
             *(_option(self._name(leaf.flat_name), leaf) for leaf in self.options),
@@ -104,14 +111,18 @@ class Binding:
 
     def _read_option(self, leaf: Leaf) -> str:
         choices = ", ".join(f'{{"{python_enumerator(each)}", {leaf.type}::{each}}}' for each in leaf.choices)
-        return f'reader.option({self._index(leaf)}, "{leaf.name}", {leaf.code}{f", {{{choices}}}" if choices else ""});'
+        read = f'reader.option({self._index(leaf)}, "{leaf.name}", {leaf.code}{f", {{{choices}}}" if choices else ""});'
+        arrays = [array for array, number in self._pairs.items() if number == self._index(leaf)]
+        return f"if (!reader.given({arrays[0]})) {read}" if arrays else read
+
+    def _tensor_parameter(self, index: int, operand: Operand) -> str:
+        may_lack_groups = any(leaf.code == operand.sizes[0] and leaf.default == "1" for leaf in self.call.values)
+        flags = not self.parameters[index].default, may_lack_groups, index in self._pairs
+        return f'{{"{operand.leaf.name}", {", ".join(str(flag).lower() for flag in flags)}}}'
 
     def native(self) -> list[str]:
         call, count, renames = self.call, len(self.call.operands), self._renames()
-        tensors = ", ".join(
-            f'{{"{operand.leaf.name}", {str(not parameter.default).lower()}, {str(self._may_be_one(operand)).lower()}}}'
-            for operand, parameter in zip(call.operands, self.parameters, strict=False)
-        )
+        tensors = ", ".join(self._tensor_parameter(*each) for each in enumerate(call.operands))
         read = [
             *(self._read_option(leaf) for leaf in self.options),
             "adapt(reader, args);",
@@ -128,9 +139,11 @@ class Binding:
             *(f"static void read(Reader& reader, {call.args}& args) {{", *(f"  {each}" for each in read), "}"),
         ]
         if call.sizing:
-            taken = ", ".join(name for _, name in call.sizing.parameters)
+            size = f"{call.sizing.name}({', '.join(name for _, name in call.sizing.parameters)})"
+            if "runtime" in size:
+                size = f"without_gil([&] {{ return {size}; }})"
             given = f"[[maybe_unused]] Runtime& runtime, const {call.args}& args, [[maybe_unused]] const Launch& launch"
-            lines.append(f"static std::int64_t workspace_bytes({given}) {{ return {call.sizing.name}({taken}); }}")
+            lines.append(f"static std::int64_t workspace_bytes({given}) {{ return {size}; }}")
         if call.name in PYTHON_PREPARED:
             replaced = [
                 f'  reader.replacement({self._index(leaf)}, "{leaf.name}", pointers.{given.name});'
@@ -140,15 +153,15 @@ class Binding:
             lines += ["static void read(Reader& reader, Pointers& pointers) {", *replaced, "}"]
         return ["template <>", f"struct Binding<{call.args}> {{", *(f"  {each}" for each in lines), "};"]
 
-    def _may_be_one(self, operand: Operand) -> bool:
-        """Whether its first size is 1 by default, so that the tensor may lack that dimension."""
-        return any(leaf.code == operand.sizes[0] and leaf.default == "1" for leaf in self.call.values)
-
     def functions(self) -> list[str]:
-        name, names = self.call.name, [each.name for each in self.parameters]
-        required = [f"{each.name}: {each.annotation}" for each in self.parameters if not each.default]
-        optional = [f"{each.name}: {each.annotation} = {each.default}" for each in self.parameters if each.default]
-        lines = [f"def {name}({', '.join(required + optional)}) -> Arguments:", f"    return {', '.join(names)}"]
+        name = self.call.name
+        names = [self.parameters[self._pairs.get(i, i)].name for i in range(len(self.parameters))]
+        taken = [
+            f"{each.name}: {'Tensor | ' * (i in self._pairs.values())}{each.annotation} = {each.default}".rstrip(" =")
+            for i, each in sorted(enumerate(self.parameters), key=lambda pair: bool(pair[1].default))
+            if i not in self._pairs
+        ]
+        lines = [f"def {name}({', '.join(taken)}) -> Arguments:", f"    return {', '.join(names)}"]
         if name in PYTHON_PREPARED:
             replaced = [self.parameters[self._index(leaf)] for _, leaf in self.call.replaced]
             given = ", ".join(f"{each.name}: {each.annotation.split()[0]} | None = None" for each in replaced)

@@ -36,7 +36,7 @@ class Call:
         **traced_as: str,
     ) -> None:
         self.native = _core.calls[name]
-        self.names = tuple(SCHEMAS[name])
+        self.names = {each: index for index, each in enumerate(SCHEMAS[name])}
         schema = SCHEMAS[name] | traced_as
 
         def run(*arguments: object) -> None:
@@ -67,7 +67,7 @@ class Prepared:
         self._arguments = (*arguments[:-1], self.program)
 
     def _held(self, name: str, known_as: str | None = None) -> Tensor:
-        tensor: Tensor | None = self._arguments[self._call.names.index(name)]
+        tensor: Tensor | None = self._arguments[self._call.names[name]]
         if tensor is None:
             raise refusal(known_as or name, "has been released")
         return tensor

@@ -68,7 +68,7 @@ struct Invocation {
     args = read_arguments<Args>(reader);
     launch = reader.launch();
     if constexpr (requires { args.workspace; }) {
-      args.workspace_bytes = without_gil([&] { return Declared::workspace_bytes(target, args, launch); });
+      args.workspace_bytes = Declared::workspace_bytes(target, args, launch);
       args.workspace = reader.workspace(args.workspace_bytes, may_allocate);
     }
   }

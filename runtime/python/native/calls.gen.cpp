@@ -8,7 +8,7 @@ template <>
 struct Binding<AllreduceFusionArgs> {
   using Target = Communicator;
   static constexpr std::size_t kArguments = 20;
-  static constexpr std::array<TensorParameter, 9> kTensors = {{{"input", true, false}, {"residual_in", false, false}, {"gamma", false, false}, {"scale_factor", false, false}, {"allreduce_out", false, false}, {"residual_out", false, false}, {"norm_out", false, false}, {"quant_out", false, false}, {"scale_out", false, false}}};
+  static constexpr std::array<TensorParameter, 9> kTensors = {{{"input", true, false, false}, {"residual_in", false, false, false}, {"gamma", false, false, false}, {"scale_factor", false, false, false}, {"allreduce_out", false, false, false}, {"residual_out", false, false, false}, {"norm_out", false, false, false}, {"quant_out", false, false, false}, {"scale_out", false, false, false}}};
   static constexpr std::array<Rename, 8> kRenames = {{{"tokens", "input", "tokens"}, {"hidden", "input", "hidden"}, {"gamma", "rms_gamma"}, {"allreduce_out", "output"}, {"type", "input", "type"}, {"eps", "rms_eps"}, {"group_size", "block_quant_group_size"}, {"scale_bytes", "scale_out", "scale_bytes"}}};
   static constexpr auto kRun = allreduce_fusion;
   static void read(Reader& reader, AllreduceFusionArgs& args) {
@@ -39,7 +39,7 @@ template <>
 struct Binding<QuantizeFp4Args> {
   using Target = Runtime;
   static constexpr std::size_t kArguments = 11;
-  static constexpr std::array<TensorParameter, 4> kTensors = {{{"x", true, false}, {"q", true, false}, {"scales", true, false}, {"global_scale", false, false}}};
+  static constexpr std::array<TensorParameter, 4> kTensors = {{{"x", true, false, false}, {"q", true, false, false}, {"scales", true, false, false}, {"global_scale", false, false, false}}};
   static constexpr std::array<Rename, 8> kRenames = {{{"m", "x", "m"}, {"k", "x", "k"}, {"q", "out"}, {"scales", "out_scale"}, {"input_type", "x", "input_type"}, {"scale_bytes", "out_scale", "scale_bytes"}, {"x_row_stride", "x", "row_stride"}, {"q_row_bytes", "out", "row_bytes"}}};
   static constexpr auto kRun = quantize_fp4;
   static void read(Reader& reader, QuantizeFp4Args& args) {
@@ -61,7 +61,7 @@ template <>
 struct Binding<DequantizeFp4Args> {
   using Target = Runtime;
   static constexpr std::size_t kArguments = 11;
-  static constexpr std::array<TensorParameter, 4> kTensors = {{{"x", true, false}, {"q", true, false}, {"scales", true, false}, {"global_scale", false, false}}};
+  static constexpr std::array<TensorParameter, 4> kTensors = {{{"x", true, false, false}, {"q", true, false, false}, {"scales", true, false, false}, {"global_scale", false, false, false}}};
   static constexpr std::array<Rename, 8> kRenames = {{{"m", "q", "m"}, {"k", "q", "k"}, {"x", "out"}, {"scales", "scale"}, {"output_type", "out", "output_type"}, {"scale_bytes", "scale", "scale_bytes"}, {"x_row_stride", "out", "row_stride"}, {"q_row_bytes", "q", "row_bytes"}}};
   static constexpr auto kRun = dequantize_fp4;
   static void read(Reader& reader, DequantizeFp4Args& args) {
@@ -83,7 +83,7 @@ template <>
 struct Binding<ConvertFp4ScalesArgs> {
   using Target = Runtime;
   static constexpr std::size_t kArguments = 11;
-  static constexpr std::array<TensorParameter, 2> kTensors = {{{"from", true, true}, {"to", true, true}}};
+  static constexpr std::array<TensorParameter, 2> kTensors = {{{"from", true, true, false}, {"to", true, true, false}}};
   static constexpr std::array<Rename, 5> kRenames = {{{"groups", "scale", "groups"}, {"from", "scale"}, {"to", "out"}, {"from_bytes", "scale", "bytes"}, {"to_bytes", "out", "bytes"}}};
   static constexpr auto kRun = convert_fp4_scales;
   static void read(Reader& reader, ConvertFp4ScalesArgs& args) {
@@ -104,7 +104,7 @@ template <>
 struct Binding<QuantizeFp8Args> {
   using Target = Runtime;
   static constexpr std::size_t kArguments = 11;
-  static constexpr std::array<TensorParameter, 4> kTensors = {{{"x", true, false}, {"q", true, false}, {"scales", true, false}, {"m_indices", false, false}}};
+  static constexpr std::array<TensorParameter, 4> kTensors = {{{"x", true, false, false}, {"q", true, false, false}, {"scales", true, false, false}, {"m_indices", false, false, false}}};
   static constexpr std::array<Rename, 10> kRenames = {{{"m", "x", "m"}, {"k", "x", "k"}, {"q", "out"}, {"scales", "out_scale"}, {"input_type", "x", "input_type"}, {"scale_format", "out_scale", "scale_format"}, {"scale_layout", "out_scale", "scale_layout"}, {"scale_stride", "out_scale", "scale_stride"}, {"x_row_stride", "x", "row_stride"}, {"q_row_stride", "out", "row_stride"}}};
   static constexpr auto kRun = quantize_fp8;
   static void read(Reader& reader, QuantizeFp8Args& args) {
@@ -126,7 +126,7 @@ template <>
 struct Binding<QuantizeFp8BlocksArgs> {
   using Target = Runtime;
   static constexpr std::size_t kArguments = 10;
-  static constexpr std::array<TensorParameter, 4> kTensors = {{{"x", true, true}, {"q", true, true}, {"scales", true, true}, {"x_scales", false, true}}};
+  static constexpr std::array<TensorParameter, 4> kTensors = {{{"x", true, true, false}, {"q", true, true, false}, {"scales", true, true, false}, {"x_scales", false, true, false}}};
   static constexpr std::array<Rename, 7> kRenames = {{{"groups", "x", "groups"}, {"n", "x", "n"}, {"k", "x", "k"}, {"q", "out"}, {"scales", "out_scale"}, {"input_type", "x", "input_type"}, {"x_scales", "x_scale"}}};
   static constexpr auto kRun = quantize_fp8_blocks;
   static void read(Reader& reader, QuantizeFp8BlocksArgs& args) {
@@ -147,7 +147,7 @@ template <>
 struct Binding<PackUe8m0Args> {
   using Target = Runtime;
   static constexpr std::size_t kArguments = 8;
-  static constexpr std::array<TensorParameter, 3> kTensors = {{{"scales", true, true}, {"packed", true, true}, {"status", false, false}}};
+  static constexpr std::array<TensorParameter, 3> kTensors = {{{"scales", true, true, false}, {"packed", true, true, false}, {"status", false, false, false}}};
   static constexpr std::array<Rename, 11> kRenames = {{{"groups", "scale", "groups"}, {"rows", "out", "rows"}, {"k_blocks", "scale", "k_blocks"}, {"scales", "scale"}, {"packed", "out"}, {"packed_layout", "out", "layout"}, {"packed_stride", "out", "stride"}, {"packed_group_stride", "out", "group_stride"}, {"scale_group_stride", "scale", "scale_group_stride"}, {"scale_row_stride", "scale", "scale_row_stride"}, {"scale_block_stride", "scale", "scale_block_stride"}}};
   static constexpr auto kRun = pack_ue8m0;
   static void read(Reader& reader, PackUe8m0Args& args) {
@@ -165,7 +165,7 @@ template <>
 struct Binding<GroupedFp8GemmArgs> {
   using Target = Runtime;
   static constexpr std::size_t kArguments = 16;
-  static constexpr std::array<TensorParameter, 8> kTensors = {{{"a", true, false}, {"a_scales", true, false}, {"b", true, false}, {"b_scales", true, false}, {"m_indices", true, false}, {"d", true, false}, {"status", false, false}, {"d_scales", false, false}}};
+  static constexpr std::array<TensorParameter, 8> kTensors = {{{"a", true, false, false}, {"a_scales", true, false, false}, {"b", true, false, false}, {"b_scales", true, false, false}, {"m_indices", true, false, false}, {"d", true, false, false}, {"status", false, false, false}, {"d_scales", false, false, false}}};
   static constexpr std::array<Rename, 22> kRenames = {{{"m", "a", "m"}, {"n", "b", "n"}, {"k", "a", "k"}, {"groups", "b", "groups"}, {"a_scales", "a_scale"}, {"b_scales", "b_scale"}, {"d", "out"}, {"a_scale_layout", "a_scale", "scale_layout"}, {"b_scale_layout", "b_scale", "scale_layout"}, {"a_scale_stride", "a_scale", "scale_stride"}, {"a_row_stride", "a", "row_stride"}, {"b_row_stride", "b", "row_stride"}, {"b_group_stride", "b", "group_stride"}, {"d_row_stride", "out", "row_stride"}, {"scale_format", "a_scale", "scale_format"}, {"b_scales_per_row", "b_scale", "scales_per_row"}, {"epilogue", "out_scale", "epilogue"}, {"d_scales", "out_scale"}, {"d_scale_layout", "out_scale", "scale_layout"}, {"d_scale_stride", "out_scale", "scale_stride"}, {"a_scale_group_stride", "a_scale", "scale_group_stride"}, {"d_scale_group_stride", "out_scale", "scale_group_stride"}}};
   static constexpr auto kRun = grouped_fp8_gemm;
   static void read(Reader& reader, GroupedFp8GemmArgs& args) {
@@ -204,7 +204,7 @@ template <>
 struct Binding<MmFp4Args> {
   using Target = Runtime;
   static constexpr std::size_t kArguments = 16;
-  static constexpr std::array<TensorParameter, 7> kTensors = {{{"a", true, false}, {"a.scales", false, false}, {"b", true, false}, {"b.scales", false, false}, {"d", true, false}, {"alpha", false, false}, {"workspace", false, false}}};
+  static constexpr std::array<TensorParameter, 7> kTensors = {{{"a", true, false, false}, {"a.scales", false, false, false}, {"b", true, false, false}, {"b.scales", false, false, false}, {"d", true, false, false}, {"alpha", false, false, false}, {"workspace", false, false, false}}};
   static constexpr std::array<Rename, 17> kRenames = {{{"pdl", "enable_pdl"}, {"m", "a", "m"}, {"n", "b", "n"}, {"k", "b", "k"}, {"a.scales", "a_descale"}, {"a.scale_layout", "a_scale_layout"}, {"a.scale_bytes", "a_descale", "scale_bytes"}, {"a.row_bytes", "a", "row_bytes"}, {"b.scales", "b_descale"}, {"b.scale_layout", "b_scale_layout"}, {"b.scale_bytes", "b_descale", "scale_bytes"}, {"b.row_bytes", "b", "row_bytes"}, {"d", "out"}, {"activations", "a", "activations"}, {"output_type", "out", "output_type"}, {"d_row_stride", "out", "row_stride"}, {"workspace_bytes", "workspace", "bytes"}}};
   static constexpr auto kRun = mm_fp4;
   static void read(Reader& reader, MmFp4Args& args) {
@@ -230,7 +230,7 @@ struct Binding<MmFp4Args> {
     args.b.scale_bytes = reader.size(3, 1);
     args.workspace_bytes = reader.size(6, 1);
   }
-  static std::int64_t workspace_bytes([[maybe_unused]] Runtime& runtime, const MmFp4Args& args, [[maybe_unused]] const Launch& launch) { return mm_fp4_workspace_bytes(runtime, args, launch); }
+  static std::int64_t workspace_bytes([[maybe_unused]] Runtime& runtime, const MmFp4Args& args, [[maybe_unused]] const Launch& launch) { return without_gil([&] { return mm_fp4_workspace_bytes(runtime, args, launch); }); }
   using Pointers = MmFp4Pointers;
   static constexpr auto kPrepare = prepare_mm_fp4;
   static void read(Reader& reader, Pointers& pointers) {
@@ -247,7 +247,7 @@ template <>
 struct Binding<MoeLayerArgs> {
   using Target = Runtime;
   static constexpr std::size_t kArguments = 18;
-  static constexpr std::array<TensorParameter, 11> kTensors = {{{"x", true, false}, {"topk_ids", true, false}, {"topk_weights", true, false}, {"gate_up", true, false}, {"gate_up_scales", true, false}, {"down", true, false}, {"down_scales", true, false}, {"out", true, false}, {"workspace", false, false}, {"status", false, false}, {"expert_map", false, false}}};
+  static constexpr std::array<TensorParameter, 11> kTensors = {{{"x", true, false, false}, {"topk_ids", true, false, false}, {"topk_weights", true, false, false}, {"gate_up", true, false, false}, {"gate_up_scales", true, false, false}, {"down", true, false, false}, {"down_scales", true, false, false}, {"out", true, false, false}, {"workspace", false, false, false}, {"status", false, false, false}, {"expert_map", false, false, false}}};
   static constexpr std::array<Rename, 15> kRenames = {{{"tokens", "x", "tokens"}, {"hidden", "x", "hidden"}, {"intermediate", "down", "intermediate"}, {"experts", "down", "experts"}, {"top_k", "topk_ids", "top_k"}, {"gate_up_scales", "gate_up_scale"}, {"down_scales", "down_scale"}, {"workspace_bytes", "workspace", "bytes"}, {"id_type", "topk_ids", "id_type"}, {"scale_format", "gate_up_scale", "scale_format"}, {"weight_scale_layout", "gate_up_scale", "weight_scale_layout"}, {"weight_scales_per_row", "gate_up_scale", "weight_scales_per_row"}, {"x_row_stride", "x", "row_stride"}, {"out_row_stride", "out", "row_stride"}, {"global_experts", "expert_map", "global_experts"}}};
   static constexpr auto kRun = moe_layer;
   static void read(Reader& reader, MoeLayerArgs& args) {
@@ -282,7 +282,7 @@ template <>
 struct Binding<MoeDispatchArgs> {
   using Target = Runtime;
   static constexpr std::size_t kArguments = 15;
-  static constexpr std::array<TensorParameter, 8> kTensors = {{{"x", true, false}, {"topk_ids", true, false}, {"a", true, false}, {"a_scales", true, false}, {"m_indices", true, false}, {"rows", true, false}, {"status", false, false}, {"expert_map", false, false}}};
+  static constexpr std::array<TensorParameter, 8> kTensors = {{{"x", true, false, false}, {"topk_ids", true, false, false}, {"a", true, false, false}, {"a_scales", true, false, false}, {"m_indices", true, false, false}, {"rows", true, false, false}, {"status", false, false, false}, {"expert_map", false, false, false}}};
   static constexpr std::array<Rename, 11> kRenames = {{{"tokens", "x", "tokens"}, {"hidden", "x", "hidden"}, {"top_k", "topk_ids", "top_k"}, {"m", "a", "m"}, {"a_scales", "a_scale"}, {"id_type", "topk_ids", "id_type"}, {"scale_format", "a_scale", "scale_format"}, {"a_scale_layout", "a_scale", "scale_layout"}, {"a_scale_stride", "a_scale", "scale_stride"}, {"x_row_stride", "x", "row_stride"}, {"global_experts", "expert_map", "global_experts"}}};
   static constexpr auto kRun = moe_dispatch;
   static void read(Reader& reader, MoeDispatchArgs& args) {
@@ -311,7 +311,7 @@ template <>
 struct Binding<MoeCombineArgs> {
   using Target = Runtime;
   static constexpr std::size_t kArguments = 8;
-  static constexpr std::array<TensorParameter, 4> kTensors = {{{"d", true, false}, {"rows", true, false}, {"topk_weights", true, false}, {"out", true, false}}};
+  static constexpr std::array<TensorParameter, 4> kTensors = {{{"d", true, false, false}, {"rows", true, false, false}, {"topk_weights", true, false, false}, {"out", true, false, false}}};
   static constexpr std::array<Rename, 5> kRenames = {{{"tokens", "rows", "tokens"}, {"hidden", "d", "hidden"}, {"top_k", "rows", "top_k"}, {"m", "d", "m"}, {"out_row_stride", "out", "row_stride"}}};
   static constexpr auto kRun = moe_combine;
   static void read(Reader& reader, MoeCombineArgs& args) {
@@ -330,18 +330,18 @@ template <>
 struct Binding<SampleArgs> {
   using Target = Runtime;
   static constexpr std::size_t kArguments = 26;
-  static constexpr std::array<TensorParameter, 11> kTensors = {{{"input", true, false}, {"temperature", false, false}, {"top_k", false, false}, {"top_p", false, false}, {"min_p", false, false}, {"tokens", true, false}, {"seed", false, false}, {"offset", false, false}, {"indices", false, false}, {"valid", false, false}, {"log_probabilities", false, false}}};
+  static constexpr std::array<TensorParameter, 11> kTensors = {{{"input", true, false, false}, {"temperature", false, false, true}, {"top_k", false, false, true}, {"top_p", false, false, true}, {"min_p", false, false, true}, {"tokens", true, false, false}, {"seed", false, false, true}, {"offset", false, false, true}, {"indices", false, false, false}, {"valid", false, false, false}, {"log_probabilities", false, false, false}}};
   static constexpr std::array<Rename, 12> kRenames = {{{"rows", "logits", "rows"}, {"vocabulary", "logits", "vocabulary"}, {"input", "logits"}, {"input_type", "logits", "type"}, {"row_stride", "logits", "row_stride"}, {"order", "filter_apply_order"}, {"tokens", "out"}, {"seed.per_token", "seed", "per_token"}, {"offset.per_token", "offset", "per_token"}, {"index_count", "indices", "index_count"}, {"wide_ids", "out", "wide_ids"}, {"log_probabilities", "logprobs"}}};
   static constexpr auto kRun = sample;
   static void read(Reader& reader, SampleArgs& args) {
     reader.option(11, "scores", args.from.scores, {{"probabilities", Scores::probabilities}, {"logits", Scores::logits}});
-    reader.option(12, "temperature", args.from.temperature.value);
-    reader.option(13, "top_k", args.from.top_k.value);
-    reader.option(14, "top_p", args.from.top_p.value);
-    reader.option(15, "min_p", args.from.min_p.value);
+    if (!reader.given(1)) reader.option(12, "temperature", args.from.temperature.value);
+    if (!reader.given(2)) reader.option(13, "top_k", args.from.top_k.value);
+    if (!reader.given(3)) reader.option(14, "top_p", args.from.top_p.value);
+    if (!reader.given(4)) reader.option(15, "min_p", args.from.min_p.value);
     reader.option(16, "order", args.from.order, {{"top_k_first", FilterOrder::top_k_first}, {"joint", FilterOrder::joint}});
-    reader.option(17, "seed", args.seed.value);
-    reader.option(18, "offset", args.offset.value);
+    if (!reader.given(6)) reader.option(17, "seed", args.seed.value);
+    if (!reader.given(7)) reader.option(18, "offset", args.offset.value);
     reader.option(19, "advance_offsets", args.advance_offsets);
     reader.option(20, "settings_per_token", args.settings_per_token);
     reader.option(21, "tolerate_spoilt_rows", args.tolerate_spoilt_rows);
@@ -377,15 +377,15 @@ template <>
 struct Binding<FilterArgs> {
   using Target = Runtime;
   static constexpr std::size_t kArguments = 18;
-  static constexpr std::array<TensorParameter, 7> kTensors = {{{"input", true, false}, {"temperature", false, false}, {"top_k", false, false}, {"top_p", false, false}, {"min_p", false, false}, {"output", true, false}, {"valid", false, false}}};
+  static constexpr std::array<TensorParameter, 7> kTensors = {{{"input", true, false, false}, {"temperature", false, false, true}, {"top_k", false, false, true}, {"top_p", false, false, true}, {"min_p", false, false, true}, {"output", true, false, false}, {"valid", false, false, false}}};
   static constexpr std::array<Rename, 8> kRenames = {{{"rows", "logits", "rows"}, {"vocabulary", "logits", "vocabulary"}, {"input", "logits"}, {"input_type", "logits", "type"}, {"row_stride", "logits", "row_stride"}, {"output", "out"}, {"output_type", "out", "type"}, {"output_row_stride", "out", "row_stride"}}};
   static constexpr auto kRun = filter_tokens;
   static void read(Reader& reader, FilterArgs& args) {
     reader.option(7, "scores", args.from.scores, {{"probabilities", Scores::probabilities}, {"logits", Scores::logits}});
-    reader.option(8, "temperature", args.from.temperature.value);
-    reader.option(9, "top_k", args.from.top_k.value);
-    reader.option(10, "top_p", args.from.top_p.value);
-    reader.option(11, "min_p", args.from.min_p.value);
+    if (!reader.given(1)) reader.option(8, "temperature", args.from.temperature.value);
+    if (!reader.given(2)) reader.option(9, "top_k", args.from.top_k.value);
+    if (!reader.given(3)) reader.option(10, "top_p", args.from.top_p.value);
+    if (!reader.given(4)) reader.option(11, "min_p", args.from.min_p.value);
     reader.option(12, "order", args.from.order, {{"top_k_first", FilterOrder::top_k_first}, {"joint", FilterOrder::joint}});
     reader.option(13, "output_scores", args.output_scores, {{"probabilities", Scores::probabilities}, {"logits", Scores::logits}});
     adapt(reader, args);
@@ -406,12 +406,12 @@ template <>
 struct Binding<ChainArgs> {
   using Target = Runtime;
   static constexpr std::size_t kArguments = 16;
-  static constexpr std::array<TensorParameter, 9> kTensors = {{{"draft_probabilities", true, false}, {"draft_tokens", true, false}, {"target_probabilities", true, false}, {"tokens", true, false}, {"seed", false, false}, {"offset", false, false}, {"emitted_counts", false, false}, {"accepted_counts", false, false}, {"valid", false, false}}};
+  static constexpr std::array<TensorParameter, 9> kTensors = {{{"draft_probabilities", true, false, false}, {"draft_tokens", true, false, false}, {"target_probabilities", true, false, false}, {"tokens", true, false, false}, {"seed", false, false, true}, {"offset", false, false, true}, {"emitted_counts", false, false, false}, {"accepted_counts", false, false, false}, {"valid", false, false, false}}};
   static constexpr std::array<Rename, 14> kRenames = {{{"batch", "draft_probs", "batch"}, {"drafts", "draft_probs", "drafts"}, {"vocabulary", "draft_probs", "vocabulary"}, {"draft_probabilities", "draft_probs"}, {"draft_tokens", "draft_token_ids"}, {"target_probabilities", "target_probs"}, {"tokens", "out"}, {"input_type", "draft_probs", "input_type"}, {"draft_row_stride", "draft_probs", "draft_row_stride"}, {"target_row_stride", "target_probs", "target_row_stride"}, {"seed.per_token", "seed", "per_token"}, {"offset.per_token", "offset", "per_token"}, {"emitted_counts", "maybe_output_emitted_draft_token_num"}, {"accepted_counts", "maybe_output_accepted_token_num"}}};
   static constexpr auto kRun = sample_chain;
   static void read(Reader& reader, ChainArgs& args) {
-    reader.option(9, "seed", args.seed.value);
-    reader.option(10, "offset", args.offset.value);
+    if (!reader.given(4)) reader.option(9, "seed", args.seed.value);
+    if (!reader.given(5)) reader.option(10, "offset", args.offset.value);
     reader.option(11, "advance_offsets", args.advance_offsets);
     adapt(reader, args);
     reader.pointer(0, args.draft_probabilities);

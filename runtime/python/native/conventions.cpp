@@ -9,7 +9,7 @@ bool has_words_for_each_row(const Tensor& scales, const Tensor& weights) {
 }
 
 void check_expert_map(const Tensor& map) {
-  if (map.given && map.empty()) refuse(map.name, "must not be empty");
+  if (map.given && map.empty) refuse(map.name, "must not be empty");
 }
 
 // The layout decides where each FP4 scale lies, so any shape will do.
@@ -132,7 +132,7 @@ void adapt(Reader& tensors, SampleArgs& args) {
   args.wide_ids = ids.dtype == kInt64;
   // An empty tensor's pointer is null, which the runtime would take for a draw from every row.
   static std::int64_t no_indices;
-  if (indices.given && indices.empty()) indices.data = &no_indices;
+  if (indices.given && indices.empty) indices.data = &no_indices;
   adapt_random_state(tensors, (indices.given ? indices : tensors["input"]).shape[0], args);
 }
 

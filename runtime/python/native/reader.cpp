@@ -123,55 +123,48 @@ bool holds(const Tensor& tensor, Number type) {
 Reader::Reader(nb::handle arguments, nb::handle replacements, std::size_t count,
                std::span<const TensorParameter> parameters, std::span<Tensor> tensors,
                const Placement& placement)
-    : count_(count), parameters_(parameters), tensors_(tensors), placement_(placement) {
+    : arguments_(arguments),
+      replacements_(replacements),
+      count_(count),
+      parameters_(parameters),
+      tensors_(tensors),
+      placement_(placement) {
   for (const nb::handle tuple : {arguments, replacements}) {
-    if (!tuple.is_valid()) continue;
-    if (PyTuple_Size(tuple.ptr()) != static_cast<Py_ssize_t>(count) || count > kMostArguments)
+    if (tuple.is_valid() && PyTuple_Size(tuple.ptr()) != static_cast<Py_ssize_t>(count))
       throw nb::type_error("these are the arguments of another call");
-    for (std::size_t i = 0; i < count; ++i) {
-      const nb::handle each = PyTuple_GetItem(tuple.ptr(), static_cast<Py_ssize_t>(i));
-      if (arguments_[i].is_valid() && each.is_none()) continue;
-      if (arguments_[i].is_valid()) replaced_ |= std::uint64_t{1} << i;
-      arguments_[i] = each;
-    }
   }
   for (std::size_t i = 0; i < parameters.size(); ++i) {
+    const nb::handle object = at(i);
     tensors_[i].name = parameters[i].name;
-    if (parameters[i].required || !arguments_[i].is_none()) placement_.read(arguments_[i], tensors_[i]);
+    if (object.is_none() ? parameters[i].required : !parameters[i].may_be_number || is_tensor(object))
+      placement_.read(object, tensors_[i]);
   }
-}
-
-std::size_t Reader::index_of(std::string_view name) const {
-  for (std::size_t i = 0; i < parameters_.size(); ++i) {
-    if (parameters_[i].name == name) return i;
-  }
-  fail(ErrorCode::internal, "the call has no tensor named {}", name);
 }
 
 void Reader::option(std::size_t index, std::string_view name, bool& value) const {
-  value = integer_of(name, arguments_[index]) != 0;
+  value = integer_of(name, at(index)) != 0;
 }
 
 void Reader::option(std::size_t index, std::string_view name, std::int32_t& value) const {
-  value = saturated_integer_of(name, arguments_[index]);
+  value = saturated_integer_of(name, at(index));
 }
 
 void Reader::option(std::size_t index, std::string_view name, std::int64_t& value) const {
-  value = integer_of(name, arguments_[index]);
+  value = integer_of(name, at(index));
 }
 
 void Reader::option(std::size_t index, std::string_view name, std::uint64_t& value) const {
-  if (!arguments_[index].is_none()) value = word_of(name, arguments_[index]);
+  if (!at(index).is_none()) value = word_of(name, at(index));
 }
 
 void Reader::option(std::size_t index, std::string_view name, std::optional<std::int64_t>& value) const {
-  if (!arguments_[index].is_none()) value = integer_of(name, arguments_[index]);
+  if (!at(index).is_none()) value = integer_of(name, at(index));
 }
 
 // Never rounds to 0, which as a temperature has a meaning of its own.
 void Reader::option(std::size_t index, std::string_view name, float& value) const {
   constexpr double kLeast = std::numeric_limits<float>::denorm_min();
-  const double given = real_of(name, arguments_[index]);
+  const double given = real_of(name, at(index));
   value = static_cast<float>(given != 0 && std::abs(given) < kLeast ? std::copysign(kLeast, given) : given);
 }
 
@@ -220,7 +213,7 @@ void Reader::take_layouts(std::span<const Operand> operands) const {
 
 void Reader::replacement(std::size_t index, std::string_view name,
                          std::optional<std::uint64_t>& value) const {
-  if ((replaced_ >> index & 1) != 0) value = word_of(name, arguments_[index]);
+  if (replaces(index)) value = word_of(name, at(index));
 }
 
 bool Reader::check_like(std::span<const Tensor> prepared) const {
@@ -244,7 +237,7 @@ void* Reader::workspace(std::int64_t bytes, bool may_allocate) {
   Tensor& tensor = (*this)["workspace"];
   if (!tensor.given) {
     if (bytes == 0 || !may_allocate) return nullptr;
-    allocated_ = allocate_workspace(arguments_[0], bytes);
+    allocated_ = allocate_workspace(at(0), bytes);
     placement_.read(allocated_, tensor);
   }
   tensor.require(kBytes, 1);
@@ -255,10 +248,9 @@ void* Reader::workspace(std::int64_t bytes, bool may_allocate) {
 }
 
 Launch Reader::launch() const {
-  const nb::handle* options = &arguments_[count_ - 4];
-  Launch launch = launch_options(options[0], options[2], options[3]);
-  if (!options[1].is_none())
-    launch.release_early = launch.pdl && integer_of("release_early", options[1]) != 0;
+  Launch launch = launch_options(at(count_ - 4), at(count_ - 2), at(count_ - 1));
+  if (const nb::handle release = at(count_ - 3); !release.is_none())
+    launch.release_early = launch.pdl && integer_of("release_early", release) != 0;
   place(launch);
   return launch;
 }

@@ -15,6 +15,7 @@ struct TensorParameter {
   std::string_view name;
   bool required;
   bool may_lack_groups;  // so that a matrix is a stack of one
+  bool may_be_number;    // which the option of the same name then reads
 };
 
 // Such as "a, b or c".
@@ -30,10 +31,9 @@ class Reader {
          std::span<const TensorParameter> parameters, std::span<Tensor> tensors, const Placement& placement);
 
   Tensor& operator[](std::string_view name) { return tensors_[index_of(name)]; }
-  [[nodiscard]] nb::handle object(std::string_view name) const { return arguments_[index_of(name)]; }
-  [[nodiscard]] bool was_replaced(std::string_view name) const {
-    return (replaced_ >> index_of(name) & 1) != 0;
-  }
+  [[nodiscard]] bool given(std::size_t index) const { return tensors_[index].given; }
+  [[nodiscard]] nb::handle object(std::string_view name) const { return at(index_of(name)); }
+  [[nodiscard]] bool was_replaced(std::string_view name) const { return replaces(index_of(name)); }
 
   void option(std::size_t index, std::string_view name, bool& value) const;
   void option(std::size_t index, std::string_view name, std::int32_t& value) const;
@@ -46,9 +46,9 @@ class Reader {
   void option(std::size_t index, std::string_view name, Enum& value,
               std::initializer_list<std::pair<std::string_view, Enum>> choices) const {
     const bool may_be_none = choices.begin()->first == "unstated";
-    if (may_be_none && arguments_[index].is_none()) return;
+    if (may_be_none && at(index).is_none()) return;
     const std::span named(choices.begin() + may_be_none, choices.end());
-    const std::string_view given = view_of(name, arguments_[index]);
+    const std::string_view given = view_of(name, at(index));
     for (const auto& [its_name, choice] : named) {
       if (its_name == given) return void(value = choice);
     }
@@ -102,19 +102,30 @@ class Reader {
   void place(Launch& launch) const { placement_.place(launch); }
 
  private:
-  static constexpr std::size_t kMostArguments = 48;
-
+  static nb::handle item(nb::handle tuple, std::size_t index) {
+    return PyTuple_GetItem(tuple.ptr(), static_cast<Py_ssize_t>(index));
+  }
+  [[nodiscard]] bool replaces(std::size_t index) const {
+    return replacements_.is_valid() && !item(replacements_, index).is_none();
+  }
+  [[nodiscard]] nb::handle at(std::size_t index) const {
+    return item(replaces(index) ? replacements_ : arguments_, index);
+  }
   [[noreturn]] static void refuse_type(const Tensor& tensor, std::span<const ops::Number> types);
-  [[nodiscard]] std::size_t index_of(std::string_view name) const;
+  [[nodiscard]] std::size_t index_of(std::string_view name) const {
+    for (std::size_t i = 0; i < parameters_.size(); ++i) {
+      if (parameters_[i].name == name) return i;
+    }
+    fail(ErrorCode::internal, "the call has no tensor named {}", name);
+  }
 
-  std::array<nb::handle, kMostArguments> arguments_;
+  nb::handle arguments_;
+  nb::handle replacements_;
   std::size_t count_;
   std::span<const TensorParameter> parameters_;
   std::span<Tensor> tensors_;
   Placement placement_;
-  // A bit for each argument.
-  std::uint64_t replaced_ = 0;
-  std::uint64_t movable_ = 0;
+  std::uint32_t movable_ = 0;  // a bit for each tensor that a launch may replace
   nb::object allocated_;
 };
 

@@ -190,8 +190,9 @@ void Placement::read(nb::handle object, Tensor& tensor) {
            !fixed_ ? fmt::format("'{}'", device_owner_) : std::string(device_owner_), device);
   if (!is_neg.is_none() && is_neg(object).is(Py_True))
     refuse(name, "has PyTorch's lazy negation set; call resolve_neg() on it");
+  tensor.empty = tensor.elements() == 0;
   // To a prepared call, null would mean the pointer that it had before.
-  if (tensor.data == nullptr && !tensor.empty()) refuse(name, "has no storage");
+  if (tensor.data == nullptr && !tensor.empty) refuse(name, "has no storage");
   if (!std::exchange(any_, true)) api_ = api;
   for (std::size_t i = 0; i < tensor.dimensions; ++i) {
     if (!tensor.steps(i)) tensor.strides[i] = 0;

@@ -45,14 +45,14 @@ struct Tensor {
   void* data = nullptr;
   Dtype dtype{};
   bool given = false;
+  bool empty = false;
   std::size_t dimensions = 0;
   Sizes shape{};
   Sizes strides{};  // in elements; 0 wherever there is no second element to step to
 
   [[nodiscard]] std::span<const std::int64_t> sizes() const { return std::span(shape).first(dimensions); }
   [[nodiscard]] std::int64_t elements() const;
-  [[nodiscard]] bool empty() const { return elements() == 0; }
-  [[nodiscard]] bool steps(std::size_t dimension) const { return shape[dimension] > 1 && !empty(); }
+  [[nodiscard]] bool steps(std::size_t dimension) const { return shape[dimension] > 1 && !empty; }
   // Whether it has these strides, in the dimensions where strides matter.
   [[nodiscard]] bool has_strides(std::span<const std::int64_t> wanted) const;
 

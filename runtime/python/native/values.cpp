@@ -12,15 +12,16 @@ namespace {
   refuse(name, "must be {}, not {}", wanted, type_name_of(value));
 }
 
+}  // namespace
+
 bool is_tensor(nb::handle value) {
   // Spares plain numbers a failed look-up, which is slow.
-  if (PyLong_CheckExact(value.ptr())) return false;
+  if (PyLong_CheckExact(value.ptr()) || PyFloat_CheckExact(value.ptr())) return false;
   return nb::hasattr(value, "__dlpack__");
 }
 
-}  // namespace
-
 std::int64_t integer_of(std::string_view name, nb::handle value) {
+  if (value.is(Py_False)) return 0;
   if (!PyLong_Check(value.ptr()) && is_tensor(value)) refuse_type(name, "a whole number on the host", value);
   int overflow = 0;
   const std::int64_t number = PyLong_AsLongLongAndOverflow(value.ptr(), &overflow);

@@ -8,6 +8,8 @@
 
 namespace ingot::python {
 
+bool is_tensor(nb::handle value);
+
 // These refuse a tensor, which would convert by waiting for its GPU.
 std::int64_t integer_of(std::string_view name, nb::handle value);
 std::int32_t saturated_integer_of(std::string_view name, nb::handle value);

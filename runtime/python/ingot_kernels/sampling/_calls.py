@@ -9,7 +9,7 @@ from .._call import Call
 from .._errors import ArgumentError, refusal, renamed
 from .._torch import is_compiling, require_tensor, torch
 from ._generator import reserve, reserve_between_graphs
-from ._settings import as_int32, split, split_real, split_word
+from ._settings import as_int32, settings_as_read, split_for_op
 
 if TYPE_CHECKING:
     from torch import Generator, Tensor
@@ -27,24 +27,37 @@ if TYPE_CHECKING:
 Order = Literal["top_k_first", "joint"]
 
 
-def _run_eagerly(call: Call, arguments: _arguments.Arguments, from_logits: bool, check_nan: bool = False) -> None:
-    rows = arguments[0]
+def _run_eagerly(call: Call, arguments: _arguments.Arguments, from_logits: bool, check_nan: bool) -> None:
     try:
-        if check_nan and rows.is_cuda and torch.cuda.is_current_stream_capturing():
-            raise refusal("check_nan", "waits for the GPU, which a graph cannot capture")
-        if check_nan and rows.isnan().any():
-            raise refusal("logits", "holds NaN")
+        if check_nan:
+            _refuse_nan(arguments[0])
         call.run_eagerly(arguments)
     except ArgumentError as error:
         raise (error if from_logits else renamed(error, {"logits": "probs"})) from None
+
+
+def _run(call: Call, arguments: _arguments.Arguments, from_logits: bool, check_nan: bool = False) -> None:
+    if is_compiling():
+        named = dict(zip(call.names, arguments, strict=True))
+        split_for_op(named, named["out"] if named.get("settings_per_token") else arguments[0])
+        call.traced(*named.values(), check_nan)
+    else:
+        _run_eagerly(call, arguments, from_logits, check_nan)
+
+
+def _refuse_nan(rows: Tensor) -> None:
+    if rows.is_cuda and torch.cuda.is_current_stream_capturing():
+        raise refusal("check_nan", "waits for the GPU, which a graph cannot capture")
+    if rows.isnan().any():
+        raise refusal("logits", "holds NaN")
 
 
 def _in_graph(call: Call, arguments: dict[str, Any]) -> None:
     """With no seed, the op reserves one each time that it runs."""
     check_nan = arguments.pop("check_nan")
     if arguments.get("seed", 0) is None:
-        seed, arguments["offset"] = reserve(arguments[call.names[0]], None)
-        arguments["seed_words"], arguments["seed"] = split_word(seed)
+        arguments["seed"], arguments["offset"] = reserve(next(iter(arguments.values())), None)
+        arguments["seed_words"] = arguments["seed"]
     _run_eagerly(call, tuple(arguments.values()), arguments.get("scores") != "probabilities", check_nan)
 
 
@@ -59,54 +72,10 @@ _CHAIN = _forms("sample_chain")
 _FILTER = Call("filter_tokens", _in_graph, check_nan="bool")
 
 
-def _run(call: Call, arguments: _arguments.Arguments, from_logits: bool, check_nan: bool = False) -> None:
-    if is_compiling():
-        call.traced(*arguments, check_nan)
-    else:
-        _run_eagerly(call, arguments, from_logits, check_nan)
-
-
-def _random_state(rows: Tensor, generator: Generator | None, seed: Word, offset: Word) -> tuple[Any, Any, Any, Any]:
-    """The seed's tensor and number, and the offset's."""
-    if seed is None and not is_compiling():
-        seed, offset = reserve(rows, generator)
-    elif seed is None and generator is not None:
-        seed, offset = reserve_between_graphs(rows, generator)
-    return *split_word(seed), *split_word(offset)
-
-
-def _settings_as_read(settings: Settings, like: Tensor) -> tuple[tuple[Any, Any], ...]:
-    temperature, top_k, top_p, min_p = settings
-    return (
-        split_real(temperature, 1.0, like),
-        split(as_int32(top_k), 0),
-        split_real(top_p, 1.0, like),
-        split_real(min_p, 0.0, like),
-    )
-
-
-def sample_arguments(
-    rows: Tensor,
-    from_logits: bool,
-    settings: tuple[tuple[Any, Any], ...],
-    order: Order,
-    indices: Tensor | None,
-    outputs: Outputs,
-    state: tuple[Any, Any, Any, Any],
-    advance: bool,
-    options: Options,
-    conventions: Conventions,
-) -> _arguments.Arguments:
-    (temperatures, temperature), (top_ks, top_k), (top_ps, top_p), (min_ps, min_p) = settings
-    seeds, seed, offsets, offset = state
-    out, valid, logprobs = outputs
-    scores: Any = "logits" if from_logits else "probabilities"
-    # In order, since so many keywords would take Python's slow way of calling.
-    return _arguments.sample(
-        rows, out, temperatures, top_ks, top_ps, min_ps, seeds, offsets, indices, valid, logprobs,
-        scores, temperature, top_k, top_p, min_p, order, seed, offset, advance, conventions[0], conventions[1],
-        pdl=options[0], max_sms=options[1], program=options[2],
-    )  # fmt: skip
+def _reserved(rows: Tensor, generator: Generator | None) -> tuple[Word, Word]:
+    if not is_compiling():
+        return reserve(rows, generator)
+    return (None, None) if generator is None else reserve_between_graphs(rows, generator)
 
 
 def check_random_state(seed: Word, offset: Word, advance_offsets: bool = False) -> None:
@@ -150,11 +119,16 @@ def draw(
     """Both `seed` and `offset` are None, or neither."""
     if indices is not None:
         indices = indices.contiguous()
-    pairs = _settings_as_read(settings, outputs[0] if conventions[0] else rows)
-    state = _random_state(rows, generator, seed, offset)
-    arguments = sample_arguments(
-        rows, from_logits, pairs, order, indices, outputs, state, advance, options, conventions
-    )
+    if seed is None:
+        seed, offset = _reserved(rows, generator)
+    scores: Any = "logits" if from_logits else "probabilities"
+    (out, valid, logprobs), (pdl, max_sms, program) = outputs, options
+    temperature, top_k, top_p, min_p = settings_as_read(settings)
+    # In order, since so many keywords would take Python's slow way of calling.
+    arguments = _arguments.sample(
+        rows, out, indices, valid, logprobs, scores, temperature, top_k, top_p, min_p, order, seed, offset, advance,
+        conventions[0], conventions[1], pdl=pdl, max_sms=max_sms, program=program,
+    )  # fmt: skip
     _run(SAMPLE[1 if advance else 0], arguments, from_logits, check_nan)
 
 
@@ -164,14 +138,10 @@ def filtered(
     """The kept probabilities, or with `masks` the kept logits; as float32 with `widen`, or else in the same type."""
     require_tensor("logits" if from_logits else "probs", rows, 2)
     out = rows.new_empty(rows.shape, dtype=torch.float32 if widen else rows.dtype)
-    (temperatures, temperature), (top_ks, top_k), (top_ps, top_p), (min_ps, min_p) = _settings_as_read(settings, rows)
+    temperature, top_k, top_p, min_p = settings_as_read(settings)
     arguments = _arguments.filter_tokens(
         rows,
         out,
-        temperatures,
-        top_ks,
-        top_ps,
-        min_ps,
         scores="logits" if from_logits else "probabilities",
         temperature=temperature,
         top_k=top_k,
@@ -207,18 +177,17 @@ def draw_chain(
     out = draft_probs.new_empty((batch, drafts + 1), dtype=torch.int32)
     accepted = draft_probs.new_zeros(batch, dtype=torch.int32) if accepted is None else accepted
     emitted = draft_probs.new_zeros(batch, dtype=torch.int32) if emitted is None else emitted
-    seeds, seed_value, offsets, offset_value = _random_state(draft_probs, generator, seed, offset)
+    if seed is None:
+        seed, offset = _reserved(draft_probs, generator)
     arguments = _arguments.sample_chain(
         draft_probs,
         draft_token_ids,
         target_probs,
         out,
-        seeds,
-        offsets,
         maybe_output_emitted_draft_token_num=emitted,
         maybe_output_accepted_token_num=accepted,
-        seed=seed_value,
-        offset=offset_value,
+        seed=seed,
+        offset=offset,
         advance_offsets=advance,
     )
     _run(_CHAIN[1 if advance else 0], arguments, True)

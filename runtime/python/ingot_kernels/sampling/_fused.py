@@ -8,9 +8,8 @@ from .. import _arguments
 from .._call import Prepared
 from .._errors import refusal
 from .._torch import is_compiling, torch
-from ._calls import SAMPLE, Order, check_random_state, draw, new_outputs, sample_arguments
+from ._calls import SAMPLE, Order, check_random_state, draw, new_outputs
 from ._generator import reserve
-from ._settings import split, split_word
 
 if TYPE_CHECKING:
     from torch import Generator, Tensor
@@ -102,13 +101,29 @@ class PreparedSample(Prepared):
         self._logits = logits
         self.out, self._valid, self._logprobs = outputs
         self._generator, self._seed, self._offset, self._advance = state
-        pairs = tuple(split(each, neutral) for each, neutral in zip(settings, (1.0, 0, 1.0, 0.0), strict=True))
-        words = *split_word(self._seed), *split_word(self._offset)
-        prepared = sample_arguments(
-            logits, True, pairs, order, indices, outputs, words, self._advance, options, (False, False)
+        temperature, top_k, top_p, min_p = settings
+        pdl, max_sms, program = options
+        prepared = _arguments.sample(
+            logits,
+            self.out,
+            indices,
+            self._valid,
+            self._logprobs,
+            scores="logits",
+            temperature=temperature,
+            top_k=top_k,
+            top_p=top_p,
+            min_p=min_p,
+            filter_apply_order=order,
+            seed=self._seed,
+            offset=self._offset,
+            advance_offsets=self._advance,
+            pdl=pdl,
+            max_sms=max_sms,
+            program=program,
         )
         super().__init__(SAMPLE[0], prepared)
-        self._options = (options[0], options[1], self.program)
+        self._options = (pdl, max_sms, self.program)
 
     def launch(
         self,
@@ -132,11 +147,12 @@ class PreparedSample(Prepared):
             words = self._seed if seed is None else seed, self._offset if offset is None else offset
             self._draw_unprepared(logits, outputs, *words)
         elif self._seed is not None:
-            self._launch(_arguments.sample_replacements(logits, outputs[0], seed=seed, offset=offset))
+            self._native.launch(self._arguments, _arguments.sample_replacements(logits, out, None, None, seed, offset))
         else:
             reserved = reserve(self._logits, self._generator)
             if isinstance(reserved[0], int):
-                self._launch(_arguments.sample_replacements(logits, outputs[0], seed=reserved[0], offset=reserved[1]))
+                replacements = _arguments.sample_replacements(logits, out, seed=reserved[0], offset=reserved[1])
+                self._native.launch(self._arguments, replacements)
             else:
                 self._draw_unprepared(logits, outputs, *reserved)
         return _results(*outputs)

@@ -4,12 +4,15 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Any
 
-from .._torch import is_compiling, torch
+from .._torch import torch
 
 if TYPE_CHECKING:
     from torch import Tensor
 
+    from ._calls import Settings
+
 _LEAST_FLOAT32 = 2.0**-149
+_REALS = ("temperature", "top_p", "min_p")
 
 
 def as_float32(value: Any) -> Any:
@@ -34,27 +37,22 @@ def as_int32(value: Any) -> Any:
     return value.contiguous()
 
 
-def split(value: Any, neutral: Any) -> tuple[Any, Any]:
-    """A number or a tensor, as the tensor or None, and the number or `neutral`."""
-    if type(value) in (float, int) or not hasattr(value, "__dlpack__"):
-        return None, value
-    return value, neutral
+def settings_as_read(settings: Settings) -> Settings:
+    temperature, top_k, top_p, min_p = settings
+    return as_float32(temperature), as_int32(top_k), as_float32(top_p), as_float32(min_p)
 
 
-def split_real(value: float | Tensor, neutral: float, like: Tensor) -> tuple[Any, Any]:
-    """`like` has a row for each element of a tensor of settings."""
-    if is_compiling() and not isinstance(value, torch.Tensor):
-        # This takes a second to import, unless the compiler already has.
-        from torch.fx.experimental.symbolic_shapes import has_static_value
+def split_for_op(arguments: dict[str, Any], like: Tensor) -> None:
+    """An op takes a setting or a seed as a tensor or None, and a number. `like` has a row for each setting."""
+    # This takes a second to import, unless the compiler already has.
+    from torch.fx.experimental.symbolic_shapes import has_static_value
 
-        # An op's float is compiled in, anew for each value. One that only enters arithmetic stays an input.
-        if not has_static_value(value):
-            value = like.new_ones(like.shape[0], dtype=torch.float64) * value
-    return (None, value) if type(value) is float else split(as_float32(value), neutral)
-
-
-def split_word(value: int | Tensor | None) -> tuple[Any, Any]:
-    """A seed or an offset. An op's integers are signed."""
-    if isinstance(value, int):
-        return None, value - 2**64 if 2**63 <= value < 2**64 else value
-    return split(value, 0)
+    for array in [name for name in arguments if name.endswith(("_per_row", "_words"))]:
+        name = array.removesuffix("_per_row").removesuffix("_words")
+        value = arguments[name]
+        if name in _REALS and not isinstance(value, torch.Tensor) and not has_static_value(value):
+            # An op's float is compiled in, anew for each value. One that only enters arithmetic stays an input.
+            value = as_float32(like.new_ones(like.shape[0], dtype=torch.float64) * value)
+        elif array.endswith("_words") and isinstance(value, int) and 2**63 <= value < 2**64:
+            value -= 2**64  # an op's integers are signed
+        arguments[array], arguments[name] = (value, 0) if isinstance(value, torch.Tensor) else (None, value)
