@@ -1,6 +1,7 @@
 """What each quantiser hands to its kernel, and what it refuses."""
 
 import ctypes
+import itertools
 from ctypes import c_bool, c_float, c_uint32, c_uint64, c_void_p
 
 import pytest
@@ -69,6 +70,28 @@ def test_given_outputs_decide_the_layout(fake, dtype, name):
     p = params(fake, TokenParams)
     assert (fake.last.kernel, fake.last.blocks) == (b"ingot_fp8_quantize_tokens_" + name, 4)
     assert (list(p.strides), p.power_of_two, p.packed) == ([384, 512, 7, 1], False, False)
+
+
+@pytest.mark.parametrize("transposed", [False, True])
+def test_scales_are_written_where_pytorch_reads_them_even_with_one_row_or_one_word(fake, transposed):
+    def padded(groups, rows, words, dtype):
+        if transposed:
+            return empty(groups, words + 1, rows + 3, dtype=dtype)[:, :words, :rows].mT
+        return empty(groups, rows + 1, words + 3, dtype=dtype)[:, :rows, :words]
+
+    def check(tensor, strides):
+        pairs = zip(tensor.shape, tensor.stride(), strides, strict=True)
+        assert all(size == 1 or wanted == given for size, wanted, given in pairs), (tensor.shape, strides)
+
+    for groups, rows, words in itertools.product((1, 2), (1, 3), (1, 5)):
+        scale = padded(groups, rows, words, torch.float32)
+        q.quantize_fp8(empty(rows, 128 * words, dtype=BF16), out_scale=scale[0])
+        check(scale[0], params(fake, TokenParams).strides[2:])
+        out = padded(groups, rows, -(-words // 4), INT32)
+        q.pack_ue8m0(scale, out)
+        p = params(fake, PackParams)
+        check(scale, [p.group_strides[0], *p.strides[:2]])
+        check(out, [p.group_strides[1], *p.strides[2:]])
 
 
 @pytest.mark.parametrize("inplace", [False, True])

@@ -97,7 +97,7 @@ void take_strides(const Tensor& tensor, const Operand& operand) {
   for (const Axis& axis : {groups, rows, columns}) {
     if (axis.steps && axis.stride == 0) tensor.refuse_strides("must not be broadcast");
   }
-  if (operand.group_stride.value == nullptr) {
+  if (operand.group_stride.value == nullptr && groups.steps) {
     if (!rows.steps) row_stride = groups.stride;
     if (!groups.has_stride(rows.size * row_stride))
       tensor.refuse_strides("must have no gap between its groups, and so evenly spaced rows");

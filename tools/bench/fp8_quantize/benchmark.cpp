@@ -11,8 +11,7 @@ constexpr Magnitudes kFiniteValues = {.block = 128, .lowest = -20, .binades = 30
 ExactProblem tokens_problem(QuantizeFp8Args args, std::uint32_t seed) {
   const std::size_t k = to_size(args.k);
   args.q_row_stride = args.k;
-  args.scale_stride =
-      kernels::ceil_div<std::int64_t>(args.k, args.scale_format == ScaleFormat::ue8m0 ? 512 : 128);
+  args.scale_stride = scale_words(args.scale_format, args.k);
   const auto arrays_of = [=](std::size_t rows) {
     QuantizeFp8Args part = args;
     part.m = static_cast<std::int64_t>(rows);
