@@ -56,6 +56,7 @@ int __syncthreads_or(int), __syncthreads_and(int);
 unsigned __reduce_or_sync(unsigned, unsigned);
 bool isfinite(float);
 unsigned long __cvta_generic_to_shared(const void*);
+double fabs(double);
 float fmaf(float, float, float), sqrtf(float), rsqrtf(float), fabsf(float), __logf(float), __sinf(float),
     __cosf(float);
 float __uint_as_float(unsigned);

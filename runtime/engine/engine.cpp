@@ -1,6 +1,6 @@
 #include "runtime/engine/engine.h"
 
-#include <ranges>
+#include <algorithm>
 
 #include "runtime/base/error.h"
 #include "runtime/catalog/launch_shapes.h"
@@ -36,10 +36,9 @@ std::string why_unrouted(const Operator& op, const Environment& environment, Fea
   std::vector<PassedOver> trace;
   if (route(op.rules, op.manifest.features, environment, values, &trace).program != nullptr) return {};
   // The last rules are the most general.
-  for (const PassedOver& step : trace | std::views::reverse) {
-    if (step.program != nullptr) return step.program->id + " " + step.reason;
-  }
-  return "no rule matches";
+  const auto last = std::find_if(trace.rbegin(), trace.rend(),
+                                 [](const PassedOver& step) { return step.program != nullptr; });
+  return last != trace.rend() ? last->program->id + " " + last->reason : "no rule matches";
 }
 
 Route route_launch(const Operator& op, const Program& program, const Environment& environment,

@@ -1,11 +1,13 @@
 // Whatever happens to the cache's files, the driver is given each program's own bytes or none.
 #include <unistd.h>
 
+#include <algorithm>
 #include <csignal>
 #include <ctime>
 #include <random>
 
 #include "jit_cache/maintenance.h"
+#include "runtime/base/stopwatch.h"
 #include "tests/support/catch.h"
 #include "tests/support/toy.h"
 
@@ -69,10 +71,14 @@ TEST_CASE_METHOD(FilledCache, "C2: writers killed at random points, 200 times, l
   options.no_compile = true;
   const auto server = start();
   const jit_cache::Cache& cache = server->store().cache();
+  // Long enough for several writes, which take far longer under a sanitizer.
+  const Stopwatch writing;
+  for (const Original& original : originals) cache.publish(original.entry);
+  const auto longest = static_cast<std::uint64_t>(std::clamp(writing.seconds() * 2, 0.004, 0.1) * 1e9);
   std::mt19937 random(1);
   std::map<Served, int> outcomes;
   for (int round = 0; round < 200; ++round) {
-    const std::chrono::nanoseconds delay(1 + random() % 4'000'000);
+    const std::chrono::nanoseconds delay(1 + random() % longest);
     REQUIRE(wait_for(spawn([&]() -> int {
               die_after(delay);
               for (std::size_t turn = 0;; ++turn) {

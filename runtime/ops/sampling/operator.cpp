@@ -55,7 +55,7 @@ void check_random_state(const auto& args, std::int64_t batch) {
 }
 
 u64 row_bytes(std::int64_t stride, InputType type) {
-  return static_cast<u64>(stride * bytes_of(number_of(type)));
+  return static_cast<u64>(stride) * static_cast<u64>(bytes_of(number_of(type)));
 }
 
 void bind_rows(const Distribution& from, Params& p) {
