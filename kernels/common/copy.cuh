@@ -38,6 +38,14 @@ __forceinline__ void tma_load(void* shared, const TensorMap& map, Corner at, Mba
   }
 }
 
+// In a cluster of two whose tensor cores work as a pair. The box lands in this block, and the barrier's twin
+// in the leader, block 0, counts its bytes.
+__forceinline__ void tma_load_for_pair(void* shared, const TensorMap& map, Corner at, Mbarrier& barrier) {
+  asm volatile("{ .reg .b32 twin; mapa.shared::cluster.u32 twin, %5, 0;" INGOT_TMA_LOAD
+               ".cta_group::2 [%0], [%1, {%2, %3, %4}], [twin]; }" ::INGOT_TMA_OPERANDS
+               : "memory");
+}
+
 // For data that nothing will read again, and that L2 should drop first.
 __forceinline__ void tma_load_once(void* shared, const TensorMap& map, Corner at, Mbarrier& barrier) {
   u64 policy;

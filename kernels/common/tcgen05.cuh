@@ -1,5 +1,7 @@
-// Blackwell's tensor cores and tensor memory, for one block at a time. The tests put a model in the place of
-// this file, so it holds nothing but instructions.
+// Blackwell's tensor cores and tensor memory.
+//
+// kGroup is the cta_group, the same throughout a kernel. With 2, a cluster of two blocks works as a pair.
+// Both allocate and deallocate; only the even one, the leader, multiplies, copies and commits, for both.
 //
 // A whole converged warp calls each function. Where one thread must issue, the wrapper elects it; the
 // election picks the same lane each time, so a commit always covers the warp's earlier work.
@@ -19,16 +21,19 @@ namespace ingot::kernels::tcgen05 {
 
 // A power of two from 32 to 512 columns, once for the block. `base` is in shared memory, and may be read
 // after fence_before_sync(), a barrier and fence_after_sync().
+template <u32 kGroup = 1>
 __forceinline__ void allocate(u32& base, u32 columns) {
   asm volatile(
-      "tcgen05.alloc.cta_group::1.sync.aligned.shared::cta.b32 [%0], %1;" ::"r"(shared_address(&base)),
-      "r"(columns)
+      "tcgen05.alloc.cta_group::%2.sync.aligned.shared::cta.b32 [%0], %1;" ::"r"(shared_address(&base)),
+      "r"(columns), "n"(kGroup)
       : "memory");
-  asm volatile("tcgen05.relinquish_alloc_permit.cta_group::1.sync.aligned;");
+  asm volatile("tcgen05.relinquish_alloc_permit.cta_group::%0.sync.aligned;" ::"n"(kGroup));
 }
 
+template <u32 kGroup = 1>
 __forceinline__ void deallocate(u32 base, u32 columns) {
-  asm volatile("tcgen05.dealloc.cta_group::1.sync.aligned.b32 %0, %1;" ::"r"(base), "r"(columns) : "memory");
+  asm volatile("tcgen05.dealloc.cta_group::%2.sync.aligned.b32 %0, %1;" ::"r"(base), "r"(columns), "n"(kGroup)
+               : "memory");
 }
 
 // Around each hand-over of tensor memory through a barrier.
@@ -36,37 +41,39 @@ __forceinline__ void fence_before_sync() { asm volatile("tcgen05.fence::before_t
 __forceinline__ void fence_after_sync() { asm volatile("tcgen05.fence::after_thread_sync;" ::: "memory"); }
 
 // d (+)= a * b^T, over kMmaK elements.
+template <u32 kGroup = 1>
 __forceinline__ void multiply(u32 d, u64 a, u64 b, u32 instruction, bool accumulate) {
   if (!elect_one()) return;
   asm volatile(
       "{ .reg .pred p; setp.ne.u32 p, %4, 0;"
-      "  tcgen05.mma.cta_group::1.kind::f8f6f4 [%0], %1, %2, %3, p; }" ::"r"(d),
-      "l"(a), "l"(b), "r"(instruction), "r"(u32{accumulate})
+      "  tcgen05.mma.cta_group::%5.kind::f8f6f4 [%0], %1, %2, %3, p; }" ::"r"(d),
+      "l"(a), "l"(b), "r"(instruction), "r"(u32{accumulate}), "n"(kGroup)
       : "memory");
 }
 
 // The same, with each row of a and of b scaled by a byte of its word in tensor memory.
+template <u32 kGroup = 1>
 __forceinline__ void multiply_scaled(u32 d, u64 a, u64 b, u32 instruction, u32 a_scales, u32 b_scales,
                                      bool accumulate) {
   if (!elect_one()) return;
   asm volatile(
       "{ .reg .pred p; setp.ne.u32 p, %6, 0;"
-      "  tcgen05.mma.cta_group::1.kind::mxf8f6f4" INGOT_BLOCK_SCALE(
+      "  tcgen05.mma.cta_group::%7.kind::mxf8f6f4" INGOT_BLOCK_SCALE(
           32, 1) " [%0], %1, %2, %3, [%4], [%5], p; }" ::"r"(d),
-      "l"(a), "l"(b), "r"(instruction), "r"(a_scales), "r"(b_scales), "r"(u32{accumulate})
+      "l"(a), "l"(b), "r"(instruction), "r"(a_scales), "r"(b_scales), "r"(u32{accumulate}), "n"(kGroup)
       : "memory");
 }
 
 // The same over kFp4MmaK packed E2M1 values, with a scale for every 32 if kMx, and otherwise for every 16.
-template <bool kMx>
+template <bool kMx, u32 kGroup = 1>
 __forceinline__ void multiply_fp4(u32 d, u64 a, u64 b, u32 instruction, u32 a_scales, u32 b_scales,
                                   bool accumulate) {
   if (!elect_one()) return;
-#define INGOT_FP4_MMA(kind)                                                                    \
-  asm volatile(                                                                                \
-      "{ .reg .pred p; setp.ne.u32 p, %6, 0;"                                                  \
-      "  tcgen05.mma.cta_group::1.kind::" kind " [%0], %1, %2, %3, [%4], [%5], p; }" ::"r"(d), \
-      "l"(a), "l"(b), "r"(instruction), "r"(a_scales), "r"(b_scales), "r"(u32{accumulate})     \
+#define INGOT_FP4_MMA(kind)                                                                             \
+  asm volatile(                                                                                         \
+      "{ .reg .pred p; setp.ne.u32 p, %6, 0;"                                                           \
+      "  tcgen05.mma.cta_group::%7.kind::" kind " [%0], %1, %2, %3, [%4], [%5], p; }" ::"r"(d),         \
+      "l"(a), "l"(b), "r"(instruction), "r"(a_scales), "r"(b_scales), "r"(u32{accumulate}), "n"(kGroup) \
       : "memory")
   if constexpr (kMx) {
     INGOT_FP4_MMA("mxf4" INGOT_BLOCK_SCALE(32, 2));
@@ -76,17 +83,31 @@ __forceinline__ void multiply_fp4(u32 d, u64 a, u64 b, u32 instruction, u32 a_sc
 }
 
 // 32 lines of 16 bytes, into four columns of each quarter of the lanes.
+template <u32 kGroup = 1>
 __forceinline__ void copy_scales(u32 destination, u64 source) {
   if (!elect_one()) return;
-  asm volatile("tcgen05.cp.cta_group::1.32x128b.warpx4 [%0], %1;" ::"r"(destination), "l"(source) : "memory");
+  asm volatile("tcgen05.cp.cta_group::%2.32x128b.warpx4 [%0], %1;" ::"r"(destination), "l"(source),
+               "n"(kGroup)
+               : "memory");
 }
 
-// One arrival, once the warp's earlier copies and multiplies have finished.
+// One arrival, once the warp's earlier copies and multiplies have finished. In a pair, on the barrier's twin
+// too.
+template <u32 kGroup = 1>
 __forceinline__ void commit(Mbarrier& barrier) {
   if (!elect_one()) return;
-  asm volatile(
-      "tcgen05.commit.cta_group::1.mbarrier::arrive::one.shared::cluster.b64 [%0];" ::"r"(barrier.address())
-      : "memory");
+  if constexpr (kGroup == 1) {
+    asm volatile(
+        "tcgen05.commit.cta_group::1.mbarrier::arrive::one.shared::cluster.b64 [%0];" ::"r"(barrier.address())
+        : "memory");
+  } else {
+    constexpr u16 kBothBlocks = 3;
+    asm volatile(
+        "tcgen05.commit.cta_group::2.mbarrier::arrive::one.shared::cluster.multicast::cluster.b64 [%0], "
+        "%1;" ::"r"(barrier.address()),
+        "h"(kBothBlocks)
+        : "memory");
+  }
 }
 
 // The same, on the barrier's twin in each block of a cluster of kBlocks, this one included.

@@ -25,26 +25,12 @@ struct Pair {
   u32 base;
 };
 
-__forceinline__ void load_for_leader(void* shared, const TensorMap& map, Corner at, Mbarrier& barrier) {
-  asm volatile("{ .reg .b32 twin; mapa.shared::cluster.u32 twin, %5, 0;" INGOT_TMA_LOAD
-               ".cta_group::2 [%0], [%1, {%2, %3, %4}], [twin]; }" ::INGOT_TMA_OPERANDS
-               : "memory");
-}
-
-__forceinline__ void commit_to_pair(Mbarrier& barrier, u16 ranks = 3) {
-  asm volatile(
-      "tcgen05.commit.cta_group::2.mbarrier::arrive::one.shared::cluster.multicast::cluster.b64 [%0], %1;" ::
-          "r"(barrier.address()),
-      "h"(ranks)
-      : "memory");
-}
-
 __forceinline__ void load_stages(const PairParams& p, Cursor<Pair::Stages>& stage, u32 row, u32 rank) {
   for (u32 k = 0; k < p.k; k += kPairStageK, stage.advance()) {
     stage.wait_empty();
     if (rank == 0) stage.full().arrive_expecting(2 * sizeof(PairStage));
-    load_for_leader(stage->a, p.a, {k, row}, stage.full());
-    load_for_leader(stage->b, p.b, {k, rank * kPairColumns / 2}, stage.full());
+    tma_load_for_pair(stage->a, p.a, {k, row}, stage.full());
+    tma_load_for_pair(stage->b, p.b, {k, rank * kPairColumns / 2}, stage.full());
   }
 }
 
@@ -53,15 +39,11 @@ __forceinline__ void multiply_stages(const PairParams& p, Cursor<Pair::Stages>& 
     stage.wait_full();
     tcgen05::fence_after_sync();
     for (u32 step = 0; step < kPairStageK; step += tcgen05::kMmaK) {
-      asm volatile(
-          "{ .reg .pred p; setp.ne.u32 p, %4, 0; tcgen05.mma.cta_group::2.kind::f8f6f4 [%0], %1, %2, %3, p; "
-          "}" ::"r"(sums),
-          "l"(tcgen05::tile_descriptor(shared_address(stage->a) + step)),
-          "l"(tcgen05::tile_descriptor(shared_address(stage->b) + step)),
-          "r"(tcgen05::plain_instruction(kPairRows, kPairColumns)), "r"(k + step)
-          : "memory");
+      tcgen05::multiply<2>(sums, tcgen05::tile_descriptor(shared_address(stage->a) + step),
+                           tcgen05::tile_descriptor(shared_address(stage->b) + step),
+                           tcgen05::plain_instruction(kPairRows, kPairColumns), k + step > 0);
     }
-    commit_to_pair(stage.slot().empty);
+    tcgen05::commit<2>(stage.slot().empty);
   }
 }
 
@@ -81,12 +63,7 @@ INGOT_KERNEL(const __grid_constant__ PairParams p) {
   if (warp == 1) shared.stages.init(1, 1);
   if (warp == 2) shared.accumulators.init(1, 2 * 32 * kPairEpilogueWarps);
   __syncwarp();
-  if (warp == 0) {
-    asm volatile("tcgen05.alloc.cta_group::2.sync.aligned.shared::cta.b32 [%0], %1;" ::"r"(
-                     shared_address(&shared.base)),
-                 "r"(kPairColumns)
-                 : "memory");
-  }
+  if (warp == 0) tcgen05::allocate<2>(shared.base, kPairColumns);
   sync_cluster();  // after set-up
 
   Cursor<Pair::Stages> stage{shared.stages};
@@ -100,18 +77,15 @@ INGOT_KERNEL(const __grid_constant__ PairParams p) {
       accumulator.slot().empty.arrive_in_block(0);
     } else if (warp == kPairEpilogueWarps) {
       if (lane_index() == 0) load_stages(p, stage, row, rank);
-    } else if (rank == 0 && lane_index() == 0) {
+    } else if (rank == 0) {
       accumulator.wait_empty();
       multiply_stages(p, stage, shared.base);
-      commit_to_pair(accumulator.full());
+      tcgen05::commit<2>(accumulator.full());
     }
   }
   __syncwarp();
   sync_cluster();  // before either block leaves
-  if (warp == 0) {
-    asm volatile("tcgen05.dealloc.cta_group::2.sync.aligned.b32 %0, %1;" ::"r"(shared.base), "r"(kPairColumns)
-                 : "memory");
-  }
+  if (warp == 0) tcgen05::deallocate<2>(shared.base, kPairColumns);
 }
 
 }  // namespace ingot::kernels::emulator_test
