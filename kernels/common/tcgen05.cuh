@@ -19,28 +19,41 @@
 
 namespace ingot::kernels::tcgen05 {
 
-// A power of two from 32 to 512 columns, once for the block. `base` is in shared memory, and may be read
-// after fence_before_sync(), a barrier and fence_after_sync().
+// A power of two from 32 to 512 columns, or kMostColumns, once for the block. `base` is in shared memory, and
+// may be read after fence_before_sync(), a barrier and fence_after_sync().
 template <u32 kGroup = 1>
 __forceinline__ void allocate(u32& base, u32 columns) {
-  asm volatile(
-      "tcgen05.alloc.cta_group::%2.sync.aligned.shared::cta.b32 [%0], %1;" ::"r"(shared_address(&base)),
-      "r"(columns), "n"(kGroup)
-      : "memory");
+#define INGOT_ALLOCATE(kind)                                                                         \
+  asm volatile("tcgen05.alloc" kind                                                                  \
+               ".cta_group::%2.sync.aligned.shared::cta.b32 [%0], %1;" ::"r"(shared_address(&base)), \
+               "r"(columns), "n"(kGroup)                                                             \
+               : "memory")
+  if (kMostColumns > 512 && columns > 512) {
+    INGOT_ALLOCATE(".exclusive");
+  } else {
+    INGOT_ALLOCATE("");
+  }
   asm volatile("tcgen05.relinquish_alloc_permit.cta_group::%0.sync.aligned;" ::"n"(kGroup));
 }
 
 template <u32 kGroup = 1>
 __forceinline__ void deallocate(u32 base, u32 columns) {
-  asm volatile("tcgen05.dealloc.cta_group::%2.sync.aligned.b32 %0, %1;" ::"r"(base), "r"(columns), "n"(kGroup)
-               : "memory");
+#define INGOT_DEALLOCATE(kind)                                                                             \
+  asm volatile("tcgen05.dealloc" kind ".cta_group::%2.sync.aligned.b32 %0, %1;" ::"r"(base), "r"(columns), \
+               "n"(kGroup)                                                                                 \
+               : "memory")
+  if (kMostColumns > 512 && columns > 512) {
+    INGOT_DEALLOCATE(".exclusive");
+  } else {
+    INGOT_DEALLOCATE("");
+  }
 }
 
 // Around each hand-over of tensor memory through a barrier.
 __forceinline__ void fence_before_sync() { asm volatile("tcgen05.fence::before_thread_sync;" ::: "memory"); }
 __forceinline__ void fence_after_sync() { asm volatile("tcgen05.fence::after_thread_sync;" ::: "memory"); }
 
-// d (+)= a * b^T, over kMmaK elements.
+// d (+)= a * b^T, over the instruction's K.
 template <u32 kGroup = 1>
 __forceinline__ void multiply(u32 d, u64 a, u64 b, u32 instruction, bool accumulate) {
   if (!elect_one()) return;
@@ -64,7 +77,7 @@ __forceinline__ void multiply_scaled(u32 d, u64 a, u64 b, u32 instruction, u32 a
       : "memory");
 }
 
-// The same over kFp4MmaK packed E2M1 values, with a scale for every 32 if kMx, and otherwise for every 16.
+// The same for packed E2M1 values, with a scale for every 32 if kMx, and otherwise for every 16.
 template <bool kMx, u32 kGroup = 1>
 __forceinline__ void multiply_fp4(u32 d, u64 a, u64 b, u32 instruction, u32 a_scales, u32 b_scales,
                                   bool accumulate) {

@@ -6,6 +6,7 @@
 
 namespace ingot::kernels {
 
+// On every target. Rubin has tcgen05::kMostColumns.
 constexpr u32 kTensorColumns = 512;
 
 // The payload of a ring whose data are in tensor memory.
@@ -18,10 +19,16 @@ __forceinline__ void await_result(const Cursor<Accumulators>& accumulator) {
   tcgen05::fence_after_sync();
 }
 
-template <class Accumulators>
+// In a pair, the leader's barrier counts the threads of both blocks.
+template <u32 kGroup = 1, class Accumulators>
 __forceinline__ void hand_back(Cursor<Accumulators>& accumulator) {
   tcgen05::fence_before_sync();
-  accumulator.release();
+  if constexpr (kGroup == 1) {
+    accumulator.release();
+  } else {
+    accumulator.slot().empty.arrive_in_block(0);
+    accumulator.advance();
+  }
 }
 
 // One warp's 32 rows of kPieces times 16 bytes, swizzled so that neither direction has bank conflicts.

@@ -26,6 +26,15 @@ inline constexpr Version kOldestNvrtc{12, 8};
 inline constexpr Version kFamilyNvrtc{12, 9};
 // What one block may use on every supported architecture.
 inline constexpr int kMaxSharedBytes = 232448;
+// What it may use on sm_107, in the oversized mode, which leaves 8 KiB of L1.
+inline constexpr int kOversizedSharedBytes = 334848;
+
+constexpr int max_shared_bytes(Architecture architecture) {
+  return architecture == Architecture::sm_107 ? kOversizedSharedBytes : kMaxSharedBytes;
+}
+constexpr int max_shared_bytes(Target target) {
+  return target == Target::sm_107a ? kOversizedSharedBytes : kMaxSharedBytes;
+}
 
 std::string_view name_of(Architecture architecture);
 std::string_view name_of(Target target);

@@ -41,7 +41,7 @@ Build read_build(const Json& object, const Program& program) {
   object.allow_only({"threads", "blocks_per_sm", "cluster", "shared_bytes"});
   return {*target, static_cast<int>(object.at("threads").integer(32, 1024)),
           read_int(object, "blocks_per_sm", 1, 32), read_int(object, "cluster", 1, 8),
-          read_int(object, "shared_bytes", 0, kMaxSharedBytes)};
+          read_int(object, "shared_bytes", 0, max_shared_bytes(*target))};
 }
 
 std::vector<GridAxis> read_grid(const Json& list, const Features& features) {

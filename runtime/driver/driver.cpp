@@ -1,5 +1,6 @@
 #include "runtime/driver/driver.h"
 
+#include <algorithm>
 #include <array>
 
 #include "runtime/base/error.h"
@@ -95,10 +96,17 @@ GpuInfo Driver::info(int ordinal) const {
     check(cuDeviceGetAttribute(&value, which, device), "reading the GPU's properties");
     return value;
   };
-  return {name.data(), attribute(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR),
-          attribute(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR),
-          attribute(CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT),
-          attribute(CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN)};
+  GpuInfo gpu{name.data(), attribute(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR),
+              attribute(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR),
+              attribute(CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT),
+              attribute(CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN)};
+  // Only Rubin has the mode. Without it, a program that needs it falls back on its family's build.
+  if (int oversized = 0;
+      gpu.major == 10 && gpu.minor == 7 &&
+      cuDeviceGetAttribute(&oversized, kMaxOversizedSharedMemory, device) == CUDA_SUCCESS) {
+    gpu.shared_bytes = std::max(gpu.shared_bytes, oversized);
+  }
+  return gpu;
 }
 
 ContextScope::ContextScope(const Driver& driver, CUcontext context) : driver_(driver) {

@@ -17,6 +17,12 @@ inline constexpr Version kOldestDriver{12, 0};
 // Without initialising the driver. Throws Error(driver_unavailable).
 Version driver_version(const std::string& path);
 
+// The oversized mode of shared memory, which headers before CUDA 13.4 do not name.
+inline constexpr auto kMaxOversizedSharedMemory = static_cast<CUdevice_attribute>(150);
+inline constexpr auto kFunctionSharedMemoryMode = static_cast<CUfunction_attribute>(17);
+inline constexpr auto kLaunchSharedMemoryMode = static_cast<CUlaunchAttributeID>(18);
+inline constexpr int kAllowOversizedSharedMemory = 3;
+
 struct GpuInfo {
   std::string name;
   int major = 0;

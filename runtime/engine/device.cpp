@@ -88,7 +88,8 @@ std::unique_ptr<Kernel> Device::load(const Operator& op, const Program& program)
       module.reset(loaded, driver_.cuModuleUnload);
     }
     kernel = std::make_unique<Kernel>(driver_, module.get(), program, *binary.build, invalid_data().of(op));
-    if (op.manifest.launch) kernel->fix_carve_out(*op.manifest.launch, environment_.shared_bytes);
+    if (op.manifest.launch)
+      kernel->fix_carve_out(*op.manifest.launch, std::min(environment_.shared_bytes, kMaxSharedBytes));
     if (!resident) residence_.keep(code, module);
     kernel->record = {
         ordinal_,   program.op,      program.id,         std::string(name_of(binary.build->target)),

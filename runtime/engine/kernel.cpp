@@ -1,6 +1,7 @@
 #include "runtime/engine/kernel.h"
 
 #include <algorithm>
+#include <cstring>
 
 #include "runtime/base/error.h"
 #include "runtime/engine/trace.h"
@@ -26,6 +27,11 @@ LaunchConfig::LaunchConfig(const Build& build, Grid grid, const Launch& launch) 
     attribute.id = CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION;
     attribute.value.programmaticStreamSerializationAllowed = 1;
   }
+  if (build.shared_bytes > kMaxSharedBytes) {
+    CUlaunchAttribute& attribute = attributes_[config_.numAttrs++];
+    attribute.id = kLaunchSharedMemoryMode;
+    std::memcpy(&attribute.value, &kAllowOversizedSharedMemory, sizeof(kAllowOversizedSharedMemory));
+  }
 }
 
 Kernel::Kernel(const Driver& driver, const Program& program, const Build& build)
@@ -48,13 +54,20 @@ Kernel::Kernel(const Driver& driver, CUmodule module, const Program& program, co
          "{} needs {} threads, but with {} registers each the device runs only {}", program.name(),
          build.threads, attribute(CU_FUNC_ATTRIBUTE_NUM_REGS), limit);
   }
-  driver.check(driver.cuFuncSetAttribute(function_, CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES,
-                                         build.shared_bytes),
-               "reserving shared memory");
-  if (build.cluster == 1) return;
-  const LaunchConfig one_cluster(build, {static_cast<unsigned>(build.cluster)}, {});
-  driver.check(driver.cuOccupancyMaxActiveClusters(&resident_clusters_, function_, one_cluster.get()),
-               "counting the clusters that fit");
+  driver.check(
+      build.shared_bytes > kMaxSharedBytes
+          ? driver.cuFuncSetAttribute(function_, kFunctionSharedMemoryMode, kAllowOversizedSharedMemory)
+          : driver.cuFuncSetAttribute(function_, CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES,
+                                      build.shared_bytes),
+      "reserving shared memory");
+  for (Build shape = build; shape.cluster > 1; --shape.cluster) {
+    const auto size = static_cast<unsigned>(shape.cluster);
+    const LaunchConfig one_cluster(shape, {size}, {});
+    const CUresult result =
+        driver.cuOccupancyMaxActiveClusters(&resident_clusters_[size], function_, one_cluster.get());
+    // A kernel that fixes its own size refuses the others.
+    if (shape.cluster == build.cluster) driver.check(result, "counting the clusters that fit");
+  }
 }
 
 void Kernel::fix_carve_out(const LaunchShapes& launch, int shared_bytes_of_sm) const {

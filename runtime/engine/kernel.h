@@ -27,7 +27,7 @@ class LaunchConfig {
 
  private:
   CUlaunchConfig config_{};
-  std::array<CUlaunchAttribute, 2> attributes_{};
+  std::array<CUlaunchAttribute, 3> attributes_{};
 };
 
 // The launch of one of a call's kernels. Those overlap each other whatever the caller asks, since each waits.
@@ -51,7 +51,11 @@ class Kernel {
   [[nodiscard]] CUfunction function() const { return function_; }
 
   // A cluster cannot span groups of SMs, so fewer may run at once than the SMs would suggest.
-  [[nodiscard]] std::int64_t resident_clusters() const { return resident_clusters_; }
+  [[nodiscard]] std::int64_t resident_clusters() const { return resident_clusters(build_.cluster); }
+  // Of a size up to the build's, for launch_as().
+  [[nodiscard]] std::int64_t resident_clusters(int size) const {
+    return size == 1 ? INT32_MAX : resident_clusters_[static_cast<std::size_t>(size)];
+  }
 
   // Left to itself, the driver divides an SM's memory between L1 and shared memory anew for each block size,
   // and an SM must be idle to change that. A launch could then wait for ever behind ranks that spin on the
@@ -74,7 +78,7 @@ class Kernel {
   std::string name_;
   CUfunction function_ = nullptr;
   kernels::u64* invalid_counts_ = nullptr;
-  int resident_clusters_ = INT32_MAX;
+  std::array<int, 9> resident_clusters_{};  // by size
 };
 
 }  // namespace ingot

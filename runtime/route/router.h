@@ -15,7 +15,7 @@ struct Environment {
   std::span<const Target> targets;
   double sm_count = kUnknown;
   double cuda_version = kUnknown;  // the driver's, as Version::number()
-  int shared_bytes = kMaxSharedBytes;
+  int shared_bytes = max_shared_bytes(architecture);
   std::string gpu_name{};
   LibraryProbe* libraries = nullptr;  // without it, a version that a call's values leave out is unknown
 

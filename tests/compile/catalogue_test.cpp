@@ -31,7 +31,7 @@ void check_catalogue(Engine& engine, Breadth breadth) {
     CHECK(used.spill_bytes == 0);
     CHECK(used.stack_bytes == 0);
     CHECK(used.registers * build.threads * build.blocks_per_sm <= 65536);
-    CHECK(build.shared_bytes * build.blocks_per_sm <= kMaxSharedBytes);
+    CHECK(build.shared_bytes * build.blocks_per_sm <= max_shared_bytes(build.target));
   }
 }
 

@@ -16,6 +16,7 @@ TEST_CASE("tcgen05's instruction descriptors are the golden ones") {
   CHECK(scaled_instruction(128, 128, 2, 2) == 0x48A00020);
   CHECK(scaled_instruction(128, 128, 3, 3) == 0x68A00030);
   CHECK(scaled_instruction(128, 128, 1, 2) == 0x28A00020);
+  CHECK(scaled_instruction(128, 256, 2, 2, 64) == 0xC8C00020);
 }
 
 TEST_CASE("tcgen05's instruction descriptors for FP4 are the golden ones") {
@@ -25,6 +26,8 @@ TEST_CASE("tcgen05's instruction descriptors for FP4 are the golden ones") {
   CHECK(fp4_instruction(256, 256, false, 0, 0) == 0x10400480);
   CHECK(fp4_instruction(128, 128, true, 0, 0) == 0x08A00480);
   CHECK(fp4_instruction(128, 128, true, 2, 2) == 0x48A004A0);
+  CHECK(fp4_instruction(256, 256, false, 2, 2, 96) == 0xD04004A0);
+  CHECK(fp4_instruction(256, 256, false, 0, 0, 128) == 0x10400488);
 }
 
 TEST_CASE("tcgen05's matrix descriptors are the golden ones") {
@@ -32,7 +35,7 @@ TEST_CASE("tcgen05's matrix descriptors are the golden ones") {
   CHECK(tile_descriptor(0x400) == 0x4000404000010040);
   CHECK(scales_descriptor(0x400) == 0x0000400800000040);
   CHECK(matrix_descriptor(0x400, 16, 8 * 64, 4) == 0x8000402000010040);
-  // The window's address has the block's rank above its 18 bits.
+  // The window's address has the block's rank in its top byte.
   CHECK(tile_descriptor(0x3000400) == tile_descriptor(0x400));
 }
 

@@ -12,6 +12,7 @@
 
 #include "tests/emulator/streams.h"
 #include "tests/emulator/tensor_map.h"
+#include "tests/support/fake_driver.h"
 
 namespace ingot::emulator {
 namespace {
@@ -20,6 +21,7 @@ struct Module {
   std::string ptx;
   std::shared_ptr<const Program> program{};
   u32 shared_limit = 48 << 10;
+  u32 oversized_limit = 0;
 };
 
 using Event = std::function<bool()>;
@@ -118,7 +120,8 @@ Launch launch_of(const CUlaunchConfig& config, const Module& module, void** para
   }
   if (volume(launch.blocks) == 0 || launch.blocks[0] % launch.cluster != 0 || launch.cluster > 8 ||
       std::max(launch.blocks[1], launch.blocks[2]) > 65535 || volume(launch.threads) == 0 ||
-      volume(launch.threads) > program.max_threads || launch.shared_bytes > module.shared_limit) {
+      volume(launch.threads) > program.max_threads ||
+      launch.shared_bytes > (test::allows_oversized(config) ? module.oversized_limit : module.shared_limit)) {
     fail("%s cannot be launched in that shape", program.name.c_str());
   }
   for (const Program::Param& param : program.params)
@@ -164,14 +167,20 @@ CUresult cuModuleGetFunction(CUfunction* function, CUmodule module, const char* 
 }
 
 CUresult cuFuncSetAttribute(CUfunction function, CUfunction_attribute attribute, int value) {
-  if (attribute != CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES) return CUDA_SUCCESS;
+  using namespace ingot::test;
   return call([&](Streams&, Lock&) {
     auto& module = object<Module>(function);
-    const auto bytes = static_cast<u32>(value);
-    if (module.program->dynamic_shared_start - kReservedSharedBytes + bytes >
-        device_attribute(CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN))
-      fail("a block cannot have %u bytes of dynamic shared memory", bytes);
-    module.shared_limit = bytes;
+    const u32 static_bytes = module.program->dynamic_shared_start - kReservedSharedBytes;
+    if (attribute == CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES) {
+      const auto bytes = static_cast<u32>(value);
+      if (static_bytes + bytes > device_attribute(CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN))
+        fail("a block cannot have %u bytes of dynamic shared memory", bytes);
+      module.shared_limit = bytes;
+    } else if (static_cast<int>(attribute) == kFunctionModeAttribute && value == kOversizedMode) {
+      const u32 limit = device_attribute(static_cast<CUdevice_attribute>(kOversizedLimitAttribute));
+      if (limit == 0) fail("the device has no oversized shared memory");
+      module.oversized_limit = limit - static_bytes;
+    }
   });
 }
 

@@ -20,24 +20,31 @@ void widen_halves(std::span<const u8> bytes, float* __restrict values) {
 void read_matrix(const Block& block, u64 descriptor, u32 version, u32 rows, u32 row_bytes,
                  std::vector<u8>& bytes) {
   const u32 mode = bits(descriptor, 61, 63);
-  // Reserved bits; then a base offset, an absolute leading address and 32-byte atoms, which are not
-  // supported.
-  if (bits(descriptor, 14, 15) != 0 || bits(descriptor, 30, 31) != 0 || bits(descriptor, 46, 48) != version ||
-      bits(descriptor, 49, 60) != 0 || mode % 2 != 0) {
+  const u32 target = block.launch.program->target;
+  const u32 top = target == 107 ? 14 : 13;  // of an address
+  // Then a row that runs off its 128 bytes goes on at the leading address.
+  const bool absolute = bits(descriptor, 52, 52) != 0;
+  // Reserved bits; then a base offset and 32-byte atoms, which are not supported.
+  if (bits(descriptor, top + 1, 15) != 0 || bits(descriptor, top + 17, 31) != 0 ||
+      bits(descriptor, 46, 48) != version || bits(descriptor, 49, 51) != 0 || bits(descriptor, 53, 60) != 0 ||
+      mode % 2 != 0 || (absolute && (target != 103 || mode != 2 || row_bytes != 48))) {
     fail("bad matrix descriptor %#" PRIx64, descriptor);
   }
   const u32 width = mode == 0 ? 16 : 256 >> mode / 2;
-  const u32 start = bits(descriptor, 0, 13) * 16;
-  const u32 chunk_stride = mode == 0 ? bits(descriptor, 16, 29) * 16 : 16;
+  const u32 start = bits(descriptor, 0, top) * 16;
+  const u32 leading = bits(descriptor, 16, top + 16) * 16;
+  const u32 chunk_stride = mode == 0 ? leading : 16;
   const u32 group_stride = bits(descriptor, 32, 45) * 16;
-  if (mode != 0 && start % width + row_bytes > width) fail("misaligned tile: its rows cross the swizzle's");
+  const u32 near_chunks = mode == 0 ? row_bytes / 16 : (width - start % width) / 16;
+  if (!absolute && near_chunks < row_bytes / 16) fail("misaligned tile: its rows cross the swizzle's");
   const std::span<const u8> shared = block.shared;
   bytes.resize(bytes.size() + std::size_t{rows} * row_bytes);
   u8* to = &*(bytes.end() - std::ptrdiff_t{rows} * row_bytes);
   for (u32 row = 0; row < rows; ++row) {
     for (u32 chunk = 0; chunk < row_bytes / 16; ++chunk, to += 16) {
-      const u32 address =
-          swizzled(start + row / 8 * group_stride + row % 8 * width + chunk * chunk_stride, width);
+      const u32 in_first_row =
+          chunk < near_chunks ? start + chunk * chunk_stride : leading + (chunk - near_chunks) * 16;
+      const u32 address = swizzled(in_first_row + row / 8 * group_stride + row % 8 * width, width);
       if (address < kReservedSharedBytes || address + 16 > shared.size())
         fail("out of bounds: row %u of a matrix is at %u of shared memory", row, address);
       std::memcpy(to, &shared[address], 16);

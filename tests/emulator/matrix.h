@@ -6,7 +6,7 @@
 
 namespace ingot::emulator {
 
-// One MMA takes this much of each row.
+// One MMA takes this much of each row, unless it asks for a longer K.
 constexpr u32 kOperandRowBytes = 32;
 
 enum class Element { e4m3, e2m1, f16, bf16 };

@@ -58,6 +58,8 @@ class Parser {
   void read_module() {
     while (!tokens_.at_end()) {
       const std::string_view token = tokens_.next();
+      if (token == ".target")
+        program_.target = static_cast<u32>(std::stoul(std::string(tokens_.next().substr(3))));
       if (token == ".shared") declare_shared();
       if (token == ".func" || token == ".entry") read_function();
     }

@@ -71,6 +71,7 @@ struct Program {
 
   std::string ptx;
   std::string name;
+  u32 target = 0;  // 103 for sm_103a, and 100 for sm_100f on any device
   std::vector<Instruction> code;
   std::vector<Param> params;
   std::vector<std::pair<Operand, Preset>> presets;

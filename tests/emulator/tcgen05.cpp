@@ -57,7 +57,7 @@ void issue(Warp& warp, const std::vector<Block*>& group, Columns columns, bool a
 void count_multiply(const std::vector<Block*>& group, const Mma& mma) {
   Counts& counts = group[0]->machine.counts;
   ++counts.multiplies;
-  counts.multiply_adds += group.size() * kTensorLanes * mma.sums.count * values_per_row(mma.element);
+  counts.multiply_adds += group.size() * kTensorLanes * mma.sums.count * mma.length;
   counts.largest_n = std::max<u64>(counts.largest_n, mma.sums.count);
   for (Block* block : group) counts.busy_blocks += std::exchange(block->has_multiplied, true) ? 0U : 1U;
 }
@@ -66,7 +66,7 @@ void multiply(Warp& warp, Operands operands, Element kind, u32 scale_block, u32 
   const u32 lane = issuing_lane(warp);
   const std::vector<Block*> group = group_of(warp, blocks);
   const auto address = [&](u32 operand) { return static_cast<u32>(warp.address(operands[operand], lane)); };
-  Mma mma(kind, scale_block, blocks, warp.read<u32>(operands[3], lane));
+  Mma mma(kind, scale_block, blocks, warp.read<u32>(operands[3], lane), warp.block.launch.program->target);
   mma.sums.first = column_of(address(0), 4);
   mma.accumulates = warp.where(operands.back()) != 0;
   for (u32 i = 0; mma.scaled && i < 2; ++i) {
@@ -77,17 +77,18 @@ void multiply(Warp& warp, Operands operands, Element kind, u32 scale_block, u32 
     for (const Block* block : group) block->tensor_memory.check_allocated(scales);
   }
   // Each block has its own rows of A, and its share of B.
-  const auto read = [group, n = mma.sums.count / blocks, a = warp.read<u64>(operands[1], lane),
+  const auto read = [group, row_bytes = mma.row_bytes, n = mma.sums.count / blocks,
+                     a = warp.read<u64>(operands[1], lane),
                      b = warp.read<u64>(operands[2], lane)](const Block& block) {
     std::vector<u8> bytes;
-    bytes.reserve((kTensorLanes + n * group.size()) * kOperandRowBytes);
-    read_matrix(block, a, kDescriptorVersion, kTensorLanes, kOperandRowBytes, bytes);
-    for (const Block* holder : group) read_matrix(*holder, b, kDescriptorVersion, n, kOperandRowBytes, bytes);
+    bytes.reserve((kTensorLanes + n * group.size()) * row_bytes);
+    read_matrix(block, a, kDescriptorVersion, kTensorLanes, row_bytes, bytes);
+    for (const Block* holder : group) read_matrix(*holder, b, kDescriptorVersion, n, row_bytes, bytes);
     return bytes;
   };
   issue(warp, group, mma.sums, mma.accumulates, read, [mma](Block& block, std::span<const u8> bytes) {
-    constexpr u32 kBytesOfA = kTensorLanes * kOperandRowBytes;
-    mma.run(block.tensor_memory, bytes.first(kBytesOfA), bytes.subspan(kBytesOfA));
+    const u32 bytes_of_a = kTensorLanes * mma.row_bytes;
+    mma.run(block.tensor_memory, bytes.first(bytes_of_a), bytes.subspan(bytes_of_a));
   });
   count_multiply(group, mma);
 }
@@ -178,14 +179,16 @@ Action decode_whole_warp(Opcode& opcode) {
   if (opcode.take("relinquish_alloc_permit"))
     return gathered([](Warp&, Operands, TensorMemory& memory) { memory.forgo_allocation(); });
   if (!opcode.take("b32")) return {};
+  const bool exclusive = opcode.take("exclusive");
   if (opcode.take("dealloc")) {
-    return gathered([](Warp& warp, Operands operands, TensorMemory& memory) {
-      memory.free({warp.uniform(operands[0]), warp.uniform(operands[1])});
+    return gathered([exclusive](Warp& warp, Operands operands, TensorMemory& memory) {
+      memory.free({warp.uniform(operands[0]), warp.uniform(operands[1])}, exclusive);
     });
   }
   if (!opcode.take("alloc")) return {};
-  return gathered([space = take_space(opcode)](Warp& warp, Operands operands, TensorMemory& memory) {
-    const u32 base = memory.allocate(warp.uniform(operands[1]));
+  return gathered([exclusive, space = take_space(opcode)](Warp& warp, Operands operands,
+                                                          TensorMemory& memory) {
+    const u32 base = memory.allocate(warp.uniform(operands[1]), exclusive, warp.block.launch.program->target);
     const u32 address = shared_address(warp, space, operands[0], warp.first_active());
     std::memcpy(shared_at(warp.block, address, sizeof(base), sizeof(base)), &base, sizeof(base));
   });

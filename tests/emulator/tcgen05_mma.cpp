@@ -1,12 +1,14 @@
 #include "tests/emulator/tcgen05_mma.h"
 
+#include <numeric>
+
 #include "tests/emulator/formats.h"
 
 namespace ingot::emulator {
 namespace {
 
-constexpr u32 kLongestK = 64;
-constexpr u32 kMostScalesPerRow = 4;
+constexpr u32 kLongestK = 128;
+constexpr u32 kMostScalesPerRow = 8;
 
 template <class T>
 using PerLane = std::array<T, kTensorLanes>;
@@ -14,43 +16,66 @@ using PerLane = std::array<T, kTensorLanes>;
 // The specification wants UE4M3's top bit clear, and does not say what happens otherwise.
 double scale_of(TensorMemory& memory, const Mma& mma, const Scales& scales, u32 row, u32 index) {
   if (!mma.scaled) return 1;
-  const u32 code =
-      memory.cells(scales.columns.first + row / 32)[row % 32] >> 8 * (scales.first_byte + index) & 0xFF;
+  const u32 byte = scales.first_byte + index;
+  const u32 code = memory.cells(scales.columns.first + byte / 4 * scales.word_stride + row / 32)[row % 32] >>
+                       byte % 4 * 8 &
+                   0xFF;
   if (mma.ue4m3_scales) return E4m3::widen(std::min(code, 0x7FU));
   return code == 0xFF ? NAN : std::bit_cast<double>(u64{code + 1023 - 127} << 52);
 }
 
+// K, where the target and the size of the group have it.
+u32 length_of(Element element, bool scaled, u32 blocks, u32 descriptor, u32 target) {
+  const u32 plain = values_per_row(element);
+  const u32 code = scaled ? bits(descriptor, 3, 3) * 2 + bits(descriptor, 31, 31) : bits(descriptor, 29, 29);
+  if (code == 0) return plain;
+  if (element == Element::e4m3 && code == 1 && target == 107) return 64;
+  if (element == Element::e2m1 && code == 1 && (target == 103 || target == 107)) return 96;
+  if (element == Element::e2m1 && code == 2 && target == 107 && blocks == 2) return 128;
+  fail("bad shape: sm_%u has no such K as %#x asks for, with cta_group::%u", target, descriptor, blocks);
+}
+
 }  // namespace
 
-Mma::Mma(Element kind, u32 scale_block, u32 blocks, u32 descriptor)
+Scales::Scales(u32 rows, u32 per_row, u32 from_byte)
+    : first_byte(from_byte),
+      word_stride(round_up(rows, 128) / 32),
+      columns{0, (from_byte + per_row - 1) / 4 * word_stride + round_up(rows, 32) / 32} {}
+
+Mma::Mma(Element kind, u32 scale_block, u32 blocks, u32 descriptor, u32 target)
     : element(kind == Element::f16 && bits(descriptor, 7, 9) == 1 ? Element::bf16 : kind),
-      block(scale_block != 0 ? scale_block : values_per_row(element)),
+      length(length_of(element, scale_block != 0, blocks, descriptor, target)),
+      row_bytes(length * kOperandRowBytes / values_per_row(element)),
+      block(scale_block != 0 ? scale_block : length),
       scaled(scale_block != 0),
       sums{0, bits(descriptor, 17, 22) * 8} {
   const auto field = [&](u32 first, u32 last) { return bits(descriptor, first, last); };
-  // Sparsity, saturation, negation, transposition, a longer K, and reserved bits.
-  bool known = field(0, 3) == 0 && field(6, 6) == 0 && field(13, 16) == 0 && field(31, 31) == 0;
-  known = known && field(7, 12) == (element == Element::e2m1 || element == Element::bf16 ? 1 | 1 << 3 : 0);
+  // Sparsity, saturation, negation, transposition, and reserved bits.
+  bool known = field(0, 2) == 0 && field(6, 6) == 0 && field(13, 16) == 0;
+  // FP4's version of sparsity. The specification wants 1 on sm_107a, where CUTLASS gives dense MMAs 0.
+  known = known && (field(12, 12) == 0 || (element == Element::e2m1 && target == 107));
+  known = known && field(7, 11) == (element == Element::e2m1 || element == Element::bf16 ? 1 | 1 << 3 : 0);
   if (scaled) {
-    a_scales = {{0, kTensorLanes / 32}, field(29, 30)};
-    b_scales = {{0, round_up(sums.count, 32) / 32}, field(4, 5)};
+    const u32 per_row = length / block;
+    a_scales = {kTensorLanes, per_row, field(29, 30)};
+    b_scales = {sums.count, per_row, field(4, 5)};
     ue4m3_scales = field(23, 23) == 0;
-    // A row's scales are aligned within its word.
+    // They start where those of some MMA would, in a row of equal MMAs.
     known = known && field(24, 26) == 0 && (block == 16 || !ue4m3_scales) &&
-            (a_scales.first_byte | b_scales.first_byte) % (values_per_row(element) / block) == 0;
+            (a_scales.first_byte | b_scales.first_byte) % std::gcd(per_row, 4U) == 0;
   } else {
-    known = known && field(4, 5) == 1 && field(23, 23) == 0 && field(29, 30) == 0;
+    known = known && field(3, 5) == 2 && field(23, 23) == 0 && field(30, 31) == 0;
   }
   if (!known) fail("bad instruction descriptor %#x", descriptor);
   const u32 m = field(24, 28) * 16;
-  if (m != blocks * kTensorLanes || sums.count == 0 || sums.count > 256 || sums.count % (8 * blocks) != 0)
+  if (m != blocks * kTensorLanes || sums.count == 0 || sums.count > 256 ||
+      sums.count % (blocks == 2 || (!scaled && length == 64) ? 16 : 8) != 0)
     fail("bad shape: M is %u and N is %u, for cta_group::%u", m, sums.count, blocks);
 }
 
 // The hardware's rounding is not documented. This sums each block in FP32, and rounds their scaled total
 // once.
 void Mma::run(TensorMemory& memory, std::span<const u8> a, std::span<const u8> b) const {
-  const u32 length = values_per_row(element);
   const u32 blocks = length / block;
   alignas(64) std::array<float, std::size_t{256} * kLongestK> rows;
   alignas(64) std::array<PerLane<float>, kLongestK> columns;

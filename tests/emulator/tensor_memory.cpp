@@ -6,8 +6,6 @@
 namespace ingot::emulator {
 namespace {
 
-constexpr u32 kTensorColumns = 512;
-
 // Orders the steps of all blocks, since the leader of a pair writes its partner's columns.
 u64 tick() {
   static u64 time = 0;
@@ -16,14 +14,17 @@ u64 tick() {
 
 }  // namespace
 
-u32 TensorMemory::allocate(u32 count) {
-  if (count < 32 || count > kTensorColumns || !std::has_single_bit(count))
+u32 TensorMemory::allocate(u32 count, bool exclusive, u32 target) {
+  const u32 capacity = exclusive && target == 107 ? 576 : 512;
+  if (count < 32 || count > capacity || (exclusive ? count % 32 != 0 : !std::has_single_bit(count)))
     fail("bad allocation size: %u columns", count);
   if (!may_allocate_) fail("allocation after the block has given up its right to one");
-  cells_.resize(kTensorColumns);
-  columns_.resize(kTensorColumns);
+  const bool may_share = allocations_.empty() || (!exclusive && !exclusive_);
+  exclusive_ = exclusive;
+  cells_.resize(capacity);
+  columns_.resize(capacity);
   // From the far end, to catch a kernel that takes the base for 0.
-  for (u32 end = kTensorColumns; end != 0; end -= count) {
+  for (u32 end = capacity; may_share && end >= count; end -= count) {
     const Columns columns{end - count, count};
     if (std::ranges::any_of(allocations_, [&](Columns other) { return other.overlaps(columns); })) continue;
     std::fill_n(&columns_[columns.first], count, Column{});
@@ -33,8 +34,8 @@ u32 TensorMemory::allocate(u32 count) {
   fail("deadlock: the block itself holds the columns that it waits for");
 }
 
-void TensorMemory::free(Columns columns) {
-  if (std::erase(allocations_, columns) == 0)
+void TensorMemory::free(Columns columns, bool exclusive) {
+  if (exclusive != exclusive_ || std::erase(allocations_, columns) == 0)
     fail("mismatched deallocation of %u columns from %u", columns.count, columns.first);
   for (u32 index = columns.first; index < columns.end(); ++index) {
     if (columns_[index].unfinished_writes != 0)

@@ -26,9 +26,9 @@ class TensorMemory {
  public:
   using Cells = std::array<u32, kTensorLanes>;
 
-  u32 allocate(u32 count);
+  u32 allocate(u32 count, bool exclusive, u32 target);
   void forgo_allocation() { may_allocate_ = false; }
-  void free(Columns columns);
+  void free(Columns columns, bool exclusive);
   void check_freed() const;
   void check_allocated(Columns columns) const;
 
@@ -57,6 +57,7 @@ class TensorMemory {
   std::vector<Column> columns_;
   std::vector<Columns> allocations_;
   bool may_allocate_ = true;
+  bool exclusive_ = false;  // of the allocations
 };
 
 }  // namespace ingot::emulator

@@ -25,6 +25,7 @@ struct CUfunc_st {
   int compiled_for;
   std::string name;
   unsigned shared_limit = 48 * 1024;
+  unsigned oversized_limit = 0;
   int carve_out = -1;
 };
 
@@ -158,6 +159,9 @@ CUresult cuDeviceGetName(char* name, int size, CUdevice device) {
 }
 
 CUresult cuDeviceGetAttribute(int* value, CUdevice_attribute attribute, CUdevice device) {
+  if (static_cast<int>(attribute) == kOversizedLimitAttribute && gpu(device).major == 10 &&
+      gpu(device).minor == 7)
+    return give(value, gpu(device).oversized_shared_bytes);
   switch (attribute) {
     case CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR: return give(value, gpu(device).major);
     case CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR: return give(value, gpu(device).minor);
@@ -227,6 +231,13 @@ CUresult cuFuncGetAttribute(int* value, CUfunction_attribute attribute, CUfuncti
 CUresult cuFuncSetAttribute(CUfunction function, CUfunction_attribute attribute, int value) {
   if (attribute == CU_FUNC_ATTRIBUTE_PREFERRED_SHARED_MEMORY_CARVEOUT)
     return value > 100 ? CUDA_ERROR_INVALID_VALUE : give(&function->carve_out, value);
+  if (static_cast<int>(attribute) == kFunctionModeAttribute) {
+    int limit = 0;
+    const CUresult result = cuDeviceGetAttribute(
+        &limit, static_cast<CUdevice_attribute>(kOversizedLimitAttribute), function->device);
+    if (value == kOversizedMode) function->oversized_limit = static_cast<unsigned>(limit);
+    return result;
+  }
   if (value > gpu(function->device).shared_bytes) return CUDA_ERROR_INVALID_VALUE;
   return give(&function->shared_limit, static_cast<unsigned>(value));
 }
@@ -427,7 +438,9 @@ CUresult cuIpcCloseMemHandle(CUdeviceptr address) {
 CUresult cuLaunchKernelEx(const CUlaunchConfig* config, CUfunction function, void** params,
                           void** /*extra*/) {
   if (!in_context_of(function->device)) return CUDA_ERROR_INVALID_HANDLE;
-  if (config->gridDimX == 0 || config->sharedMemBytes > function->shared_limit) {
+  if (config->gridDimX == 0 ||
+      config->sharedMemBytes >
+          (allows_oversized(*config) ? function->oversized_limit : function->shared_limit)) {
     return CUDA_ERROR_INVALID_VALUE;
   }
   if (state->launch_result != CUDA_SUCCESS) return state->launch_result;

@@ -22,7 +22,23 @@ struct FakeGpu {
   std::string name = "NVIDIA H100 80GB HBM3";
   int sm_count = 132;
   int shared_bytes = 232448;
+  int oversized_shared_bytes = 334848;  // only on sm_107
 };
+
+// As CUDA 13.4 numbers them.
+constexpr int kOversizedLimitAttribute = 150;
+constexpr int kFunctionModeAttribute = 17;
+constexpr int kLaunchModeAttribute = 18;
+constexpr int kOversizedMode = 3;
+
+// Oversized shared memory needs this, as well as the function's attribute.
+inline bool allows_oversized(const CUlaunchConfig& config) {
+  for (unsigned i = 0; i < config.numAttrs; ++i) {
+    if (static_cast<int>(config.attrs[i].id) == kLaunchModeAttribute)
+      return std::memcmp(&config.attrs[i].value, &kOversizedMode, sizeof(int)) == 0;
+  }
+  return false;
+}
 
 struct FakeLaunch {
   int device = -1;
