@@ -3,7 +3,7 @@
 #   On a GPU: checks every program against the reference, runs parts of that again under compute-sanitizer,
 #   and times the workloads. It all goes to a report, by default build/ingot-report.txt, which is written as it
 #   runs. If every check passes, it also rewrites kernels/proof.json, from which `ingot programs` takes each
-#   status after the next build.
+#   status after the next build. It then tunes, and leaves route tables beside the report, in build/ingot-report-routes.
 # tools/prove.sh --carry
 #   Needs no GPU. After an edit of the kernels: carries each record over to the new source if the machine code is
 #   the same, and drops the others to `compiled`.
@@ -24,6 +24,7 @@ else
 fi
 cd "$(dirname "$0")/.."
 source tools/setup.sh
+test_cache=${INGOT_TEST_CACHE_DIR:-$PWD/build/test-cache}
 
 say() { printf '%s\n' "$@" | tee -a "$report"; }
 
@@ -31,7 +32,7 @@ say() { printf '%s\n' "$@" | tee -a "$report"; }
 step() {
   local status=0
   say "" "\$ $*"
-  timeout 900 "$@" 2>&1 | tee -a "$report" "$scratch/output" || status=$?
+  timeout "${seconds:-900}" "$@" 2>&1 | tee -a "$report" "$scratch/output" || status=$?
   say "exit status $status"
   # A wrong result gives `bench` a status of 1 and no message, and in a dry run that is no fault.
   if [[ $INGOT_DRY_RUN && ${2:-} == bench && $status == 1 ]] && ! grep -q '^ingot: ' "$scratch/output"; then status=0; fi
@@ -41,6 +42,25 @@ step() {
 
 # gpu_step COMMAND..., for what cannot run over the fake driver.
 gpu_step() { if [[ $INGOT_DRY_RUN ]]; then say "" "NOT APPLICABLE: $*: this is a dry run"; else step "$@"; fi; }
+
+# Each operator's table comes from the times of all of its workloads, which a later run resumes from. The libraries
+# are off, as for the built-in tables.
+tune() {
+  local folder=${report%.txt}-routes ops=(grouped_fp8_gemm mm_fp4 sampling allreduce_fusion) more='*' only=() tables=''
+  # Over the fake driver only the GEMMs seem right, and one small shape shows the path.
+  [[ ! $INGOT_DRY_RUN ]] || ops=(mm_fp4) more='' only=(--name n7168_k2048_m1)
+  mkdir -p "$folder"
+  for op in "${ops[@]}"; do
+    for shapes in tools/bench/workloads/"$op"$more.json; do
+      seconds=3600 step env INGOT_CUBLASLT=off INGOT_CUDNN=off \
+        build/bin/ingot tune --shapes "$shapes" "${only[@]}" --seeds 2 -o "$folder/$op.json"
+    done
+    step build/bin/ingot tune --offline --op "$op" -o "$folder/$op.json"
+    step build/bin/ingot routes check "$folder/$op.json"
+    tables+=:$folder/$op.json
+  done
+  ((${#failures[@]})) || say "" "Use the measured routes with INGOT_ROUTES=${tables#:}, and please send $folder with the report"
+}
 
 # In a subshell, so that each dry run has its own variables.
 prove() (
@@ -64,15 +84,14 @@ prove() (
     gpu_step compute-sanitizer --error-exitcode 1 --tool memcheck $suite '~[emulator]~[large]~[ranks]~[concurrent]'
     for tool in racecheck synccheck initcheck; do gpu_step compute-sanitizer --error-exitcode 1 --tool $tool $suite '[races]'; done
   fi
-  step build/bin/ingot bench --op grouped_fp8_gemm
-  step build/bin/ingot bench --shapes tools/bench/workloads/grouped_fp8_gemm_variants.json
-  step build/bin/ingot bench --op sampling
-  step build/bin/ingot bench --op mm_fp4
-  step build/bin/ingot bench --shapes tools/bench/workloads/mm_fp4_variants.json
-  for op in allreduce_fusion moe_layer fp8_quantize fp4_quantize; do step build/bin/ingot bench --op $op; done
+  for op in grouped_fp8_gemm sampling mm_fp4 allreduce_fusion moe_layer fp8_quantize fp4_quantize; do
+    step build/bin/ingot bench --op $op
+  done
+  for shapes in tools/bench/workloads/*_variants.json; do step build/bin/ingot bench --shapes "$shapes"; done
   ((${#failures[@]})) || gpu_step build/bin/ingot proof "$scratch/record"
   gpu_step cat "$scratch/record"
   ((${#failures[@]})) || gpu_step cp "$scratch/record" kernels/proof.json
+  if ((${#failures[@]})); then say "" "SKIPPED: tuning: an earlier step failed"; else tune; fi
 
   say "" "What did not run:" "$(grep -E '^(SKIPPED|NOT APPLICABLE): ' "$report" | sort -u | sed 's/^/  /')" ""
   if ((${#failures[@]})); then
@@ -91,7 +110,8 @@ dry_run() {
   export INGOT_DRIVER=$PWD/build/lib/libingot_fake_driver.so CUDA_VISIBLE_DEVICES=''
   export INGOT_FAKE_GPU=${number%?}.${number: -1} INGOT_FAKE_SMS=${sms[$1]:-132}
   export INGOT_CUBLASLT=$libraries INGOT_CUDNN=$libraries INGOT_NCCL=/absent/libnccl.so
-  export INGOT_CACHE_DIR=${INGOT_TEST_CACHE_DIR:-$PWD/build/test-cache}
+  export INGOT_CACHE_DIR=$test_cache
+  rm -rf "${report%.txt}-routes"
   if prove >/dev/null; then tail -n 1 "$report"; else cat "$report" && false; fi
 }
 
@@ -107,7 +127,7 @@ if [[ ${1:-} == --carry || ${1:-} == --emulate ]]; then
       build/bin/ingot_gpu_tests --emulate $target --record kernels/proof.json
     done
   fi
-  export INGOT_CACHE_DIR=${INGOT_TEST_CACHE_DIR:-$PWD/build/test-cache}
+  export INGOT_CACHE_DIR=$test_cache
   build/bin/ingot proof kernels/proof.json
   exec build/bin/ingot proof kernels/proof.json --nvrtc "$INGOT_TEST_NEWER_NVRTC"
 fi

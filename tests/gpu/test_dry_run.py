@@ -61,5 +61,5 @@ def test_with_no_supported_gpu_the_script_fails_names_each_step_and_records_noth
     assert result.returncode == 1 and f"  SKIPPED: {FP4_TEST[:-1]}" in result.stdout
     assert "FAILED: build/bin/ingot_gpu_tests" in result.stdout
     assert "FAILED: build/bin/ingot bench --op sampling" in result.stdout
-    assert "  SKIPPED: compute-sanitizer" in result.stdout
+    assert "  SKIPPED: compute-sanitizer" in result.stdout and "  SKIPPED: tuning" in result.stdout
     assert (ROOT / "kernels/proof.json").read_bytes() == record
