@@ -123,17 +123,6 @@ __forceinline__ void commit(Mbarrier& barrier) {
   }
 }
 
-// The same, on the barrier's twin in each block of a cluster of kBlocks, this one included.
-template <u32 kBlocks>
-__forceinline__ void commit_to_cluster(Mbarrier& barrier) {
-  if (!elect_one()) return;
-  asm volatile(
-      "tcgen05.commit.cta_group::1.mbarrier::arrive::one.shared::cluster.multicast::cluster.b64 [%0], %1;" ::
-          "r"(barrier.address()),
-      "h"(static_cast<u16>((1U << kBlocks) - 1))
-      : "memory");
-}
-
 // clang-format off
 #define INGOT_V4(i) "=f"(v[i]), "=f"(v[(i) + 1]), "=f"(v[(i) + 2]), "=f"(v[(i) + 3])
 #define INGOT_V16(i) INGOT_V4(i), INGOT_V4((i) + 4), INGOT_V4((i) + 8), INGOT_V4((i) + 12)

@@ -46,9 +46,11 @@ struct Sharing {
 constexpr u32 kStageK = 256;
 // The rows whose scales lie together in the 128x4 layout.
 constexpr u32 kPanelRows = 128;
+// A tile of swap-AB takes a whole panel of the weights, or at most so many rows from anywhere.
+constexpr u32 kWidestNarrowTile = 112;
 
 struct ScaledOperand {
-  TensorMap values;  // (k / 2, rows, 1) bytes; box 128 x 128, but for the tokens of swap-AB
+  TensorMap values;  // (k / 2, rows, 1) bytes; a box is a stage of one block's rows
   const u8* scales;  // 128x4
 };
 

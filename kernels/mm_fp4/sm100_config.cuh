@@ -15,6 +15,7 @@ struct CommonConfig {
   static constexpr u32 kTileN = TILE_N;
   static constexpr u32 kStages = STAGES;
   static constexpr u32 kCluster = INGOT_CLUSTER;
+  static constexpr u32 kSharedBytes = INGOT_SHARED_BYTES;
 };
 
 }  // namespace ingot::kernels::mm_fp4

@@ -31,10 +31,10 @@ INGOT_KERNEL(const __grid_constant__ BlockScaledParams p, const LaunchState laun
   if (warp == Pipeline::kTmaProducer) {
     Mainloop::load_tiles(p, shared, share);
   } else if (warp == Pipeline::kMmaIssuer) {
-    Pipeline::Multiplier mma{
-        p.sizes, shared.first_stage(p), {pipeline.scale_sets}, {pipeline.accumulators}, base};
-    share.for_each_tile(
-        [&](u32, u32) { mma.multiply(mma.accumulator.index() * TILE_M, share.first_k, share.end_k); });
+    Pipeline::Multiplier mma{p.sizes, shared.first_stage(p), {pipeline.accumulators}, base};
+    share.for_each_tile([&](u32, u32 column) {
+      mma.multiply(mma.accumulator.index() * TILE_M, share.first_k, share.end_k, column % kPanelRows);
+    });
   } else {
     Mainloop::EpilogueWarp epilogue{p, shared, share, warp, base};
     share.for_each_tile([&](u32 token, u32 column) { epilogue.run(token, column); });

@@ -75,4 +75,5 @@ def test_blackwells_fp4_programs_multiply_with_the_block_size_of_their_format(co
         assert blocks_of_16 == {program["params"]["MX"] == 0}, (program["id"], target)
         multicast = {form.split(".")[0] for form in forms if ".MULTICAST" in form}
         paired = program["source"] == "sm100_many_rows.cuh"
-        assert multicast == ({"UTMALDG", "UBLKCP", "UTCBAR"} if paired else set()), (program["id"], target)
+        assert multicast == ({"UBLKCP", "UTCBAR"} if paired else set()), (program["id"], target)
+        assert {".2CTA" in form for form in forms if form.startswith("UTCOMMA")} == {paired}, (program["id"], target)

@@ -20,8 +20,16 @@ endforeach()
 
 # The rest of the suite, on one target. Tests tagged [hardware] need a GPU's speed or memory.
 set(rest "~[proof]~[large]~[hardware]")
-ingot_emulated_test("the emulator's own checks" sm_100a "[emulator]")
+ingot_emulated_test("the emulator's own checks" sm_100a "[emulator]~[sized]")
 ingot_emulated_test("sampling" sm_100a "${rest}[sampling]")
 ingot_emulated_test("the all-reduce" sm_100a "${rest}[ranks]")
 ingot_emulated_test("batch invariance" sm_100a "R8: a batch-invariant*")
 ingot_emulated_test("the other operators" sm_100a "${rest}~[emulator]~[sampling]~[ranks]")
+
+# Bounds that depend on the target or on the number of SMs.
+set(targets sm_100a sm_103a sm_107a)
+set(sm_counts 148 160 212)
+foreach(target sms IN ZIP_LISTS targets sm_counts)
+  ingot_emulated_test("bounds" ${target} "[sized]")
+  set_tests_properties("emulated ${target}: bounds" PROPERTIES ENVIRONMENT INGOT_FAKE_SMS=${sms})
+endforeach()

@@ -23,7 +23,7 @@ bool emulate(std::string_view target_name) {
         fmt::format("{}/emulated/{}-{}", shared_cache_options().cache_dir, name_of(target), nvrtc.build_id));
     set("INGOT_DRIVER", INGOT_EMULATOR);
     set("INGOT_FAKE_GPU", fmt::format("{}.{}", device / 10, device % 10));
-    set("INGOT_FAKE_SMS", "16");
+    ::setenv("INGOT_FAKE_SMS", "16", 0);  // few, unless the caller has set more
     set("INGOT_NVRTC", INGOT_EMULATOR_NVRTC);
     set("INGOT_EMULATOR_NVRTC", path);
     set("INGOT_EMULATOR_TARGET", std::string(name_of(target)));

@@ -93,7 +93,7 @@ TEST_CASE("FP4 blocks take tiles in turn from several bands of tokens, and with 
   if (!testbed) return;
   if (activations_of(*testbed).size() > 1) return not_applicable("these sizes are for Blackwell's programs");
   check_everywhere(*testbed, {.m = 2100, .n = 520, .k = 288}, 12);
-  check_everywhere(*testbed, {.m = 7, .n = 520, .k = 3104}, 4);
+  check_everywhere(*testbed, {.m = 70, .n = 620, .k = 7168}, 4);
   check_everywhere(*testbed, {.m = 70, .n = 520, .k = 7168}, 4);
 }
 

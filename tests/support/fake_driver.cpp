@@ -242,9 +242,11 @@ CUresult cuFuncSetAttribute(CUfunction function, CUfunction_attribute attribute,
   return give(&function->shared_limit, static_cast<unsigned>(value));
 }
 
-// As if the SMs came in groups of 22.
+// As if the SMs came in groups of 22, and a smaller one.
 CUresult cuOccupancyMaxActiveClusters(int* clusters, CUfunction function, const CUlaunchConfig* config) {
-  return give(clusters, gpu(function->device).sm_count / 22 * (22 / static_cast<int>(config->gridDimX)));
+  const int sms = gpu(function->device).sm_count;
+  const auto size = static_cast<int>(config->gridDimX);
+  return give(clusters, sms / 22 * (22 / size) + sms % 22 / size);
 }
 
 // Leaves the base, the sizes, the strides and the box in the map's words, in that order.

@@ -38,7 +38,8 @@ struct DataParallel {
   }
 };
 
-// Split-K: this block's part in the tiles of its team of 2^p.split_bits blocks.
+// Split-K: this block's part in the tiles of its team of 2^p.split_bits blocks. A tile has p.weight_rows
+// columns.
 template <class C>
 struct SplitK {
   const typename C::Params& p;
@@ -48,7 +49,7 @@ struct SplitK {
   u32 end_k = start_of(split + 1);
   u32 team = blockIdx.x >> p.split_bits;
   u32 token_tiles = ceil_div(p.sizes.m, C::kTileM);
-  u32 tiles = token_tiles * ceil_div(p.sizes.n, C::kTileN);
+  u32 tiles = token_tiles * ceil_div(p.sizes.n, p.weight_rows);
 
   __forceinline__ u32 start_of(u32 part) const {
     return (part * ceil_div(p.sizes.k, kStageK) >> p.split_bits) * kStageK;
@@ -59,7 +60,7 @@ struct SplitK {
   __forceinline__ void for_each_tile(Body body) const {
 #pragma unroll 1
     for (u32 tile = team; tile < tiles; tile += gridDim.x >> p.split_bits) {
-      body(tile % token_tiles * C::kTileM, tile / token_tiles * C::kTileN);
+      body(tile % token_tiles * C::kTileM, tile / token_tiles * p.weight_rows);
     }
   }
 };

@@ -2,10 +2,11 @@
 //
 //   TMA producer --stages--> MMA warp --accumulators--> epilogue warps
 //
-// The MMA's left operand gives the lanes of an accumulator, and its right operand the columns.
+// The MMA's left operand gives the lanes of an accumulator, and its right operand the columns. In a pair of
+// blocks (kGroup is 2), each has its own left operand and half of the right, but all of the right's scales.
 //
-// Config: Params, Rows, Format, Epilogue, kTileM, kTileN, kCluster, and kStages, the most that there can be.
-// Params: tokens, weights, d, sizes.
+// Config: Params, Rows, Format, Epilogue, kTileM, kTileN, kCluster, kSharedBytes, and kStages, the most that
+// there can be. Params: tokens, weights, d, sizes.
 #pragma once
 
 #include "kernels/common/copy.cuh"
@@ -19,18 +20,48 @@ constexpr u32 kStageRowBytes = kStageK / 2;
 constexpr u32 kLoadColumns = 32;  // of one load from TMEM
 
 // The right operand comes last, so that a stage can end with the last row in use.
-template <class Format, u32 kRightPanels>
+template <class Format, u32 kGroup>
 struct Fp4Stage {
-  static constexpr u32 kPanels = 1 + kRightPanels;
-  static constexpr u32 kRunColumns = kPanels * tcgen05::kScaleColumns;
-  static constexpr u32 kScaleColumns = Format::kStageRuns * kRunColumns;
+  static constexpr u32 kPanels = 1 + kGroup;
+  static constexpr u32 kScaleColumns = Format::kStageRuns * kPanels * tcgen05::kScaleColumns;
 
   u8 left[kPanelRows][kStageRowBytes];
   Run scales[kPanels][Format::kStageRuns];  // the left operand's first
-  u8 right[kRightPanels * kPanelRows][kStageRowBytes];
+  u8 right[kPanelRows][kStageRowBytes];
 
   static constexpr u32 bytes(u32 right_rows) {
     return sizeof(Fp4Stage) - sizeof(right) + right_rows * kStageRowBytes;
+  }
+
+  // A narrow left operand may start anywhere in a panel. The next panel's scales then lie in its unused rows.
+  __forceinline__ Run* next_scales() {
+    static_assert(sizeof(scales[0]) <= (kPanelRows - kWidestNarrowTile) * kStageRowBytes);
+    return reinterpret_cast<Run*>(left[kWidestNarrowTile]);
+  }
+
+  // A whole warp moves the left operand's scales up, so that those of row `skew` come first.
+  __forceinline__ void shift_scales(u32 skew) {
+#pragma unroll
+    for (u32 run = 0; run < Format::kStageRuns; ++run) {
+      const auto word = [&](u32 quarter) {
+        const u32 row = skew + quarter * 32 + lane_index();
+        const Run* const panel = row < kPanelRows ? scales[0] : next_scales();
+        return reinterpret_cast<const u32*>(panel + run)[tcgen05::scale_word_index(row % kPanelRows)];
+      };
+      const uint4 line = {word(0), word(1), word(2), word(3)};
+      __syncwarp();
+      scales[0][run].lines[lane_index()] = line;
+    }
+  }
+
+  // By a whole warp. The values past `length` are zeros, but their scales may be NaN.
+  __forceinline__ void clear_padding(u32 length) {
+    const u32 kept = (1U << length % Format::kRunK / Format::kBlock * 8) - 1;
+#pragma unroll
+    for (u32 panel = 0; panel < kPanels; ++panel) {
+      uint4& line = scales[panel][length / Format::kRunK].lines[lane_index()];
+      line = {line.x & kept, line.y & kept, line.z & kept, line.w & kept};
+    }
   }
 };
 
@@ -59,9 +90,15 @@ struct StageCursor {
   __forceinline__ void wait_full() const { full().wait(parity); }
   __forceinline__ void wait_empty() const { empty().wait(parity ^ 1); }
 
+  // Until the MMAs of the stage `back` before this one have finished. That is at most `count`.
+  __forceinline__ void wait_used(u32 back) const {
+    const bool wraps = index < back;
+    barriers.empty[index - back + (wraps ? count : 0)].wait(parity ^ u32{wraps});
+  }
+
   // Values outside an operand arrive as zeros, and count.
-  __forceinline__ void expect(u32 runs) const {
-    full().arrive_expecting((kPanelRows + right_rows) * kStageRowBytes + Stage::kPanels * runs * sizeof(Run));
+  __forceinline__ void expect(u32 left_rows, u32 runs) const {
+    full().arrive_expecting((left_rows + right_rows) * kStageRowBytes + runs * sizeof(Run));
   }
 
   __forceinline__ void advance() {
@@ -72,18 +109,16 @@ struct StageCursor {
   }
 };
 
-// kReaders blocks read what a block's TMA producer fetches. The last columns of tensor memory hold kScaleSets
-// stages' scales. A set is freed only by the MMAs that read it, since a copy is not ordered after earlier
-// MMAs.
-template <class C, u32 kRightPanels, u32 kReaders, u32 kScaleSets, u32 kAccumulators>
+// The last columns of tensor memory hold kScaleSets stages' scales. A set is freed only by the MMAs that read
+// it, since a copy is not ordered after earlier MMAs.
+template <class C, u32 kGroup, u32 kScaleSets, u32 kAccumulators>
 struct Fp4Pipeline {
   using Params = typename C::Params;
   using Format = typename C::Format;
-  using Stage = Fp4Stage<Format, kRightPanels>;
+  using Stage = Fp4Stage<Format, kGroup>;
   using Position = StageCursor<Stage, C::kStages>;
   using Accumulators = Ring<InTensorMemory, kAccumulators>;
-  using ScaleSets = Ring<InTensorMemory, kScaleSets>;
-  static constexpr u32 kFirstScaleColumn = kTensorColumns - kScaleSets * Stage::kScaleColumns;
+  static constexpr u32 kFirstScaleColumn = tcgen05::kMostColumns - kScaleSets * Stage::kScaleColumns;
 
   static constexpr u32 kEpilogueWarps = 4;
   enum Role : u32 { kMmaIssuer = kEpilogueWarps, kTmaProducer, kWarps };
@@ -91,22 +126,22 @@ struct Fp4Pipeline {
   static_assert(kPanelRows == tcgen05::kLanes);
 
   StageBarriers<C::kStages> stages;
-  ScaleSets scale_sets;
   Accumulators accumulators;
   u32 tensor_memory;
+
+  static __forceinline__ bool is_leader() { return blockIdx.x % kGroup == 0; }
 
   // Called by all threads, after any other barrier's init and before the PDL wait.
   __forceinline__ void init(const Params& p, u32 warp) {
     if (warp == 1 && elect_one()) {
 #pragma unroll
       for (u32 i = 0; i < C::kStages; ++i) {
-        stages.full[i].init(1);
-        stages.empty[i].init(kReaders);
+        stages.full[i].init(is_leader() ? kGroup : 1);
+        stages.empty[i].init(1);
       }
       fence_barrier_init();
     }
-    if (warp == 2) scale_sets.init(1, 1);
-    if (warp == 3) accumulators.init(1, 32 * kEpilogueWarps);
+    if (warp == 2) accumulators.init(1, kGroup * 32 * kEpilogueWarps);
     if (warp == kMmaIssuer && elect_one()) {
       prefetch_tensor_map(p.weights.values);
       prefetch_tensor_map(p.tokens.values);
@@ -119,7 +154,7 @@ struct Fp4Pipeline {
   // own columns. Returns the base of the block's TMEM, except to the TMA producer, which needs none.
   __forceinline__ u32 allocate(u32 warp) {
     if (warp == kTmaProducer) return 0;
-    if (warp == 0) tcgen05::allocate(tensor_memory, kTensorColumns);
+    if (warp == 0) tcgen05::allocate<kGroup>(tensor_memory, tcgen05::kMostColumns);
     tcgen05::fence_before_sync();
     sync_threads(1, kTmaProducer * 32);
     tcgen05::fence_after_sync();
@@ -132,78 +167,94 @@ struct Fp4Pipeline {
     tcgen05::fence_before_sync();
     sync_cluster();
     tcgen05::fence_after_sync();
-    if (warp == 0) tcgen05::deallocate(base, kTensorColumns);
+    if (warp == 0) tcgen05::deallocate<kGroup>(base, tcgen05::kMostColumns);
   }
 
-  // The MMA warp.
+  // The MMA warp. In a pair the leader's issues for both, and the other tells it of each stage that is ready.
   struct Multiplier {
     const Sizes& sizes;
     Position stage;
-    Cursor<ScaleSets> set;
     Cursor<Accumulators> accumulator;
     u32 base;
+    u32 set = 0;
 
-    // Fills the next accumulator, which starts at `column`, with the sums over a range of K.
-    __forceinline__ void multiply(u32 column, u32 first_k, u32 end_k) {
-      accumulator.wait_empty();
+    // Fills the next accumulator, which starts at `column`, with the sums over a range of K. The left operand
+    // starts at row `skew` of its panel.
+    __forceinline__ void multiply(u32 column, u32 first_k, u32 end_k, u32 skew = 0) {
+      if (is_leader()) accumulator.wait_empty();
 #pragma unroll 1
-      for (u32 k = first_k; k < end_k; k += kStageK, stage.advance(), set.advance()) {
-        set.wait_empty();
-        stage.wait_full();
-        if (sizes.k - k < kStageK) clear_padding(sizes.k - k);
+      for (u32 k = first_k; k < end_k; k += kStageK, stage.advance()) {
+        const u32 length = sizes.k - k;
+        await_stage(length, skew);
+        if (!is_leader()) {
+          if (elect_one()) stage.full().release_to_block(0);
+          continue;
+        }
+        stage.wait_used(kScaleSets);
         tcgen05::fence_after_sync();
-        if (sizes.k - k >= kStageK) {
-          issue(base + column, kStageK, k > first_k);
+        if (length >= kStageK) {
+          issue<tcgen05::kLongestFp4MmaK<kGroup>>(base + column, kStageK, k > first_k);
         } else {
-          issue(base + column, sizes.k - k, k > first_k);
+          // A longer MMA could reach scales that were never loaded.
+          issue<tcgen05::kFp4MmaK>(base + column, length, k > first_k);
         }
-        tcgen05::commit(set.slot().empty);
-        if constexpr (kReaders == 1) {
-          tcgen05::commit(stage.empty());
-        } else {
-          tcgen05::commit_to_cluster<kReaders>(stage.empty());
-        }
+        tcgen05::commit<kGroup>(stage.empty());
+        set = (set + 1) % kScaleSets;
       }
-      tcgen05::commit(accumulator.full());
+      if (is_leader()) tcgen05::commit<kGroup>(accumulator.full());
       accumulator.advance();
     }
 
    private:
-    // The values past K are zeros, but their scales may be NaN.
-    __forceinline__ void clear_padding(u32 length) const {
-      const u32 kept = (1U << length % kRunK / Format::kBlock * 8) - 1;
-#pragma unroll
-      for (u32 panel = 0; panel < Stage::kPanels; ++panel) {
-        uint4& line = stage->scales[panel][length / kRunK].lines[lane_index()];
-        line = {line.x & kept, line.y & kept, line.z & kept, line.w & kept};
+    __forceinline__ void await_stage(u32 length, u32 skew) const {
+      if constexpr (kGroup == 1) {
+        stage.wait_full();
+      } else {
+        stage.full().acquire_from_cluster(stage.parity);
       }
+      if (skew == 0 && length >= kStageK) return;
+      if (skew != 0) stage->shift_scales(skew);
+      if (length < kStageK) stage->clear_padding(length);
       fence_shared_for_tma();
       __syncwarp();
     }
 
-    __forceinline__ void issue(u32 sums, u32 length, bool accumulate) const {
-      const u32 first_scales = base + kFirstScaleColumn + set.index() * Stage::kScaleColumns;
+    // An operand's runs follow each other in tensor memory, since a long MMA reads on from one into the next.
+    __forceinline__ u32 left_scales(u32 run) const {
+      return base + kFirstScaleColumn + set * Stage::kScaleColumns + run * tcgen05::kScaleColumns;
+    }
+    __forceinline__ u32 right_scales(u32 run) const { return left_scales(Format::kStageRuns + run * kGroup); }
+
+    __forceinline__ void copy_run(u32 run) const {
       const u64 runs = tcgen05::scales_descriptor(shared_address(stage->scales));
-      const u64 left = tcgen05::tile_descriptor(shared_address(stage->left));
-      const u64 right = tcgen05::tile_descriptor(shared_address(stage->right));
 #pragma unroll
-      for (u32 k = 0; k < kStageK; k += tcgen05::kFp4MmaK) {
+      for (u32 panel = 0; panel < Stage::kPanels; ++panel) {
+        tcgen05::copy_scales<kGroup>(
+            panel == 0 ? left_scales(run) : right_scales(run) + (panel - 1) * tcgen05::kScaleColumns,
+            runs + (panel * Format::kStageRuns + run) * sizeof(Run) / 16);
+      }
+    }
+
+    // In MMAs of kLongest values, and a shorter one if those do not fill the stage.
+    template <u32 kLongest>
+    __forceinline__ void issue(u32 sums, u32 length, bool accumulate) const {
+#pragma unroll
+      for (u32 k = 0; k < kStageK; k += kLongest) {
         if (k >= length) break;
-        const u32 run = k / kRunK;
-        const u32 byte = k % kRunK / Format::kBlock;
-        const u32 left_scales = first_scales + run * Stage::kRunColumns;
-        const u32 right_scales = left_scales + tcgen05::kScaleColumns;
-        if (byte == 0) {
+        const u32 step = k + kLongest <= kStageK ? kLongest : kStageK - k;
 #pragma unroll
-          for (u32 panel = 0; panel < Stage::kPanels; ++panel) {
-            tcgen05::copy_scales(left_scales + panel * tcgen05::kScaleColumns,
-                                 runs + (panel * Format::kStageRuns + run) * sizeof(Run) / 16);
-          }
-        }
-        const u32 instruction =
-            tcgen05::fp4_instruction(tcgen05::kLanes, stage.right_rows, Format::kMx, byte, byte);
-        tcgen05::multiply_fp4<Format::kMx>(sums, left + k / 32, right + k / 32, instruction, left_scales,
-                                           right_scales, accumulate || k > 0);
+        for (u32 run = ceil_div(k, kRunK); run * kRunK < k + step; ++run) copy_run(run);
+        const auto tile = [&](const void* rows) {
+          const u32 address = shared_address(rows);
+          return (step == 96 ? tcgen05::tile_descriptor_48(address) : tcgen05::tile_descriptor(address)) +
+                 k / 32;
+        };
+        const u32 byte = k % kRunK / Format::kBlock;
+        const u32 instruction = tcgen05::fp4_instruction(kGroup * tcgen05::kLanes, kGroup * stage.right_rows,
+                                                         Format::kMx, byte, byte, step);
+        tcgen05::multiply_fp4<Format::kMx, kGroup>(sums, tile(stage->left), tile(stage->right), instruction,
+                                                   left_scales(k / kRunK), right_scales(k / kRunK),
+                                                   accumulate || k > 0);
       }
     }
   };

@@ -1,11 +1,12 @@
-// The FP4 mainloop for few tokens, where the time is the reading of the weights. Swap-AB: 128 rows of them
-// are the MMA's M, and the tokens its N, which is only as wide as the call needs. The fewer tokens, the more
-// stages of weights are in flight.
+// The FP4 mainloop for few tokens, where the time is the reading of the weights. Swap-AB: up to 128 rows of
+// them are the MMA's M, and the tokens its N, which is only as wide as the call needs. The fewer tokens, the
+// more stages of weights are in flight.
 //
-// Such tiles are often fewer than the SMs, so a team of blocks within a cluster may split a tile's K. They
-// add their sums through DSMEM, in a fixed order, and need no workspace.
+// Such tiles are often fewer than the SMs, so a team, which is a cluster of up to kCluster blocks, may split
+// a tile's K. They add their sums through DSMEM, in a fixed order, and need no workspace. Tiles may also be
+// narrower, so that they fill the last wave.
 //
-// Params: token_rows, split_bits.
+// Params: token_rows, weight_rows, split_bits.
 #pragma once
 
 #include "kernels/gemm/sm100/fp4_pipeline.cuh"
@@ -20,7 +21,7 @@ struct Fp4SwapAb {
   static constexpr u32 kTileN = C::kTileN;
   using Rows = typename C::Rows;
   using Format = typename C::Format;
-  using Pipeline = Fp4Pipeline<C, 1, 1, 4, 2>;
+  using Pipeline = Fp4Pipeline<C, 1, 4, 2>;
   using Stage = typename Pipeline::Stage;
   static_assert(C::kCluster == Pipeline::kEpilogueWarps && kTileM == kPanelRows && kTileN == kPanelRows);
   static_assert(Pipeline::Accumulators::kSlots * kTileM <= Pipeline::kFirstScaleColumn);
@@ -31,7 +32,7 @@ struct Fp4SwapAb {
   };
 
   struct Shared {
-    static constexpr u32 kRoom = 214 * 1024;
+    static constexpr u32 kRoom = C::kSharedBytes - (C::kCluster - 1) * sizeof(Parcel) - 1024;
 
     u8 room[kRoom];
     Parcel inbox[C::kCluster - 1];
@@ -48,18 +49,23 @@ struct Fp4SwapAb {
       fence_barrier_init();
     }
 
+    static __forceinline__ u32 stage_count(const Params& p) {
+      return min(kRoom / Stage::bytes(p.token_rows), C::kStages);
+    }
+
     __forceinline__ typename Pipeline::Position first_stage(const Params& p) {
-      return {room, pipeline.stages, p.token_rows, min(kRoom / Stage::bytes(p.token_rows), C::kStages)};
+      return {room, pipeline.stages, p.token_rows, stage_count(p)};
     }
   };
 
   // Before the PDL wait. L2 is coherent, so the preceding kernel may even be writing them.
   static __forceinline__ void prefetch_first_weights(const Params& p, const Rows& share) {
     if (share.team >= share.tiles) return;
-    const u32 row = share.team / share.token_tiles * kTileN;
+    const u32 row = share.team / share.token_tiles * p.weight_rows;
     const Run* const runs = Format::runs_of(p.weights, p.sizes, p.sizes.n, row);
 #pragma unroll 1
-    for (u32 k = share.first_k; k < min(share.end_k, share.first_k + C::kStages * kStageK); k += kStageK) {
+    for (u32 k = share.first_k; k < min(share.end_k, share.first_k + Shared::stage_count(p) * kStageK);
+         k += kStageK) {
       asm volatile("cp.async.bulk.prefetch.tensor.3d.L2.global [%0, {%1, %2, 0}];" ::"l"(&p.weights.values),
                    "r"(k / 2), "r"(row));
       asm volatile("cp.async.bulk.prefetch.L2.global [%0], %1;" ::"l"(runs + k / Format::kRunK),
@@ -72,18 +78,22 @@ struct Fp4SwapAb {
     share.for_each_tile([&](u32 first_token, u32 first_column) {
       const Run* const weight_runs = Format::runs_of(p.weights, p.sizes, p.sizes.n, first_column);
       const Run* const token_runs = Format::runs_of(p.tokens, p.sizes, p.sizes.m, first_token);
+      const Run* const next_runs =
+          Format::runs_of(p.weights, p.sizes, p.sizes.n, first_column + p.weight_rows - 1);
+      const bool straddles = next_runs != weight_runs;
 #pragma unroll 1
       for (u32 k = share.first_k; k < share.end_k; k += kStageK, stage.advance()) {
         stage.wait_empty();
         if (elect_one()) {
           const u32 runs = Format::runs_in_stage(p.sizes, k);
-          stage.expect(runs);
+          stage.expect(p.weight_rows, (Stage::kPanels + u32{straddles}) * runs);
           if (share.token_tiles == 1) {
             tma_load_once(stage->left, p.weights.values, {k / 2, first_column}, stage.full());
           } else {
             tma_load(stage->left, p.weights.values, {k / 2, first_column}, stage.full());
           }
           load_runs(stage->scales[0], weight_runs + k / Format::kRunK, runs, stage.full());
+          if (straddles) load_runs(stage->next_scales(), next_runs + k / Format::kRunK, runs, stage.full());
           tma_load(stage->right, p.tokens.values, {k / 2, first_token}, stage.full());
           load_runs(stage->scales[1], token_runs + k / Format::kRunK, runs, stage.full());
         }
@@ -105,7 +115,6 @@ struct Fp4SwapAb {
     Epilogue epilogue{p.d, 1};
     Cursor<typename Pipeline::Accumulators> accumulator{shared.pipeline.accumulators};
     u32 adder = warp & (share.splits - 1);
-    u32 first_rank = blockIdx.x % C::kCluster - share.split;
     u32 parity = 0;
 
     __forceinline__ Parcel& parcel_from(u32 split) const {
@@ -117,7 +126,7 @@ struct Fp4SwapAb {
 #pragma unroll
       for (u32 i = 0; i < kLoadColumns; i += 4) {
         if (i >= tokens) break;
-        send_to_block(first_rank + adder, &parcel_from(share.split).pieces[i / 4][lane_index()],
+        send_to_block(adder, &parcel_from(share.split).pieces[i / 4][lane_index()],
                       {__float_as_uint(sums[i]), __float_as_uint(sums[i + 1]), __float_as_uint(sums[i + 2]),
                        __float_as_uint(sums[i + 3])},
                       shared.exchange[warp]);
@@ -143,11 +152,11 @@ struct Fp4SwapAb {
         }
       }
       __syncwarp();
-      if (lane < share.splits && lane != adder) exchange.release_to_block(first_rank + lane);
+      if (lane < share.splits && lane != adder) exchange.release_to_block(lane);
     }
 
     __forceinline__ void store(const Chunk& sums, u32 tokens, u32 first_token, u32 column) const {
-      if (column >= p.sizes.n) return;
+      if (threadIdx.x >= p.weight_rows || column >= p.sizes.n) return;
 #pragma unroll
       for (u32 i = 0; i < kLoadColumns; i += 2) {
         if (i >= tokens) break;

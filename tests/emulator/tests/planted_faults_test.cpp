@@ -12,7 +12,7 @@ constexpr std::string_view kFp8Pipeline = "kernels/gemm/sm100/fp8_pipeline.cuh";
 constexpr std::string_view kBlockScaled = "kernels/gemm/sm100/fp8_block_scaled.cuh";
 constexpr std::string_view kFp4Pipeline = "kernels/gemm/sm100/fp4_pipeline.cuh";
 constexpr std::string_view kFewRows = "kernels/gemm/sm100/fp4_swap_ab.cuh";
-constexpr std::string_view kManyRows = "kernels/gemm/sm100/fp4_multicast.cuh";
+constexpr std::string_view kManyRows = "kernels/gemm/sm100/fp4_pair.cuh";
 
 struct Fault {
   const char* name;
@@ -60,7 +60,7 @@ const std::vector<Fault> kFp4Faults = {
      {"bad instruction descriptor"},
      "nvfp4_bs_swap"},
     {"a wrong scale column",
-     {kFp4Pipeline, "left_scales + tcgen05::kScaleColumns;", "left_scales;"},
+     {kFp4Pipeline, "(panel - 1) * tcgen05::kScaleColumns", "0"},
      {},
      "nvfp4_bs_n256"},
     {"a wrong scale type", {kDescriptors, "u32{mx} << 23", "1U << 23"}, {}, "nvfp4_bs_swap"},
@@ -68,8 +68,8 @@ const std::vector<Fault> kFp4Faults = {
      {kDescriptors, "kE2m1 = 1", "kE2m1 = 5"},
      {"bad instruction descriptor"},
      "mxfp4_bs_n256"},
-    {"unmasked UE4M3 padding", {kFp4Pipeline, "clear_padding(sizes.k - k);", "{}"}, {}, "nvfp4_bs_swap"},
-    {"unmasked UE8M0 padding", {kFp4Pipeline, "clear_padding(sizes.k - k);", "{}"}, {}, "mxfp4_bs_n256"},
+    {"unmasked UE4M3 padding", {kFp4Pipeline, "stage->clear_padding(length);", "{}"}, {}, "nvfp4_bs_swap"},
+    {"unmasked UE8M0 padding", {kFp4Pipeline, "stage->clear_padding(length);", "{}"}, {}, "mxfp4_bs_n256"},
     {"a part of K left out", {kFewRows, "u32 other = 1", "u32 other = 2"}, {}, "nvfp4_bs_swap"},
     {"no wait for the result",
      kNoWaitForResult,
@@ -79,6 +79,34 @@ const std::vector<Fault> kFp4Faults = {
      {kManyRows, "accumulator.parity == 0 ?", "accumulator.parity == 1 ?"},
      {"write before release", "unfenced write", "load before completion", "unfenced load"},
      "nvfp4_bs_n256"},
+    {"a narrow tile with the scales of a panel's first rows",
+     {kFp4Pipeline, "stage->shift_scales(skew);", "{}"},
+     {},
+     "mxfp4_bs_swap"},
+    {"a leader that does not wait for its partner's stage",
+     {kFp4Pipeline, "is_leader() ? kGroup : 1", "1"},
+     {"operand changed", "deadlock", "more arrivals"},
+     "nvfp4_bs_n256"},
+    {"padding masked in the leader alone",
+     {kFp4Pipeline, "if (length < kStageK) stage", "if (length < kStageK && is_leader()) stage"},
+     {},
+     "nvfp4_bs_n256"},
+    {"an accumulator handed back within each block",
+     {kManyRows, "hand_back<kPair>", "hand_back<1>"},
+     {"deadlock"},
+     "nvfp4_bs_n256"},
+    {"the same half of the weights twice",
+     {kManyRows, "first_column + half * kPanelRows", "first_column"},
+     {},
+     "mxfp4_bs_n256"},
+    {"a K that the target lacks",
+     {kDescriptors, "kTarget == 107 && kGroup == 2", "kGroup == 2"},
+     {"bad shape"},
+     "nvfp4_bs_n256"},
+    {"columns that the target lacks",
+     {kDescriptors, "kTarget == 107 ? 576 : 512", "576"},
+     {"bad allocation size"},
+     "nvfp4_bs_swap"},
 };
 
 // `run` makes the call, and `is_right` judges its result.
@@ -113,15 +141,15 @@ TEST_CASE("the emulator catches faults planted in the FP4 GEMM", "[.emulator]") 
   const auto testbed = Testbed::open();
   REQUIRE(testbed);
   for (const Fault& fault : kFp4Faults) {
+    const bool paired = fault.program.ends_with("n256");
     // K ends halfway through an MMA, and is long enough for four blocks to share it.
     bench::Fp4Problem problem(
-        testbed->gpu, {.m = 20,
+        testbed->gpu, {.m = paired ? 150 : 20,
                        .n = 300,
-                       .k = 1056,
+                       .k = paired ? 1056 : 3104,
                        .format = fault.program.starts_with("mx") ? Fp4Format::mxfp4 : Fp4Format::nvfp4});
     const auto run = [&](const Subject& subject) {
-      subject.run(problem.fresh_args(subject.workspace_bytes(problem.args)),
-                  fault.program.ends_with("n256") ? 2 : 0);
+      subject.run(problem.fresh_args(subject.workspace_bytes(problem.args)), paired ? 2 : 0);
     };
     check_caught(testbed->gpu, fault, run, [&] { return problem.fault().empty(); });
   }

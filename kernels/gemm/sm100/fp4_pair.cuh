@@ -1,5 +1,5 @@
-// The FP4 mainloop for many tokens, in tiles of 128 tokens by 256 columns. The tensor cores outrun L2, so two
-// blocks take the same columns of neighbouring tokens, and each multicasts half of the weights to both.
+// The FP4 mainloop for many tokens. The tensor cores outrun L2, so a pair of blocks (cta_group::2) takes 256
+// tokens by 256 columns: each loads its own 128 tokens and half of the weights, and gets its tokens' sums.
 #pragma once
 
 #include "kernels/gemm/sm100/fp4_pipeline.cuh"
@@ -7,7 +7,7 @@
 namespace ingot::kernels::gemm::sm100 {
 
 template <class C>
-struct Fp4Multicast {
+struct Fp4Pair {
   using Params = typename C::Params;
   using Epilogue = typename C::Epilogue;
   static constexpr u32 kTileM = C::kTileM;
@@ -17,26 +17,32 @@ struct Fp4Multicast {
   static constexpr u32 kPair = 2;
   static_assert(C::kCluster == kPair && kTileM == kPanelRows && kTileN == kPair * kPanelRows);
 
-  using Pipeline = Fp4Pipeline<C, kPair, kPair, 2, 1>;
+  using Pipeline = Fp4Pipeline<C, kPair, 2, 1>;
   using Stage = typename Pipeline::Stage;
 
   // Two accumulators leave no room for the scales, so they share some chunks: the epilogue drains those
   // first, and the next tile starts while it drains the rest. To the barriers they are one accumulator, which
   // lies at either end in turn.
   static constexpr u32 kChunks = kTileN / kLoadColumns;
-  static constexpr u32 kSharedChunks = ceil_div(2 * kTileN - Pipeline::kFirstScaleColumn, kLoadColumns);
+  static constexpr u32 kSharedChunks = Pipeline::kFirstScaleColumn < 2 * kTileN
+                                           ? ceil_div(2 * kTileN - Pipeline::kFirstScaleColumn, kLoadColumns)
+                                           : 1;
 
   static __forceinline__ u32 first_column_of(const Cursor<typename Pipeline::Accumulators>& accumulator) {
     return accumulator.parity * (kChunks - kSharedChunks) * kLoadColumns;
   }
 
   struct Shared {
-    u8 room[C::kStages * sizeof(Stage)];
-    SwizzledRows<kLoadColumns / 8> buffers[Pipeline::kEpilogueWarps];
+    using Buffers = SwizzledRows<kLoadColumns / 8>[Pipeline::kEpilogueWarps];
+    static constexpr u32 kStages = (C::kSharedBytes - sizeof(Buffers) - sizeof(Pipeline)) / sizeof(Stage);
+    static_assert(kStages <= C::kStages);
+
+    u8 room[kStages * sizeof(Stage)];
+    Buffers buffers;
     Pipeline pipeline;
 
     __forceinline__ typename Pipeline::Position first_stage() {
-      return {room, pipeline.stages, kTileN, C::kStages};
+      return {room, pipeline.stages, kPanelRows, kStages};
     }
   };
 
@@ -52,9 +58,8 @@ struct Fp4Multicast {
         stage.wait_empty();
         if (elect_one()) {
           const u32 runs = Format::runs_in_stage(p.sizes, k);
-          stage.expect(runs);
-          tma_load<kPair>(stage->right[half * kPanelRows], p.weights.values, {k / 2, weight_row},
-                          stage.full());
+          stage.expect(kPanelRows, Stage::kPanels * runs);
+          tma_load(stage->right, p.weights.values, {k / 2, weight_row}, stage.full());
           load_runs<kPair>(stage->scales[1 + half], weight_runs + k / Format::kRunK, runs, stage.full());
           tma_load(stage->left, p.tokens.values, {k / 2, first_token}, stage.full());
           load_runs(stage->scales[0], token_runs + k / Format::kRunK, runs, stage.full());
@@ -62,8 +67,8 @@ struct Fp4Multicast {
         __syncwarp();
       }
     });
-    // The other block's last commits are asynchronous, so the cluster's barrier does not wait for them.
-    drain<C::kStages>(stage);
+    // The leader's last commits are asynchronous, so the cluster's barrier does not wait for them.
+    drain<Shared::kStages>(stage);
   }
 
   // A thread holds a token's row, so the rows pass through shared memory and the warp writes along them.
@@ -110,7 +115,7 @@ struct Fp4Multicast {
       await_result(accumulator);
 #pragma unroll
       for (u32 step = 0; step < kSharedChunks; ++step) tcgen05::load(sums + column_at(step), values[step]);
-      hand_back(accumulator);
+      hand_back<kPair>(accumulator);
 #pragma unroll
       for (u32 step = 0; step < kSharedChunks; ++step) {
         store(values[step], first_token + warp * 32, first_column + column_at(step));
