@@ -1,4 +1,4 @@
-// Bounds on the work of the W4A4 programs, from the emulator's counts. Tests tagged [sized] also run with the
+// Bounds on the work of the W4A4 programs, from the emulator's counts. Tests tagged [sized] run with the
 // targets and the SMs of real devices.
 #include "tests/emulator/tests/edited.h"
 #include "tests/gpu/emulation.h"

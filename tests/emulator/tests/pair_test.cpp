@@ -64,6 +64,7 @@ const std::vector<Fault> kFaults = {
     {"one block's M",
      {kPair, "plain_instruction(kPairRows,", "plain_instruction(kPairRows / 2,"},
      {"bad shape"}},
+    {"Rubin's K", {kPair, "(kPairRows, kPairColumns), k", "(kPairRows, kPairColumns, 64), k"}, {"bad shape"}},
     {"the same half of B twice", {kPair, "{k, rank * kPairColumns / 2}", "{k, 0}"}, {}},
     {"no cluster barrier after set-up",
      {kPair, "sync_cluster();  // after", "__syncthreads();  //"},
