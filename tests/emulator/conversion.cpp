@@ -54,6 +54,8 @@ Action decode_conversion(Opcode& opcode) {
   if (to == "f32") return decode_to_fp32(opcode, from);
   if (from == "e4m3x2" && to == "f16x2" && opcode.take("rn"))
     return lanewise(opcode, [](u32 a) { return F16::narrow_pair(E4m3::widen(a >> 8), E4m3::widen(a)); });
+  if (from == "e2m1x2" && to == "f16x2" && opcode.take("rn"))
+    return lanewise(opcode, [](u32 a) { return F16::narrow_pair(E2m1::widen(a >> 4), E2m1::widen(a)); });
   return for_type<u8, s8, u16, s16, u32, s32, u64, s64>(from, [&]<class From>(From) {
     return for_type<u16, u32, s32, u64, s64>(
         to, [&]<class To>(To) { return lanewise(opcode, [](From a) { return static_cast<To>(a); }); });

@@ -98,8 +98,22 @@ Action pairwise(Opcode& opcode, Function /*function*/) {
   });
 }
 
+// Rounded to odd, so that only the rounding to 16 bits counts.
+template <class Half>
+float fused(u32 a, u32 b, u32 c) {
+  const double exact = std::fma(double{Half::widen(a)}, double{Half::widen(b)}, double{Half::widen(c)});
+  const auto near = static_cast<float>(exact);
+  const u32 truncated = std::bit_cast<u32>(near) - (std::abs(near) > std::abs(exact) ? 1 : 0);
+  return std::bit_cast<float>(truncated | (near < exact || near > exact ? 1 : 0));
+}
+
 template <class Half>
 Action decode_pairs(Opcode& opcode) {
+  if (opcode.name == "fma" && opcode.take("rn")) {
+    return lanewise(opcode, [](u32 a, u32 b, u32 c) {
+      return Half::narrow_pair(fused<Half>(a >> 16, b >> 16, c >> 16), fused<Half>(a, b, c));
+    });
+  }
   if (opcode.name == "add") return pairwise<Half>(opcode, std::plus{});
   if (opcode.name == "mul") return pairwise<Half>(opcode, std::multiplies{});
   if (opcode.name != "max" || !opcode.take("xorsign") || !opcode.take("abs")) return {};

@@ -6,6 +6,7 @@
 #include "tests/emulator/addresses.h"
 #include "tests/emulator/mbarrier.h"
 #include "tests/emulator/tcgen05_mma.h"
+#include "tests/emulator/tcgen05_store.h"
 
 namespace ingot::emulator {
 namespace {
@@ -76,17 +77,32 @@ void multiply(Warp& warp, Operands operands, Element kind, u32 scale_block, u32 
     if (scales.overlaps(mma.sums)) fail("the accumulator overlaps its scales");
     for (const Block* block : group) block->tensor_memory.check_allocated(scales);
   }
+  // A is in tensor memory if its operand is an address, and so has 32 bits.
+  std::optional<Columns> stored;
+  if (!operands[1].wide) {
+    if (kind != Element::f16) fail("only 16-bit values are supported as A in tensor memory");
+    stored = Columns{column_of(address(1), 4), mma.row_bytes / 4};
+    if (stored->overlaps(mma.sums)) fail("the accumulator overlaps A");
+  }
   // Each block has its own rows of A, and its share of B.
-  const auto read = [group, row_bytes = mma.row_bytes, n = mma.sums.count / blocks,
-                     a = warp.read<u64>(operands[1], lane),
-                     b = warp.read<u64>(operands[2], lane)](const Block& block) {
+  const auto read = [group, stored, row_bytes = mma.row_bytes, n = mma.sums.count / blocks,
+                     a = stored ? 0 : warp.read<u64>(operands[1], lane),
+                     b = warp.read<u64>(operands[2], lane)](Block& block) {
     std::vector<u8> bytes;
     bytes.reserve((kTensorLanes + n * group.size()) * row_bytes);
-    read_matrix(block, a, kDescriptorVersion, kTensorLanes, row_bytes, bytes);
+    if (stored) {
+      read_stored_matrix(block.tensor_memory, *stored, bytes);
+    } else {
+      read_matrix(block, a, kDescriptorVersion, kTensorLanes, row_bytes, bytes);
+    }
     for (const Block* holder : group) read_matrix(*holder, b, kDescriptorVersion, n, row_bytes, bytes);
     return bytes;
   };
-  issue(warp, group, mma.sums, mma.accumulates, read, [mma](Block& block, std::span<const u8> bytes) {
+  for (Block* block : group) {
+    if (stored) block->tensor_memory.issue_write(*stored, true, warp.fenced_at);
+  }
+  issue(warp, group, mma.sums, mma.accumulates, read, [mma, stored](Block& block, std::span<const u8> bytes) {
+    if (stored) block.tensor_memory.finish_write(*stored);
     const u32 bytes_of_a = kTensorLanes * mma.row_bytes;
     mma.run(block.tensor_memory, bytes.first(bytes_of_a), bytes.subspan(bytes_of_a));
   });
@@ -170,12 +186,15 @@ Action decode_tensor_load(Opcode& opcode) {
 // Each block of a pair allocates for itself.
 Action decode_whole_warp(Opcode& opcode) {
   if (opcode.take("ld")) return decode_tensor_load(opcode);
+  if (opcode.take("st")) return decode_tensor_store(opcode);
   const auto gathered = [](auto step) {
     return [=](Warp& warp, Operands operands) {
       if (warp.gather()) step(warp, operands, warp.block.tensor_memory);
     };
   };
   if (opcode.take("wait::ld")) return gathered([](Warp&, Operands, TensorMemory&) {});
+  if (opcode.take("wait::st"))
+    return gathered([](Warp& warp, Operands, TensorMemory& memory) { memory.wait_for_stores(warp.index); });
   if (opcode.take("relinquish_alloc_permit"))
     return gathered([](Warp&, Operands, TensorMemory& memory) { memory.forgo_allocation(); });
   if (!opcode.take("b32")) return {};

@@ -66,7 +66,7 @@ void TensorMemory::check_written(Columns columns) const {
 void TensorMemory::fence_before_sync(u32 warp) {
   const u64 now = tick();
   for (Column& column : columns_) {
-    if ((column.readers >> warp & 1) == 0) continue;
+    if (((column.readers & ~column.storers) >> warp & 1) == 0) continue;
     column.readers &= ~(1U << warp);
     column.released_at = now;
   }
@@ -79,6 +79,7 @@ void TensorMemory::issue_write(Columns columns, bool accumulates, u64 fenced_at)
   if (accumulates) check_written(columns);
   for (u32 index = columns.first; index < columns.end(); ++index) {
     Column& column = columns_[index];
+    if (column.storers != 0) fail("unfinished store of column %u", index);
     if (column.readers != 0)
       fail("write before release: warp %d has loaded column %u, and not fenced",
            std::countr_zero(column.readers), index);
@@ -105,6 +106,22 @@ void TensorMemory::load(Columns columns, u32 warp, u64 fenced_at) {
     if (column.written_at > fenced_at) fail("unfenced load of column %u", index);
     column.readers |= 1U << warp;
   }
+}
+
+void TensorMemory::store(Columns columns, u32 warp, u64 fenced_at) {
+  check_allocated(columns);
+  for (u32 index = columns.first; index < columns.end(); ++index) {
+    Column& column = columns_[index];
+    if (column.unfinished_writes != 0) fail("store before completion: an MMA still uses column %u", index);
+    if (column.written_at > fenced_at) fail("unfenced store of column %u", index);
+    column.written = true;
+    column.readers |= 1U << warp;
+    column.storers |= 1U << warp;
+  }
+}
+
+void TensorMemory::wait_for_stores(u32 warp) {
+  for (Column& column : columns_) column.storers &= ~(1U << warp);
 }
 
 }  // namespace ingot::emulator

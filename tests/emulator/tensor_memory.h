@@ -39,6 +39,10 @@ class TensorMemory {
   void issue_write(Columns columns, bool accumulates, u64 fenced_at);
   void finish_write(Columns columns);
   void load(Columns columns, u32 warp, u64 fenced_at);
+  // A warp holds columns that it has stored as it does those that it has loaded, and must also wait for the
+  // store. An MMA takes its left operand from it as it does an accumulator.
+  void store(Columns columns, u32 warp, u64 fenced_at);
+  void wait_for_stores(u32 warp);
 
   Cells& cells(u32 column) { return cells_[column]; }
 
@@ -49,6 +53,7 @@ class TensorMemory {
     u64 written_at = 0;
     u32 readers = 0;  // a bit for each warp that has loaded it since its last fence_before_sync()
     u64 released_at = 0;
+    u32 storers = 0;  // those of them that have stored it, and not waited
   };
 
   void check_written(Columns columns) const;
