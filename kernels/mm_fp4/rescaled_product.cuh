@@ -71,4 +71,12 @@ __forceinline__ void mend_columns(const Operand& a, const Operand& b, const Outp
   }
 }
 
+struct MendingEpilogue : gemm::AlphaEpilogue {
+  using AlphaEpilogue::AlphaEpilogue;
+
+  static __forceinline__ void mend(const auto& p, u32 first_column, u32 first_token, u32 tokens) {
+    mend_columns(p.a, p.b, p.d, p.sizes, first_column, first_token, tokens);
+  }
+};
+
 }  // namespace ingot::kernels::mm_fp4

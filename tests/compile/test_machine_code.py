@@ -21,6 +21,7 @@ NEEDED = {
     "sm100_block_scaled.cuh": TCGEN05 | {"UTCQMMA", "UTCCP"},
     "sm100_few_rows.cuh": FP4 | {"STAS"},
     "sm100_many_rows.cuh": FP4,
+    "sm100_weight_only.cuh": TCGEN05 | {"UTCHMMA", "STTM", "UBLKCP"},
 }
 
 
@@ -54,7 +55,7 @@ def check_opcodes(program, target, listing):
     assert NEEDED[program["source"]] <= opcodes, (program["id"], target)
     assert not opcodes & {"LDL", "STL"}, (program["id"], target)
     # The loop that the assembler puts around an MMA that it cannot tell is issued by one thread.
-    next_branches = re.findall(r"(?s)UTC[QO]MMA.*?\n(BRA\S*)", "\n".join(listing))
+    next_branches = re.findall(r"(?s)UTC[QOH]MMA.*?\n(BRA\S*)", "\n".join(listing))
     assert "BRA.U.ANY" not in next_branches, (program["id"], target)
 
 
@@ -71,6 +72,9 @@ def test_blackwells_fp4_programs_multiply_with_the_block_size_of_their_format(co
     for program, target, listing in disassembled("mm_fp4", compiler, tmp_path, hopper=False):
         check_opcodes(program, target, listing)
         forms = {line.split()[0] for line in listing}
+        if program["source"] == "sm100_weight_only.cuh":
+            assert {"UTCHMMA.2CTA", "F2FP.F16.E2M1.UNPACK_B"} <= forms, (program["id"], target)
+            continue
         blocks_of_16 = {bool(re.search(r"\.(4X|BLOCK16)", form)) for form in forms if form.startswith("UTCOMMA")}
         assert blocks_of_16 == {program["params"]["MX"] == 0}, (program["id"], target)
         multicast = {form.split(".")[0] for form in forms if ".MULTICAST" in form}

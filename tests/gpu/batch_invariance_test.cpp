@@ -367,7 +367,6 @@ TEST_CASE("R8: a batch-invariant FP4 GEMM gives a row the same bits in any batch
   if (!testbed) return;
   for (const Fp4Format format : {Fp4Format::nvfp4, Fp4Format::mxfp4}) {
     for (const Activations activations : {Activations::fp4, Activations::bf16, Activations::fp16}) {
-      if (activations != Activations::fp4 && !is_hopper(*testbed)) continue;
       INFO("format " << static_cast<int>(format) << ", activations " << static_cast<int>(activations));
       const Fp4Batches batches(testbed->gpu, format, activations, 4096);
       Ledger ledger;

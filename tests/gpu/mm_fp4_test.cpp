@@ -15,9 +15,8 @@ constexpr std::array kFormats = {Fp4Format::nvfp4, Fp4Format::mxfp4};
 constexpr std::array kLayouts = {Fp4ScaleLayout::tiles_128x4, Fp4ScaleLayout::tiles_8x4,
                                  Fp4ScaleLayout::linear};
 
-std::vector<Activations> activations_of(const Testbed& testbed) {
-  if (testbed.gpu.environment().architecture != Architecture::sm_90) return {Activations::fp4};
-  return {Activations::fp4, Activations::bf16, Activations::fp16};
+bool is_hopper(const Testbed& testbed) {
+  return testbed.gpu.environment().architecture == Architecture::sm_90;
 }
 
 std::vector<Launch> own_programs(Testbed& testbed, const MmFp4Args& args) {
@@ -58,7 +57,7 @@ void check_programs(Testbed& testbed, const Fp4Spec& spec, int max_sms = 0) {
 // In both formats, with every kind of activation. K is rounded up to whole blocks.
 void check_everywhere(Testbed& testbed, const Fp4Spec& spec, int max_sms = 0) {
   for (const Fp4Format format : kFormats) {
-    for (const Activations activations : activations_of(testbed)) {
+    for (const Activations activations : {Activations::fp4, Activations::bf16, Activations::fp16}) {
       Fp4Spec each = spec;
       each.format = format;
       each.activations = activations;
@@ -91,10 +90,12 @@ TEST_CASE("FP4 blocks take tiles in turn from several bands of tokens, and with 
           "[fp4]") {
   const auto testbed = Testbed::open();
   if (!testbed) return;
-  if (activations_of(*testbed).size() > 1) return not_applicable("these sizes are for Blackwell's programs");
+  if (is_hopper(*testbed)) return not_applicable("these sizes are for Blackwell's programs");
   check_everywhere(*testbed, {.m = 2100, .n = 520, .k = 288}, 12);
-  check_everywhere(*testbed, {.m = 70, .n = 620, .k = 7168}, 4);
-  check_everywhere(*testbed, {.m = 70, .n = 520, .k = 7168}, 4);
+  for (const Fp4Format format : kFormats) {
+    for (const std::int64_t n : {620, 520})
+      check_programs(*testbed, {.m = 70, .n = n, .k = 7168, .format = format}, 4);
+  }
 }
 
 TEST_CASE("FP4 blocks share the tiles of a last, partial wave", "[fp4]") {
@@ -134,9 +135,22 @@ TEST_CASE("F4: every FP4 scale is applied exactly, the subnormal ones too", "[fp
   check_everywhere(*testbed, {.m = 127, .n = 127, .k = 64, .every_scale = true});
 }
 
+TEST_CASE("BF16 activations take MXFP4 weights with any scale, on Blackwell", "[fp4]") {
+  const auto testbed = Testbed::open();
+  if (!testbed) return;
+  if (is_hopper(*testbed)) return not_applicable("Hopper's BF16 weights overflow at the largest scales");
+  check_programs(*testbed, {.m = 3,
+                            .n = 523,
+                            .k = 96,
+                            .format = Fp4Format::mxfp4,
+                            .activations = Activations::bf16,
+                            .alpha = {},
+                            .far_scales = true});
+}
+
 TEST_CASE("FP16 activations take MXFP4 weights with any scale", "[fp4]") {
   const auto testbed = Testbed::open();
-  if (!testbed || activations_of(*testbed).size() == 1) return;
+  if (!testbed) return;
   Fp4Spec spec{.m = 3,
                .n = 523,
                .k = 32,
@@ -169,7 +183,10 @@ TEST_CASE("a NaN scale spoils its own row or column of an FP4 product, and no ot
 TEST_CASE("FP4 calls give the same bits again, in a graph and one after another", "[fp4][races]") {
   const auto testbed = Testbed::open();
   if (!testbed) return;
-  Fp4Problem problem(testbed->gpu, {.m = 9, .n = 200, .k = 4208, .b_layout = Fp4ScaleLayout::linear});
+  const Activations activations = GENERATE(Activations::fp4, Activations::bf16);
+  Fp4Problem problem(
+      testbed->gpu,
+      {.m = 9, .n = 200, .k = 4208, .activations = activations, .b_layout = Fp4ScaleLayout::linear});
   for (Launch launch : own_programs(*testbed, problem.args)) {
     INFO(launch.program);
     run(*testbed, problem, launch);

@@ -313,6 +313,28 @@ TEST_CASE_METHOD(MmFp4Fixture,
   CHECK(uneven > 0);
 }
 
+TEST_CASE("on Blackwell, 80% of the SMs take part in any W4A16 call with over 8 MB of weights") {
+  for (const int sms : {148, 160, 212}) {
+    reset_fake_driver().gpus[0] = {.major = 10, .minor = 0, .sm_count = sms};
+    Runtime runtime{fake_options()};
+    for (const std::int64_t m : {1, 100, 500}) {
+      for (std::int64_t n = 256; n < 70'000; n += 256) {
+        for (const std::int64_t k : {512, 1024, 2048, 2880, 7168, 16384, 65536}) {
+          if (n * k * 9 / 16 <= 8'000'000) continue;
+          MmFp4Args args = call_of(m, n, k);
+          args.a = {.data = args.a.data};
+          args.activations = Activations::bf16;
+          args.workspace_bytes = mm_fp4_workspace_bytes(runtime, args);
+          args.workspace = apart(6);
+          mm_fp4(runtime, args);
+          INFO(m << " x " << n << " x " << k << " on " << sms << " SMs");
+          REQUIRE(std::cmp_greater_equal(last_fake_launch().blocks * 5, sms * 4));
+        }
+      }
+    }
+  }
+}
+
 TEST_CASE_METHOD(MmFp4Fixture, "rows that start on 8 bytes are copied to the workspace") {
   decode.b.row_bytes = 520;
   CHECK(mm_fp4_workspace_bytes(runtime, decode) >= decode.n * decode.k / 2);

@@ -9,10 +9,6 @@ from places import ROOT
 from torch.nn.functional import pad
 
 pytestmark = pytest.mark.usefixtures("gpu")
-only_hopper = pytest.mark.skipif(
-    "not torch.cuda.is_available() or torch.cuda.get_device_capability() != (9, 0)",
-    reason="16-bit activations need Hopper",
-)
 
 E2M1 = [0, 0.5, 1, 1.5, 2, 3, 4, 6]
 
@@ -62,14 +58,12 @@ def test_products_match_pytorch(m, block, dtype):
     check(gemm.mm_fp4(*arguments, dtype, block_size=block, use_nvfp4=block == 16), *values)
 
 
-@only_hopper
 @pytest.mark.parametrize("m", [3, 300])
 def test_bf16_activations_and_a_checkpoints_linear_scales(m):
     x, (b, scales, w) = torch.randn(m, 1056, device="cuda", dtype=torch.bfloat16), random_rows(200, 1056)
     check(gemm.mm_fp4(x, b.T, None, scales.T, b_scale_layout="linear"), x.double(), w)
 
 
-@only_hopper
 @pytest.mark.parametrize("backend", ["ingot", "cublaslt", "cudnn"])
 @pytest.mark.parametrize("m", [1, 300])
 def test_fp16_activations_take_mxfp4_scales_that_fp16_cannot_hold(backend, m):
@@ -80,7 +74,6 @@ def test_fp16_activations_take_mxfp4_scales_that_fp16_cannot_hold(backend, m):
     assert gemm.mm_fp4(x, ones.T, None, scales, None, torch.float16, **options).tolist() == [[2048, 2**-5] * 4] * m
 
 
-@only_hopper
 def test_the_example_in_the_manual():
     names = {}
     exec((ROOT / "docs/python.md").read_text().split("```python")[2].split("```")[0], names)

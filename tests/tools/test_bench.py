@@ -90,11 +90,11 @@ FP4 = {"op": "mm_fp4", "name": "fp4", "m": 4096, "n": 8192, "k": 8192, "format":
 
 
 def test_a_shape_that_the_gpu_is_not_offered_is_named_and_the_others_run(bench_on):
-    mixed = {**FP4, "name": "mixed", "activations": "bf16"}
-    report = bench_on("10.0", [mixed, FP4])
-    assert [[row["name"] for row in report[key]] for key in ("results", "not_applicable")] == [["fp4"], ["mixed"]]
-    assert bench_on("9.0", [mixed])["not_applicable"] == []
-    assert "16-bit activations" in bench_on("10.0", [mixed], status=1)["error"]["message"]
+    sizes = {"tokens": 1, "experts": 8, "top_k": 2, "hidden": 256, "intermediate": 96}
+    layer = {"op": "moe_layer", "name": "layer", **sizes}
+    report = bench_on("10.0", [layer, {**FP4, "activations": "bf16"}])
+    assert [[row["name"] for row in report[key]] for key in ("results", "not_applicable")] == [["fp4"], ["layer"]]
+    assert "intermediate" in bench_on("10.0", [layer], status=1)["error"]["message"]
 
 
 @pytest.mark.parametrize(

@@ -17,7 +17,8 @@ struct Item {
   u32 end_slab;
 };
 
-template <class C>
+// The blocks of a cluster of kBlocks work on the same items, and Sharing counts them as one.
+template <class C, u32 kBlocks = 1>
 class StreamK {
  public:
   template <class Visit>
@@ -25,14 +26,14 @@ class StreamK {
     const u32 token_tiles = ceil_div(p.sizes.m, C::kTileM);
     const u32 row_tiles = ceil_div(p.sizes.n, C::kTileN);
     const u32 slabs = ceil_div(p.sizes.k, kSlab);
-    u32 next_whole = blockIdx.x;
-    u32 next_shared = p.sharing.first_slab_of(blockIdx.x);
-    const u32 end_shared = p.sharing.first_slab_of(blockIdx.x + 1);
+    u32 next_whole = blockIdx.x / kBlocks;
+    u32 next_shared = p.sharing.first_slab_of(blockIdx.x / kBlocks);
+    const u32 end_shared = p.sharing.first_slab_of(blockIdx.x / kBlocks + 1);
 #pragma unroll 1
     while (next_whole < p.sharing.whole_tiles || next_shared < end_shared) {
       Item item{.tile = next_whole, .end_slab = slabs};
       if (next_whole < p.sharing.whole_tiles) {
-        next_whole += gridDim.x;
+        next_whole += gridDim.x / kBlocks;
       } else {
         item.tile = p.sharing.whole_tiles + next_shared / slabs;
         item.first_slab = next_shared % slabs;

@@ -30,6 +30,34 @@ __forceinline__ u32 pack_fp16(float low, float high) {
   return packed;
 }
 
+// One half of a pair, in both. The assembler folds this into the arithmetic.
+__forceinline__ u32 twice(u32 pair, bool high) {
+  u16 halves[2];
+  u32 both;
+  asm("mov.b32 {%0, %1}, %2;" : "=h"(halves[0]), "=h"(halves[1]) : "r"(pair));
+  asm("mov.b32 %0, {%1, %1};" : "=r"(both) : "h"(high ? halves[1] : halves[0]));
+  return both;
+}
+
+template <bool kFp16>
+__forceinline__ u32 times(u32 first, u32 second) {
+  u32 product;
+  if constexpr (kFp16) {
+    asm("mul.rn.f16x2 %0, %1, %2;" : "=r"(product) : "r"(first), "r"(second));
+  } else {
+    asm("mul.rn.bf16x2 %0, %1, %2;" : "=r"(product) : "r"(first), "r"(second));
+  }
+  return product;
+}
+
+__forceinline__ float2 unpack_fp16(u32 pair) {
+  float2 both;
+  asm("{ .reg .b16 low, high; mov.b32 {low, high}, %2; cvt.f32.f16 %0, low; cvt.f32.f16 %1, high; }"
+      : "=f"(both.x), "=f"(both.y)
+      : "r"(pair));
+  return both;
+}
+
 __forceinline__ Pairs pairs_from_row_order(const uint4& words) {
   return {{__byte_perm(words.x, words.z, 0x5410), __byte_perm(words.x, words.z, 0x7632),
            __byte_perm(words.y, words.w, 0x5410), __byte_perm(words.y, words.w, 0x7632)}};
@@ -79,11 +107,7 @@ struct Fp4Decoder {
     u32 pair;
     asm("cvt.rn.f16x2.e4m3x2 %0, %1;" : "=r"(pair) : "h"(static_cast<u16>(codes)));
     if constexpr (kFp16) return pair;
-    float low;
-    float high;
-    asm("{ .reg .b16 low, high; mov.b32 {low, high}, %2; cvt.f32.f16 %0, low; cvt.f32.f16 %1, high; }"
-        : "=f"(low), "=f"(high)
-        : "r"(pair));
+    const auto [low, high] = unpack_fp16(pair);
     constexpr float kPower = 0x1p126F / kGain;
     return __byte_perm(__float_as_uint(low * kPower), __float_as_uint(high * kPower), 0x7632);
   }
@@ -94,8 +118,8 @@ struct Fp4Decoder {
     Pairs pairs = spread(word);
 #pragma unroll
     for (u32& pair : pairs.of) {
-      if constexpr (kMx) pair = times(pair, kFp16 ? 0x74007400 : 0x7E807E80);  // 2^14, 2^126
-      pair = times(pair, scale);
+      if constexpr (kMx) pair = times<kFp16>(pair, kFp16 ? 0x74007400 : 0x7E807E80);  // 2^14, 2^126
+      pair = times<kFp16>(pair, scale);
     }
     return pairs;
   }
@@ -103,7 +127,7 @@ struct Fp4Decoder {
   static __forceinline__ Pairs with_gain(Pairs pairs) {
 #pragma unroll
     for (u32& pair : pairs.of) {
-      if constexpr (!kMx) pair = times(pair, kFp16 ? 0x74007400 : 0x43804380);  // 2^14, 2^8
+      if constexpr (!kMx) pair = times<kFp16>(pair, kFp16 ? 0x74007400 : 0x43804380);  // 2^14, 2^8
     }
     return pairs;
   }
@@ -122,25 +146,6 @@ struct Fp4Decoder {
     const u32 later = word >> 8;
     return {{(word & 0x000F000F) * 0x1040 & kCode, (word & 0x00F000F0) * 0x104 & kCode,
              (later & 0x000F000F) * 0x1040 & kCode, (later & 0x00F000F0) * 0x104 & kCode}};
-  }
-
-  // The assembler folds this into the multiplication.
-  static __forceinline__ u32 twice(u32 pair, bool high) {
-    u16 halves[2];
-    u32 both;
-    asm("mov.b32 {%0, %1}, %2;" : "=h"(halves[0]), "=h"(halves[1]) : "r"(pair));
-    asm("mov.b32 %0, {%1, %1};" : "=r"(both) : "h"(high ? halves[1] : halves[0]));
-    return both;
-  }
-
-  static __forceinline__ u32 times(u32 first, u32 second) {
-    u32 product;
-    if constexpr (kFp16) {
-      asm("mul.rn.f16x2 %0, %1, %2;" : "=r"(product) : "r"(first), "r"(second));
-    } else {
-      asm("mul.rn.bf16x2 %0, %1, %2;" : "=r"(product) : "r"(first), "r"(second));
-    }
-    return product;
   }
 };
 

@@ -11,7 +11,7 @@
 
 namespace ingot {
 
-// Only Hopper takes the last two, for W4A16.
+// The last two are for weight-only quantisation, W4A16.
 enum class Activations { fp4 = 0, bf16 = 1, fp16 = 2 };
 
 enum class Fp4Backend {

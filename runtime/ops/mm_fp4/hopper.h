@@ -1,7 +1,7 @@
 // The designs for Hopper, which decode FP4 in registers.
 #pragma once
 
-#include "runtime/ops/mm_fp4/problem.h"
+#include "runtime/ops/mm_fp4/stream_k.h"
 
 namespace ingot::ops::mm_fp4 {
 
@@ -26,13 +26,10 @@ class ManyRows {
   void launch(const Converted& operands, const Launch& launch) const;
 
  private:
-  [[nodiscard]] u64 arrival_bytes() const { return ceil_div<u64>(u64{arrivals_} * 4, 256) * 256; }
-
   RoutedCall call_;
   kernels::mm_fp4::Sizes sizes_;
   LaunchParams params_;
-  kernels::mm_fp4::Sharing sharing_{};
-  u32 shared_tiles_ = 0;
+  StreamKPlan plan_;
   u32 arrivals_ = 0;
 };
 

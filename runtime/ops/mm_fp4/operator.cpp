@@ -87,6 +87,8 @@ Call::Design Call::design_of(const Operator& op, const Launch& launch) const {
   if (kernel->program().library) return LibraryMatmul(*this, op, problem_, params, launch);
   if (params.design == LaunchParams::Design::few_rows) return FewRows(*this, problem_, params, launch);
   if (params.design == LaunchParams::Design::many_rows) return ManyRows(*this, problem_, params, launch);
+  if (params.design == LaunchParams::Design::weight_only)
+    return WeightOnly(*this, op, problem_, params, launch);
   return BlockScaled(*this, problem_, params, launch);
 }
 

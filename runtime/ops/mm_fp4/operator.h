@@ -7,6 +7,7 @@
 #include "runtime/ops/mm_fp4/conversion.h"
 #include "runtime/ops/mm_fp4/hopper.h"
 #include "runtime/ops/mm_fp4/library.h"
+#include "runtime/ops/mm_fp4/weight_only.h"
 
 namespace ingot::ops::mm_fp4 {
 
@@ -39,7 +40,7 @@ class Call : public DeclaredCall<Call, MmFp4Args, Operands, MmFp4Pointers> {
   }
 
  private:
-  using Design = std::variant<FewRows, ManyRows, BlockScaled, LibraryMatmul>;
+  using Design = std::variant<FewRows, ManyRows, BlockScaled, WeightOnly, LibraryMatmul>;
 
   struct Steps {
     Design design;

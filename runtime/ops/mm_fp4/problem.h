@@ -56,7 +56,8 @@ struct LaunchParams {
     block_scaled = 3,
     block_scaled_swapped = 4,
     library_16_bits = 5,
-    library_block_scaled = 6
+    library_block_scaled = 6,
+    weight_only = 7
   };
 
   Design design;

@@ -57,13 +57,6 @@ class Fp4Benchmark final : public Benchmark {
 
   void check(const Shape& shape) const override { fp4_arguments_of(shape); }
 
-  [[nodiscard]] std::string not_applicable(const Shape& shape,
-                                           const Environment& environment) const override {
-    const bool offered = environment.architecture == Architecture::sm_90 ||
-                         fp4_arguments_of(shape).activations == Activations::fp4;
-    return offered ? "" : "only Hopper multiplies FP4 weights by 16-bit activations";
-  }
-
   // The others only convert operands.
   [[nodiscard]] bool concerns(const Shape& /*shape*/, const Program& program) const override {
     return program.params.contains("DESIGN") || program.library.has_value();
