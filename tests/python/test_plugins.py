@@ -62,7 +62,7 @@ def test_the_frameworks_own_layers_choose_and_call_ingot(python_in, tmp_path, fr
 
 def test_sglangs_own_layer_and_sampler_are_right_on_a_gpu(gpu, python_in):
     if torch.cuda.get_device_capability() != (9, 0):
-        pytest.skip("the plug-ins serve only sm_90")
+        pytest.skip("these parts serve only sm_90")
     visible = {"CUDA_VISIBLE_DEVICES": os.environ.get("CUDA_VISIBLE_DEVICES", "0")}
     tests = HERE / "frameworks/in_sglang_on_gpu.py"
     status, output = python_in("sglang-1.0", "-m", "pytest", "-q", "--tb=short", tests, switch="all", **visible)

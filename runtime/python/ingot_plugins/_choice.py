@@ -26,7 +26,13 @@ def first_reason(*checks: tuple[object, str]) -> str | None:
 
 def why_not_gpu(device: torch.device | None = None) -> str | None:
     major, minor = torch.cuda.get_device_capability(device)
-    return None if (major, minor) == (9, 0) else f"the plug-ins serve only sm_90, not sm_{major}{minor}"
+    return None if (major, minor) == (9, 0) else f"this part serves only sm_90, not sm_{major}{minor}"
+
+
+def why_not_gpu_for_fp4() -> str | None:
+    major, minor = torch.cuda.get_device_capability()
+    known = (major, minor) in ((9, 0), (10, 0), (10, 3), (10, 7))
+    return None if known else f"Ingot has no kernels for sm_{major}{minor}"
 
 
 def why_not_moe(

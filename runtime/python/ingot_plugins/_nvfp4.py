@@ -7,16 +7,20 @@ import torch
 from ingot_kernels import ArgumentError, gemm, quantization
 from torch import Tensor
 
-from ._choice import first_reason, why_not_gpu
+from ._choice import first_reason, why_not_gpu_for_fp4
+
+
+def why_not(dtype: torch.dtype, backend_named: Callable[[], bool]) -> str | None:
+    return why_not_gpu_for_fp4() or first_reason(
+        (backend_named(), "a linear back end is named"),
+        (dtype not in (torch.bfloat16, torch.float16), f"the activations are {dtype}"),
+    )
 
 
 def prepare(layer: Any, replace: Callable[[Any, str, Tensor], object], backend_named: Callable[[], bool]) -> bool:
     """Gives the layer Ingot's operands if Ingot serves it, and sets its `ingot_reason`."""
     if not hasattr(layer, "ingot_reason"):  # a reload of the weights keeps the choice
-        layer.ingot_reason = why_not_gpu() or first_reason(
-            (backend_named(), "a linear back end is named"),
-            (layer.params_dtype not in (torch.bfloat16, torch.float16), f"the activations are {layer.params_dtype}"),
-        )
+        layer.ingot_reason = why_not(layer.params_dtype, backend_named)
     if layer.ingot_reason is not None:
         return False
     try:

@@ -11,7 +11,10 @@ from sglang.srt.layers.moe.fused_moe_triton.layer import FusedMoE
 from sglang.srt.layers.moe.moe_runner.triton import fused_experts_none_to_triton
 from sglang.srt.layers.moe.moe_runner.triton_utils import fused_moe
 from sglang.srt.layers.quantization import marlin_utils_fp4
-from sglang.srt.layers.quantization.compressed_tensors.schemes import CompressedTensorsW4A16Fp4
+from sglang.srt.layers.quantization.compressed_tensors.schemes import (
+    CompressedTensorsW4A16Fp4,
+    compressed_tensors_w4a16_nvfp4,
+)
 from sglang.srt.layers.quantization.fp8 import Fp8MoEMethod
 from sglang.srt.layers.quantization.modelopt_quant import ModelOptFp4LinearMethod, ModelOptNvFp4A16LinearMethod
 from sglang.srt.layers.sampler import Sampler
@@ -26,7 +29,7 @@ from ._choice import NOT_BLOCK_FP8, Verdict, first_reason, start, why_not_gpu, w
 from ._hooks import wrap
 from ._serving import draw, run_experts, step
 
-# Those that take Marlin on Hopper, and what each calls its product.
+# Those that may take Marlin, and what each calls its product.
 _NVFP4_METHODS = {
     ModelOptFp4LinearMethod: "apply",
     ModelOptNvFp4A16LinearMethod: "apply",
@@ -43,6 +46,7 @@ def install(parts: set[str]) -> None:
         wrap(Sampler, "_sample_from_probs", _sample)
     if "fp4" in parts:
         wrap(marlin_utils_fp4, "prepare_nvfp4_layer_for_marlin", _prepare_nvfp4)
+        wrap(compressed_tensors_w4a16_nvfp4, "_use_flashinfer_bf16_fp4", _takes_flashinfer)
         for method, name in _NVFP4_METHODS.items():
             wrap(method, name, functools.partial(_nvfp4.apply, is_batch_invariant_mode_enabled))
     if "allreduce" in parts:
@@ -66,7 +70,7 @@ def _start(parts: set[str], stock: Any, **arguments: Any) -> Any:
     if "fp4" in parts:
         for layer in loaded.model.modules():
             if type(getattr(layer, "scheme", None) or getattr(layer, "quant_method", None)) in _NVFP4_METHODS:
-                verdicts.append(("fp4", getattr(layer, "ingot_reason", why_not_gpu() or "SGLang does not take Marlin")))
+                verdicts.append(("fp4", getattr(layer, "ingot_reason", "SGLang does not take Marlin")))
     if "allreduce" in parts and not arguments["is_draft_worker"]:
         invariant = get_exec().deterministic.enable_deterministic_inference
         verdicts += _allreduce.join(get_parallel().tp_group, batch_invariant=invariant)
@@ -74,8 +78,17 @@ def _start(parts: set[str], stock: Any, **arguments: Any) -> Any:
     return loaded
 
 
+def _fp4_backend_named() -> bool:
+    return bool(get_exec().kernel.fp4_gemm_runner_backend != "auto")
+
+
+def _takes_flashinfer(stock: Any, dtype: torch.dtype) -> bool:
+    """On Blackwell, a layer that Ingot can serve takes Marlin's path, where Ingot's hook is."""
+    return _nvfp4.why_not(dtype, _fp4_backend_named) is not None and bool(stock(dtype))
+
+
 def _prepare_nvfp4(stock: Any, layer: Any) -> None:
-    if not _nvfp4.prepare(layer, copy_or_rebind_param, lambda: get_exec().kernel.fp4_gemm_runner_backend != "auto"):
+    if not _nvfp4.prepare(layer, copy_or_rebind_param, _fp4_backend_named):
         stock(layer)
 
 

@@ -115,6 +115,19 @@ def test_nvfp4_layers_are_served_and_one_that_ingot_refuses_goes_to_marlin(fake,
     assert fake.launches - launches == 2 and fake.last.kernel.startswith(b"ingot_mm_fp4_few_nvfp4_bf16")
 
 
+@pytest.mark.parametrize(("capability", "takes_flashinfer"), [((10, 0), False), ((12, 0), True)])
+def test_on_blackwell_weight_only_layers_come_to_ingot(load, monkeypatch, capability, takes_flashinfer):
+    from sglang.srt.layers.quantization.compressed_tensors.schemes import compressed_tensors_w4a16_nvfp4 as scheme
+
+    monkeypatch.setattr(torch.cuda, "get_device_capability", lambda device=None: capability)
+    monkeypatch.setattr(fp4_utils, "FP4_GEMM_RUNNER_BACKEND", fp4_utils.Fp4GemmRunnerBackend.FLASHINFER_CUTEDSL)
+    monkeypatch.setattr(scheme, "get_platform", lambda: types.SimpleNamespace(is_blackwell=True))
+    assert scheme._use_flashinfer_bf16_fp4(torch.bfloat16) == takes_flashinfer
+    if not takes_flashinfer:
+        _, table = load(others=lambda: [fp4_linear(modelopt_quant.ModelOptNvFp4A16LinearMethod, 2)])
+        assert table[:2] == ["sampling 1 stock: this part serves only sm_90, not sm_100", "fp4 1 Ingot"]
+
+
 def test_the_all_reduce_takes_what_fits_in_place_and_out_of_place(fake, load, monkeypatch):
     group = get_parallel().tp_group
     calls = add_second_rank(monkeypatch, group)

@@ -159,7 +159,7 @@ def test_a_model_in_fp16_stays_on_vllms_kernel(config, load, monkeypatch):
 def test_another_gpu_keeps_all_of_vllms_kernels(load, monkeypatch):
     monkeypatch.setattr(torch.cuda, "get_device_capability", lambda device=None: (8, 9))
     assert load(experts()) == [
-        f"{part} 1 stock: the plug-ins serve only sm_90, not sm_89" for part in ("allreduce", "moe", "sampling")
+        f"{part} 1 stock: this part serves only sm_90, not sm_89" for part in ("allreduce", "moe", "sampling")
     ]
     assert not ingot_kernels.loaded_programs()
 
@@ -195,6 +195,28 @@ def test_an_nvfp4_layer_is_served_with_its_bias(fake, load, monkeypatch, traced)
     assert (out.shape, out.dtype, fake.launches - launches) == ((2, 3, 384), BF16, 1)
     assert fake.last.kernel.startswith(b"ingot_mm_fp4_few_nvfp4_bf16")
     assert traced or out.unique().item() == 2  # the fake kernel leaves its zeros
+
+
+@pytest.mark.parametrize(
+    ("capability", "verdict"),
+    [((10, 0), "Ingot"), ((10, 7), "Ingot"), ((12, 0), "stock: Ingot has no kernels for sm_120")],
+)
+def test_blackwells_weight_only_kernel_gives_way_to_ingot(load, monkeypatch, capability, verdict):
+    from vllm.model_executor.kernels import linear
+    from vllm.model_executor.kernels.linear.nvfp4 import flashinfer, marlin
+
+    layer, stock = fp4_linear(), []
+    layer.quant_method.kernel = object.__new__(
+        linear.MarlinNvFp4LinearKernel if OLD else linear.FlashInferCuteDslNvFp4W4A16LinearKernel
+    )
+    monkeypatch.setattr(torch.cuda, "get_device_capability", lambda device=None: capability)
+    # These are compiled kernels.
+    monkeypatch.setattr(marlin, "prepare_fp4_layer_for_marlin", stock.append)
+    monkeypatch.setattr(flashinfer, "swizzle_blockscale", lambda scales: stock.append(layer) or scales)
+    monkeypatch.setattr(flashinfer, "flashinfer_prepare_bf16_fp4_weights", lambda *given, **_: given, raising=False)
+    assert f"fp4 1 {verdict}" in load(layer)
+    assert stock == ([] if verdict == "Ingot" else [layer])
+    assert stock or layer(torch.ones(3, 512, dtype=BF16)).shape == (3, 384)
 
 
 def test_an_nvfp4_layer_that_ingot_refuses_goes_to_marlin(load, monkeypatch):

@@ -1,4 +1,4 @@
-"""vLLM's NVFP4 linear layers. On Hopper they go to Marlin or Humming, whose place Ingot takes layer by layer."""
+"""vLLM's NVFP4 linear layers. Ingot takes the place of the weight-only kernels, layer by layer."""
 
 import functools
 from collections.abc import Iterator
@@ -7,19 +7,23 @@ from typing import Any
 import torch
 from vllm import envs
 from vllm.config import get_current_vllm_config
+from vllm.model_executor.kernels.linear.nvfp4 import flashinfer
 from vllm.model_executor.kernels.linear.nvfp4.base import NvFp4LinearKernel
 from vllm.model_executor.kernels.linear.nvfp4.humming import HummingNvFp4LinearKernel
 from vllm.model_executor.kernels.linear.nvfp4.marlin import MarlinNvFp4LinearKernel
 from vllm.model_executor.utils import replace_parameter
 
 from .. import _nvfp4
-from .._choice import Verdict, why_not_gpu
+from .._choice import Verdict, why_not_gpu_for_fp4
 from .._hooks import wrap
 
 
-def install(_: str) -> None:
-    for kernel in (MarlinNvFp4LinearKernel, HummingNvFp4LinearKernel):
-        wrap(kernel, "process_weights_after_loading", _prepare)
+def install(release: str) -> None:
+    kernels: list[Any] = [MarlinNvFp4LinearKernel, HummingNvFp4LinearKernel]
+    if release != "0.26":
+        kernels.append(flashinfer.FlashInferCuteDslNvFp4W4A16LinearKernel)  # Blackwell's
+    for kernel in kernels:
+        wrap(kernel, "process_weights_after_loading", functools.partial(_prepare, kernel))
         wrap(kernel, "apply_weights", functools.partial(_nvfp4.apply, lambda: bool(envs.VLLM_BATCH_INVARIANT)))
 
 
@@ -29,11 +33,12 @@ def verdicts(model: torch.nn.Module, _: Any) -> Iterator[Verdict]:
         if hasattr(layer, "ingot_reason"):
             yield "fp4", layer.ingot_reason  # type: ignore[misc]
         elif isinstance(kernel, NvFp4LinearKernel):
-            yield "fp4", why_not_gpu() or f"vLLM chose {type(kernel).__name__}"
+            yield "fp4", why_not_gpu_for_fp4() or f"vLLM chose {type(kernel).__name__}"
 
 
-def _prepare(stock: Any, kernel: Any, layer: Any) -> None:
-    if not _nvfp4.prepare(layer, replace_parameter, _backend_named):
+def _prepare(known: type, stock: Any, kernel: Any, layer: Any) -> None:
+    # A model's own subclass may read the weights as the stock kernel leaves them.
+    if type(kernel) is not known or not _nvfp4.prepare(layer, replace_parameter, _backend_named):
         stock(kernel, layer)
 
 
