@@ -61,6 +61,24 @@ __forceinline__ void sync_threads(u32 barrier, u32 threads) {
   asm volatile("bar.sync %0, %1;" ::"r"(barrier), "r"(threads) : "memory");
 }
 
+// In place of a cluster's size, where the launch chooses it.
+constexpr u32 kSizedAtLaunch = 0;
+
+template <u32 kBlocks>
+__forceinline__ u32 cluster_blocks() {
+  u32 blocks = kBlocks;
+  if constexpr (kBlocks == kSizedAtLaunch) asm("mov.u32 %0, %%cluster_nctarank;" : "=r"(blocks));
+  return blocks;
+}
+
+// Reads the twin of `mine` in block `rank` of the cluster.
+template <class T>
+__forceinline__ T in_block(u32 rank, const T& mine) {
+  const T* twin;
+  asm("mapa.u64 %0, %1, %2;" : "=l"(twin) : "l"(&mine), "r"(rank));
+  return *twin;
+}
+
 __forceinline__ void sync_cluster() {
   asm volatile("barrier.cluster.arrive.aligned; barrier.cluster.wait.aligned;" ::: "memory");
 }

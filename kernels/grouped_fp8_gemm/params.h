@@ -10,7 +10,7 @@ using gemm::Layout, gemm::ScaleArray, gemm::ScaleRuns;
 
 struct Params {
   TensorMap a;  // (k, m, 1) bytes; box 128 x A_BOX_ROWS
-  TensorMap b;  // (k, n, groups) bytes; box 128 x min(TILE_N, 128)
+  TensorMap b;  // (k, n, groups) bytes; box 128 x min(tile_n, 128)
   union {
     TensorMap d;       // for programs with TMA_STORE: (n, m, 1) BF16; box kStoreColumns x kStoreRows
     TensorMap a_tall;  // for those with A_TALL_ROWS: as `a`, with a box of that many rows
@@ -34,6 +34,7 @@ struct Params {
   ScaleRuns a_scale_runs;
   u32 b_scale_row_step;  // between single rows of B, if each has words of its own; else 0
   u32 most_rows;         // that a count or an offset may give
+  u32 tile_n;            // the columns of a tile
 };
 
 }  // namespace ingot::kernels::grouped_fp8_gemm

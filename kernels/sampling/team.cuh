@@ -70,13 +70,6 @@ __forceinline__ void sync_team() {
           : "memory");
 }
 
-template <class T>
-__forceinline__ T in_block(u32 rank, const T& mine) {
-  const T* twin;
-  asm("mapa.u64 %0, %1, %2;" : "=l"(twin) : "l"(&mine), "r"(rank));
-  return *twin;
-}
-
 // Three 32-bit reductions are quicker than five rounds of shuffles.
 __forceinline__ u64 warp_sum(u64 value) {
   constexpr u32 kPiece = (1U << 22) - 1;

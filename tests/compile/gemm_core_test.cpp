@@ -71,13 +71,7 @@ using Second = sm100::BlockScaled<Down, true>;
 
 template <class Mainloop, class Shared>
 __forceinline__ void run(const Params& p, const LaunchState& launch, Shared& shared, u32 warp, u32 base) {
-  if (warp == Shared::kScheduler) return shared.schedule(p, launch);
-  if (warp == Shared::kTmaProducer) return shared.load_operands(p);
-  if (warp == Shared::kScaleFetcher) return Mainloop::fetch_scales(p, launch, shared);
-  if (warp == Shared::kMmaIssuer) return Mainloop::multiply(p, shared, base);
-  shared.check_rows(p, warp);
-  typename Mainloop::EpilogueWarp epilogue{p, shared, warp, base};
-  for_each_tile(shared.queue, [&](const Tile& tile, const u32* live) { epilogue.run(tile, live); });
+  sm100::run_warp<Mainloop>(p, launch, shared, warp, base);
 }
 #endif
 

@@ -17,7 +17,8 @@ FP4 = TCGEN05 | {"UTCOMMA", "UTCCP", "UBLKCP"}
 NEEDED = {
     "sm90_few_rows.cuh": {"UTMALDG", "QGMMA"},
     "sm90_many_rows.cuh": {"UTMALDG", "QGMMA", "USETMAXREG"},
-    "sm100_promoting.cuh": TCGEN05 | {"UTCQMMA"},
+    "sm100_promoting.cuh": TCGEN05 | {"UTCQMMA", "FFMA2"},
+    "sm100_split_k.cuh": TCGEN05 | {"UTCQMMA", "FFMA2"},
     "sm100_block_scaled.cuh": TCGEN05 | {"UTCQMMA", "UTCCP"},
     "sm100_few_rows.cuh": FP4 | {"STAS"},
     "sm100_many_rows.cuh": FP4,
@@ -65,6 +66,8 @@ def test_each_program_has_the_tensor_core_instructions_of_its_target(compiler, t
         check_opcodes(program, target, listing)
         scaled = [line.count("tmem[") == 3 for line in listing if line.startswith("UTCQMMA")]
         assert set(scaled) <= {program["id"].startswith("bs_")}, (program["id"], target)
+        paired = {".2CTA" in line for line in listing if line.startswith("UTCQMMA")}
+        assert paired <= {program["id"].endswith("_pair")}, (program["id"], target)
 
 
 @pytest.mark.parametrize("compiler", ["usual", "newer"])

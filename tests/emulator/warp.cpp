@@ -18,6 +18,7 @@ u32 coordinate(u32 index, const Extent& extent, u32 axis) {
 Preset special_register(const std::string& name) {
   if (name == "%laneid") return [](const Warp&, u32 lane) { return lane; };
   if (name == "%cluster_ctarank") return [](const Warp& warp, u32) { return warp.block.rank; };
+  if (name == "%cluster_nctarank") return [](const Warp& warp, u32) { return warp.block.launch.cluster; };
   const std::string_view vector = std::string_view(name).substr(0, name.size() - 1);
   if (const auto axis = static_cast<u32>(name.back() - 'x'); axis < 3) {
     if (vector == "%tid.") {

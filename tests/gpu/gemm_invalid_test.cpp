@@ -153,7 +153,7 @@ TEST_CASE("M6: weight scales that differ within 128 rows are used as given, or g
       INFO(subjects[i].id() << ", choice " << choice);
       const Output output = problem.run(subjects[i]);
       const std::string said = complaint_of(*subjects[i].engine);
-      if (subjects[i].id().starts_with("bs_")) {
+      if (subjects[i].id().starts_with("bs_") || subjects[i].id() == "split_k") {
         CHECK((problem.judge(output).all_right() && said.empty()));
         continue;
       }

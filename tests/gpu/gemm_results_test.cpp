@@ -116,7 +116,7 @@ TEST_CASE("a wrong hint, or none, changes no result") {
   spec.k = 256;
   GemmProblem problem(testbed->gpu, spec);
   for (const std::optional<std::int64_t> hint :
-       {std::optional<std::int64_t>(), {0}, {120}, {150}, {400}, {1'000'000}}) {
+       {std::optional<std::int64_t>(), {0}, {120}, {150}, {400}, {600}, {1'000'000}}) {
     problem.args.valid_rows = hint;
     CHECK(problem.judge(problem.run(testbed->runtime, testbed->gpu.launch())).all_right());
   }

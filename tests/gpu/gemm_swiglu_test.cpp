@@ -92,15 +92,18 @@ class FusedCall {
   bench::Buffer scales_on_device_;
 };
 
-void check_fused_programs(Testbed& testbed, GemmSpec spec) {
+// How split-K programs sum depends on their tiles, so only exact sums are sure to equal their plain twin's.
+void check_fused_programs(Testbed& testbed, GemmSpec spec, bool split_k) {
+  spec.small_integers = split_k;
   // So that the gate is a few units either side of 0, where silu bends.
-  spec.scale_exponent = -7 - static_cast<int>(std::log2(static_cast<double>(spec.k)) / 4);
+  spec.scale_exponent = (split_k ? 1 : -7) - static_cast<int>(std::log2(static_cast<double>(spec.k)) / 4);
   for (const ScaleFormat format : kScaleFormats) {
     spec.scale_format = format;
     const GemmProblem problem(testbed.gpu, spec);
     const std::vector<Subject> plain_subjects = testbed.subjects(problem.args);
     FusedCall fused(testbed.gpu, problem, spec);
     for (const Subject& subject : testbed.subjects(fused.args)) {
+      if (subject.id().starts_with("split_k") != split_k) continue;
       // Programs of one template sum in the same order.
       const auto twin = std::find_if(plain_subjects.begin(), plain_subjects.end(), [&](const Subject& plain) {
         return plain.program->source == subject.program->source;
@@ -116,6 +119,11 @@ void check_fused_programs(Testbed& testbed, GemmSpec spec) {
       }
     }
   }
+}
+
+void check_fused_programs(Testbed& testbed, const GemmSpec& spec) {
+  check_fused_programs(testbed, spec, false);
+  if (std::ranges::count(testbed.programs(), "split_k") != 0) check_fused_programs(testbed, spec, true);
   testbed.vouch_for_loaded_programs();
 }
 
@@ -130,6 +138,16 @@ TEST_CASE("SwiGLU is right on runs of any length, in each layout") {
                         masked_spec({70, 0, 3, 201}, 201), indptr_spec({4, 201, 0, 3}, 3)}) {
     spec.n = 512;
     spec.k = 272;
+    check_fused_programs(*testbed, spec);
+  }
+}
+
+TEST_CASE("SwiGLU is right on so few tiles that blocks share their K") {
+  const auto testbed = Testbed::open();
+  if (!testbed) return;
+  for (const Runs& runs : {Runs{1}, {0, 61}, {9, 0, 128}, {2, 5, 3}}) {
+    GemmSpec spec = spec_of(runs);
+    spec.k = runs.size() == 1 ? 4112 : 2048;
     check_fused_programs(*testbed, spec);
   }
 }

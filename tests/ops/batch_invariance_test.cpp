@@ -74,7 +74,7 @@ TEST_CASE_METHOD(InvarianceFixture, "R8: batch-invariant calls on Blackwell keep
   Runtime runtime(options);
   CHECK(prepare_mm_fp4(runtime, fp4_call(1, false)).program() == "nvfp4_bs_swap");
   CHECK(prepare_mm_fp4(runtime, fp4_call(1, true)).program() == "nvfp4_bs_n256");
-  CHECK(prepare_grouped_fp8_gemm(runtime, packed_call(false)).program().starts_with("bs_"));
+  CHECK(prepare_grouped_fp8_gemm(runtime, packed_call(false)).program() == "split_k");
   CHECK(prepare_grouped_fp8_gemm(runtime, packed_call(true)).program() == "fp32_n128");
   CHECK(prepare_grouped_fp8_gemm(runtime, packed_call(true, Epilogue::swiglu)).program() == "fp32_swiglu");
   CHECK(runtime.counters().fallbacks == 0);

@@ -9,6 +9,9 @@ MANIFEST = json.loads((HERE.parents[1] / "kernels/grouped_fp8_gemm/manifest.json
 LEAD = "bs_ue8m0_n256_lead_prefetch"
 SHORT = {"m": 65536, "n": 4096, "k": 256, "groups": 512, "valid_rows": 5120, "scales": "ue8m0"}
 LONG = {**SHORT, "m": 147456, "n": 512, "k": 4096, "valid_rows": 160 * 512}
+DENSE = {"m": 128, "n": 16384, "k": 4096, "groups": 1, "valid_rows": 128, "scales": "ue8m0"}
+SWIGLU = {"epilogue": "swiglu"}
+BLACKWELL = ("sm_100", "sm_103", "sm_107")
 
 # Each pair lies on either side of one boundary.
 ROUTES = [
@@ -16,34 +19,48 @@ ROUTES = [
     ("sm_107", {**SHORT, "valid_rows": 5121}, "bs_ue8m0_n256"),
     ("sm_107", {**SHORT, "k": 272}, "bs_ue8m0_n256"),
     ("sm_107", LONG, LEAD),
-    ("sm_107", {**LONG, "valid_rows": 160 * 512 - 1}, "bs_ue8m0_n256"),
+    ("sm_107", {**LONG, "valid_rows": 160 * 512 - 1}, "bs_ue8m0_pair"),
     ("sm_107", {**LONG, "k": 272}, LEAD),
-    ("sm_107", {**LONG, "k": 256}, "bs_ue8m0_n256"),
+    ("sm_107", {**LONG, "k": 256}, "bs_ue8m0_pair"),
     ("sm_107", {**LONG, "m": 1792 * 128}, LEAD),
     ("sm_107", {**LONG, "m": 1792 * 128 + 1}, "bs_ue8m0_n256"),
     ("sm_107", {**LONG, "alignment": 256}, LEAD),
-    ("sm_107", {**LONG, "layout": "masked"}, "bs_ue8m0_n256"),
-    ("sm_107", {**LONG, "n": 256}, "bs_ue8m0_n128"),
-    ("sm_107", {**LONG, "n": 640}, "bs_ue8m0_n128"),
+    ("sm_107", {**LONG, "layout": "masked"}, "bs_ue8m0_pair"),
+    ("sm_107", {**LONG, "valid_rows": 128 * 512, "n": 256}, "bs_ue8m0_n128"),
+    ("sm_107", {**LONG, "valid_rows": 128 * 512, "n": 640}, "bs_ue8m0_n128"),
     ("sm_107", {**LONG, "valid_rows": 32 * 512}, "bs_ue8m0_n128"),
     ("sm_107", {**LONG, "valid_rows": 32 * 512 + 1}, "bs_ue8m0_n256"),
     ("sm_107", {**LONG, "valid_rows": 512, "k": 2048}, "bs_ue8m0_n128"),
     ("sm_107", {**LONG, "valid_rows": 512, "k": 2032}, "bs_ue8m0_n256"),
     ("sm_107", {**LONG, "alignment": 96, "valid_rows": 1023}, "bs_ue8m0_n128_run32"),
     ("sm_107", {**LONG, "alignment": 96, "valid_rows": 1024}, "bs_ue8m0_n256_run32"),
-    ("sm_107", {**LONG, "alignment": 160, "n": 256}, "bs_ue8m0_n128_run32"),
-    ("sm_107", {**LONG, "alignment": 32, "layout": "indptr"}, "bs_ue8m0_n256"),
+    ("sm_107", {**LONG, "alignment": 160, "n": 128}, "bs_ue8m0_n128_run32"),
+    ("sm_107", {**LONG, "alignment": 32, "layout": "indptr", "valid_rows": 128 * 512}, "bs_ue8m0_n256"),
     *((arch, {**LONG, "valid_rows": 16 * 512}, "bs_ue8m0_swap") for arch in ("sm_100", "sm_103")),
     *((arch, {**LONG, "valid_rows": 16 * 512 + 1}, "bs_ue8m0_n128") for arch in ("sm_100", "sm_103")),
     *(
-        (arch, {**LONG, "scales": scales, "epilogue": epilogue}, program)
-        for arch in ("sm_100", "sm_103", "sm_107")
-        for scales, epilogue, program in (
-            ("fp32", "none", "fp32_n128"),
-            ("fp32", "swiglu", "fp32_swiglu"),
-            ("ue8m0", "swiglu", "bs_ue8m0_swiglu"),
+        (arch, shape, program)
+        for arch in BLACKWELL
+        for shape, program in (
+            ({**LONG, "scales": "fp32", "valid_rows": 32 * 512}, "fp32_n128"),
+            ({**LONG, "scales": "fp32", "valid_rows": 33 * 512}, "fp32_n256"),
+            ({**LONG, "scales": "fp32", "valid_rows": 129 * 512}, "fp32_pair"),
+            ({**LONG, **SWIGLU, "scales": "fp32", "valid_rows": 128 * 512}, "fp32_swiglu"),
+            ({**LONG, **SWIGLU, "scales": "fp32", "valid_rows": 129 * 512}, "fp32_swiglu_pair"),
+            ({**LONG, **SWIGLU, "valid_rows": 128 * 512}, "bs_ue8m0_swiglu"),
+            ({**LONG, **SWIGLU, "valid_rows": 129 * 512}, "bs_ue8m0_swiglu_pair"),
+            ({**LONG, **SWIGLU, "valid_rows": 85}, "split_k_swiglu"),
+            ({**LONG, **SWIGLU, "valid_rows": 86}, "bs_ue8m0_swiglu"),
+            (DENSE, "split_k"),
+            ({**DENSE, **SWIGLU}, "split_k_swiglu_m128"),
+            ({**DENSE, "batch_invariant": "on"}, "fp32_n128"),
+            ({**DENSE, "m": 4096, "valid_rows": 4096}, "bs_ue8m0_pair"),
+            ({**DENSE, "m": 4096, "valid_rows": 4096, "batch_invariant": "on"}, "fp32_pair"),
         )
     ),
+    ("sm_100", {**DENSE, "n": 16392}, "bs_ue8m0_n128"),
+    ("sm_107", {**DENSE, "n": 170 * 128}, "split_k"),
+    ("sm_107", {**DENSE, "n": 171 * 128}, "bs_ue8m0_n128"),
 ]
 
 
@@ -78,11 +95,9 @@ def test_past_its_table_lead_prefetch_says_why_it_lost(ingot):
     } in passed_over
 
 
-def test_sm_107_has_block_scaled_code_of_its_own_and_the_rest_through_its_family(ingot):
+def test_sm_107_has_code_of_its_own_where_the_compiler_knows_it(ingot):
     newer = os.environ.get("INGOT_TEST_NEWER_NVRTC")
     if not newer:
         pytest.skip("INGOT_TEST_NEWER_NVRTC is not set")
-    targets = [
-        explain(ingot, "sm_107", {**LONG, "scales": scales}, "--nvrtc", newer)["target"] for scales in ("ue8m0", "fp32")
-    ]
-    assert targets == ["sm_107a", "sm_100f"]
+    for scales in ("ue8m0", "fp32"):
+        assert explain(ingot, "sm_107", {**LONG, "scales": scales}, "--nvrtc", newer)["target"] == "sm_107a"

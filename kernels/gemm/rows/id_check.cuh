@@ -9,9 +9,9 @@ namespace ingot::kernels::gemm {
 // A cluster's share of the rows: strips of one to a lane. Short ones spread a small batch over the SMs.
 template <u32 kCluster>
 struct Strips {
-  u32 clusters = gridDim.x / kCluster;
+  u32 clusters = gridDim.x / cluster_blocks<kCluster>();
   u32 rows;
-  u32 first = blockIdx.x / kCluster * rows;
+  u32 first = blockIdx.x / cluster_blocks<kCluster>() * rows;
   u32 stride = clusters * rows;
 
   __forceinline__ explicit Strips(const auto& p) : rows(min(ceil_div(p.m, clusters), 32U)) {}

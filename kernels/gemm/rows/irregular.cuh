@@ -53,7 +53,7 @@ __forceinline__ void invalidate_doubted_rows(const auto& p, const LaunchState& l
 template <class C, class Columns, class Writer>
 __forceinline__ void settle_row(const auto& p, const LaunchState& launch, Writer& writer, u32 step, u32 row) {
   const bool names_expert = static_cast<u32>(p.labels[row]) < p.groups;
-  if (blockIdx.x % Columns::kBlocks == 0) {
+  if (blockIdx.x % cluster_blocks<Columns::kBlocks>() == 0) {
     if (!names_expert) C::Epilogue::invalidate_row(p, row);
     report(p, launch, names_expert ? kLabelMisplaced : kLabelOutOfRange, Cause::kLabel, names_expert ? 0 : 1);
   }

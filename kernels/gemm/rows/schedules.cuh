@@ -15,7 +15,7 @@ template <class Columns, class Leader, class Emit>
 __forceinline__ void deal_segments(const auto& p, u32 segments, Leader leader, Emit emit) {
   const u32 lane = lane_index();
   const u32 column_tiles = Columns::count(p);
-  u32 item = blockIdx.x / Columns::kBlocks;  // counted from the batch's first
+  u32 item = blockIdx.x / cluster_blocks<Columns::kBlocks>();  // counted from the batch's first
 
 #pragma unroll 1
   for (u32 batch = 0; batch < segments; batch += kWindows * 32) {
@@ -35,7 +35,7 @@ __forceinline__ void deal_segments(const auto& p, u32 segments, Leader leader, E
     const u32 items = from_lane(live_through_lane, 31) * column_tiles;
 
 #pragma unroll 1
-    for (; item < items; item += gridDim.x / Columns::kBlocks) {
+    for (; item < items; item += gridDim.x / cluster_blocks<Columns::kBlocks>()) {
       const u32 index = item / column_tiles;
       const u32 owner = first_lane(live_through_lane > index);
       const u32 windows = from_lane(live_windows, owner);
@@ -83,11 +83,11 @@ __forceinline__ u32 schedule_spans(const auto& p, Writer& writer, u32 step, Lead
 // larger tile of a run.
 template <u32 kBlocks>
 struct Seat {
-  u32 seat = blockIdx.x / kBlocks;
+  u32 seat = blockIdx.x / cluster_blocks<kBlocks>();
   u32 item = seat;
 
   __forceinline__ void take_next() {
-    const u32 clusters = gridDim.x / kBlocks;
+    const u32 clusters = gridDim.x / cluster_blocks<kBlocks>();
     const bool wraps = ++seat == clusters;
     item += wraps ? 1 : clusters + 1;
     if (wraps) seat = 0;

@@ -19,8 +19,7 @@ template <class C, class Stage, u32 kConsumerWarps>
 struct Fp8Pipeline {
   using Params = typename C::Params;
   using Stages = Ring<Stage, C::kStages, 1024>;
-  using Items =
-      Columns<C::kTileN, C::kCluster, C::Epilogue::kGated ? Pairing::kAcrossCluster : Pairing::kNone>;
+  using Items = BlockColumns<C::kTileN, C::kCluster, C::Epilogue::kGated>;
 
   static constexpr u32 kConsumers = kConsumerWarps;
   enum Role : u32 { kScheduler = kConsumers, kTmaProducer, kScaleFetcher, kScaleCombiner, kWarps };
@@ -60,7 +59,8 @@ struct Fp8Pipeline {
     } else if (warp == kTmaProducer) {
       load_operands(p);
     } else if (warp == kScaleFetcher) {
-      fetch_scales(p, launch, runs, queue, chunks);
+      fetch_scales(
+          p, launch, runs, queue, chunks, [](const Tile& tile) { return tile; }, 0);
     } else {
       combine_scales(p, runs, queue, chunks, stages);
     }

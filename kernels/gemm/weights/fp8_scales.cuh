@@ -25,27 +25,28 @@ __forceinline__ float scale_product(const auto& p, float of_row, float of_weight
   return p.packed && product < 0x1p-126F ? 0 : product;
 }
 
-template <u32 kMaxRows>
+template <u32 kMaxRows, u32 kBlocksOfWeights = 1>
 struct ScaleChunk {
-  static constexpr u32 kPitch = kMaxRows + 4;  // so that one copy touches each bank once
+  static constexpr u32 kWeightBlocks = kBlocksOfWeights;  // of 128 rows: one or two
+  static constexpr u32 kPitch = kMaxRows + 4;             // so that one copy touches each bank once
 
   union {
     float by_block[kChunkBlocks][kPitch];     // or, packed, by word
     float4 by_row[kChunkBlocks / 4][kPitch];  // for ScaleRuns::kAlongK
   };
-  alignas(16) float weights[kChunkBlocks];
+  alignas(16) float weights[kWeightBlocks][kChunkBlocks];
 
   // A row's scale times the weights', of a chunk that was fetched with p.a_scale_runs.
-  __forceinline__ float factor(const auto& p, u32 row, u32 block) const {
+  __forceinline__ float factor(const auto& p, u32 row, u32 block, u32 weight_block) const {
     if (p.packed) {
       const auto scale = [&](float word) {
         return from_ue8m0(__float_as_uint(word) >> block % 4 * 8 & 0xFF);
       };
-      return scale_product(p, scale(by_block[block / 4][row]), scale(weights[block / 4]));
+      return scale_product(p, scale(by_block[block / 4][row]), scale(weights[weight_block][block / 4]));
     }
     const float* const own =
         p.a_scale_runs == ScaleRuns::kAlongK ? &by_row[block / 4][row].x + block % 4 : &by_block[block][row];
-    return *own * weights[block];
+    return *own * weights[weight_block][block];
   }
 };
 
@@ -95,17 +96,25 @@ __forceinline__ bool weight_scales_differ(const auto& p, u32 expert, u32 first_r
   return ballot(differences != 0) != 0;
 }
 
-template <class Queue, class Chunks>
+// `own_rows(tile)` is this block's part of a queued tile. A tile's blocks of weights lie `weight_step` rows
+// apart.
+template <class Queue, class Chunks, class OwnRows>
 __forceinline__ void fetch_scales(const auto& p, const LaunchState& launch, ScaleRuns runs, Queue& queue,
-                                  Chunks& chunks) {
+                                  Chunks& chunks, OwnRows own_rows, u32 weight_step) {
+  constexpr u32 kWeightBlocks = Chunks::Payload::kWeightBlocks;
   Cursor<Chunks> chunk{chunks};
   const u32 lane = lane_index();
   const u32 chunk_words = p.packed ? kChunkBlocks / 4 : kChunkBlocks;
   bool any_differ = false;
   for_each_tile(queue, [&](const Tile& queued, const u32*) {
-    const Tile tile = queued;
-    const u32 weight_row = tile.first_column / kScaleBlock * kScaleBlock;
-    const u32* const weights = weight_scales(p, tile.expert, weight_row);
+    const Tile tile = own_rows(queued);
+    const auto weight_row = [&](u32 block) {
+      return tile.first_column / kScaleBlock * kScaleBlock + block * weight_step;
+    };
+    const u32* weights[kWeightBlocks];
+#pragma unroll
+    for (u32 block = 0; block < kWeightBlocks; ++block)
+      weights[block] = weight_scales(p, tile.expert, weight_row(block));
     const u32* const first_row = p.a_scales.row(tile.expert, tile.first_row);
     const u32 bulk_rows = ceil_div(tile.rows, 4U) * 4;
     const bool in_bulk = runs == ScaleRuns::kAlongM && tile.first_row + bulk_rows <= p.m &&
@@ -114,7 +123,9 @@ __forceinline__ void fetch_scales(const auto& p, const LaunchState& launch, Scal
     for (u32 first_word = 0; first_word < p.scale_words; first_word += chunk_words) {
       chunk.wait_empty();
       if (const u32 word = first_word + lane; lane < chunk_words && word < p.scale_words) {
-        copy_word_async(&chunk->weights[lane], weights + word * p.b_scales.word_stride);
+#pragma unroll
+        for (u32 block = 0; block < kWeightBlocks; ++block)
+          copy_word_async(&chunk->weights[block][lane], weights[block] + word * p.b_scales.word_stride);
         if (in_bulk) {
           bulk_load(chunk->by_block[lane], first_row + u64{word} * p.a_scales.word_stride,
                     bulk_rows * sizeof(u32), chunk.full());
@@ -127,12 +138,19 @@ __forceinline__ void fetch_scales(const auto& p, const LaunchState& launch, Scal
       } else if (!in_bulk) {
         copy_scale_patches<kChunkBlocks, 1>(p, first_row, tile.rows, first_word, chunk.slot().data);
       }
-      if (__builtin_expect(p.b_scale_row_step != 0, 0) &&
-          weight_scales_differ(p, tile.expert, weight_row, first_word,
-                               min(first_word + chunk_words, p.scale_words))) [[unlikely]] {
+      const auto differ = [&](u32 block) {
+        return weight_scales_differ(p, tile.expert, weight_row(block), first_word,
+                                    min(first_word + chunk_words, p.scale_words));
+      };
+      if (__builtin_expect(p.b_scale_row_step != 0, 0) && (differ(0) || (kWeightBlocks == 2 && differ(1))))
+          [[unlikely]] {
         any_differ = true;
         wait_async_copies();
-        if (lane < chunk_words) chunk->weights[lane] = __uint_as_float(kInvalidWord);
+#pragma unroll
+        for (u32 block = 0; block < kWeightBlocks; ++block) {
+          if ((kWeightBlocks == 1 || differ(block)) && lane < chunk_words)
+            chunk->weights[block][lane] = __uint_as_float(kInvalidWord);
+        }
         chunk.publish();
       } else {
         chunk.full().arrive_after_copies();
@@ -170,11 +188,11 @@ __forceinline__ void combine_scales(const auto& p, ScaleRuns runs, Queue& queue,
       float4 b;
       float4 a[kRows / 32];
       if (p.packed) {
-        b = unpack_scales(chunk->weights[first / 4]);
+        b = unpack_scales(chunk->weights[0][first / 4]);
 #pragma unroll
         for (u32 i = 0; i < kRows / 32; ++i) a[i] = unpack_scales(chunk->by_block[first / 4][i * 32 + lane]);
       } else {
-        b = reinterpret_cast<const float4*>(chunk->weights)[first / 4];
+        b = reinterpret_cast<const float4*>(chunk->weights[0])[first / 4];
 #pragma unroll
         for (u32 i = 0; i < kRows / 32; ++i) {
           const u32 row = i * 32 + lane;

@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "runtime/driver/tensor_map.h"
+#include "runtime/ops/grouped_fp8_gemm/split_k.h"
 
 namespace ingot::ops::grouped_fp8_gemm {
 namespace {
@@ -14,9 +15,9 @@ static_assert(kStatusLabelOutOfRange == kLabelOutOfRange && kStatusLabelMisplace
 static_assert(static_cast<Layout>(GroupLayout::masked) == Layout::kMasked &&
               static_cast<Layout>(GroupLayout::indptr) == Layout::kIndptr);
 
-enum LaunchParam : std::size_t { kTileN, kABoxRows, kATallRows, kTmaStore };
-constexpr std::array<std::string_view, 4> kLaunchParams = {"TILE_N", "A_BOX_ROWS", "A_TALL_ROWS",
-                                                           "TMA_STORE"};
+enum LaunchParam : std::size_t { kTileN, kABoxRows, kATallRows, kTmaStore, kTileM, kSplitK };
+constexpr std::array<std::string_view, 6> kLaunchParams = {"TILE_N",    "A_BOX_ROWS", "A_TALL_ROWS",
+                                                           "TMA_STORE", "TILE_M",     "SPLIT_K"};
 
 // A choice's index in the manifest is its enumerator's value.
 template <class Enum>
@@ -99,14 +100,24 @@ Call::Call(Engine& engine, const Args& args, const Launch& launch, Nulls nulls) 
     refuse("b_scales_per_row", "gives an expert more than 2^31 words");
   route(shape);
   launch_params_ = shape.op.launch_params[kernel->program().index].data();
+  shape_ = kernel->build();
+  tile_n_ = static_cast<u32>(launch_params_[kTileN]);
+  if (launch_params_[kSplitK] != 0) {
+    const SplitPlan plan = plan_split(*this, shape.values, launch_params_[kTileM], launch);
+    shape_.cluster = plan.splits;
+    tile_n_ = plan.tile_n;
+  }
 
   // No program cuts M finer than this, for aligned labels, but at each expert's first row.
   constexpr std::int64_t kFewestTileRows = 32;
   const std::int64_t most_row_tiles =
       ceil_div(args.m, kFewestTileRows) + (args.layout != GroupLayout::contiguous ? args.groups : 0);
-  const std::int64_t cluster_columns = std::int64_t{launch_params_[kTileN]} * kernel->build().cluster;
-  use_blocks(std::min(most_row_tiles * ceil_div(args.n, cluster_columns), kernel->resident_clusters()),
-             launch);
+  // The blocks of a cluster have columns of their own only on Hopper.
+  const std::int64_t cluster_columns =
+      std::int64_t{tile_n_} * (shape_.target == Target::sm_90a ? shape_.cluster : 1);
+  const std::int64_t most_tiles = most_row_tiles * ceil_div(args.n, cluster_columns);
+  grid = {device->persistent_blocks(shape_, std::min(most_tiles, kernel->resident_clusters(shape_.cluster)),
+                                    launch)};
 }
 
 void Call::bind(const Args& args, Binding& binding) const {
@@ -116,6 +127,7 @@ void Call::bind(const Args& args, Binding& binding) const {
   p.m = static_cast<u32>(args.m);
   p.n = static_cast<u32>(args.n);
   p.k_blocks = ceil_div(static_cast<u32>(args.k), kScaleBlock);
+  p.tile_n = tile_n_;
   p.groups = static_cast<u32>(args.groups);
   p.alignment = masked ? p.m / p.groups : static_cast<u32>(args.alignment);
   p.most_rows = masked ? p.alignment : p.m;
@@ -161,7 +173,7 @@ void Call::encode_maps(const Args& args, Binding& binding) const {
         {.base = args.b,
          .sizes = {k, p.n, p.groups},
          .stride_bytes = {static_cast<u64>(args.b_row_stride), static_cast<u64>(args.b_group_stride)},
-         .box = {kScaleBlock, std::min(param(kTileN), kScaleBlock), 1}},
+         .box = {kScaleBlock, std::min(tile_n_, kScaleBlock), 1}},
         p.b);
   }
   if (changed(binding.d, args.d) && param(kTmaStore) != 0) {

@@ -73,14 +73,10 @@ class LayerCall : public DeclaredCall<LayerCall, MoeLayerArgs, LayerBinding, Moe
   void bind(const Args& args, LayerBinding& binding) const;
 
   void launch(const LayerBinding& binding, const Launch& launch) const {
-    const auto enqueue = [&](const RoutedCall& step, const void* params) {
-      step.kernel->launch(step.grid, params,
-                          step_of(launch, &step == &steps_->dispatch, &step == &steps_->combine));
-    };
-    enqueue(steps_->dispatch, &binding.dispatch);
-    enqueue(steps_->gate_up, &binding.gate_up.params);
-    enqueue(steps_->down, &binding.down.params);
-    enqueue(steps_->combine, &binding.combine);
+    launch_bound(steps_->dispatch, binding.dispatch, step_of(launch, true, false));
+    launch_bound(steps_->gate_up, binding.gate_up, step_of(launch, false, false));
+    launch_bound(steps_->down, binding.down, step_of(launch, false, false));
+    launch_bound(steps_->combine, binding.combine, step_of(launch, false, true));
   }
 
   static bool uses_prepared_workspace(const Pointers& pointers) { return pointers.workspace == nullptr; }
