@@ -12,23 +12,30 @@ constexpr u32 kTensorColumns = 512;
 // The payload of a ring whose data are in tensor memory.
 struct InTensorMemory {};
 
-// An epilogue warp's two ends of the use of an accumulator.
 template <class Accumulators>
 __forceinline__ void await_result(const Cursor<Accumulators>& accumulator) {
   accumulator.wait_full();
   tcgen05::fence_after_sync();
 }
 
-// In a pair, the leader's barrier counts the threads of both blocks.
+// One arrival for a whole warp, once it is done with some of TMEM. In a pair, the leader's barrier counts the
+// warps of both blocks.
+template <u32 kGroup>
+__forceinline__ void hand_over(Mbarrier& barrier) {
+  tcgen05::fence_before_sync();
+  __syncwarp();
+  if (lane_index() != 0) return;
+  if constexpr (kGroup == 1) {
+    barrier.arrive();
+  } else {
+    barrier.arrive_in_block(0);
+  }
+}
+
 template <u32 kGroup = 1, class Accumulators>
 __forceinline__ void hand_back(Cursor<Accumulators>& accumulator) {
-  tcgen05::fence_before_sync();
-  if constexpr (kGroup == 1) {
-    accumulator.release();
-  } else {
-    accumulator.slot().empty.arrive_in_block(0);
-    accumulator.advance();
-  }
+  hand_over<kGroup>(accumulator.slot().empty);
+  accumulator.advance();
 }
 
 // One warp's 32 rows of kPieces times 16 bytes, swizzled so that neither direction has bank conflicts.

@@ -183,7 +183,7 @@ struct DecodingPair {
         for (u32 i = 0; i < 4; ++i)
           tcgen05::store(tcgen05::address_of(base, quarter * 32, decoded_column(decoded) + i * 16), pairs[i]);
         tcgen05::wait_for_stores();
-        hand_to_leader(decoded.full());
+        hand_over<kPair>(decoded.full());
       }
       stage.advance();
       decoded.advance();
@@ -242,8 +242,7 @@ struct DecodingPair {
         tcgen05::load(tcgen05::address_of(base, warp * 32, accumulator.index() * p.token_rows + first), sums);
         drain.take(item, first, tokens, sums);
       }
-      hand_to_leader(accumulator.slot().empty);
-      accumulator.advance();
+      hand_back<kPair>(accumulator);
       drain.finish(item, tokens);
     });
   }
@@ -255,13 +254,6 @@ struct DecodingPair {
 #pragma unroll 1
       for (u32 slab = item.first_slab; slab < item.end_slab; ++slab) visit(item, slab);
     });
-  }
-
-  // One arrival for the warp, once it is done with some of TMEM.
-  static __forceinline__ void hand_to_leader(Mbarrier& barrier) {
-    tcgen05::fence_before_sync();
-    __syncwarp();
-    if (lane_index() == 0) barrier.arrive_in_block(0);
   }
 
   // The fewer tokens, the more stages of them, and the more columns of TMEM for decoded weights.

@@ -141,7 +141,7 @@ struct Fp4Pipeline {
       }
       fence_barrier_init();
     }
-    if (warp == 2) accumulators.init(1, kGroup * 32 * kEpilogueWarps);
+    if (warp == 2) accumulators.init(1, kGroup * kEpilogueWarps);
     if (warp == kMmaIssuer && elect_one()) {
       prefetch_tensor_map(p.weights.values);
       prefetch_tensor_map(p.tokens.values);

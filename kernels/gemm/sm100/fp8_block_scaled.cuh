@@ -193,7 +193,7 @@ struct BlockScaled {
         float values[2][32];
         tcgen05::load(sums + column, values[0]);
         tcgen05::load(sums + column + 32, values[1]);
-        if (step == (kOverlapped ? 0 : kChunks - 1)) Pipeline::release(accumulator);
+        if (step == (kOverlapped ? 0 : kChunks - 1)) hand_back<kGroup>(accumulator);
         buffer.put_bf16(0, values[0]);
         buffer.put_bf16(4, values[1]);
         buffer.flush(p, tile.first_row + warp * 32, live, (tile.first_column + column) * 2, p.n * 2);
@@ -213,7 +213,7 @@ struct BlockScaled {
         tcgen05::load(sums + column, values);
         round_to_pairs(values, own);
         tcgen05::load(sums + kScaleBlock + column, values);
-        if (step == 1) Pipeline::release(accumulator);
+        if (step == 1) hand_back<kGroup>(accumulator);
         activate<Epilogue>(own, values, magnitudes);
       }
       const GroupScale scale(largest_magnitude(magnitudes), true);
@@ -234,7 +234,7 @@ struct BlockScaled {
       for (u32 first = 0; first < rows; first += 32) {
         float values[32];
         tcgen05::load(sums + first, values);
-        if (first + 32 >= rows) Pipeline::release(accumulator);
+        if (first + 32 >= rows) hand_back<kGroup>(accumulator);
 #pragma unroll
         for (u32 token = 0; token < 32; ++token) {
           reinterpret_cast<u16*>(&buffer.piece(token, lane / 8))[lane % 8] = pack_bf16(values[token], 0);
@@ -251,7 +251,7 @@ struct BlockScaled {
       if constexpr (kSwapAb) {
         store_swapped(tile, live, sums);
       } else if (const u32 own = from_lane(live[warp], 0); own == 0) {
-        Pipeline::release(accumulator);
+        hand_back<kGroup>(accumulator);
       } else if constexpr (Epilogue::kGated) {
         activate_and_store(tile, own, sums, last_chunk_first);
       } else {

@@ -188,20 +188,6 @@ struct Fp8Pipeline {
     });
   }
 
-  // Called by a whole epilogue warp, once the MMA warp may have the accumulator.
-  static __forceinline__ void release(Cursor<Accumulators>& accumulator) {
-    tcgen05::fence_before_sync();
-    __syncwarp();
-    if (lane_index() == 0) {
-      if constexpr (kGroup == 2) {
-        accumulator.slot().empty.arrive_in_block(0);
-      } else {
-        accumulator.slot().empty.arrive();
-      }
-    }
-    accumulator.advance();
-  }
-
  private:
   template <bool kWholeCluster>
   static __forceinline__ void sync() {

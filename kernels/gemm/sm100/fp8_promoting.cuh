@@ -78,14 +78,14 @@ struct Promoting {
         const u32 product = tcgen05::address_of(base, first_row, accumulator.index() * kTileN);
         await_result(accumulator);
         if (!any_live) {
-          Pipeline::release(accumulator);
+          hand_back<Pipeline::kGroup>(accumulator);
           continue;
         }
 #pragma unroll
         for (u32 part = 0; part < kParts; ++part) {
           float values[32];
           tcgen05::load(product + column_of(part), values);
-          if (part == kParts - 1) Pipeline::release(accumulator);
+          if (part == kParts - 1) hand_back<Pipeline::kGroup>(accumulator);
 #pragma unroll
           for (u32 i = 0; i < 32; i += 2)
             fma_f32x2(sums[part] + i, values + i, f32x2(factors[part / 2], factors[part / 2]));

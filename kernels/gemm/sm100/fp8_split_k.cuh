@@ -122,7 +122,7 @@ struct Fp8SplitK {
                       mul_f32x2(f32x2(tokens.z, tokens.w), f32x2(own, own)));
           }
         }
-        Pipeline::release(accumulator);
+        hand_back(accumulator);
         if (in_group == kGroupBlocks - 1 || block + 1 == range.end) group.release();
       }
     }

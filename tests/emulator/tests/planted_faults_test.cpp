@@ -46,7 +46,7 @@ const std::vector<Fault> kFp8Faults = {
      {kFp8Pipeline, "if (warp == 0) tcgen05::deallocate", "if (warp == 99) tcgen05::deallocate"},
      {"leak"}},
     {"no fence before the release",
-     {kFp8Pipeline, "tcgen05::fence_before_sync();", ""},
+     {kTensorMemory, "tcgen05::fence_before_sync();", ""},
      {"write before release"}},
     {"a stage freed before its MMAs have run",
      {kFp8Pipeline, "tcgen05::commit<kGroup>(stage.slot().empty);",
