@@ -127,7 +127,7 @@ __forceinline__ void commit(Mbarrier& barrier) {
 #define INGOT_V4(i) "=f"(v[i]), "=f"(v[(i) + 1]), "=f"(v[(i) + 2]), "=f"(v[(i) + 3])
 #define INGOT_V16(i) INGOT_V4(i), INGOT_V4((i) + 4), INGOT_V4((i) + 8), INGOT_V4((i) + 12)
 
-// Thread t gets 32 columns of the lane t past the address's. Warp w reaches only lanes 32 * (w % 4) on.
+// Thread t gets as many columns as `v` has of the lane t past the address's. Warp w reaches only lanes 32 * (w % 4) on.
 // The wait is in the same statement, so that no use of `v` can move before it.
 __forceinline__ void load(u32 address, float (&v)[32]) {
   asm volatile("tcgen05.ld.sync.aligned.32x32b.x32.b32"
@@ -135,6 +135,12 @@ __forceinline__ void load(u32 address, float (&v)[32]) {
                " %16, %17, %18, %19, %20, %21, %22, %23, %24, %25, %26, %27, %28, %29, %30, %31}, [%32];"
                " tcgen05.wait::ld.sync.aligned;"
                : INGOT_V16(0), INGOT_V16(16) : "r"(address) : "memory");
+}
+__forceinline__ void load(u32 address, float (&v)[16]) {
+  asm volatile("tcgen05.ld.sync.aligned.32x32b.x16.b32"
+               " {%0, %1, %2, %3, %4, %5, %6, %7, %8, %9, %10, %11, %12, %13, %14, %15}, [%16];"
+               " tcgen05.wait::ld.sync.aligned;"
+               : INGOT_V16(0) : "r"(address) : "memory");
 }
 // clang-format on
 

@@ -88,7 +88,7 @@ TEST_CASE_METHOD(InvarianceFixture, "R8: only programs that sum alike admit batc
   Runtime runtime(options);
   const std::map<std::string, Strings> admitted = {
       {"grouped_fp8_gemm", {"sm90_few_rows.cuh", "sm90_many_rows.cuh", "sm100_promoting.cuh"}},
-      {"mm_fp4", {"sm90_many_rows.cuh", "sm100_many_rows.cuh"}}};
+      {"mm_fp4", {"sm90_many_rows.cuh", "sm100_many_rows.cuh", "sm100_weight_only.cuh"}}};
   for (const auto& [op, sources] : admitted) {
     const Manifest& manifest = engine_of(runtime).registry().named(op).manifest;
     const Feature& feature = *manifest.features.find("batch_invariant");

@@ -81,14 +81,17 @@ struct Promoting {
           hand_back<Pipeline::kGroup>(accumulator);
           continue;
         }
+        // Half a part at a time: ptxas issues loads three ahead, and whole parts would then spill.
 #pragma unroll
-        for (u32 part = 0; part < kParts; ++part) {
-          float values[32];
-          tcgen05::load(product + column_of(part), values);
-          if (part == kParts - 1) hand_back<Pipeline::kGroup>(accumulator);
+        for (u32 half = 0; half < 2 * kParts; ++half) {
+          const u32 part = half / 2;
+          const u32 first = half % 2 * 16;
+          float values[16];
+          tcgen05::load(product + column_of(part) + first, values);
+          if (half == 2 * kParts - 1) hand_back<Pipeline::kGroup>(accumulator);
 #pragma unroll
-          for (u32 i = 0; i < 32; i += 2)
-            fma_f32x2(sums[part] + i, values + i, f32x2(factors[part / 2], factors[part / 2]));
+          for (u32 i = 0; i < 16; i += 2)
+            fma_f32x2(sums[part] + first + i, values + i, f32x2(factors[part / 2], factors[part / 2]));
         }
       }
     }
