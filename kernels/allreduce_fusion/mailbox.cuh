@@ -66,7 +66,7 @@ class Mailboxes {
 
   // In the order of the ranks: `own`, and the others' versions, of which sender 0's is at `index`.
   __forceinline__ Vector sum(const Vector& own, u32 index, bool fp32_acc) const {
-    if (kElement != Element::kFp32 && fp32_acc) return sum_in_batches<true>(own, index);
+    if (kElement != Element::fp32 && fp32_acc) return sum_in_batches<true>(own, index);
     return sum_in_batches<false>(own, index);
   }
 

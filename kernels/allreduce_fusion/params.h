@@ -2,6 +2,7 @@
 // compile this file. docs/allreduce.md says why the protocol is right.
 #pragma once
 
+#include "kernels/common/element.h"
 #include "kernels/common/fp4_scales.h"
 
 namespace ingot::kernels::allreduce_fusion {
@@ -17,7 +18,6 @@ constexpr u32 kMaxRowVectors = 8 * 1024;
 constexpr u32 kEmptyWord = 0xFFFFFFFF;
 constexpr u32 kStandInWord = 0x7FFF7FFF;
 
-enum class Element : u32 { kBf16, kFp16, kFp32 };
 enum class Quantizer : u32 { kNone, kStaticFp8, kNvfp4, kGroupFp8, kTokenFp8 };
 
 // The blocks of a call add exactly this to `tickets`, so its upper half counts calls.

@@ -7,7 +7,7 @@
 namespace ingot::kernels::allreduce_fusion {
 
 constexpr auto kElement = static_cast<Element>(ELEMENT);
-constexpr u32 kValuesPerWord = kElement == Element::kFp32 ? 1 : 2;
+constexpr u32 kValuesPerWord = kElement == Element::fp32 ? 1 : 2;
 constexpr u32 kValues = 4 * kValuesPerWord;
 
 struct alignas(kVectorBytes) Vector {
@@ -44,9 +44,9 @@ __forceinline__ Vector narrow(const Floats& values) {
 #pragma unroll
   for (u32 i = 0; i < 4; ++i) {
     const float* const from = values.each + i * kValuesPerWord;
-    if constexpr (kElement == Element::kBf16) {
+    if constexpr (kElement == Element::bf16) {
       vector.words[i] = pack_bf16(from[0], from[1]);
-    } else if constexpr (kElement == Element::kFp16) {
+    } else if constexpr (kElement == Element::fp16) {
       asm("cvt.rn.f16x2.f32 %0, %1, %2;" : "=r"(vector.words[i]) : "f"(from[1]), "f"(from[0]));
     } else {
       vector.words[i] = __float_as_uint(from[0]);
@@ -60,9 +60,9 @@ __forceinline__ Vector add(const Vector& x, const Vector& y) {
   Vector sum;
 #pragma unroll
   for (u32 i = 0; i < 4; ++i) {
-    if constexpr (kElement == Element::kBf16) {
+    if constexpr (kElement == Element::bf16) {
       asm("add.rn.bf16x2 %0, %1, %2;" : "=r"(sum.words[i]) : "r"(x.words[i]), "r"(y.words[i]));
-    } else if constexpr (kElement == Element::kFp16) {
+    } else if constexpr (kElement == Element::fp16) {
       asm("add.rn.f16x2 %0, %1, %2;" : "=r"(sum.words[i]) : "r"(x.words[i]), "r"(y.words[i]));
     } else {
       sum.words[i] = __float_as_uint(__uint_as_float(x.words[i]) + __uint_as_float(y.words[i]));
@@ -79,7 +79,7 @@ class Sum {
   [[nodiscard]] __forceinline__ Vector total() const { return sum_; }
 
  private:
-  Vector sum_ = Vector::filled(kElement == Element::kFp32 ? 0x80000000 : 0x80008000);
+  Vector sum_ = Vector::filled(kElement == Element::fp32 ? 0x80000000 : 0x80008000);
 };
 
 template <>

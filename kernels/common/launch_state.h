@@ -28,6 +28,8 @@ enum class Cause : u32 {
   kPeerLate,
   kPeerMismatch,
 
+  kRouterLogit,
+
   kCount,
 };
 

@@ -2,7 +2,7 @@
 // elements. A slot is one of a token's top_k choices: slot t * top_k + j is token t's j-th.
 #pragma once
 
-#include "kernels/common/types.h"
+#include "kernels/common/element.h"
 
 namespace ingot::kernels::moe_routing {
 
@@ -10,6 +10,9 @@ namespace ingot::kernels::moe_routing {
 constexpr u32 kMostTopK = 32;
 // Each block keeps three words for each expert in shared memory.
 constexpr u32 kMostExperts = 2048;
+// Of a router's logits, a warp can search 32 for each lane at once.
+constexpr u32 kMostRouted = 1024;
+constexpr u32 kMostFusedTokens = 32;
 
 // What a warp takes of a token at a time.
 constexpr u32 kDispatchColumns = 512;
@@ -43,6 +46,33 @@ struct DispatchParams {
   bool packed;
   u32 global_experts;
   const i32* expert_map;  // may be null
+};
+
+enum class Scoring : u32 { kSoftmax = 1, kSigmoid, kSqrtSoftplus };
+
+struct RouterParams {
+  const u8* logits;
+  const u8* bias;  // may be null
+  void* ids;
+  float* weights;
+  u64 logit_row_bytes;
+  u32 tokens;
+  u32 experts;
+  u32 top_k;
+  u32 groups;
+  u32 top_groups;
+  Element logit_type;
+  Element bias_type;
+  Scoring scoring;
+  float scaling_factor;
+  bool renormalize;
+  bool wide_ids;
+};
+
+// The ids stay in shared memory, so neither part's are used.
+struct RouteDispatchParams {
+  DispatchParams dispatch;
+  RouterParams router;
 };
 
 struct CombineParams {

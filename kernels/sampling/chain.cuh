@@ -59,7 +59,7 @@ struct Residual {
         if (begin + i < vectors) take(begin + i, quad_of(type, words[i]));
       }
     }
-    const auto load = [&](u32 token) { return token < vocabulary ? load_token(row, type, token) : 0; };
+    const auto load = [&](u32 token) { return token < vocabulary ? load_element(row, type, token) : 0; };
 #pragma unroll 1
     for (u32 step = vectors; step < steps; ++step) {
       const u32 token = first + step * 128;
@@ -99,8 +99,8 @@ __forceinline__ Verdict judge(const Params& p, u32 request, const Stream& stream
     float draft = 0;
     float target = 0;
     if (static_cast<u32>(token) < p.vocabulary) {
-      draft = load_token(draft_row(p, request, position), p.input_type, token);
-      target = load_token(target_row(p, request, position).address(), p.input_type, token);
+      draft = load_element(draft_row(p, request, position), p.input_type, token);
+      target = load_element(target_row(p, request, position).address(), p.input_type, token);
     }
     const bool possible = is_probability(draft) && is_probability(target);
     // Rounding down keeps the product below `draft`, so equal probabilities always pass.

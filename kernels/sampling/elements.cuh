@@ -2,31 +2,15 @@
 #pragma once
 
 #include "kernels/common/copy.cuh"
+#include "kernels/common/floats.cuh"
 #include "kernels/sampling/params.h"
 
 namespace ingot::kernels::sampling {
 
 constexpr bool kLogits = LOGITS;
-constexpr float kLargest = 0x1.FFFFFEp127F;
-__forceinline__ float minus_infinity() { return __uint_as_float(0xFF800000); }
-
-__forceinline__ float not_a_number() { return __uint_as_float(0x7FC00000); }
 
 // The least logit or probability, that of a token that cannot be drawn.
 __forceinline__ float least_score() { return kLogits ? minus_infinity() : 0; }
-
-__forceinline__ float max_or_nan(float first, float second) {
-  float result;
-  asm("max.NaN.f32 %0, %1, %2;" : "=f"(result) : "f"(first), "f"(second));
-  return result;
-}
-
-__forceinline__ float widen(Element type, u32 bits) {
-  if (type == Element::bf16) return __uint_as_float(bits << 16);
-  float value;
-  asm("cvt.f32.f16 %0, %1;" : "=f"(value) : "h"(static_cast<u16>(bits)));
-  return value;
-}
 
 __forceinline__ u32 narrow_pair(Element type, float low, float high) {
   u32 bf16;
@@ -34,11 +18,6 @@ __forceinline__ u32 narrow_pair(Element type, float low, float high) {
   asm("cvt.rn.bf16x2.f32 %0, %1, %2;" : "=r"(bf16) : "f"(high), "f"(low));
   asm("cvt.rn.f16x2.f32 %0, %1, %2;" : "=r"(fp16) : "f"(high), "f"(low));
   return type == Element::bf16 ? bf16 : fp16;
-}
-
-__forceinline__ float load_token(const u8* row, Element type, u32 token) {
-  return type == Element::fp32 ? reinterpret_cast<const float*>(row)[token]
-                               : widen(type, reinterpret_cast<const u16*>(row)[token]);
 }
 
 __forceinline__ float4 widen_quad(Element type, u32 low, u32 high) {
@@ -86,7 +65,7 @@ __noinline__ void load_quads(float4* slots, u32 steps, const u8* row, Element ty
     copy_quads(slots, reinterpret_cast<const u16*>(row) + first, vectors);
   }
   const auto load = [&](u32 token) {
-    return token < vocabulary ? load_token(row, type, token) : least_score();
+    return token < vocabulary ? load_element(row, type, token) : least_score();
   };
 #pragma unroll 1
   for (u32 step = vectors; step < steps; ++step) {

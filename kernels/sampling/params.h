@@ -1,11 +1,10 @@
 // What the host passes to every sampling program.
 #pragma once
 
-#include "kernels/common/types.h"
+#include "kernels/common/element.h"
 
 namespace ingot::kernels::sampling {
 
-enum class Element : u32 { bf16, fp16, fp32 };
 enum class Result : u32 { token, probabilities, masked_logits };
 
 template <class T>

@@ -12,16 +12,6 @@ constexpr float kLowestLive = kLogits ? -kLargest : 0x1p-149F;
 // A row whose maximum is less has no mass. Smaller probabilities could not be scaled up to kTopWeight.
 constexpr float kLowestMaximum = kLogits ? -kLargest : 0x1p-89F;
 
-// Keys order as their values do, and both zeros get the same one.
-__forceinline__ u32 signed_key(float value) {
-  const u32 bits = __float_as_uint(value + 0.0F);
-  return bits ^ (static_cast<u32>(static_cast<i32>(bits) >> 31) | 0x80000000);
-}
-
-__forceinline__ float from_signed_key(u32 key) {
-  return __uint_as_float(key >> 31 != 0 ? key ^ 0x80000000 : ~key);
-}
-
 __forceinline__ u64 mass_of(float weight) { return __float2ull_rn(weight); }
 
 struct Weights {

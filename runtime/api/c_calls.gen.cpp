@@ -271,7 +271,7 @@ MmFp4Pointers from_c([[maybe_unused]] const char* name, const ingot_mm_fp4_point
   return args;
 }
 MoeLayerArgs from_c([[maybe_unused]] const char* name, const ingot_moe_layer_args* given) {
-  static_assert(sizeof(ingot_moe_layer_args) == 208, "it must have no padding");
+  static_assert(sizeof(ingot_moe_layer_args) == 288, "it must have no padding");
   const ingot_moe_layer_args c = read_struct(name, given, 192);
   MoeLayerArgs args;
   convert(c.tokens, args.tokens);
@@ -301,10 +301,20 @@ MoeLayerArgs from_c([[maybe_unused]] const char* name, const ingot_moe_layer_arg
   convert(c.batch_invariant, args.batch_invariant);
   convert(c.expert_map, args.expert_map);
   convert(c.global_experts, args.global_experts);
+  convert(c.scoring, args.router.scoring);
+  convert(c.logits, args.router.logits);
+  convert(c.logit_type, args.router.logit_type);
+  convert(c.logit_row_stride, args.router.logit_row_stride);
+  convert(c.score_bias, args.router.score_bias);
+  convert(c.score_bias_type, args.router.score_bias_type);
+  if (c.groups != 0) convert(c.groups, args.router.groups);
+  convert(c.top_groups, args.router.top_groups);
+  convert(c.renormalize, args.router.renormalize);
+  if (flagged("scaling_factor", c.scaling_factor, c.has_scaling_factor)) convert(c.scaling_factor, args.router.scaling_factor);
   return args;
 }
 MoeLayerPointers from_c([[maybe_unused]] const char* name, const ingot_moe_layer_pointers* given) {
-  static_assert(sizeof(ingot_moe_layer_pointers) == 96, "it must have no padding");
+  static_assert(sizeof(ingot_moe_layer_pointers) == 112, "it must have no padding");
   const ingot_moe_layer_pointers c = read_struct(name, given, 88);
   MoeLayerPointers args;
   convert(c.x, args.x);
@@ -318,6 +328,30 @@ MoeLayerPointers from_c([[maybe_unused]] const char* name, const ingot_moe_layer
   convert(c.workspace, args.workspace);
   convert(c.status, args.status);
   convert(c.expert_map, args.expert_map);
+  convert(c.logits, args.logits);
+  convert(c.score_bias, args.score_bias);
+  return args;
+}
+MoeRouteArgs from_c([[maybe_unused]] const char* name, const ingot_moe_route_args* given) {
+  static_assert(sizeof(ingot_moe_route_args) == 136, "it must have no padding");
+  const ingot_moe_route_args c = read_struct(name, given, 136);
+  MoeRouteArgs args;
+  convert(c.tokens, args.tokens);
+  convert(c.experts, args.experts);
+  convert(c.top_k, args.top_k);
+  convert(c.scoring, args.router.scoring);
+  convert(c.logits, args.router.logits);
+  convert(c.logit_type, args.router.logit_type);
+  convert(c.logit_row_stride, args.router.logit_row_stride);
+  convert(c.score_bias, args.router.score_bias);
+  convert(c.score_bias_type, args.router.score_bias_type);
+  if (c.groups != 0) convert(c.groups, args.router.groups);
+  convert(c.top_groups, args.router.top_groups);
+  convert(c.renormalize, args.router.renormalize);
+  if (flagged("scaling_factor", c.scaling_factor, c.has_scaling_factor)) convert(c.scaling_factor, args.router.scaling_factor);
+  convert(c.topk_ids, args.topk_ids);
+  convert(c.topk_weights, args.topk_weights);
+  convert(c.id_type, args.id_type);
   return args;
 }
 MoeDispatchArgs from_c([[maybe_unused]] const char* name, const ingot_moe_dispatch_args* given) {
@@ -562,6 +596,9 @@ ingot_status ingot_prepare_moe_layer(ingot_runtime* runtime, int32_t device, con
 }
 ingot_status ingot_launch_moe_layer(const ingot_prepared* prepared, struct CUstream_st* stream, const ingot_moe_layer_pointers* pointers) {
   return guarded([&] { prepared_as<PreparedMoeLayer>(prepared).launch(stream, pointers != nullptr ? from_c("pointers", pointers) : MoeLayerPointers{}); });
+}
+ingot_status ingot_moe_route(ingot_runtime* runtime, int32_t device, struct CUstream_st* stream, const ingot_moe_route_args* args, const ingot_launch_options* options) {
+  return guarded([&] { moe_route(runtime_of(runtime), from_c("args", args), launch_of(device, stream, options)); });
 }
 ingot_status ingot_moe_dispatch(ingot_runtime* runtime, int32_t device, struct CUstream_st* stream, const ingot_moe_dispatch_args* args, const ingot_launch_options* options) {
   return guarded([&] { moe_dispatch(runtime_of(runtime), from_c("args", args), launch_of(device, stream, options)); });

@@ -33,6 +33,8 @@ std::string_view words_for(kernels::Cause cause) {
     case kPeerLate: return "a peer rank that is dead or did not come in time";
     case kPeerMismatch: return "a peer rank that made another call";
 
+    case kRouterLogit: return "router logits or a score_bias with NaN or +inf, or logits that are all -inf";
+
     case kCount: break;
   }
   return {};

@@ -191,12 +191,17 @@ void check_values([[maybe_unused]] const MoeLayerArgs& args) {
   check_choice("scale_format", args.scale_format, 0x3, "fp32 or ue8m0");
   check_choice("weight_scale_layout", args.weight_scale_layout, 0x3, "k_major or mn_major");
   check_range("global_experts", args.global_experts, 0, 2147483647, 1);
+  check_choice("scoring", args.router.scoring, 0xf, "none, softmax, sigmoid or sqrt_softplus");
+  check_choice("logit_type", args.router.logit_type, 0x7, "bf16, fp16 or fp32");
+  check_choice("score_bias_type", args.router.score_bias_type, 0x7, "bf16, fp16 or fp32");
+  check_range("groups", args.router.groups, 1, 32, 1);
+  check_range("top_groups", args.router.top_groups, 0, 32, 1);
 }
-Operands<11> operands_of(MoeLayerArgs& args) {
+Operands<13> operands_of(MoeLayerArgs& args) {
   return {args.tokens == 0, {{
       {.name = "x", .data = args.x, .type = number_of(Number::bf16), .shape = {1, args.tokens, args.hidden}, .rank = 2, .meaning = "[tokens, hidden]", .alignment = 16, .row_stride = {"x_row_stride", &args.x_row_stride, 0, false}, .written = false},
-      {.name = "topk_ids", .data = args.topk_ids, .type = number_of(args.id_type), .shape = {1, args.tokens, args.top_k}, .rank = 2, .meaning = "[tokens, top_k]", .written = false},
-      {.name = "topk_weights", .data = args.topk_weights, .type = number_of(Number::fp32), .shape = {1, args.tokens, args.top_k}, .rank = 2, .meaning = "[tokens, top_k]", .written = false},
+      {.name = "topk_ids", .data = args.topk_ids, .type = number_of(args.id_type), .shape = {1, args.tokens, args.top_k}, .rank = 2, .meaning = "[tokens, top_k]", .written = false, .used = (args.router.scoring == Scoring::none), .condition = "scoring is none"},
+      {.name = "topk_weights", .data = args.topk_weights, .type = number_of(Number::fp32), .shape = {1, args.tokens, args.top_k}, .rank = 2, .meaning = "[tokens, top_k]", .written = false, .used = (args.router.scoring == Scoring::none), .condition = "scoring is none"},
       {.name = "gate_up", .data = args.gate_up, .type = number_of(Number::e4m3), .shape = {args.experts, 2 * args.intermediate, args.hidden}, .rank = 3, .meaning = "[experts, 2 * intermediate, hidden]", .alignment = 16, .written = false},
       {.name = "gate_up_scales", .data = args.gate_up_scales, .type = number_of(args.scale_format), .shape = {args.experts, (args.weight_scales_per_row ? 2 * args.intermediate : parts_of(args.intermediate, 64)), (scale_words(args.scale_format, args.hidden))}, .rank = 3, .meaning = (args.scale_format == ScaleFormat::ue8m0) && args.weight_scales_per_row ? "[experts, 2 * intermediate, ceil(hidden / 512)]" : !((args.scale_format == ScaleFormat::ue8m0)) && args.weight_scales_per_row ? "[experts, 2 * intermediate, ceil(hidden / 128)]" : (args.scale_format == ScaleFormat::ue8m0) && !(args.weight_scales_per_row) ? "[experts, ceil(intermediate / 64), ceil(hidden / 512)]" : "[experts, ceil(intermediate / 64), ceil(hidden / 128)]", .layout = &args.weight_scale_layout, .written = false},
       {.name = "down", .data = args.down, .type = number_of(Number::e4m3), .shape = {args.experts, args.hidden, args.intermediate}, .rank = 3, .meaning = "[experts, hidden, intermediate]", .alignment = 16, .written = false},
@@ -205,6 +210,8 @@ Operands<11> operands_of(MoeLayerArgs& args) {
       {.name = "workspace", .data = args.workspace, .type = number_of(Number::bytes), .shape = {1, 1, args.workspace_bytes}, .rank = 1, .meaning = "[workspace_bytes]", .alignment = 256, .written = true},
       {.name = "status", .data = args.status, .type = number_of(Number::uint32), .shape = {1, 1, 1}, .rank = 1, .meaning = "[1]", .written = true, .optional = true},
       {.name = "expert_map", .data = args.expert_map, .type = number_of(Number::int32), .shape = {1, 1, args.global_experts}, .rank = 1, .meaning = "[global_experts]", .written = false, .optional = true},
+      {.name = "logits", .data = args.router.logits, .type = number_of(args.router.logit_type), .shape = {1, args.tokens, ((args.global_experts != 0 ? args.global_experts : args.experts))}, .rank = 2, .meaning = "[tokens, all_experts]", .row_stride = {"logit_row_stride", &args.router.logit_row_stride, 0, false}, .written = false, .used = !(args.router.scoring == Scoring::none), .condition = "scoring is other than none"},
+      {.name = "score_bias", .data = args.router.score_bias, .type = number_of(args.router.score_bias_type), .shape = {1, 1, ((args.global_experts != 0 ? args.global_experts : args.experts))}, .rank = 1, .meaning = "[all_experts]", .written = false, .optional = true, .used = !(args.router.scoring == Scoring::none), .condition = "scoring is other than none"},
   }}};
 }
 void replace(const MoeLayerPointers& pointers, MoeLayerArgs& args) {
@@ -219,6 +226,27 @@ void replace(const MoeLayerPointers& pointers, MoeLayerArgs& args) {
   if (pointers.workspace != nullptr) args.workspace = pointers.workspace;
   if (pointers.status != nullptr) args.status = pointers.status;
   if (pointers.expert_map != nullptr) args.expert_map = pointers.expert_map;
+  if (pointers.logits != nullptr) args.router.logits = pointers.logits;
+  if (pointers.score_bias != nullptr) args.router.score_bias = pointers.score_bias;
+}
+void check_values([[maybe_unused]] const MoeRouteArgs& args) {
+  check_range("tokens", args.tokens, 0, 16777216, 1);
+  check_range("experts", args.experts, 1, 1024, 1);
+  check_range("top_k", args.top_k, 1, 32, 1);
+  check_choice("scoring", args.router.scoring, 0xf, "none, softmax, sigmoid or sqrt_softplus");
+  check_choice("logit_type", args.router.logit_type, 0x7, "bf16, fp16 or fp32");
+  check_choice("score_bias_type", args.router.score_bias_type, 0x7, "bf16, fp16 or fp32");
+  check_range("groups", args.router.groups, 1, 32, 1);
+  check_range("top_groups", args.router.top_groups, 0, 32, 1);
+  check_choice("id_type", args.id_type, 0x3, "int32 or int64");
+}
+Operands<4> operands_of(MoeRouteArgs& args) {
+  return {args.tokens == 0, {{
+      {.name = "logits", .data = args.router.logits, .type = number_of(args.router.logit_type), .shape = {1, args.tokens, args.experts}, .rank = 2, .meaning = "[tokens, experts]", .row_stride = {"logit_row_stride", &args.router.logit_row_stride, 0, false}, .written = false, .used = !(args.router.scoring == Scoring::none), .condition = "scoring is other than none"},
+      {.name = "score_bias", .data = args.router.score_bias, .type = number_of(args.router.score_bias_type), .shape = {1, 1, args.experts}, .rank = 1, .meaning = "[experts]", .written = false, .optional = true, .used = !(args.router.scoring == Scoring::none), .condition = "scoring is other than none"},
+      {.name = "topk_ids", .data = args.topk_ids, .type = number_of(args.id_type), .shape = {1, args.tokens, args.top_k}, .rank = 2, .meaning = "[tokens, top_k]", .written = true},
+      {.name = "topk_weights", .data = args.topk_weights, .type = number_of(Number::fp32), .shape = {1, args.tokens, args.top_k}, .rank = 2, .meaning = "[tokens, top_k]", .written = true},
+  }}};
 }
 void check_values([[maybe_unused]] const MoeDispatchArgs& args) {
   check_range("tokens", args.tokens, 0, 16777216, 1);

@@ -80,6 +80,24 @@ static void test_layer(ingot_runtime* runtime) {
   ingot_prepared_destroy(prepared);
 }
 
+static void test_route(ingot_runtime* runtime) {
+  ingot_moe_route_args args = {
+      .struct_size = sizeof(args), .tokens = 2, .experts = 9, .top_k = 3, .scoring = INGOT_SCORING_SOFTMAX};
+  const int before = launches();
+  args.logits = apart(1, 0);
+  args.topk_ids = apart(2, 0);
+  args.topk_weights = apart(3, 0);
+  REFUSED_WITH(route, experts, 1025);
+  REFUSED_WITH(route, top_k, 10);
+  REFUSED_WITH(route, scoring, 4);
+  REFUSED_WITH(route, scoring, INGOT_SCORING_NONE);
+  REFUSED_WITH(route, logits, NULL);
+  REFUSED_WITH(route, groups, 2);
+  REFUSED_WITH(route, topk_weights, apart(2, 20));
+  OK(ingot_moe_route(runtime, 0, NULL, &args, NULL));
+  CHECK(launches() == before + 1);
+}
+
 static void test_dispatch(ingot_runtime* runtime) {
   ingot_moe_dispatch_args args = {
       .struct_size = sizeof(args), .tokens = 2, .hidden = 256, .experts = 9, .top_k = 3};
@@ -162,6 +180,7 @@ int main(int argc, char** argv) {
   ingot_runtime* runtime = start_test(argc, argv);
   if (argc > 2) {
     test_layer(runtime);
+    test_route(runtime);
     test_dispatch(runtime);
     test_combine(runtime);
   } else {

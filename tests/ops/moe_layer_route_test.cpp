@@ -1,6 +1,7 @@
 // moe_layer as an operator: what explain, prewarm and the recording say of a call is what the call does.
 #include <random>
 #include <set>
+#include <utility>
 
 #include "ingot/moe.h"
 #include "runtime/inspect/prewarm_report.h"
@@ -43,7 +44,7 @@ TEST_CASE_METHOD(LayerRouteFixture, "moe_layer's feature indices are the manifes
   Runtime runtime(options);
   const Features& features = engine_of(runtime).registry().defined_by(kDefinition).manifest.features;
   CHECK(names_of(std::array{kTokens, kExperts, kTopK, kHidden, kIntermediate, kWeights, kActivation, kScales,
-                            kAlignment, kBatchInvariant, kValidRows, kRowsPerExpert},
+                            kAlignment, kBatchInvariant, kRouter, kValidRows, kRowsPerExpert},
                  [&](FeatureIndex index) { return features[index].name; }) ==
         features.names(Features::Scope::call));
 }
@@ -62,14 +63,21 @@ TEST_CASE_METHOD(LayerRouteFixture, "a layer's recorded shape explains the very 
   if (one_of({0, 0, 1}) != 0) layer.valid_rows = layer.tokens;
   layer.global_experts = one_of({0, 4}) * layer.experts;
   if (layer.global_experts != 0) layer.expert_map = apart<std::int32_t>(10);
+  const bool routed = layer.global_experts <= 1024 && one_of({0, 1}) != 0;
+  if (routed) {
+    layer.router = {.scoring = Scoring::softmax, .logits = std::exchange(layer.topk_ids, nullptr)};
+    layer.topk_weights = nullptr;
+    layer.top_k = 8;
+  }
+  const std::size_t kernels = routed && layer.tokens > 16 ? 5 : 4;
   options.record_shapes = scratch / "shapes.jsonl";
   Runtime runtime(options);
   moe_layer(runtime, layer);
 
   const std::vector<Shape> recorded = read_shapes(options.record_shapes, engine_of(runtime).registry(), "");
-  REQUIRE(recorded.size() == 5);
+  REQUIRE(recorded.size() == kernels + 1);
   const Report steps = Report::parse(runtime.explain_route("moe_layer", recorded[0].name, "sm_90"))["steps"];
-  REQUIRE(steps.size() == 4);
+  REQUIRE(steps.size() == kernels);
   std::set<std::string> explained;
   for (std::size_t i = 0; i < steps.size(); ++i) {
     const std::string op = steps[i]["op"];

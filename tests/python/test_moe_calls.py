@@ -126,3 +126,66 @@ def test_an_expert_map_reaches_the_dispatch(fake):
     moe.dispatch(x, ids, 4, expert_map=expert_map)
     p = params(fake, DispatchParams)
     assert (p.global_experts, p.expert_map) == (16, expert_map.data_ptr())
+
+
+class RouterParams(ctypes.Structure):
+    _fields_ = [
+        ("pointers", c_void_p * 4),
+        ("logit_row_bytes", ctypes.c_uint64),
+        ("sizes", c_uint32 * 5),
+        ("choices", c_uint32 * 3),
+        ("scaling_factor", ctypes.c_float),
+        ("flags", c_bool * 2),
+    ]
+
+
+def test_a_routers_settings_reach_its_kernel(fake):
+    logits, bias = empty(5, 72, dtype=BF16)[:, :64], empty(64, dtype=torch.float16)
+    ids, weights = moe.route(logits, moe.Router(3, "sigmoid", bias, 8, 2, True, 2.5))
+    assert (ids.dtype, ids.shape, weights.dtype, weights.shape) == (INT32, (5, 3), torch.float32, (5, 3))
+    p = params(fake, RouterParams)
+    assert list(p.pointers) == [each.data_ptr() for each in (logits, bias, ids, weights)]
+    assert (p.logit_row_bytes, list(p.sizes), list(p.choices)) == (144, [5, 64, 3, 8, 2], [0, 1, 2])
+    assert (p.scaling_factor, list(p.flags)) == (2.5, [True, False])
+
+
+def block(**changes):
+    tensors = {name: each for name, each in layer().items() if not name.startswith("topk")}
+    return {**tensors, "logits": empty(5, 4), "router": moe.Router(3), **changes}
+
+
+def test_the_block_routes_few_tokens_without_another_launch(fake):
+    before = fake.launches
+    assert moe.moe_block(**block()).shape == (5, 640)
+    assert (fake.launches - before, list(params(fake, CombineParams).sizes)) == (4, [5, 640, 3, 15])
+    moe.moe_block(**block(logits=empty(5, 16), expert_map=empty(16, dtype=INT32)))
+    assert fake.launches - before == 8
+
+
+@pytest.mark.parametrize(
+    ("name", "changes"),
+    [
+        ("logits", {"logits": empty(5, 8)}),
+        ("logits", {"logits": empty(4, 4)}),
+        ("logits", {"logits": empty(5, 4, dtype=torch.float64)}),
+        ("logits", {"logits": None}),
+        ("logits", {"expert_map": empty(16, dtype=INT32)}),
+        ("router", {"router": 3}),
+        ("top_k", {"router": moe.Router(5)}),
+        ("top_k", {"router": moe.Router(0)}),
+        ("scoring", {"router": moe.Router(3, "tanh")}),
+        ("score_bias", {"router": moe.Router(3, score_bias=empty(5))}),
+        ("top_groups", {"router": moe.Router(1, groups=2)}),
+    ],
+)
+def test_a_wrong_router_is_named_and_nothing_is_launched(fake, name, changes):
+    before = fake.launches
+    with pytest.raises(ArgumentError, match=f"'{name}'"):
+        moe.moe_block(**block(**changes))
+    assert fake.launches == before
+
+
+@pytest.mark.parametrize("name", ["topk_ids", "topk_weights"])
+def test_a_layer_without_a_router_needs_the_choices(fake, name):
+    with pytest.raises(ArgumentError, match=f"'{name}'"):
+        moe.moe_layer(**{**layer(), name: None})

@@ -59,6 +59,8 @@ PYTHON_SOURCES = {
     "sample": {**_PER_TOKEN, "wide_ids": "tokens"},
     "sample_chain": _PER_TOKEN,
 }
+# Sizes that are options too, for calls that lack their tensor.
+PYTHON_FALLBACKS = {"moe_layer": {"top_k"}}
 PYTHON_PREPARED = {"grouped_fp8_gemm", "mm_fp4", "sample"}
 
 

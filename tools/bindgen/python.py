@@ -4,7 +4,7 @@ import re
 from dataclasses import dataclass
 
 from calls import Api, Call, Leaf, Operand
-from names import PYTHON_NAMES, PYTHON_PREPARED, PYTHON_SOURCES, python_enumerator
+from names import PYTHON_FALLBACKS, PYTHON_NAMES, PYTHON_PREPARED, PYTHON_SOURCES, python_enumerator
 
 
 @dataclass
@@ -61,9 +61,10 @@ class Binding:
         self._names = PYTHON_NAMES.get(call.name, {})
         self._sources: dict[str, Operand] = {}  # by each field's code
         self._solutions: list[str] = []
+        self._fallbacks = PYTHON_FALLBACKS.get(call.name, set())
         for leaf in call.values:
             self._find_source(leaf)
-        self.options = [leaf for leaf in call.values if leaf.code not in self._sources]
+        self.options = [leaf for leaf in call.values if leaf.code not in self._sources or leaf.name in self._fallbacks]
         # The array and the number of a setting or a seed, which Python gives as one argument.
         self._pairs = {
             index: self._index(leaf)
@@ -91,6 +92,8 @@ class Binding:
             solution = _solution(leaf, operand, index)
             if named or solution or any(leaf is each for each in (operand.layout, *operand.strides)):
                 self._sources[leaf.code] = operand
+                if leaf.name in self._fallbacks:
+                    solution = f"if (reader.given({index})) {solution}"
                 self._solutions += [solution] if solution else []
                 return
 
@@ -101,7 +104,7 @@ class Binding:
         """How the runtime's errors read in Python: a field by its other name, or as a property of its tensor."""
         renames = {"pdl": f'"{self._name("pdl")}"'}
         for leaf in self.call.leaves:
-            if source := self._sources.get(leaf.code):
+            if (source := self._sources.get(leaf.code)) and leaf.name not in self._fallbacks:
                 prefix = re.escape(source.leaf.name.removesuffix("scales").rstrip("_."))
                 tensor = self._name(source.leaf.name.replace(".", "_"))
                 renames[leaf.name] = f'"{tensor}", "{re.sub(rf"^{prefix}[._]", "", leaf.name)}"'

@@ -1,4 +1,4 @@
-// The experts of a mixture-of-experts layer in FP8: one call, or its first and last steps apart.
+// The experts of a mixture-of-experts layer in FP8: one call, or its router, dispatch and combine apart.
 //
 // A slot is one of a token's `top_k` choices. One whose expert is -1 is served elsewhere, and adds nothing.
 // Any other expert that is out of range makes its token NaN, which Runtime::check() reports.
@@ -8,10 +8,39 @@
 #pragma once
 
 #include "ingot/grouped_fp8_gemm.h"
+#include "ingot/input_type.h"
 
 namespace ingot {
 
 enum class ExpertIdType { int32 = 0, int64 = 1 };
+
+// From a token's logits to its experts' scores.
+enum class Scoring { none = 0, softmax = 1, sigmoid = 2, sqrt_softplus = 3 };
+
+// Chooses for each token the `top_k` experts with the greatest keys, greatest first. A key is the logit, or
+// with a bias the score plus the bias. Of equal keys, the lower id wins. An expert's weight is its score,
+// without the bias.
+//
+// A token with a logit or a bias that is NaN or +inf, or whose logits are all -inf, gets the first `top_k`
+// experts with weights of NaN, which Runtime::check() reports.
+struct MoeRouter {
+  Scoring scoring = Scoring::none;
+  //: logit_type[tokens, all_experts]; stride logit_row_stride; only if scoring is not none
+  const void* logits = nullptr;
+  InputType logit_type = InputType::fp32;  //: bf16, fp16 or fp32
+  std::int64_t logit_row_stride = 0;
+  //: score_bias_type[all_experts]; optional; only if scoring is not none
+  const void* score_bias = nullptr;
+  InputType score_bias_type = InputType::fp32;  //: bf16, fp16 or fp32
+
+  // The experts form equal groups, of which only the best `top_groups` may be chosen from. A group counts as
+  // its greatest key, or with a bias as the sum of its two greatest. Of equal groups, the first wins.
+  std::int64_t groups = 1;      //: 1..32
+  std::int64_t top_groups = 0;  //: 0..32  // needed with more than one group
+
+  bool renormalize = false;  // a token's weights sum to 1; with softmax, that is a softmax after the top-k
+  float scaling_factor = 1;  // multiplies the weights last
+};
 
 // With expert e = topk_ids[t, j], and each product's input quantised as quantize_fp8() does:
 //   out[t] = sum_j topk_weights[t, j] * down[e] (up[e] x[t] * silu(gate[e] x[t]))
@@ -19,6 +48,7 @@ struct MoeLayerArgs {
   //: empty if tokens == 0
   //: gate_up_scale_rows = weight_scales_per_row ? 2 * intermediate : ceil(intermediate / 64)
   //: down_scale_rows = weight_scales_per_row ? hidden : ceil(hidden / 128)
+  //: all_experts = (global_experts != 0 ? global_experts : experts)
   //: gate_up_words = scale_words(scale_format, hidden); down_words = scale_words(scale_format, intermediate)
 
   std::int64_t tokens = 0;        //: 0..2^24
@@ -28,8 +58,8 @@ struct MoeLayerArgs {
   std::int64_t top_k = 0;         //: 1..32
 
   const void* x = nullptr;              //: bf16[tokens, hidden]; aligned 16; stride x_row_stride
-  const void* topk_ids = nullptr;       //: id_type[tokens, top_k]
-  const float* topk_weights = nullptr;  //: [tokens, top_k]
+  const void* topk_ids = nullptr;       //: id_type[tokens, top_k]; only if scoring is none
+  const float* topk_weights = nullptr;  //: [tokens, top_k]; only if scoring is none
   //: e4m3[experts, 2 * intermediate, hidden]; aligned 16
   const void* gate_up = nullptr;  // the gate's rows first
   //: scale_format[experts, gate_up_scale_rows, gate_up_words]; layout weight_scale_layout
@@ -63,10 +93,13 @@ struct MoeLayerArgs {
   // For expert parallelism: `topk_ids` index this, which holds a local expert id or -1.
   const std::int32_t* expert_map = nullptr;  //: [global_experts]; optional
   std::int64_t global_experts = 0;           //: 0..2147483647  // 0 for no map
+
+  // With a `scoring`, it chooses among all ranks' experts, in place of `topk_ids` and `topk_weights`.
+  MoeRouter router{};
 };
 
-// Enqueues four kernels, or none if there are no tokens. `launch.program` pins the layer's design; each of
-// its steps still takes the route of its own operator.
+// Enqueues four kernels, one more for the router of many tokens, or none if there are no tokens.
+// `launch.program` pins the layer's design; each of its steps still takes the route of its own operator.
 INGOT_API void moe_layer(Runtime& runtime, const MoeLayerArgs& args, const Launch& launch = {});
 
 // From the sizes, the scale format and the alignment alone. What is enough for a batch is enough for a
@@ -87,6 +120,8 @@ struct MoeLayerPointers {
   void* workspace = nullptr;  // of the prepared `workspace_bytes`
   std::uint32_t* status = nullptr;
   const std::int32_t* expert_map = nullptr;
+  const void* logits = nullptr;
+  const void* score_bias = nullptr;
 };
 
 // Its program() is that of the gate and up projections.
@@ -96,7 +131,23 @@ using PreparedMoeLayer = Prepared<MoeLayerPointers>;
 [[nodiscard]] INGOT_API PreparedMoeLayer prepare_moe_layer(Runtime& runtime, const MoeLayerArgs& args,
                                                            const Launch& launch = {});
 
-// The first step: makes the a, a_scales and m_indices of a grouped GEMM. Experts come in order, and so do
+// The router alone.
+struct MoeRouteArgs {
+  //: empty if tokens == 0; all_experts = experts
+
+  std::int64_t tokens = 0;   //: 0..2^24
+  std::int64_t experts = 0;  //: 1..1024
+  std::int64_t top_k = 0;    //: 1..32
+
+  MoeRouter router{};
+  void* topk_ids = nullptr;       //: id_type[tokens, top_k]
+  float* topk_weights = nullptr;  //: [tokens, top_k]
+  ExpertIdType id_type = ExpertIdType::int32;
+};
+
+INGOT_API void moe_route(Runtime& runtime, const MoeRouteArgs& args, const Launch& launch = {});
+
+// The dispatch: makes the a, a_scales and m_indices of a grouped GEMM. Experts come in order, and so do
 // each one's slots. Padding rows of `a` and `a_scales` are left untouched.
 struct MoeDispatchArgs {
   //: empty if tokens == 0
@@ -134,7 +185,7 @@ INGOT_API void moe_dispatch(Runtime& runtime, const MoeDispatchArgs& args, const
 // The most rows that any choices can take, from the sizes, the layout and the alignment alone.
 [[nodiscard]] INGOT_API std::int64_t moe_dispatch_rows(const MoeDispatchArgs& args);
 
-// The last step: out[t] = sum_j topk_weights[t, j] * d[rows[t, j]], in FP32 and in the order of j. A slot
+// The combine: out[t] = sum_j topk_weights[t, j] * d[rows[t, j]], in FP32 and in the order of j. A slot
 // whose row is -1 is left out, whatever its weight. Any other row but one of the m makes the token NaN.
 struct MoeCombineArgs {
   //: empty if tokens == 0

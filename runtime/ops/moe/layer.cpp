@@ -1,13 +1,15 @@
-// The plan of a whole layer of experts: dispatch, the gate and up GEMM with SwiGLU, the down GEMM, and
-// combine.
+// The plan of a whole layer of experts: the router if it has one, dispatch, the gate and up GEMM with SwiGLU,
+// the down GEMM, and combine.
 #include <utility>
 
 #include "runtime/ops/grouped_fp8_gemm/operator.h"
 #include "runtime/ops/moe/layer_route.h"
-#include "runtime/ops/moe/routing.h"
+#include "runtime/ops/moe/router.h"
 
 namespace ingot::ops::moe {
 namespace {
+
+using moe_layer::Routing;
 
 // Where the steps' operands lie in the workspace, in bytes.
 struct WorkspaceMap {
@@ -25,22 +27,24 @@ struct WorkspaceMap {
         take(steps.down.a_scale_stride * scale_words(args.scale_format, args.intermediate) * kWord);
     m_indices = take((args.alignment == 0 && m != 0 ? args.experts + 1 : m) * kWord);
     slot_rows = take(args.tokens * args.top_k * kWord);
+    slot_weights = take(args.tokens * args.top_k * kWord);
   }
 
   // The quantised tokens, and once they have been read, the down projection's result.
   std::int64_t wide_rows;
   std::int64_t token_scales;
-  std::int64_t activated;
+  std::int64_t activated;  // before that, the router's expert ids
   std::int64_t activated_scales;
   std::int64_t m_indices;
   std::int64_t slot_rows;
+  std::int64_t slot_weights;  // the router's
   std::int64_t bytes = 0;
 };
 
 struct LayerBinding {
   grouped_fp8_gemm::Binding gate_up;
   grouped_fp8_gemm::Binding down;
-  DispatchParams dispatch;
+  RouteDispatchParams first;
   CombineParams combine;
 };
 
@@ -56,11 +60,13 @@ class LayerCall : public DeclaredCall<LayerCall, MoeLayerArgs, LayerBinding, Moe
     }
     args_.workspace_bytes = map.bytes;
     check(args_, nulls);
-    if (args.tokens != 0)
-      moe_layer::choose_program(engine, args, launch);  // there is one, whose steps follow
+    if (args.router.scoring != Scoring::none) check_router(steps.route);
+    const Routing routing = args.tokens == 0
+                                ? Routing::none
+                                : moe_layer::routing_of(moe_layer::choose_program(engine, args, launch));
     Launch routed = launch;
     routed.program = {};
-    steps_.emplace(engine, steps, routed, map);
+    steps_.emplace(engine, steps, routing, routed, map);
     device = steps_->gate_up.device;
     kernel = steps_->gate_up.kernel;
   }
@@ -73,7 +79,8 @@ class LayerCall : public DeclaredCall<LayerCall, MoeLayerArgs, LayerBinding, Moe
   void bind(const Args& args, LayerBinding& binding) const;
 
   void launch(const LayerBinding& binding, const Launch& launch) const {
-    launch_bound(steps_->dispatch, binding.dispatch, step_of(launch, true, false));
+    if (steps_->route) launch_bound(*steps_->route, binding.first.router, step_of(launch, true, false));
+    launch_bound(steps_->dispatch, binding.first, step_of(launch, !steps_->route, false));
     launch_bound(steps_->gate_up, binding.gate_up, step_of(launch, false, false));
     launch_bound(steps_->down, binding.down, step_of(launch, false, false));
     launch_bound(steps_->combine, binding.combine, step_of(launch, false, true));
@@ -83,14 +90,19 @@ class LayerCall : public DeclaredCall<LayerCall, MoeLayerArgs, LayerBinding, Moe
 
  private:
   struct Steps {
-    Steps(Engine& engine, const moe_layer::StepArguments& args, const Launch& launch,
+    Steps(Engine& engine, const moe_layer::StepArguments& args, Routing routing, const Launch& launch,
           const WorkspaceMap& of_workspace)
-        : dispatch(engine, args.dispatch, launch, Nulls::allowed),
+        : route(routing == Routing::apart
+                    ? std::make_optional<RouteCall>(engine, args.route, launch, Nulls::allowed)
+                    : std::nullopt),
+          dispatch(engine, args.dispatch, launch, Nulls::allowed,
+                   routing == Routing::in_dispatch ? Job::route_dispatch : Job::dispatch),
           gate_up(engine, args.gate_up, launch, Nulls::allowed),
           down(engine, args.down, launch, Nulls::allowed),
           combine(engine, args.combine, launch, Nulls::allowed),
           map(of_workspace) {}
 
+    std::optional<RouteCall> route;
     DispatchCall dispatch;
     grouped_fp8_gemm::Call gate_up;
     grouped_fp8_gemm::Call down;
@@ -106,16 +118,25 @@ void LayerCall::bind(const Args& args, LayerBinding& binding) const {
   if (workspace == nullptr) return;  // a prepared call that gets one at each launch
   const WorkspaceMap& map = steps_->map;
 
+  const void* ids = args.topk_ids;
+  const float* weights = args.topk_weights;
+  if (args.router.scoring != Scoring::none) {
+    MoeRouteArgs route = moe_layer::route_of(args);
+    ids = route.topk_ids = workspace + map.activated;
+    weights = route.topk_weights = reinterpret_cast<float*>(workspace + map.slot_weights);
+    RouteCall::bind(route, binding.first.router);
+  }
+
   MoeDispatchArgs dispatch = steps_->dispatch.args();
   dispatch.x = args.x;
-  dispatch.topk_ids = args.topk_ids;
+  dispatch.topk_ids = ids;
   dispatch.a = workspace + map.wide_rows;
   dispatch.a_scales = workspace + map.token_scales;
   dispatch.m_indices = reinterpret_cast<std::int32_t*>(workspace + map.m_indices);
   dispatch.rows = reinterpret_cast<std::int32_t*>(workspace + map.slot_rows);
   dispatch.status = args.status;
   dispatch.expert_map = args.expert_map;
-  DispatchCall::bind(dispatch, binding.dispatch);
+  DispatchCall::bind(dispatch, binding.first.dispatch);
 
   const auto bind_product = [](const grouped_fp8_gemm::Call& step, const GroupedFp8GemmPointers& pointers,
                                auto& bound) {
@@ -144,7 +165,7 @@ void LayerCall::bind(const Args& args, LayerBinding& binding) const {
   MoeCombineArgs combine = steps_->combine.args();
   combine.d = workspace + map.wide_rows;
   combine.rows = dispatch.rows;
-  combine.topk_weights = args.topk_weights;
+  combine.topk_weights = weights;
   combine.out = args.out;
   CombineCall::bind(combine, binding.combine);
 }

@@ -3,10 +3,12 @@
 #include <algorithm>
 
 #include "runtime/ops/grouped_fp8_gemm/operator.h"
-#include "runtime/ops/moe/routing.h"
+#include "runtime/ops/moe/router.h"
 
 namespace ingot::ops::moe_layer {
 namespace {
+
+bool has_router(const MoeLayerArgs& args) { return args.router.scoring != Scoring::none; }
 
 GroupLayout layout_of(const MoeLayerArgs& args) {
   return args.alignment == 0 ? GroupLayout::indptr : GroupLayout::contiguous;
@@ -24,7 +26,7 @@ MoeDispatchArgs dispatch_of(const MoeLayerArgs& args) {
                            .hidden = args.hidden,
                            .experts = args.experts,
                            .top_k = args.top_k,
-                           .id_type = args.id_type,
+                           .id_type = has_router(args) ? ExpertIdType::int32 : args.id_type,
                            .layout = layout_of(args),
                            .alignment = args.alignment,
                            .scale_format = args.scale_format,
@@ -55,10 +57,15 @@ void complete_features(FeatureValues& values) {
   dispatch_of(arguments_of(values));  // refuses an alignment that gives too many rows
 }
 
-std::vector<FeatureValues> features_of_steps(const Program& /*program*/, const FeatureValues& completed) {
+std::vector<FeatureValues> features_of_steps(const Program& program, const FeatureValues& completed) {
   const StepArguments steps(arguments_of(completed));
-  return {moe::features_of(steps.dispatch), grouped_fp8_gemm::features_of(steps.gate_up),
-          grouped_fp8_gemm::features_of(steps.down), moe::features_of(steps.combine)};
+  const bool fused = routing_of(program) == Routing::in_dispatch;
+  std::vector<FeatureValues> features = {
+      moe::features_of(steps.dispatch, fused ? moe::Job::route_dispatch : moe::Job::dispatch),
+      grouped_fp8_gemm::features_of(steps.gate_up), grouped_fp8_gemm::features_of(steps.down),
+      moe::features_of(steps.combine)};
+  if (routing_of(program) == Routing::apart) features.insert(features.begin(), moe::features_of(steps.route));
+  return features;
 }
 
 }  // namespace
@@ -71,8 +78,9 @@ const OperatorDefinition kDefinition = {.manifest = "kernels/moe_layer/manifest.
 
 FeatureValues features_of(const MoeLayerArgs& args) {
   // A call has only the first of the manifest's weight formats and activations.
-  FeatureValues values = features_from(args.tokens, args.experts, args.top_k, args.hidden, args.intermediate,
-                                       0, 0, args.scale_format, args.alignment, args.batch_invariant);
+  FeatureValues values =
+      features_from(args.tokens, args.experts, args.top_k, args.hidden, args.intermediate, 0, 0,
+                    args.scale_format, args.alignment, args.batch_invariant, has_router(args));
   if (args.valid_rows || args.global_experts > args.experts)
     values[kValidRows] = static_cast<double>(valid_rows_of(args));
   return values;
@@ -88,11 +96,25 @@ MoeLayerArgs arguments_of(const FeatureValues& completed) {
           .scale_format = static_cast<ScaleFormat>(size(kScales)),
           .alignment = size(kAlignment),
           .valid_rows = size(kValidRows),
-          .batch_invariant = size(kBatchInvariant) != 0};
+          .batch_invariant = size(kBatchInvariant) != 0,
+          .router = {.scoring = size(kRouter) != 0 ? Scoring::softmax : Scoring::none}};
+}
+
+Routing routing_of(const Program& program) {
+  const std::string& first = program.steps.front().name;
+  return first == "route" ? Routing::apart : first == "route_dispatch" ? Routing::in_dispatch : Routing::none;
+}
+
+MoeRouteArgs route_of(const MoeLayerArgs& args) {
+  return {.tokens = args.tokens,
+          .experts = args.global_experts != 0 ? args.global_experts : args.experts,
+          .top_k = args.top_k,
+          .router = args.router};
 }
 
 StepArguments::StepArguments(const MoeLayerArgs& args)
-    : dispatch(dispatch_of(args)),
+    : route(route_of(args)),
+      dispatch(dispatch_of(args)),
       gate_up(product_of(args, dispatch.m, 2 * args.intermediate, args.hidden)),
       down(product_of(args, dispatch.m, args.hidden, args.intermediate)),
       combine{.tokens = args.tokens,

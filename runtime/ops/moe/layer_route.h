@@ -20,6 +20,7 @@ enum FeatureIndex : std::size_t {
   kScales,
   kAlignment,
   kBatchInvariant,
+  kRouter,
   kValidRows,
   kRowsPerExpert,
 };
@@ -30,11 +31,18 @@ FeatureValues features_of(const MoeLayerArgs& args);
 // A call with those features, and with no operands.
 MoeLayerArgs arguments_of(const FeatureValues& completed);
 
-// The steps of the program grouped_fp8, but for their pointers.
+// Where a program has the router.
+enum class Routing { none, apart, in_dispatch };
+Routing routing_of(const Program& program);
+
+MoeRouteArgs route_of(const MoeLayerArgs& args);
+
+// The steps of any program, but for their pointers.
 struct StepArguments {
   // Throws Error(invalid_argument) if the rows cannot be counted.
   explicit StepArguments(const MoeLayerArgs& args);
 
+  MoeRouteArgs route;
   MoeDispatchArgs dispatch;
   GroupedFp8GemmArgs gate_up;
   GroupedFp8GemmArgs down;

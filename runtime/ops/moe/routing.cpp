@@ -8,10 +8,7 @@ namespace {
 using namespace kernels::moe_routing;
 
 static_assert(kStatusLabelOutOfRange == kExpertOutOfRange);
-static_assert(kMostExperts == 2048 && kMostTopK == 32, "as ingot/moe.h declares");
-
-// In the order of the manifest.
-enum class Job { dispatch, combine };
+static_assert(kMostExperts == 2048 && kMostTopK == 32 && kMostRouted == 1024, "as ingot/moe.h declares");
 
 std::int64_t alignment_of(const MoeDispatchArgs& args) {
   return args.layout == GroupLayout::indptr ? 1 : args.alignment;
@@ -21,8 +18,8 @@ std::int64_t alignment_of(const MoeDispatchArgs& args) {
 
 const OperatorDefinition kDefinition = {"kernels/moe_routing/manifest.json", "routes/moe_routing.json"};
 
-FeatureValues features_of(const MoeDispatchArgs& args) {
-  return features_from(Job::dispatch, args.tokens, args.hidden, args.top_k);
+FeatureValues features_of(const MoeDispatchArgs& args, Job job) {
+  return features_from(job, args.tokens, args.hidden, args.top_k);
 }
 FeatureValues features_of(const MoeCombineArgs& args) {
   return features_from(Job::combine, args.tokens, args.hidden, args.top_k);
@@ -38,9 +35,9 @@ std::int64_t most_rows(const MoeDispatchArgs& args) {
   return rows;
 }
 
-DispatchCall::DispatchCall(Engine& engine, const Args& args, const Launch& launch, Nulls nulls)
+DispatchCall::DispatchCall(Engine& engine, const Args& args, const Launch& launch, Nulls nulls, Job job)
     : DeclaredCall(args) {
-  Shape shape(engine, kDefinition, features_of(args), launch);
+  Shape shape(engine, kDefinition, features_of(args, job), launch);
   if (const std::int64_t needed = most_rows(args); args.m < needed)
     refuse("m", "must be at least {}, the most rows that these slots can take, not {}", needed, args.m);
   check_expert_map(args, nulls);

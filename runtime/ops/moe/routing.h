@@ -1,4 +1,4 @@
-// The plans of moe_routing's two jobs, which are the MoE layer's first and last steps.
+// The plans of the MoE layer's dispatch and combine, which are jobs of moe_routing.
 #pragma once
 
 #include "kernels/moe_routing/params.h"
@@ -11,7 +11,11 @@ using kernels::moe_routing::DispatchParams;
 
 extern const OperatorDefinition kDefinition;
 
-FeatureValues features_of(const MoeDispatchArgs& args);
+// In the order of the manifest.
+enum class Job { dispatch, combine, route, route_dispatch };
+enum FeatureIndex : std::size_t { kJob = Features::kFirstOfCall, kTokens, kHidden, kTopK };
+
+FeatureValues features_of(const MoeDispatchArgs& args, Job job = Job::dispatch);
 FeatureValues features_of(const MoeCombineArgs& args);
 
 // For sizes that are in their ranges. Throws Error(invalid_argument) for a bad alignment.
@@ -24,7 +28,9 @@ void check_expert_map(const auto& args, Nulls nulls) {
 }
 
 struct DispatchCall : DeclaredCall<DispatchCall, MoeDispatchArgs, DispatchParams> {
-  DispatchCall(Engine& engine, const Args& args, const Launch& launch, Nulls nulls = Nulls::refused);
+  // The kernel of route_dispatch takes RouteDispatchParams, which start with this call's.
+  DispatchCall(Engine& engine, const Args& args, const Launch& launch, Nulls nulls = Nulls::refused,
+               Job job = Job::dispatch);
   static void bind(const Args& args, DispatchParams& params);
 };
 

@@ -12,7 +12,7 @@ const OperatorDefinition kDefinition = {"kernels/sampling/manifest.json", "route
 
 namespace {
 
-using kernels::sampling::Element;
+using kernels::Element;
 using kernels::sampling::Params;
 using kernels::sampling::Result;
 

@@ -1,4 +1,4 @@
-"""The experts of a mixture-of-experts layer in FP8: one call, or its first and last steps apart. See docs/moe.md."""
+"""The experts of a mixture-of-experts layer in FP8: one call, or its steps apart. See docs/moe.md."""
 
 from __future__ import annotations
 
@@ -6,15 +6,17 @@ from typing import TYPE_CHECKING, Literal, NamedTuple
 
 from . import _arguments, _core
 from ._call import Call
-from ._errors import is_second
+from ._errors import is_second, refusal
 from ._torch import is_compiling, new_bfloat16, new_e4m3, new_scale_words, require_tensor, torch
 
 if TYPE_CHECKING:
     from torch import Tensor
 
-__all__ = ["Dispatched", "combine", "dispatch", "moe_layer", "workspace_bytes"]
+__all__ = ["Dispatched", "Router", "combine", "dispatch", "moe_block", "moe_layer", "route", "workspace_bytes"]
 
+_MOST_TOP_K = 32
 _LAYER = Call("moe_layer")
+_ROUTE = Call("moe_route")
 _DISPATCH = Call("moe_dispatch")
 _COMBINE = Call("moe_combine")
 
@@ -66,13 +68,13 @@ def moe_layer(
     _LAYER.run(
         _arguments.moe_layer(
             x,
-            topk_ids,
-            topk_weights,
             gate_up,
             gate_up_scale,
             down,
             down_scale,
             out,
+            topk_ids,
+            topk_weights,
             workspace=workspace,
             status=status,
             expert_map=expert_map,
@@ -84,6 +86,112 @@ def moe_layer(
         )
     )
     return out
+
+
+class Router(NamedTuple):
+    """How a layer chooses experts from logits. docs/moe.md has the rules, and each model's settings.
+
+    Attributes:
+        score_bias: [experts], added to the scores for the choice but not for the weights.
+        groups: Equal groups of experts, of which a token may use only its best `top_groups`.
+        renormalize: A token's weights sum to 1. With softmax, that is a softmax after the top-k.
+        scaling_factor: Multiplies the weights last.
+    """
+
+    top_k: int
+    scoring: Literal["softmax", "sigmoid", "sqrt_softplus"] = "softmax"
+    score_bias: Tensor | None = None
+    groups: int = 1
+    top_groups: int = 0
+    renormalize: bool = False
+    scaling_factor: float = 1.0
+
+
+def _require_router(router: object) -> None:
+    if not isinstance(router, Router):
+        raise refusal("router", f"must be a moe.Router, not {type(router).__name__}")
+
+
+def moe_block(
+    x: Tensor,
+    logits: Tensor,
+    router: Router,
+    gate_up: Tensor,
+    gate_up_scale: Tensor,
+    down: Tensor,
+    down_scale: Tensor,
+    out: Tensor | None = None,
+    *,
+    expert_map: Tensor | None = None,
+    workspace: Tensor | None = None,
+    alignment: int = 0,
+    valid_rows: int | None = None,
+    status: Tensor | None = None,
+    batch_invariant: bool = False,
+    pdl: bool | None = False,
+    max_sms: int = 0,
+) -> Tensor:
+    """`moe_layer` on the choices that `route` makes, with the same bits. For few tokens that takes no more kernels.
+
+    With `expert_map`, `logits` cover the experts of all ranks.
+    """
+    _require_router(router)
+    if out is None:
+        require_tensor("x", x, 2)
+        out = new_bfloat16(x, x.shape)
+    _LAYER.run(
+        _arguments.moe_layer(
+            x,
+            gate_up,
+            gate_up_scale,
+            down,
+            down_scale,
+            out,
+            logits=logits,
+            top_k=router.top_k,
+            scoring=router.scoring,
+            score_bias=router.score_bias,
+            groups=router.groups,
+            top_groups=router.top_groups,
+            renormalize=router.renormalize,
+            scaling_factor=router.scaling_factor,
+            workspace=workspace,
+            status=status,
+            expert_map=expert_map,
+            alignment=alignment,
+            valid_rows=valid_rows,
+            batch_invariant=batch_invariant,
+            pdl=pdl,
+            max_sms=max_sms,
+        )
+    )
+    return out
+
+
+def route(logits: Tensor, router: Router, *, pdl: bool | None = False, max_sms: int = 0) -> tuple[Tensor, Tensor]:
+    """The int32 `topk_ids` and float32 `topk_weights` for logits [tokens, experts] of 16 or 32 bits, best first."""
+    _require_router(router)
+    require_tensor("logits", logits, 2)
+    if not 1 <= router.top_k <= _MOST_TOP_K:
+        raise refusal("top_k", f"must be from 1 to {_MOST_TOP_K}, not {router.top_k}")
+    shape = (logits.shape[0], router.top_k)
+    ids, weights = logits.new_empty(shape, dtype=torch.int32), logits.new_empty(shape, dtype=torch.float32)
+    _ROUTE.run(
+        _arguments.moe_route(
+            ids,
+            weights,
+            logits,
+            router.score_bias,
+            router.scoring,
+            groups=router.groups,
+            top_groups=router.top_groups,
+            renormalize=router.renormalize,
+            scaling_factor=router.scaling_factor,
+            pdl=pdl,
+            max_sms=max_sms,
+        )
+    )
+    return ids, weights
 
 
 def workspace_bytes(

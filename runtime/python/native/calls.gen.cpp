@@ -246,14 +246,20 @@ struct Binding<MmFp4Args> {
 template <>
 struct Binding<MoeLayerArgs> {
   using Target = Runtime;
-  static constexpr std::size_t kArguments = 18;
-  static constexpr std::array<TensorParameter, 11> kTensors = {{{"x", true, false, false}, {"topk_ids", true, false, false}, {"topk_weights", true, false, false}, {"gate_up", true, false, false}, {"gate_up_scales", true, false, false}, {"down", true, false, false}, {"down_scales", true, false, false}, {"out", true, false, false}, {"workspace", false, false, false}, {"status", false, false, false}, {"expert_map", false, false, false}}};
-  static constexpr std::array<Rename, 15> kRenames = {{{"tokens", "x", "tokens"}, {"hidden", "x", "hidden"}, {"intermediate", "down", "intermediate"}, {"experts", "down", "experts"}, {"top_k", "topk_ids", "top_k"}, {"gate_up_scales", "gate_up_scale"}, {"down_scales", "down_scale"}, {"workspace_bytes", "workspace", "bytes"}, {"id_type", "topk_ids", "id_type"}, {"scale_format", "gate_up_scale", "scale_format"}, {"weight_scale_layout", "gate_up_scale", "weight_scale_layout"}, {"weight_scales_per_row", "gate_up_scale", "weight_scales_per_row"}, {"x_row_stride", "x", "row_stride"}, {"out_row_stride", "out", "row_stride"}, {"global_experts", "expert_map", "global_experts"}}};
+  static constexpr std::size_t kArguments = 26;
+  static constexpr std::array<TensorParameter, 13> kTensors = {{{"x", true, false, false}, {"topk_ids", false, false, false}, {"topk_weights", false, false, false}, {"gate_up", true, false, false}, {"gate_up_scales", true, false, false}, {"down", true, false, false}, {"down_scales", true, false, false}, {"out", true, false, false}, {"workspace", false, false, false}, {"status", false, false, false}, {"expert_map", false, false, false}, {"logits", false, false, false}, {"score_bias", false, false, false}}};
+  static constexpr std::array<Rename, 17> kRenames = {{{"tokens", "x", "tokens"}, {"hidden", "x", "hidden"}, {"intermediate", "down", "intermediate"}, {"experts", "down", "experts"}, {"gate_up_scales", "gate_up_scale"}, {"down_scales", "down_scale"}, {"workspace_bytes", "workspace", "bytes"}, {"id_type", "topk_ids", "id_type"}, {"scale_format", "gate_up_scale", "scale_format"}, {"weight_scale_layout", "gate_up_scale", "weight_scale_layout"}, {"weight_scales_per_row", "gate_up_scale", "weight_scales_per_row"}, {"x_row_stride", "x", "row_stride"}, {"out_row_stride", "out", "row_stride"}, {"global_experts", "expert_map", "global_experts"}, {"logit_type", "logits", "logit_type"}, {"logit_row_stride", "logits", "logit_row_stride"}, {"score_bias_type", "score_bias", "type"}}};
   static constexpr auto kRun = moe_layer;
   static void read(Reader& reader, MoeLayerArgs& args) {
-    reader.option(11, "alignment", args.alignment);
-    reader.option(12, "valid_rows", args.valid_rows);
-    reader.option(13, "batch_invariant", args.batch_invariant);
+    reader.option(13, "top_k", args.top_k);
+    reader.option(14, "alignment", args.alignment);
+    reader.option(15, "valid_rows", args.valid_rows);
+    reader.option(16, "batch_invariant", args.batch_invariant);
+    reader.option(17, "scoring", args.router.scoring, {{"none", Scoring::none}, {"softmax", Scoring::softmax}, {"sigmoid", Scoring::sigmoid}, {"sqrt_softplus", Scoring::sqrt_softplus}});
+    reader.option(18, "groups", args.router.groups);
+    reader.option(19, "top_groups", args.router.top_groups);
+    reader.option(20, "renormalize", args.router.renormalize);
+    reader.option(21, "scaling_factor", args.router.scaling_factor);
     adapt(reader, args);
     reader.pointer(0, args.x);
     reader.pointer(1, args.topk_ids);
@@ -266,17 +272,47 @@ struct Binding<MoeLayerArgs> {
     reader.pointer(8, args.workspace);
     reader.pointer(9, args.status);
     reader.pointer(10, args.expert_map);
+    reader.pointer(11, args.router.logits);
+    reader.pointer(12, args.router.score_bias);
     reader.type(1, args.id_type, {ExpertIdType::int32, ExpertIdType::int64});
     reader.type(4, args.scale_format, {ScaleFormat::fp32, ScaleFormat::ue8m0});
+    reader.type(11, args.router.logit_type, {InputType::bf16, InputType::fp16, InputType::fp32});
+    reader.type(12, args.router.score_bias_type, {InputType::bf16, InputType::fp16, InputType::fp32});
     args.tokens = reader.size(0, 2);
     args.hidden = reader.size(0, 1);
     args.intermediate = reader.size(5, 1);
     args.experts = reader.size(5, 3);
-    args.top_k = reader.size(1, 1);
+    if (reader.given(1)) args.top_k = reader.size(1, 1);
     args.workspace_bytes = reader.size(8, 1);
     args.global_experts = reader.size(10, 1);
   }
   static std::int64_t workspace_bytes([[maybe_unused]] Runtime& runtime, const MoeLayerArgs& args, [[maybe_unused]] const Launch& launch) { return moe_layer_workspace_bytes(args); }
+};
+template <>
+struct Binding<MoeRouteArgs> {
+  using Target = Runtime;
+  static constexpr std::size_t kArguments = 13;
+  static constexpr std::array<TensorParameter, 4> kTensors = {{{"logits", false, false, false}, {"score_bias", false, false, false}, {"topk_ids", true, false, false}, {"topk_weights", true, false, false}}};
+  static constexpr std::array<Rename, 7> kRenames = {{{"tokens", "logits", "tokens"}, {"experts", "logits", "experts"}, {"top_k", "topk_ids", "top_k"}, {"logit_type", "logits", "logit_type"}, {"logit_row_stride", "logits", "logit_row_stride"}, {"score_bias_type", "score_bias", "type"}, {"id_type", "topk_ids", "id_type"}}};
+  static constexpr auto kRun = moe_route;
+  static void read(Reader& reader, MoeRouteArgs& args) {
+    reader.option(4, "scoring", args.router.scoring, {{"none", Scoring::none}, {"softmax", Scoring::softmax}, {"sigmoid", Scoring::sigmoid}, {"sqrt_softplus", Scoring::sqrt_softplus}});
+    reader.option(5, "groups", args.router.groups);
+    reader.option(6, "top_groups", args.router.top_groups);
+    reader.option(7, "renormalize", args.router.renormalize);
+    reader.option(8, "scaling_factor", args.router.scaling_factor);
+    adapt(reader, args);
+    reader.pointer(0, args.router.logits);
+    reader.pointer(1, args.router.score_bias);
+    reader.pointer(2, args.topk_ids);
+    reader.pointer(3, args.topk_weights);
+    reader.type(0, args.router.logit_type, {InputType::bf16, InputType::fp16, InputType::fp32});
+    reader.type(1, args.router.score_bias_type, {InputType::bf16, InputType::fp16, InputType::fp32});
+    reader.type(2, args.id_type, {ExpertIdType::int32, ExpertIdType::int64});
+    args.tokens = reader.size(0, 2);
+    args.experts = reader.size(0, 1);
+    args.top_k = reader.size(2, 1);
+  }
 };
 template <>
 struct Binding<MoeDispatchArgs> {
@@ -441,6 +477,7 @@ void bind_calls(nb::dict& calls) {
   calls["grouped_fp8_gemm"] = call_of<GroupedFp8GemmArgs>();
   calls["mm_fp4"] = call_of<MmFp4Args>();
   calls["moe_layer"] = call_of<MoeLayerArgs>();
+  calls["moe_route"] = call_of<MoeRouteArgs>();
   calls["moe_dispatch"] = call_of<MoeDispatchArgs>();
   calls["moe_combine"] = call_of<MoeCombineArgs>();
   calls["sample"] = call_of<SampleArgs>();

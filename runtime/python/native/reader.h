@@ -65,6 +65,7 @@ class Reader {
   // Sets the choice that means the tensor's dtype.
   template <class Enum>
   void type(std::size_t index, Enum& value, std::initializer_list<Enum> choices) const {
+    if (!tensors_[index].given) return;
     for (const Enum choice : choices) {
       if (holds(tensors_[index], ops::number_of(choice))) return void(value = choice);
     }

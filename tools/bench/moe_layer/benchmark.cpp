@@ -1,6 +1,7 @@
 #include "tools/bench/benchmark.h"
 
 #include <algorithm>
+#include <numeric>
 #include <set>
 
 #include "runtime/ops/moe/layer_route.h"
@@ -31,6 +32,11 @@ Batch routed_batch(const MoeLayerArgs& sizes, const Options& options) {
   const std::vector<std::size_t> experts = draw_experts(served, batch.experts, each, seed, options.skewed);
   for (std::size_t i = 0; i < served; ++i)
     batch.ids[i / each * top_k + i % each] = static_cast<std::int64_t>(experts[i]);
+  for (std::size_t token = 0; token < tokens; ++token) {
+    const auto weights = std::span(batch.weights).subspan(token * top_k, top_k);
+    const float sum = std::reduce(weights.begin(), weights.end());
+    for (float& weight : weights) weight /= sum;
+  }
   return batch;
 }
 
@@ -79,6 +85,10 @@ class LayerBenchmark final : public Benchmark {
 
   [[nodiscard]] std::string not_applicable(const Shape& shape,
                                            const Environment& environment) const override {
+    const MoeLayerArgs sizes = ops::moe_layer::arguments_of(completed(shape));
+    if (sizes.router.scoring != Scoring::none &&
+        (sizes.valid_rows < sizes.tokens * sizes.top_k || sizes.top_k > sizes.experts))
+      return "a router is timed only with all of its choices served here";
     return why_unrouted(*shape.op, environment, completed(shape));
   }
 

@@ -146,8 +146,12 @@ LayerProblem::LayerProblem(const Gpu& gpu, const MoeLayerArgs& sizes, std::share
     return all.data();
   };
   args.x = x.data();
-  args.topk_ids = ids.data();
-  args.topk_weights = weights.data<float>();
+  if (sizes.router.scoring == Scoring::none) {
+    args.topk_ids = ids.data();
+    args.topk_weights = weights.data<float>();
+  } else {
+    args.router.logits = logits_.emplace(gpu, to_size(sizes.tokens * sizes.experts) * 4).data();
+  }
   args.gate_up = for_all_experts(experts_->gate_up.codes);
   args.gate_up_scales = for_all_experts(as_bytes(experts_->gate_up.scale_words(sizes.scale_format)));
   args.down = for_all_experts(experts_->down.codes);
@@ -162,6 +166,13 @@ void LayerProblem::load(const Batch& batch) {
   x.upload_repeated(encode(InputType::bf16, batch.x));
   ids.upload(batch.ids_as(ExpertIdType::int32));
   weights.upload(batch.weights);
+  if (logits_) {
+    Floats logits(batch.tokens * batch.experts, -30);
+    for (std::size_t slot = 0; slot < batch.ids.size(); ++slot)
+      logits.at(slot / batch.top_k * batch.experts + to_size(batch.ids[slot])) =
+          std::log(batch.weights[slot]);
+    logits_->upload(logits);
+  }
   poison();
 }
 

@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <deque>
 #include <memory>
+#include <optional>
 #include <span>
 #include <vector>
 
@@ -84,7 +85,8 @@ class LayerProblem {
  public:
   LayerProblem(const Gpu& gpu, const MoeLayerArgs& sizes, std::shared_ptr<const Experts> experts);
 
-  // Also poisons. The batch must be coarse.
+  // Also poisons. The batch must be coarse. For a layer with a softmax router, each token's experts must
+  // differ and be served here, and its weights must sum to 1.
   void load(const Batch& batch);
   // Fills the output and the workspace with NaN.
   void poison() const;
@@ -104,6 +106,7 @@ class LayerProblem {
  private:
   std::shared_ptr<const Experts> experts_;
   std::deque<Buffer> matrices_;
+  std::optional<Buffer> logits_;
   Buffer workspace_;
 };
 

@@ -5,6 +5,7 @@
 #define INGOT_C_MOE_H_
 
 #include "ingot/c/grouped_fp8_gemm.h"
+#include "ingot/c/input_type.h"
 #include "ingot/c/runtime.h"
 
 #ifdef __cplusplus
@@ -13,6 +14,8 @@ extern "C" {
 /* NOLINTBEGIN(readability-identifier-naming) */
 
 enum { INGOT_EXPERT_IDS_INT32 = 0, INGOT_EXPERT_IDS_INT64 = 1 };
+enum { INGOT_SCORING_NONE = 0, INGOT_SCORING_SOFTMAX = 1, INGOT_SCORING_SIGMOID = 2,
+    INGOT_SCORING_SQRT_SOFTPLUS = 3 };
 
 typedef struct ingot_moe_layer_args {
   size_t struct_size; /* at least 192 */
@@ -43,6 +46,17 @@ typedef struct ingot_moe_layer_args {
   int64_t batch_invariant;
   const int32_t* expert_map;
   int64_t global_experts;
+  int64_t scoring;
+  const void* logits;
+  int64_t logit_type; /* 0 is INGOT_INPUT_BF16 */
+  int64_t logit_row_stride;
+  const void* score_bias;
+  int64_t score_bias_type; /* 0 is INGOT_INPUT_BF16 */
+  int64_t groups; /* 0 is 1 */
+  int64_t top_groups;
+  int64_t renormalize;
+  float scaling_factor; /* by default 1 */
+  int32_t has_scaling_factor; /* must be set for scaling_factor to count */
 } ingot_moe_layer_args;
 
 typedef struct ingot_moe_layer_pointers {
@@ -58,7 +72,30 @@ typedef struct ingot_moe_layer_pointers {
   void* workspace;
   uint32_t* status;
   const int32_t* expert_map;
+  const void* logits;
+  const void* score_bias;
 } ingot_moe_layer_pointers;
+
+typedef struct ingot_moe_route_args {
+  size_t struct_size; /* at least 136 */
+  int64_t tokens;
+  int64_t experts;
+  int64_t top_k;
+  int64_t scoring;
+  const void* logits;
+  int64_t logit_type; /* 0 is INGOT_INPUT_BF16 */
+  int64_t logit_row_stride;
+  const void* score_bias;
+  int64_t score_bias_type; /* 0 is INGOT_INPUT_BF16 */
+  int64_t groups; /* 0 is 1 */
+  int64_t top_groups;
+  int64_t renormalize;
+  float scaling_factor; /* by default 1 */
+  int32_t has_scaling_factor; /* must be set for scaling_factor to count */
+  void* topk_ids;
+  float* topk_weights;
+  int64_t id_type;
+} ingot_moe_route_args;
 
 typedef struct ingot_moe_dispatch_args {
   size_t struct_size; /* at least 144 */
@@ -105,6 +142,8 @@ INGOT_API ingot_status ingot_prepare_moe_layer(ingot_runtime* runtime, int32_t d
     const ingot_moe_layer_args* args, const ingot_launch_options* options, ingot_prepared** prepared);
 INGOT_API ingot_status ingot_launch_moe_layer(const ingot_prepared* prepared, struct CUstream_st* stream,
     const ingot_moe_layer_pointers* pointers);
+INGOT_API ingot_status ingot_moe_route(ingot_runtime* runtime, int32_t device, struct CUstream_st* stream,
+    const ingot_moe_route_args* args, const ingot_launch_options* options);
 INGOT_API ingot_status ingot_moe_dispatch(ingot_runtime* runtime, int32_t device, struct CUstream_st* stream,
     const ingot_moe_dispatch_args* args, const ingot_launch_options* options);
 INGOT_API ingot_status ingot_moe_dispatch_rows(const ingot_moe_dispatch_args* args, int64_t* rows);

@@ -1,0 +1,167 @@
+// Chooses a token's experts from its logits, with one warp. ingot/moe.h has the rules.
+//
+// Lane i knows the best expert that is left among i, i + 32, and so on. Each round takes the best of those,
+// and the whole warp finds that lane's next, so a round's time does not grow with the number of experts.
+#pragma once
+
+#include "kernels/common/copy.cuh"
+#include "kernels/common/floats.cuh"
+#include "kernels/common/warp.cuh"
+#include "kernels/moe_routing/params.h"
+
+namespace ingot::kernels::moe_routing {
+
+// Lane j's is the token's j-th.
+struct Choice {
+  u32 expert;
+  float weight;
+  bool valid;
+};
+
+// The experts' weights have pushed it out of L2, which is coherent, so this may precede the PDL wait.
+__forceinline__ void prefetch_bias(const RouterParams& p) {
+  const u32 bytes = p.experts * (p.bias_type == Element::fp32 ? 4 : 2);
+  if (p.bias != nullptr && threadIdx.x * 32 < bytes) prefetch_to_l2(p.bias + threadIdx.x * 32);
+}
+
+// One warp's shared memory. The whole warp calls each function.
+class Router {
+ public:
+  __forceinline__ Choice choose(const RouterParams& p, u32 token) {
+    __syncwarp();
+    const float top = load(p, token);
+    if (!isfinite(top)) return {lane_index(), not_a_number(), false};
+    // Where only the chosen experts' ratios matter, the softmax needs no denominator.
+    const bool summed = p.scoring == Scoring::kSoftmax && (p.bias != nullptr || !p.renormalize);
+    float total = 1;
+    if (summed) {
+      total = 0;
+      for (u32 expert = lane_index(); expert < p.experts; expert += 32) total += expf(logits_[expert] - top);
+      total = sum_of_lanes(total);
+    }
+    const auto score = [&](u32 expert) { return score_of(p.scoring, logits_[expert], top, total); };
+    // With no bias the logits give the order, which rounded scores would turn into ties.
+#pragma unroll 4
+    for (u32 expert = lane_index(); expert < p.experts; expert += 32)
+      key(expert) =
+          signed_key(p.bias == nullptr ? logits_[expert] : score(expert) + __uint_as_float(key(expert)));
+    __syncwarp();
+    if (p.top_groups < p.groups) drop_groups(p);
+
+    const u32 expert = take_best(p);
+    float weight = lane_index() < p.top_k ? score(expert) : 0;
+    if (p.renormalize) weight /= sum_of_lanes(weight) + 1e-20F;
+    return {expert, weight * p.scaling_factor, true};
+  }
+
+ private:
+  // Below the key of any value.
+  static constexpr u32 kGone = 0;
+
+  struct Candidate {
+    u32 key;
+    u32 expert;
+
+    __forceinline__ Candidate best_of_lanes() const {
+      const u32 best = __reduce_max_sync(kAllLanes, key);
+      return {best, __reduce_min_sync(kAllLanes, key == best ? expert : ~0U)};
+    }
+  };
+
+  static __forceinline__ float sum_of_lanes(float value) {
+#pragma unroll
+    for (u32 distance = 1; distance < 32; distance *= 2) value += __shfl_xor_sync(kAllLanes, value, distance);
+    return value;
+  }
+
+  static __forceinline__ float score_of(Scoring scoring, float logit, float top, float total) {
+    const float power = expf(scoring == Scoring::kSoftmax   ? logit - top
+                             : scoring == Scoring::kSigmoid ? -logit
+                                                            : logit);
+    if (scoring == Scoring::kSqrtSoftplus) return sqrtf(logit > 20 ? logit : log1pf(power));
+    return scoring == Scoring::kSoftmax ? power / total : 1 / (1 + power);
+  }
+
+  // Padded, so that neither a lane's experts nor those of 32 lanes share a bank.
+  __forceinline__ u32& key(u32 expert) { return keys_[expert + expert / 32]; }
+
+  // Leaves the bias in the keys. Returns the greatest logit, which is not finite for a token that is invalid.
+  __forceinline__ float load(const RouterParams& p, u32 token) {
+    constexpr u32 kInFlight = 8;
+    const u8* const row = p.logits + token * p.logit_row_bytes;
+    float top = minus_infinity();
+    bool bad = false;
+#pragma unroll 1
+    for (u32 first = lane_index(); first < p.experts; first += 32 * kInFlight) {
+      float logits[kInFlight];
+      float biases[kInFlight] = {};
+      const auto expert = [&](u32 i) { return min(first + 32 * i, p.experts - 1); };
+#pragma unroll
+      for (u32 i = 0; i < kInFlight; ++i) {
+        logits[i] = load_element(row, p.logit_type, expert(i));
+        if (p.bias != nullptr) biases[i] = load_element(p.bias, p.bias_type, expert(i));
+      }
+#pragma unroll
+      for (u32 i = 0; i < kInFlight; ++i) {
+        logits_[first + 32 * i] = logits[i];
+        key(first + 32 * i) = __float_as_uint(biases[i]);
+        top = fmaxf(top, logits[i]);
+        bad |= !(max_or_nan(logits[i], biases[i]) <= kLargest);
+      }
+    }
+    return from_signed_key(__reduce_max_sync(kAllLanes, bad ? ~0U : signed_key(top)));
+  }
+
+  // Lane g ranks group g.
+  __forceinline__ void drop_groups(const RouterParams& p) {
+    const u32 size = p.experts / p.groups;
+    u32 first = kGone;
+    u32 second = kGone;
+#pragma unroll 8
+    for (u32 i = 0; i < size; ++i) {
+      const u32 each = key(min(lane_index(), p.groups - 1) * size + i);
+      second = max(second, min(first, each));
+      first = max(first, each);
+    }
+    const u32 own = p.bias == nullptr ? first : signed_key(from_signed_key(first) + from_signed_key(second));
+    u32 ahead = 0;
+#pragma unroll 8
+    for (u32 group = 0; group < p.groups; ++group) {
+      const u32 other = from_lane(own, group);
+      ahead += other > own || (other == own && group < lane_index()) ? 1 : 0;
+    }
+    __syncwarp();
+    for_each_lane(lane_index() < p.groups && ahead >= p.top_groups, [&](u32 group) {
+#pragma unroll 1
+      for (u32 i = lane_index(); i < size; i += 32) key(group * size + i) = kGone;
+    });
+    __syncwarp();
+  }
+
+  // Returns the j-th best expert in lane j.
+  __forceinline__ u32 take_best(const RouterParams& p) {
+    Candidate own{kGone, 0};
+#pragma unroll 4
+    for (u32 expert = lane_index(); expert < p.experts; expert += 32) {
+      if (key(expert) > own.key) own = {key(expert), expert};
+    }
+    __syncwarp();
+    u32 chosen = 0;
+#pragma unroll 1
+    for (u32 j = 0; j < p.top_k; ++j) {
+      const u32 best = own.best_of_lanes().expert;
+      if (lane_index() == j) chosen = best;
+      // From here on, only this lane touches this key.
+      const u32 expert = lane_index() * 32 + best % 32;
+      if (expert == best) key(expert) = kGone;
+      const Candidate next = Candidate{expert < p.experts ? key(expert) : kGone, expert}.best_of_lanes();
+      if (lane_index() == best % 32) own = next;
+    }
+    return chosen;
+  }
+
+  float logits_[kMostRouted];
+  u32 keys_[kMostRouted / 32 * 33];
+};
+
+}  // namespace ingot::kernels::moe_routing

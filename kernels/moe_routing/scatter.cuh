@@ -1,0 +1,126 @@
+// Quantises each token once, and writes it to the row of each of its slots. A block has a span of tokens.
+#pragma once
+
+#include "kernels/common/entry.cuh"
+#include "kernels/common/invalid.cuh"
+#include "kernels/fp8_quantize/slice.cuh"
+#include "kernels/moe_routing/placement.cuh"
+
+namespace ingot::kernels::moe_routing {
+
+using fp8_quantize::kScaleBlock;
+using fp8_quantize::kSlice;
+using fp8_quantize::kTeamLanes;
+
+static_assert(kDispatchColumns == 32 * kSlice);
+
+// Slots are placed a round at a time, and then their tokens are copied.
+constexpr u32 kRoundSlots = 1024;
+
+struct Shared {
+  Placement placement;
+  u32 rows[kRoundSlots];
+};
+
+struct Span {
+  u32 first;
+  u32 end;
+};
+
+// A lane's share of kDispatchColumns of a token, from its load to its stores.
+struct Piece {
+  fp8_quantize::Slice<fp8_quantize::Input::kBf16> slice;
+  u32 token;  // counted from the round's first
+  u32 column;
+
+  __forceinline__ Piece(const DispatchParams& p, Span round, u32 index) {
+    const u32 pieces = ceil_div(p.hidden, kDispatchColumns);
+    token = index / pieces;
+    column = index % pieces * kDispatchColumns + lane_index() * kSlice;
+    if (round.first + token < round.end && column < p.hidden) {
+      slice.load(p.x, u64{round.first + token} * p.x_row_stride + column);
+    }
+  }
+
+  // The whole warp calls this.
+  __forceinline__ void store(const DispatchParams& p, const u32* round_rows) const {
+    const fp8_quantize::Values values = slice.widen();
+    const GroupScale scale(fp8_quantize::largest_of_lanes<kTeamLanes>(values.largest()), p.packed);
+    uint4 codes;
+    values.quantize_to(reinterpret_cast<u8*>(&codes), scale);
+    const u32* const rows = round_rows + token * p.top_k;
+    if (column < p.hidden) {
+#pragma unroll 4
+      for (u32 j = 0; j < p.top_k; ++j) {
+        if (rows[j] < p.m) *reinterpret_cast<uint4*>(p.a + u64{rows[j]} * p.hidden + column) = codes;
+      }
+    }
+    // The lanes that share a scale each store it for other slots.
+    const u32 block = column / kScaleBlock;
+    const u32 blocks = ceil_div(p.hidden, kScaleBlock);
+    if (block >= blocks) return;
+#pragma unroll 1
+    for (u32 j = lane_index() % kTeamLanes; j < p.top_k; j += kTeamLanes) {
+      if (rows[j] >= p.m) continue;
+      scale.store(p.scales + u64{rows[j]} * p.scale_row_stride, p.scale_word_stride, block, blocks, p.packed);
+    }
+  }
+};
+
+__forceinline__ void place_round(const DispatchParams& p, const LaunchState& launch, Shared& shared,
+                                 Span round) {
+  const u32 first_slot = round.first * p.top_k;
+  const u32 end_slot = round.end * p.top_k;
+#pragma unroll 1
+  for (u32 batch = first_slot; batch < end_slot; batch += 32) {
+    const u32 slot = batch + lane_index();
+    const u32 row = shared.placement.place(p, slot, end_slot);
+    if (const u32 invalid = ballot(row == kInvalidRow); invalid != 0 && lane_index() == 0) {
+      if (p.status != nullptr) atomicOr(p.status, kExpertOutOfRange);
+      count_invalid(launch, Cause::kExpertId, __popc(invalid));
+    }
+    if (slot >= end_slot) continue;
+    shared.rows[slot - first_slot] = row;
+    p.rows[slot] = static_cast<i32>(row);
+  }
+}
+
+// The whole kernel. All threads run `choose()`, after which the expert ids must be there.
+template <class Choose>
+__forceinline__ void scatter(const DispatchParams& p, const LaunchState& launch, Shared& shared,
+                             Choose choose) {
+  const u32 warp = warp_index();
+  const u32 least = p.tokens / gridDim.x;
+  const u32 larger = p.tokens % gridDim.x;
+  const u32 first = blockIdx.x * least + min(blockIdx.x, larger);
+  const u32 end = first + least + (blockIdx.x < larger ? 1 : 0);
+  const u32 round_tokens = kRoundSlots / p.top_k;
+  const auto round_from = [&](u32 token) { return Span{token, min(token + round_tokens, end)}; };
+  shared.placement.clear(p);
+  join_stream_order(launch);
+
+  // The first load is in flight while the slots are counted.
+  Span round = round_from(first);
+  Piece piece(p, round, warp);
+  choose();
+  shared.placement.survey(p, first * p.top_k);
+  // The last warp is the least likely to have a share of m_indices.
+  if (warp == kWarps - 1) place_round(p, launch, shared, round);
+  shared.placement.describe(p);
+  while (true) {
+    __syncthreads();
+#pragma unroll 1
+    for (u32 index = warp; round.first + piece.token < round.end;) {
+      const Piece next(p, round, index += kWarps);
+      piece.store(p, shared.rows);
+      piece = next;
+    }
+    if (round.end == end) return;
+    round = round_from(round.end);
+    piece = Piece(p, round, warp);
+    __syncthreads();
+    if (warp == kWarps - 1) place_round(p, launch, shared, round);
+  }
+}
+
+}  // namespace ingot::kernels::moe_routing
