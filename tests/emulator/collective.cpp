@@ -70,9 +70,9 @@ Action across_members(Result result) {
 }
 
 template <class Combine>
-Action reduction(Combine combine) {
+Action reduction(Combine combine, u32 identity = 0) {
   return across_members([=](const Lanes<u32>& values, u32 lanes) {
-    u32 total = 0;
+    u32 total = identity;
     for_each_bit(lanes, [&](u32 lane) { total = combine(total, values[lane], lane); });
     return total;
   });
@@ -110,6 +110,8 @@ Action decode_within_warp(Opcode& opcode) {
     return reduction([](u32 total, u32 value, u32) { return total + value; });
   if (opcode.take("max") && opcode.take("u32"))
     return reduction([](u32 total, u32 value, u32) { return std::max(total, value); });
+  if (opcode.take("min") && opcode.take("u32"))
+    return reduction([](u32 total, u32 value, u32) { return std::min(total, value); }, ~0U);
   if (opcode.take("or") && opcode.take("b32"))
     return reduction([](u32 total, u32 value, u32) { return total | value; });
   return {};

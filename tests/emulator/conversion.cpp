@@ -1,4 +1,5 @@
 // cvt.
+#include <algorithm>
 #include <limits>
 
 #include "tests/emulator/formats.h"
@@ -18,6 +19,8 @@ To saturated(float whole) {
 
 Action decode_from_fp32(Opcode& opcode, std::string_view to) {
   if (to == "f64") return lanewise(opcode, [](float a) { return double{a}; });
+  if (to == "f32" && opcode.take("sat"))
+    return lanewise(opcode, [](float a) { return a > 0 ? std::min(a, 1.0F) : 0.0F; });
   if (!opcode.take("rn")) {
     return for_type<u32, s32, u64>(to, [&]<class To>(To) -> Action {
       if (opcode.take("rni"))
