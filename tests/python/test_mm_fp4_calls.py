@@ -63,6 +63,14 @@ def refusal(fake, call):
     return caught.value
 
 
+def test_codes_that_were_saved_as_int8_are_taken_as_they_are(fake):
+    weight = empty(200, 256).view(torch.int8)
+    layer = quantization.from_modelopt(weight, empty(200, 32).zero_(), torch.tensor(0.5))
+    given = operands()
+    gemm.mm_fp4(given["a"].view(torch.int8), layer.weight.T, given["a_descale"], layer.weight_scale.T)
+    assert (params(fake).a.data, params(fake).b.data) == (given["a"].data_ptr(), weight.data_ptr())
+
+
 def test_the_signature_is_flashinfers():
     parameters = list(inspect.signature(gemm.mm_fp4).parameters.values())
     assert [each.name for each in parameters[:4]] == ["a", "b", "a_descale", "b_descale"]

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 #include <limits>
+#include <optional>
 
 namespace ingot::python {
 namespace {
@@ -14,23 +15,23 @@ using ops::Operand;
 nb::handle allocate_workspace;
 
 // The dtypes that a tensor of such numbers may have.
-constexpr std::array<Dtype, 2> dtypes_of(Number type) {
+constexpr std::array<std::optional<Dtype>, 3> dtypes_of(Number type) {
   switch (type) {
-    case Number::bf16: return {kBFloat16, kBFloat16};
-    case Number::fp16: return {kFloat16, kFloat16};
-    case Number::fp32: return {kFloat32, kFloat32};
-    case Number::e4m3: return {kE4M3, kE4M3};
-    case Number::e2m1x2: return {kBytes, kE2M1Pairs};
+    case Number::bf16: return {kBFloat16};
+    case Number::fp16: return {kFloat16};
+    case Number::fp32: return {kFloat32};
+    case Number::e4m3: return {kE4M3};
+    case Number::e2m1x2: return {kBytes, kInt8, kE2M1Pairs};
     case Number::e4m3_scale: return {kBytes, kE4M3};
     case Number::ue8m0_scale: return {kBytes, kE8M0};
     case Number::int32:
-    case Number::uint32: return {kInt32, kInt32};
-    case Number::int64: return {kInt64, kInt64};
+    case Number::uint32: return {kInt32};
+    case Number::int64: return {kInt64};
     case Number::uint64: return {kInt64, kUInt64};
-    case Number::boolean: return {kBool, kBool};
+    case Number::boolean: return {kBool};
     case Number::bytes: break;
   }
-  return {kBytes, kBytes};
+  return {kBytes};
 }
 
 // One of a tensor's last three dimensions, any of which it may lack.
@@ -116,8 +117,8 @@ std::string either(Strings names) {
 }
 
 bool holds(const Tensor& tensor, Number type) {
-  const std::array<Dtype, 2> dtypes = dtypes_of(type);
-  return tensor.dtype == dtypes[0] || tensor.dtype == dtypes[1];
+  return std::ranges::any_of(dtypes_of(type),
+                             [&](const auto& dtype) { return dtype && tensor.dtype == *dtype; });
 }
 
 Reader::Reader(nb::handle arguments, nb::handle replacements, std::size_t count,
@@ -171,8 +172,8 @@ void Reader::option(std::size_t index, std::string_view name, float& value) cons
 void Reader::refuse_type(const Tensor& tensor, std::span<const Number> types) {
   Strings names;
   for (const Number type : types) {
-    for (const Dtype dtype : dtypes_of(type)) {
-      if (names.empty() || names.back() != name_of(dtype)) names.push_back(name_of(dtype));
+    for (const std::optional<Dtype>& dtype : dtypes_of(type)) {
+      if (dtype && (names.empty() || names.back() != name_of(*dtype))) names.push_back(name_of(*dtype));
     }
   }
   refuse(tensor.name, "must be {}, not {}", either(names), name_of(tensor.dtype));

@@ -19,6 +19,7 @@ namespace ingot::python {
 using Dtype = DLDataType;
 
 inline constexpr Dtype kBytes = {kDLUInt, 8, 1};
+inline constexpr Dtype kInt8 = {kDLInt, 8, 1};
 inline constexpr Dtype kInt32 = {kDLInt, 32, 1};
 inline constexpr Dtype kInt64 = {kDLInt, 64, 1};
 inline constexpr Dtype kUInt64 = {kDLUInt, 64, 1};

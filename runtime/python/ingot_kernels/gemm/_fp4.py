@@ -104,8 +104,8 @@ def mm_fp4(
     """`alpha * a @ b` with each block's scale applied, summed in FP32, on the current stream.
 
     Args:
-        a: uint8 or float4_e2m1fn_x2 [m, k / 2]; or bfloat16 or float16 [m, k].
-        b: uint8 or float4_e2m1fn_x2 [k / 2, n]: `weight.T`, a view of rows.
+        a: uint8, int8 or float4_e2m1fn_x2 [m, k / 2]; or bfloat16 or float16 [m, k].
+        b: uint8, int8 or float4_e2m1fn_x2 [k / 2, n]: `weight.T`, a view of rows.
         a_descale: The bytes of the scales of `a`, contiguous and of any shape. None if `a` has 16 bits.
         b_descale: Those of the weights: `scales.T`, a view of a contiguous matrix, or flat.
         alpha: float32 with one element. None means 1.

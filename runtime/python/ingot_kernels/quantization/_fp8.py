@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Literal
 from .. import _arguments
 from .._call import Call
 from .._errors import is_second, refusal
-from .._torch import new_e4m3, new_scale_words, require_tensor
+from .._torch import new_e4m3, new_scale_words, require_tensor, torch
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -29,6 +29,12 @@ def _parts(size: int, part: int) -> int:
 def _refuse_beside(output: str, name: str, value: object) -> None:
     if value is not None:
         raise refusal(name, f"must be None when '{output}' is given, since that tensor decides it")
+
+
+def _widened(scale: Tensor) -> Tensor:
+    """Checkpoints also save block scales in narrower types, whose values float32 holds exactly."""
+    narrow = (torch.bfloat16, torch.float16, getattr(torch, "float8_e8m0fnu", None))
+    return scale.float() if scale.dtype in narrow else scale
 
 
 def _new_block_outputs(x: Tensor) -> tuple[Tensor, Tensor]:
@@ -109,8 +115,12 @@ def quantize_fp8_blocks(
 def requantize_fp8_blocks(
     x: Tensor, x_scale: Tensor, *, inplace: bool = False, amax_floor: float = 1e-10, pdl: bool = False, max_sms: int = 0
 ) -> tuple[Tensor, Tensor]:
-    """Quantises float8_e4m3fn weights again, so that their float32 block scales are powers of two."""
+    """Quantises float8_e4m3fn weights again, so that their block scales are float32 powers of two.
+
+    `x_scale` is float32, or if not `inplace` also bfloat16, float16 or float8_e8m0fnu.
+    """
     require_tensor("x_scale", x_scale, 2, 3)
+    x_scale = x_scale if inplace else _widened(x_scale)
     out, out_scale = (x, x_scale) if inplace else _new_block_outputs(x)
     _BLOCKS.run(
         _arguments.quantize_fp8_blocks(
@@ -133,7 +143,7 @@ def pack_ue8m0(
     """Packs powers of two, four to an int32. 0 takes the least code, and any other scale 255, which is NaN.
 
     Args:
-        scale: float32 [rows, Q] or [groups, rows, Q], with any strides but 0.
+        scale: float32, bfloat16, float16 or float8_e8m0fnu, [rows, Q] or [groups, rows, Q], with any strides but 0.
         out: int32 [..., rows, ceil(Q / 4)], row-major or column-major; allocated if it is not given.
         layout: Of the output to allocate; "k_major" by default. "mn_major" has DeepGEMM's strides.
         weight_rows: `scale` has the block scales of weights with this many rows, and each row gets its own words.
@@ -154,5 +164,7 @@ def pack_ue8m0(
         if out.shape[-2] != rows:
             raise refusal("out", f"must have {rows} rows, but its shape is {list(out.shape)}")
     rows_per_scale = 1 if weight_rows is None else _BLOCK
-    _PACK.run(_arguments.pack_ue8m0(scale, out, status, rows_per_scale=rows_per_scale, pdl=pdl, max_sms=max_sms))
+    _PACK.run(
+        _arguments.pack_ue8m0(_widened(scale), out, status, rows_per_scale=rows_per_scale, pdl=pdl, max_sms=max_sms)
+    )
     return out

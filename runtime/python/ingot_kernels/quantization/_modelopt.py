@@ -48,15 +48,15 @@ def from_modelopt(
     It waits for the GPU, to refuse scales that are not finite, negative, or for the two numbers, 0.
 
     Args:
-        weight: uint8 [n, k / 2]. It is used as it is.
+        weight: uint8, int8 or float4_e2m1fn_x2 [n, k / 2]. It is used as it is.
         weight_scale: float8_e4m3fn [n, k / 16].
         weight_scale_2: One number, which multiplies the weights.
         input_scale: One number, which divides the activations. Leave it out if they stay in 16 bits.
     """
     require_tensor("weight", weight, 2)
     require_tensor("weight_scale", weight_scale, 2)
-    if weight.dtype != torch.uint8:
-        raise refusal("weight", f"must be uint8, not {weight.dtype}")
+    if weight.dtype not in (torch.uint8, torch.int8, getattr(torch, "float4_e2m1fn_x2", None)):
+        raise refusal("weight", f"must be uint8, int8 or float4_e2m1fn_x2, not {weight.dtype}")
     n, k = weight.shape[0], weight.shape[1] * 2
     if (weight_scale.shape[0], weight_scale.shape[1] * 16) != (n, k):
         raise refusal("weight_scale", f"must be [n, k / 16] for n = {n} and k = {k}, not {list(weight_scale.shape)}")
