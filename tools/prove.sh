@@ -101,6 +101,11 @@ prove() (
   say "Everything that applies passed. The report is $report"
 )
 
+carry() {
+  INGOT_CACHE_DIR=$test_cache build/bin/ingot proof kernels/proof.json
+  INGOT_CACHE_DIR=$test_cache build/bin/ingot proof kernels/proof.json --nvrtc "$INGOT_TEST_NEWER_NVRTC"
+}
+
 # dry_run ARCH
 dry_run() {
   local -A sms=([sm_100]=148 [sm_103]=160 [sm_107]=212)
@@ -122,14 +127,15 @@ build build -DINGOT_BUILD_TESTS=ON
 if [[ ${1:-} == --carry || ${1:-} == --emulate ]]; then
   install_wheels nvrtc-newer "$newer_nvrtc_wheel" "$disassembler_wheel"
   export INGOT_TEST_NEWER_NVRTC=$deps/nvrtc-newer/nvidia/cu13/lib/libnvrtc.so.13
+  # Before the emulator too, which would otherwise replace `ran` wherever the source has changed.
+  carry
   if [[ $1 == --emulate ]]; then
     for target in sm_90a sm_100a sm_103a sm_107a sm_100f; do
       build/bin/ingot_gpu_tests --emulate $target --record kernels/proof.json
     done
+    carry
   fi
-  export INGOT_CACHE_DIR=$test_cache
-  build/bin/ingot proof kernels/proof.json
-  exec build/bin/ingot proof kernels/proof.json --nvrtc "$INGOT_TEST_NEWER_NVRTC"
+  exit
 fi
 if [[ $INGOT_DRY_RUN ]]; then
   runs=()
