@@ -76,7 +76,9 @@ __forceinline__ void send_to_block(u32 rank, uint4* shared, const uint4& value, 
       : "memory");
 }
 
-// Between threads' writes to shared memory and its reading by the copy engine or the tensor cores.
+// Between threads' accesses to shared memory and those of the copy engine or the tensor cores. A load whose
+// value has not yet been used needs it too: an arrival does not wait for that load, and a refill can overtake
+// it.
 __forceinline__ void fence_shared_for_tma() { asm volatile("fence.proxy.async.shared::cta;" ::: "memory"); }
 
 __forceinline__ void tma_store(const TensorMap& map, Corner at, const void* shared) {

@@ -54,7 +54,7 @@ struct Mbarrier {
         : "memory");
   }
 
-  // These two order the accesses of different blocks to shared memory, with no fence of global memory.
+  // These two publish a block's own shared memory to another, with no fence of global memory.
   __forceinline__ void release_to_block(u32 rank) {
     asm volatile(
         "{ .reg .b32 twin; mapa.shared::cluster.u32 twin, %0, %1;"

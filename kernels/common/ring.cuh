@@ -82,10 +82,10 @@ struct Cursor {
 
 // For a producer whose slots other blocks free too, as with multicast: its block must outlive their last
 // arrivals.
-template <u32 kSlots, class Position>
-__forceinline__ void drain(Position& cursor) {
+template <class Position>
+__forceinline__ void drain(Position& cursor, u32 slots) {
 #pragma unroll 1
-  for (u32 i = 0; i < kSlots; ++i, cursor.advance()) cursor.wait_empty();
+  for (u32 i = 0; i < slots; ++i, cursor.advance()) cursor.wait_empty();
 }
 
 }  // namespace ingot::kernels

@@ -24,6 +24,8 @@ NEEDED = {
     "sm100_many_rows.cuh": FP4,
     "sm100_weight_only.cuh": TCGEN05 | {"UTCHMMA", "STTM", "UBLKCP"},
 }
+# Their threads read shared memory that a copy then refills. The emulator cannot see that the fence between is missing.
+REFILLED_BY_TMA = {"sm90_many_rows.cuh", "sm100_promoting.cuh", "sm100_weight_only.cuh"}
 
 
 def disassembled(op, compiler, tmp_path, hopper):
@@ -55,6 +57,9 @@ def check_opcodes(program, target, listing):
     opcodes = {re.match(r"\w+", line)[0] for line in listing}
     assert NEEDED[program["source"]] <= opcodes, (program["id"], target)
     assert not opcodes & {"LDL", "STL"}, (program["id"], target)
+    if program["source"] in REFILLED_BY_TMA:
+        accesses = [found[0] for line in listing if (found := re.match(r"LDS|FENCE|SYNCS\.[A-Z]+", line))]
+        assert "LDS FENCE SYNCS.ARRIVE" in " ".join(accesses), (program["id"], target)
     # The loop that the assembler puts around an MMA that it cannot tell is issued by one thread.
     next_branches = re.findall(r"(?s)UTC[QOH]MMA.*?\n(BRA\S*)", "\n".join(listing))
     assert "BRA.U.ANY" not in next_branches, (program["id"], target)

@@ -8,6 +8,7 @@ from shared_cache import report
 
 ROOT = Path(__file__).resolve().parents[2]
 RECORD = ROOT / "kernels/proof.json"
+STATUSES = ["compiled", "modelled", "ran"]
 
 
 def column_of(row):
@@ -30,11 +31,17 @@ def test_the_readme_claims_for_each_device_what_the_proof_record_says():
     ]
     assert len(table) == 3
     for devices, *cells in table:
+        weakest = {}
         for row in report("programs", "--arch", ",".join(re.findall(r"sm_\d+", devices)))["programs"]:
             # Only the libraries' calls use this helper, and the emulator cannot run those.
-            unused = row["id"] == "narrow" and row["target"] != "sm_90a"
-            claim = "`compiled`" if unused else cells[column_of(row)].strip()
-            assert claim.startswith(f"`{row['status']}`"), row
+            if row["id"] == "narrow" and row["target"] != "sm_90a":
+                assert row["status"] == "compiled"
+                continue
+            column = column_of(row)
+            weakest[column] = min(weakest.get(column, "ran"), row["status"], key=STATUSES.index)
+        # Hopper has no programs of their own for UE8M0 scales.
+        weakest.setdefault(1, weakest[0])
+        assert [cell.split("`")[1] for cell in cells] == [weakest[column] for column in range(len(cells))], devices
 
 
 def records_in(file):

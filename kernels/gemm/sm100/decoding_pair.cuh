@@ -155,6 +155,8 @@ struct DecodingPair {
       __syncwarp();
       stage.advance();
     });
+    // The leader's last commits are asynchronous, so the cluster's barrier does not wait for them.
+    drain(stage, stage.count);
   }
 
   // What lies past K or past the last row may decode to NaN. The first is never multiplied, and the second's
@@ -174,6 +176,7 @@ struct DecodingPair {
 #pragma unroll
         for (u32 i = 0; i < 4; ++i)
           Decoder::convert(stage->codes[quarter].piece(lane_index(), i), runs, i, pairs[i]);
+        fence_shared_for_tma();
         stage.slot().empty.arrive();
 
         decoded.wait_empty();
@@ -188,6 +191,11 @@ struct DecodingPair {
       stage.advance();
       decoded.advance();
     });
+    // Each group drains its own slots.
+#pragma unroll 1
+    for (u32 i = 0; i < decoded.count; ++i, decoded.advance()) {
+      if (turn++ % kDecoderGroups == 0) decoded.wait_empty();
+    }
   }
 
   __forceinline__ void multiply() const {

@@ -68,7 +68,7 @@ struct Fp4Pair {
       }
     });
     // The leader's last commits are asynchronous, so the cluster's barrier does not wait for them.
-    drain<Shared::kStages>(stage);
+    drain(stage, Shared::kStages);
   }
 
   // A thread holds a token's row, so the rows pass through shared memory and the warp writes along them.

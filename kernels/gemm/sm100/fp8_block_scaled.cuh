@@ -91,7 +91,7 @@ struct BlockScaled {
       }
     });
     wait_async_copies();
-    if constexpr (kGroup == 2) drain<kScaleGroups>(group);
+    if constexpr (kGroup == 2) drain(group, kScaleGroups);
   }
 
   // Waits for the group's words, and makes them fit for the tensor cores to copy.

@@ -139,7 +139,7 @@ struct Fp8Pipeline {
       }
     });
     // The leader's last commits are asynchronous, so the cluster's barrier does not wait for them.
-    if constexpr (kGroup == 2) drain<C::kStages>(stage);
+    if constexpr (kGroup == 2) drain(stage, C::kStages);
   }
 
   // The MMA warp's view of the stages.

@@ -74,7 +74,7 @@ struct Promoting {
 #pragma unroll
         for (u32 i = 0; i < kWeightBlocks; ++i)
           factors[i] = chunk->factor(p, first_row + lane_index(), in_chunk, i);
-        if (in_chunk == kChunkBlocks - 1 || block + 1 == p.k_blocks) chunk.release();
+        if (in_chunk == kChunkBlocks - 1 || block + 1 == p.k_blocks) release_chunk(chunk, p.a_scale_runs);
         const u32 product = tcgen05::address_of(base, first_row, accumulator.index() * kTileN);
         await_result(accumulator);
         if (!any_live) {

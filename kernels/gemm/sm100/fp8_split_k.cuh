@@ -30,7 +30,7 @@ struct Fp8SplitK {
   using Scales = Ring<float[kGroupBlocks][kTileM + kTileN], 2>;
 
   // One block's sums for a chunk of tokens. The slots need no release: a block writes one again only when all
-  // have filled the other, which they do after reading this one.
+  // have filled the other, which they do after storing what they read of this one.
   static constexpr u32 kChunkTokens = 32;
   using Partials = Ring<float[kChunkTokens][kTileN], 2>;
 

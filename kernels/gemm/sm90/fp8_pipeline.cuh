@@ -82,7 +82,7 @@ struct Fp8Pipeline {
         stage.advance();
       }
     });
-    if constexpr (Stage::kSharers > 1) drain<C::kStages>(stage);
+    if constexpr (Stage::kSharers > 1) drain(stage, C::kStages);
   }
 };
 

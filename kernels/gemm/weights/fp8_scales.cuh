@@ -50,6 +50,13 @@ struct ScaleChunk {
   }
 };
 
+// A whole warp calls this once it has loaded all that it needs of a chunk.
+template <class Chunks>
+__forceinline__ void release_chunk(Cursor<Chunks>& chunk, ScaleRuns runs) {
+  if (runs == ScaleRuns::kAlongM) fence_shared_for_tma();  // only those come by bulk copy
+  chunk.release();
+}
+
 // The warp copies patches of rows by kWords, which coalesce in either layout. Each lane takes kWidth
 // words of one row of a patch.
 template <u32 kWords, u32 kWidth, class Chunk>
@@ -202,7 +209,7 @@ __forceinline__ void combine_scales(const auto& p, ScaleRuns runs, Queue& queue,
                      : float4{block[0][row], block[1][row], block[2][row], block[3][row]};
         }
       }
-      if (first != 0 || first_block + 4 >= p.k_blocks) chunk.release();
+      if (first != 0 || first_block + 4 >= p.k_blocks) release_chunk(chunk, runs);
 
       const auto shift = [](float4& v, u32 by) { v = by == 2 ? float4{v.z, v.w} : float4{v.y, v.z, v.w}; };
       const u32 step = paired ? 2 : 1;
