@@ -40,7 +40,8 @@ unsigned __reduce_add_sync(unsigned, unsigned), __reduce_max_sync(unsigned, unsi
 unsigned long long __float2ull_rn(float), __umul64hi(unsigned long long, unsigned long long);
 float __fmul_ru(float, float), __fadd_rd(float, float), __fadd_ru(float, float), __fmul_rz(float, float),
     __log2f(float), __ull2float_rz(unsigned long long);
-float __frcp_rn(float), exp2f(float), __fdividef(float, float);
+unsigned __reduce_min_sync(unsigned, unsigned);
+float __frcp_rn(float), exp2f(float), expf(float), log1pf(float), __fdividef(float, float);
 unsigned __umulhi(unsigned, unsigned), __funnelshift_l(unsigned, unsigned, unsigned);
 template <class T>
 T __ldcg(const T*);

@@ -70,7 +70,7 @@ class Router {
 
   static __forceinline__ float sum_of_lanes(float value) {
 #pragma unroll
-    for (u32 distance = 1; distance < 32; distance *= 2) value += __shfl_xor_sync(kAllLanes, value, distance);
+    for (int distance = 1; distance < 32; distance *= 2) value += __shfl_xor_sync(kAllLanes, value, distance);
     return value;
   }
 

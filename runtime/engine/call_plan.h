@@ -20,6 +20,7 @@ namespace ingot {
 struct RoutedCall {
   Device* device = nullptr;
   const Kernel* kernel = nullptr;  // null if there is nothing to do
+  Build build;                     // the kernel's, unless the call sizes its own blocks or clusters
   Grid grid;
 
   // Records the shape, and sets the device and the kernel. `values` are `given`, checked and completed.
@@ -28,6 +29,7 @@ struct RoutedCall {
     engine.record(op, given, values);
     device = &engine.device(launch.device);
     kernel = &engine.select(*device, op, values, launch.program);
+    build = kernel->build();
   }
 };
 
@@ -36,7 +38,7 @@ void launch_bound(const Call& call, const Binding& binding, const Launch& launch
   if constexpr (requires { call.launch(binding, launch); }) {
     call.launch(binding, launch);
   } else {
-    call.kernel->launch(call.grid, &binding, launch);
+    call.kernel->launch_as(call.build, call.grid, &binding, launch);
   }
 }
 

@@ -56,6 +56,7 @@ def test_only_the_public_api_is_exported():
         "moe_dispatch_rows",
         "moe_layer",
         "moe_layer_workspace_bytes",
+        "moe_route",
         "pack_ue8m0",
         "prepare_allreduce_fusion",
         "prepare_filter_tokens",

@@ -58,7 +58,7 @@ def check_opcodes(program, target, listing):
     assert NEEDED[program["source"]] <= opcodes, (program["id"], target)
     assert not opcodes & {"LDL", "STL"}, (program["id"], target)
     if program["source"] in REFILLED_BY_TMA:
-        accesses = [found[0] for line in listing if (found := re.match(r"LDS|FENCE|SYNCS\.[A-Z]+", line))]
+        accesses = [found[0] for line in listing if (found := re.search(r"LDS|FENCE|SYNCS\.[A-Z]+", line))]
         assert "LDS FENCE SYNCS.ARRIVE" in " ".join(accesses), (program["id"], target)
     # The loop that the assembler puts around an MMA that it cannot tell is issued by one thread.
     next_branches = re.findall(r"(?s)UTC[QOH]MMA.*?\n(BRA\S*)", "\n".join(listing))

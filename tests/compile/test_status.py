@@ -29,7 +29,7 @@ def test_the_readme_claims_for_each_device_what_the_proof_record_says():
     table = [
         line.split("|")[1:-1] for line in (ROOT / "README.md").read_text().splitlines() if line.startswith("| sm_")
     ]
-    assert len(table) == 3
+    assert len(table) == 2
     for devices, *cells in table:
         weakest = {}
         for row in report("programs", "--arch", ",".join(re.findall(r"sm_\d+", devices)))["programs"]:

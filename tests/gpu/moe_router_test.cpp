@@ -97,7 +97,7 @@ struct Problem {
       float* const row = &logits[token * stride];
       for (std::size_t e = 0; e < experts; ++e) {
         const double value =
-            e != 0 && random() % 16 == 0 ? -INFINITY : normal(random) * (token % 4 == 3 && !biased ? 12 : 2);
+            e != 0 && random() % 16 == 0 ? -HUGE_VAL : normal(random) * (token % 4 == 3 && !biased ? 12 : 2);
         row[e] = e % 3 == 2 ? row[e - 1] : bench::nearest(args.router.logit_type, value);
       }
     }
@@ -135,16 +135,16 @@ struct Problem {
       const Ints own(&found[token * top_k], &found[(token + 1) * top_k]);
       const float* const own_weights = &found_weights[token * top_k];
       if (std::ranges::count(invalid, token) != 0) {
-        for (std::size_t j = 0; j < top_k; ++j) REQUIRE((to_size(own[j]) == j && std::isnan(own_weights[j])));
+        for (std::size_t j = 0; j < top_k; ++j) CHECK((to_size(own[j]) == j && std::isnan(own_weights[j])));
         continue;
       }
       const Reference wanted({&logits[token * stride], experts}, bias, args.router, top_k);
       undecided += wanted.close ? 1 : 0;
       if (wanted.close) continue;
-      REQUIRE(own == wanted.ids);
+      CHECK(own == wanted.ids);
       // A logit less the greatest is rounded, by up to 2^-18 for a difference of 100.
       for (std::size_t j = 0; j < top_k; ++j)
-        REQUIRE(std::abs(own_weights[j] - wanted.weights[j]) <= 1e-5 * wanted.weights[j] + 1e-37);
+        CHECK(std::abs(own_weights[j] - wanted.weights[j]) <= 1e-5 * wanted.weights[j] + 1e-37);
     }
     CHECK(undecided <= to_size(args.tokens) / 8);
   }

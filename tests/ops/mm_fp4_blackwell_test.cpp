@@ -104,7 +104,8 @@ TEST_CASE("80% of Blackwell's and Rubin's SMs get a tile of FP4 weights that exc
     }
   }
   INFO(sm_count << " SMs");
-  CHECK(misses == Strings{});
+  CAPTURE(misses);
+  CHECK(misses.empty());
 }
 
 TEST_CASE("Rubin's FP4 programs take the oversized shared memory, or else fall back on the family's code") {

@@ -61,7 +61,7 @@ TEST_CASE_METHOD(RouterFixture, "a bad router is refused by name, alone and in a
 }
 
 TEST_CASE_METHOD(RouterFixture, "a router cannot choose more experts than it may, nor among too many") {
-  route.experts = 8 * 2;
+  route.experts = 16;
   route.router.top_groups = 3;
   check_error(error_of([&] { moe_route(runtime, route); }), ErrorCode::invalid_argument,
               {"top_k", "the 6 experts"});

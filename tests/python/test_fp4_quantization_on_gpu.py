@@ -5,7 +5,7 @@ import torch
 from ingot_kernels import Error, check, gemm
 from ingot_kernels import quantization as q
 from places import ROOT
-from test_mm_fp4_on_gpu import E2M1, only_hopper, tiled
+from test_mm_fp4_on_gpu import E2M1, tiled
 
 pytestmark = pytest.mark.usefixtures("gpu")
 
@@ -96,7 +96,6 @@ def test_the_manuals_way_from_a_checkpoint(m):
     assert_rounded(names["y"], reference(x, input_scale.reciprocal())[2] * input_scale.item() @ w.T)
 
 
-@only_hopper
 def test_a_checkpoint_serves_bf16_activations():
     (tensors, w), x = checkpoint(256, 384), rows(5, 384)[0]
     layer = q.from_modelopt(**tensors)

@@ -100,7 +100,7 @@ def test_the_manuals_example_is_a_whole_declaration(copy):
         ("//: bf16[m, hidden]; aligned 16", "", "`d` needs a shape"),
         ("stride out_row_stride; may be x", "stride out_stride", "names `out_stride`, which is no field"),
         ("//: contiguous or indptr", "//: contiguous or ragged", "`layout` cannot be contiguous or ragged"),
-        ("//: 1..32", "//: 1 to 32", "`top_k` has a clause that is not known"),
+        ("//: 1..32", "//: 1 to 32", "`groups` has a clause that is not known"),
         ("  bool batch_invariant = false;\n", "", "MoeLayerArgs must keep `batch_invariant`"),
         ("  bool batch_invariant = false;\n", "  bool batch_invariant;\n", "is not a field with a default"),
         ("  //: empty if tokens == 0\n", "", "MoeLayerArgs must say when it is empty"),

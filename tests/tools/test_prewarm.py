@@ -185,7 +185,7 @@ def test_programs_lists_resources_and_status(warm):
     for row in rows:
         assert (row["target"], row["spill_bytes"]) == ("sm_90a", 0)
         assert 0 < row["threads"] * row["registers"] <= 65536
-        assert row["status"] in ("ran", "compiled")
+        assert row["status"] in ("ran", "modelled", "compiled")
     assert "many_rows_pair" in warm("programs", "--arch", "sm_90").stdout
 
 

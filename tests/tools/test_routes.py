@@ -78,8 +78,9 @@ def test_explain_refuses_a_bad_shape(ingot, words, message):
 
 
 def test_explain_fails_where_there_is_no_program(ingot):
-    result = ingot("routes", "explain", "--arch", "sm_107a", "--op", "grouped_fp8_gemm", *LAYER, status=1)
-    assert "no program of grouped_fp8_gemm can run device=sm_107" in result.stderr
+    shape = ("job=route_dispatch", "tokens=33", "top_k=1")
+    result = ingot("routes", "explain", "--arch", "sm_107a", "--op", "moe_routing", *shape, status=1)
+    assert "no program of moe_routing can run device=sm_107" in result.stderr
 
 
 def test_tables_from_flags_go_before_those_from_the_environment(ingot):

@@ -53,7 +53,7 @@ std::optional<HostCost> measure_host_cost(Gpu& gpu, Runtime& runtime, const Laun
 
   const auto prepared = prepare(runtime, args, launch);
   const RoutedCall& plan = plan_of(prepared).call();
-  const LaunchConfig config(plan.kernel->build(), plan.grid, launch);
+  const LaunchConfig config(plan.build, plan.grid, launch);
   kernels::LaunchState state{
       plan.device->invalid_data().of(engine_of(runtime).registry().named(plan.kernel->program().op)),
       launch.pdl};

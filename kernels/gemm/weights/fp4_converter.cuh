@@ -18,7 +18,7 @@ struct Fp4Converter {
 
   // Quarter `quarter` of a row's slab, into 16 pairs. `runs` are the row's scales for the slab.
   static __forceinline__ void convert(const uint4& codes, const u32 (&runs)[kRuns], u32 quarter, u32* pairs) {
-    using Halves = Fp4Decoder<kMx, kMx ? kFp16 : true>;
+    using Halves = Fp4Decoder<kMx, !kMx || kFp16>;
     const u32 own = Halves::own_codes(runs[Halves::run_of(quarter)], quarter) & Halves::live_codes(32);
     u32 scales = Halves::scales(own, codes);
     if constexpr (!kMx && !kFp16) scales = pack_bf16(unpack_fp16(scales).x, unpack_fp16(scales).y);

@@ -102,19 +102,18 @@ void Call::bind(const Args& args, Params& params) const {
 // The grid depends only on what the ranks agreed, so a cluster waits only for its namesakes.
 void Call::size_grid(const Program& shape, int sms) {
   shape_id_ = shape.id;
-  shape_ = kernel->build();
   // An SM holds no more blocks of clusters than this, however small they are.
   constexpr int kMostBlocksPerSm = 8;
   blocks_per_sm_ =
-      std::min(shape_.threads * shape_.blocks_per_sm / shape.builds.front().threads, kMostBlocksPerSm);
-  shape_.threads = shape.builds.front().threads;
-  shape_.cluster = shape.builds.front().cluster;
-  grid = {static_cast<unsigned>(shape_.cluster),
+      std::min(build.threads * build.blocks_per_sm / shape.builds.front().threads, kMostBlocksPerSm);
+  build.threads = shape.builds.front().threads;
+  build.cluster = shape.builds.front().cluster;
+  grid = {static_cast<unsigned>(build.cluster),
           std::min(params_.tokens + (meets_peers(*group_) ? 1 : 0), clusters_on(sms))};
 }
 
 unsigned Call::clusters_on(int sms) const {
-  return static_cast<unsigned>(std::max(sms * blocks_per_sm_ / shape_.cluster, 1));
+  return static_cast<unsigned>(std::max(sms * blocks_per_sm_ / build.cluster, 1));
 }
 
 void Call::check_room(CUstream stream) const {
@@ -134,7 +133,7 @@ void Call::launch(const Params& params, const Launch& launch) const {
   if (algorithm_ == AllreduceAlgorithm::nccl) {
     launch_with_nccl(params, launch);
   } else {
-    kernel->launch_as(shape_, grid, &params, launch);
+    kernel->launch_as(build, grid, &params, launch);
   }
 }
 
@@ -146,7 +145,7 @@ void Call::launch_with_nccl(Params params, const Launch& launch) const {
     if (params.fp32_acc) {
       Params widening = params;
       params.input = widening.widened_out = sum;
-      kernel->launch_as(shape_, grid, &widening,
+      kernel->launch_as(build, grid, &widening,
                         {.stream = launch.stream, .pdl = launch.pdl, .release_early = false});
     }
     group_->nccl().all_reduce(params.input, sum, std::size_t{params.tokens} * params.hidden,
@@ -154,7 +153,7 @@ void Call::launch_with_nccl(Params params, const Launch& launch) const {
   }
   if (complete && !meets_peers(*group_)) return;
   params.input = complete ? nullptr : sum;
-  kernel->launch_as(shape_, grid, &params, launch);
+  kernel->launch_as(build, grid, &params, launch);
 }
 
 }  // namespace ingot::ops::allreduce_fusion

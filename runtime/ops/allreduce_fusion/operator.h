@@ -27,7 +27,6 @@ class Call : public DeclaredCall<Call, AllreduceFusionArgs, Params, AllreducePoi
   std::shared_ptr<comm::Group> group_;
   Params params_{};
   AllreduceAlgorithm algorithm_{};
-  Build shape_;
   int blocks_per_sm_ = 1;
   std::string_view shape_id_;
 };

@@ -100,11 +100,10 @@ Call::Call(Engine& engine, const Args& args, const Launch& launch, Nulls nulls) 
     refuse("b_scales_per_row", "gives an expert more than 2^31 words");
   route(shape);
   launch_params_ = shape.op.launch_params[kernel->program().index].data();
-  shape_ = kernel->build();
   tile_n_ = static_cast<u32>(launch_params_[kTileN]);
   if (launch_params_[kSplitK] != 0) {
     const SplitPlan plan = plan_split(*this, shape.values, launch_params_[kTileM], launch);
-    shape_.cluster = plan.splits;
+    build.cluster = plan.splits;
     tile_n_ = plan.tile_n;
   }
 
@@ -114,9 +113,9 @@ Call::Call(Engine& engine, const Args& args, const Launch& launch, Nulls nulls) 
       ceil_div(args.m, kFewestTileRows) + (args.layout != GroupLayout::contiguous ? args.groups : 0);
   // The blocks of a cluster have columns of their own only on Hopper.
   const std::int64_t cluster_columns =
-      std::int64_t{tile_n_} * (shape_.target == Target::sm_90a ? shape_.cluster : 1);
+      std::int64_t{tile_n_} * (build.target == Target::sm_90a ? build.cluster : 1);
   const std::int64_t most_tiles = most_row_tiles * ceil_div(args.n, cluster_columns);
-  grid = {device->persistent_blocks(shape_, std::min(most_tiles, kernel->resident_clusters(shape_.cluster)),
+  grid = {device->persistent_blocks(build, std::min(most_tiles, kernel->resident_clusters(build.cluster)),
                                     launch)};
 }
 

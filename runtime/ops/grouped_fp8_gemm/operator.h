@@ -39,20 +39,15 @@ class Call : public DeclaredCall<Call, GroupedFp8GemmArgs, Binding, GroupedFp8Ge
  public:
   Call(Engine& engine, const Args& args, const Launch& launch, Nulls nulls = Nulls::refused);
 
-  [[nodiscard]] int cluster() const { return shape_.cluster; }
   [[nodiscard]] u32 tile_n() const { return tile_n_; }
 
   // Encodes only the tensor maps whose array has changed.
   void bind(const Args& args, Binding& binding) const;
-  void launch(const Binding& binding, const Launch& launch) const {
-    kernel->launch_as(shape_, grid, &binding, launch);
-  }
 
  private:
   void encode_maps(const Args& args, Binding& binding) const;
 
   const int* launch_params_ = nullptr;
-  Build shape_{};
   u32 tile_n_ = 0;
 };
 

@@ -40,30 +40,30 @@ Division divide(const kernels::mm_fp4::Sizes& sizes, u32 token_rows, u32 teams, 
 
 BlockScaled::BlockScaled(const RoutedCall& call, const Problem& problem, const LaunchParams& params,
                          const Launch& launch)
-    : call_(call), shape_(call.kernel->build()), sizes_(problem.sizes), token_rows_(params.tile_m) {
-  const auto cluster = static_cast<u32>(shape_.cluster);
+    : call_(call), sizes_(problem.sizes), token_rows_(params.tile_m) {
+  const auto cluster = static_cast<u32>(call_.build.cluster);
   if (params.design == LaunchParams::Design::block_scaled) {
     const std::int64_t tiles =
         std::int64_t{ceil_div(sizes_.m, cluster * params.tile_m)} * ceil_div(sizes_.n, params.tile_n);
-    call_.grid = {
-        call.device->persistent_blocks(shape_, std::min(tiles, call.kernel->resident_clusters()), launch)};
+    call_.grid = {call.device->persistent_blocks(call_.build,
+                                                 std::min(tiles, call.kernel->resident_clusters()), launch)};
     return;
   }
   token_rows_ = std::min(ceil_div(sizes_.m, 16U) * 16, params.tile_m);
-  shape_.cluster = 1;
-  const u32 sms = call.device->persistent_blocks(shape_, INT32_MAX, launch);
+  call_.build.cluster = 1;
+  const u32 sms = call.device->persistent_blocks(call_.build, INT32_MAX, launch);
   Division best;
   // A team is a cluster, and smaller clusters reach more of the SMs.
   for (u32 bits = 0; 1U << bits <= std::min({cluster, sms, ceil_div(sizes_.k, kStageK)}); ++bits) {
-    shape_.cluster = 1 << bits;
-    const u32 blocks =
-        call.device->persistent_blocks(shape_, call.kernel->resident_clusters(shape_.cluster), launch);
+    call_.build.cluster = 1 << bits;
+    const u32 blocks = call.device->persistent_blocks(
+        call_.build, call.kernel->resident_clusters(call_.build.cluster), launch);
     const Division each = divide(sizes_, token_rows_, blocks >> bits, bits);
     if (each.cost < best.cost) best = each;
   }
   weight_rows_ = best.weight_rows;
   split_bits_ = best.split_bits;
-  shape_.cluster = 1 << split_bits_;
+  call_.build.cluster = 1 << split_bits_;
   call_.grid = {best.teams << split_bits_};
 }
 
@@ -86,7 +86,7 @@ void BlockScaled::launch(const Operands& operands, const Launch& launch) const {
   p.token_rows = token_rows_;
   p.weight_rows = weight_rows_;
   p.split_bits = split_bits_;
-  call_.kernel->launch_as(shape_, call_.grid, &p, launch);
+  call_.kernel->launch_as(call_.build, call_.grid, &p, launch);
 }
 
 }  // namespace ingot::ops::mm_fp4

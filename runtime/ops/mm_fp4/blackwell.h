@@ -15,7 +15,6 @@ class BlockScaled {
 
  private:
   RoutedCall call_;
-  Build shape_;
   kernels::mm_fp4::Sizes sizes_;
   u32 token_rows_;
   u32 weight_rows_ = kernels::gemm::kPanelRows;

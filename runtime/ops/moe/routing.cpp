@@ -16,7 +16,9 @@ std::int64_t alignment_of(const MoeDispatchArgs& args) {
 
 }  // namespace
 
-const OperatorDefinition kDefinition = {"kernels/moe_routing/manifest.json", "routes/moe_routing.json"};
+// Partial, since route_dispatch takes few tokens.
+const OperatorDefinition kDefinition = {
+    .manifest = "kernels/moe_routing/manifest.json", .table = "routes/moe_routing.json", .partial = true};
 
 FeatureValues features_of(const MoeDispatchArgs& args, Job job) {
   return features_from(job, args.tokens, args.hidden, args.top_k);

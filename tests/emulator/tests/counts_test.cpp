@@ -46,10 +46,11 @@ TEST_CASE("F1: K may end at any block of a stage, and no MMA or copy of scales g
   const auto testbed = Testbed::open();
   REQUIRE(testbed);
   EditedEngine engine(testbed->gpu);
-  for (const Design design : {Design{"nvfp4_bs_swap", 1, 2, 32},
-                              {"nvfp4_bs_n256", 2, 3, 256},
-                              {"mxfp4_bs_swap", 1, 2, 32},
-                              {"mxfp4_bs_n256", 2, 3, 256}}) {
+  // The 40 columns are three tiles of 16, or one of a pair.
+  for (const Design design : {Design{"nvfp4_bs_swap", 3, 2, 32},
+                              {"nvfp4_bs_n256", 1, 3, 256},
+                              {"mxfp4_bs_swap", 3, 2, 32},
+                              {"mxfp4_bs_n256", 1, 3, 256}}) {
     const Subject subject = engine.subject(design.id);
     const bool mx = subject.id().starts_with("mx");
     const unsigned block = mx ? 32 : 16;

@@ -48,10 +48,10 @@ int64_t planned_busy_blocks(Testbed& testbed, const Case& c) {
   const ops::grouped_fp8_gemm::Call call(engine_of(testbed.runtime), c.args(), testbed.gpu.launch(),
                                          Nulls::allowed);
   const int64_t tile_m =
-      call.kernel->program().params.at("TILE_M") * (call.kernel->build().cluster == 2 ? 2 : 1);
+      int64_t{call.kernel->program().params.at("TILE_M")} * (call.kernel->build().cluster == 2 ? 2 : 1);
   const int64_t tiles = c.experts * ceil_div(c.rows, tile_m) *
                         ceil_div<int64_t>(c.n, c.epilogue == Epilogue::swiglu ? 256 : call.tile_n());
-  return std::min<int64_t>(call.grid.x, tiles * call.cluster());
+  return std::min<int64_t>(call.grid.x, tiles * call.build.cluster);
 }
 
 // Of the routed call, on zeros.

@@ -25,8 +25,8 @@ const Edit kNoWaitForResult{kTensorMemory, "accumulator.wait_full();", ""};
 
 const std::vector<Fault> kFp8Faults = {
     {"swapped scale ids", {kBlockScaled, "width, byte, byte", "width, byte ^ 1, byte"}},
-    {"swapped scale addresses",
-     {kBlockScaled, "instruction, token_scales, weight_scales", "instruction, weight_scales, token_scales"}},
+    {"the weights' scales for the tokens",
+     {kBlockScaled, "weights, instruction, token_scales,", "weights, instruction, weight_scales,"}},
     {"unpermuted scales", {kDescriptors, "row % 32 * 4 + row / 32", "row"}},
     {"a wrong swizzle", {kDescriptors, "8 * 128, 2)", "8 * 128, 4)"}},
     {"adding to the last tile's sums",

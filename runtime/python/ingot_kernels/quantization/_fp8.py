@@ -120,7 +120,9 @@ def requantize_fp8_blocks(
     `x_scale` is float32, or if not `inplace` also bfloat16, float16 or float8_e8m0fnu.
     """
     require_tensor("x_scale", x_scale, 2, 3)
-    x_scale = x_scale if inplace else _widened(x_scale)
+    if inplace and x_scale.dtype != torch.float32:
+        raise refusal("x_scale", f"must be float32 to be replaced in place, not {x_scale.dtype}")
+    x_scale = _widened(x_scale)
     out, out_scale = (x, x_scale) if inplace else _new_block_outputs(x)
     _BLOCKS.run(
         _arguments.quantize_fp8_blocks(
