@@ -77,8 +77,9 @@ TEST_CASE_METHOD(FilledCache, "C2: writers killed at random points, 200 times, l
   const auto longest = static_cast<std::uint64_t>(std::clamp(writing.seconds() * 2, 0.004, 0.1) * 1e9);
   std::mt19937 random(1);
   std::map<Served, int> outcomes;
-  for (int round = 0; round < 200; ++round) {
-    const std::chrono::nanoseconds delay(1 + random() % longest);
+  // On a busy machine no writer may get as far as its second write, so further rounds give them longer.
+  for (unsigned round = 0; round < 200 || (round < 400 && outcomes[Served::nothing] == 0); ++round) {
+    const std::chrono::nanoseconds delay(1 + random() % (round < 200 ? longest : 10 * longest));
     REQUIRE(wait_for(spawn([&]() -> int {
               die_after(delay);
               for (std::size_t turn = 0;; ++turn) {
