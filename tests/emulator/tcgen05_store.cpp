@@ -12,7 +12,7 @@ Action decode_tensor_store(Opcode& opcode) {
   if (!opcode.take("32x32b") || !opcode.take("x" + std::to_string(count)) || !opcode.take("b32")) return {};
   return [=](Warp& warp, Operands operands) {
     if (!warp.gather()) return;
-    const u32 address = warp.uniform(operands[0]) + static_cast<u32>(operands[0].offset);
+    const u32 address = warp.uniform(operands[0]);
     const u32 first_lane = address >> 16;
     if (first_lane != warp.index % 4 * kWarpSize)
       fail("wrong lanes: warp %u cannot reach lane %u", warp.index, first_lane);
