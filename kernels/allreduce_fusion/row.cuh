@@ -32,15 +32,6 @@ class Row {
   }
 
  private:
-  template <class Combine>
-  static __forceinline__ float over_warp(float value, Combine combine) {
-#pragma unroll
-    for (int distance = 1; distance < 32; distance *= 2) {
-      value = combine(value, __shfl_xor_sync(kAllLanes, value, distance));
-    }
-    return value;
-  }
-
   // Unlike a cluster barrier, this does not wait for the block's stores to other GPUs.
   static __forceinline__ void send(u32 block, float* place, float value, Mbarrier& landed) {
     asm volatile(

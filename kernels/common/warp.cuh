@@ -29,6 +29,16 @@ __forceinline__ void for_each_lane(bool vote, Body body) {
   for (u32 lanes = ballot(vote); lanes != 0; lanes &= lanes - 1) body(__ffs(lanes) - 1);
 }
 
+// Every lane gets the result.
+template <class Combine>
+__forceinline__ float over_warp(float value, Combine combine) {
+#pragma unroll
+  for (int distance = 1; distance < 32; distance *= 2) {
+    value = combine(value, __shfl_xor_sync(kAllLanes, value, distance));
+  }
+  return value;
+}
+
 template <class T>
 __forceinline__ T inclusive_sum(T value) {
 #pragma unroll

@@ -69,9 +69,7 @@ class Router {
   };
 
   static __forceinline__ float sum_of_lanes(float value) {
-#pragma unroll
-    for (int distance = 1; distance < 32; distance *= 2) value += __shfl_xor_sync(kAllLanes, value, distance);
-    return value;
+    return over_warp(value, [](float x, float y) { return x + y; });
   }
 
   static __forceinline__ float score_of(Scoring scoring, float logit, float top, float total) {

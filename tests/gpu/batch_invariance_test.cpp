@@ -320,10 +320,6 @@ size_t changed_fp4_rows(Testbed& testbed, const Fp4Batches& batches, Ledger& led
   return changed;
 }
 
-bool is_hopper(const Testbed& testbed) {
-  return testbed.gpu.environment().architecture == Architecture::sm_90;
-}
-
 }  // namespace
 
 TEST_CASE("R8: a batch-invariant grouped GEMM gives a row the same bits in any batch and program",
@@ -344,7 +340,7 @@ TEST_CASE("R8: a batch-invariant grouped GEMM gives a row the same bits in any b
           call.launch(testbed->gpu.stream());
         }) == 0);
       }
-      if (is_hopper(*testbed)) CHECK(routed.size() > 1);
+      if (testbed->is_hopper()) CHECK(routed.size() > 1);
 
       for (const Subject& subject : testbed->subjects(batches.arguments())) {
         for (const std::int64_t rows : expert_rows()) {
@@ -392,7 +388,7 @@ TEST_CASE("R8: without the option an FP4 row's bits do depend on its batch", "[f
   const Fp4Batches batches(testbed->gpu, Fp4Format::nvfp4, Activations::fp4, 4096);
   Ledger routed;
   CHECK(changed_fp4_rows(*testbed, batches, routed, testbed->gpu.launch(), false) > 0);
-  if (!is_hopper(*testbed)) return;
+  if (!testbed->is_hopper()) return;
   // Even within a program that the option admits, which otherwise splits K for small batches.
   Ledger pinned;
   CHECK(changed_fp4_rows(*testbed, batches, pinned, testbed->pinned("many_nvfp4_fp16_m32_n128"), false) > 0);

@@ -15,10 +15,6 @@ constexpr std::array kFormats = {Fp4Format::nvfp4, Fp4Format::mxfp4};
 constexpr std::array kLayouts = {Fp4ScaleLayout::tiles_128x4, Fp4ScaleLayout::tiles_8x4,
                                  Fp4ScaleLayout::linear};
 
-bool is_hopper(const Testbed& testbed) {
-  return testbed.gpu.environment().architecture == Architecture::sm_90;
-}
-
 std::vector<Launch> own_programs(Testbed& testbed, const MmFp4Args& args) {
   namespace fp4 = ops::mm_fp4;
   const Operator& op = engine_of(testbed.runtime).registry().defined_by(fp4::kDefinition);
@@ -90,7 +86,7 @@ TEST_CASE("FP4 blocks take tiles in turn from several bands of tokens, and with 
           "[fp4]") {
   const auto testbed = Testbed::open();
   if (!testbed) return;
-  if (is_hopper(*testbed)) return not_applicable("these sizes are for Blackwell's programs");
+  if (testbed->is_hopper()) return not_applicable("these sizes are for Blackwell's programs");
   check_everywhere(*testbed, {.m = 2100, .n = 520, .k = 288}, 12);
   for (const Fp4Format format : kFormats) {
     for (const std::int64_t n : {620, 520})
@@ -138,7 +134,7 @@ TEST_CASE("F4: every FP4 scale is applied exactly, the subnormal ones too", "[fp
 TEST_CASE("BF16 activations take MXFP4 weights with any scale, on Blackwell", "[fp4]") {
   const auto testbed = Testbed::open();
   if (!testbed) return;
-  if (is_hopper(*testbed)) return not_applicable("Hopper's BF16 weights overflow at the largest scales");
+  if (testbed->is_hopper()) return not_applicable("Hopper's BF16 weights overflow at the largest scales");
   check_programs(*testbed, {.m = 3,
                             .n = 523,
                             .k = 96,

@@ -20,6 +20,8 @@ struct Testbed {
   // Null, with the test marked as skipped, if there is no GPU that Ingot supports.
   static std::unique_ptr<Testbed> open();
 
+  [[nodiscard]] bool is_hopper() const { return gpu.environment().architecture == Architecture::sm_90; }
+
   // The GEMM programs that can run the call. There is at least one.
   std::vector<Subject> subjects(const GroupedFp8GemmArgs& args);
   // Those for a plain call with FP32 scales.

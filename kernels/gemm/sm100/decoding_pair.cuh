@@ -295,10 +295,8 @@ struct DecodingPair {
 #pragma unroll 1
       for (u32 slab = item.first_slab; slab < item.end_slab && left > 0 && item.first_row < p.sizes.n;
            ++slab, --left) {
-        asm volatile("cp.async.bulk.prefetch.tensor.3d.L2.global [%0, {%1, %2, 0}];" ::"l"(&p.weights),
-                     "r"(slab * kSlab / 2), "r"(item.first_row));
-        asm volatile("cp.async.bulk.prefetch.L2.global [%0], %1;" ::"l"(scales_of(item, slab)),
-                     "r"(scale_bytes(slab)));
+        tma_prefetch(p.weights, slab * kSlab / 2, item.first_row);
+        bulk_prefetch(scales_of(item, slab), scale_bytes(slab));
       }
     });
   }

@@ -66,10 +66,8 @@ struct Fp4SwapAb {
 #pragma unroll 1
     for (u32 k = share.first_k; k < min(share.end_k, share.first_k + Shared::stage_count(p) * kStageK);
          k += kStageK) {
-      asm volatile("cp.async.bulk.prefetch.tensor.3d.L2.global [%0, {%1, %2, 0}];" ::"l"(&p.weights.values),
-                   "r"(k / 2), "r"(row));
-      asm volatile("cp.async.bulk.prefetch.L2.global [%0], %1;" ::"l"(runs + k / Format::kRunK),
-                   "r"(Format::runs_in_stage(p.sizes, k) * u32{sizeof(Run)}));
+      tma_prefetch(p.weights.values, k / 2, row);
+      bulk_prefetch(runs + k / Format::kRunK, Format::runs_in_stage(p.sizes, k) * u32{sizeof(Run)});
     }
   }
 

@@ -60,7 +60,7 @@ class LayerCall : public DeclaredCall<LayerCall, MoeLayerArgs, LayerBinding, Moe
     }
     args_.workspace_bytes = map.bytes;
     check(args_, nulls);
-    if (args.router.scoring != Scoring::none) check_router(steps.route);
+    if (moe_layer::has_router(args)) check_router(steps.route);
     const Routing routing = args.tokens == 0
                                 ? Routing::none
                                 : moe_layer::routing_of(moe_layer::choose_program(engine, args, launch));
@@ -95,8 +95,7 @@ class LayerCall : public DeclaredCall<LayerCall, MoeLayerArgs, LayerBinding, Moe
         : route(routing == Routing::apart
                     ? std::make_optional<RouteCall>(engine, args.route, launch, Nulls::allowed)
                     : std::nullopt),
-          dispatch(engine, args.dispatch, launch, Nulls::allowed,
-                   routing == Routing::in_dispatch ? Job::route_dispatch : Job::dispatch),
+          dispatch(engine, args.dispatch, launch, Nulls::allowed, moe_layer::dispatch_job(routing)),
           gate_up(engine, args.gate_up, launch, Nulls::allowed),
           down(engine, args.down, launch, Nulls::allowed),
           combine(engine, args.combine, launch, Nulls::allowed),
@@ -120,7 +119,7 @@ void LayerCall::bind(const Args& args, LayerBinding& binding) const {
 
   const void* ids = args.topk_ids;
   const float* weights = args.topk_weights;
-  if (args.router.scoring != Scoring::none) {
+  if (moe_layer::has_router(args)) {
     MoeRouteArgs route = moe_layer::route_of(args);
     ids = route.topk_ids = workspace + map.activated;
     weights = route.topk_weights = reinterpret_cast<float*>(workspace + map.slot_weights);

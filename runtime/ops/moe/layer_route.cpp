@@ -8,8 +8,6 @@
 namespace ingot::ops::moe_layer {
 namespace {
 
-bool has_router(const MoeLayerArgs& args) { return args.router.scoring != Scoring::none; }
-
 GroupLayout layout_of(const MoeLayerArgs& args) {
   return args.alignment == 0 ? GroupLayout::indptr : GroupLayout::contiguous;
 }
@@ -59,12 +57,11 @@ void complete_features(FeatureValues& values) {
 
 std::vector<FeatureValues> features_of_steps(const Program& program, const FeatureValues& completed) {
   const StepArguments steps(arguments_of(completed));
-  const bool fused = routing_of(program) == Routing::in_dispatch;
+  const Routing routing = routing_of(program);
   std::vector<FeatureValues> features = {
-      moe::features_of(steps.dispatch, fused ? moe::Job::route_dispatch : moe::Job::dispatch),
-      grouped_fp8_gemm::features_of(steps.gate_up), grouped_fp8_gemm::features_of(steps.down),
-      moe::features_of(steps.combine)};
-  if (routing_of(program) == Routing::apart) features.insert(features.begin(), moe::features_of(steps.route));
+      moe::features_of(steps.dispatch, dispatch_job(routing)), grouped_fp8_gemm::features_of(steps.gate_up),
+      grouped_fp8_gemm::features_of(steps.down), moe::features_of(steps.combine)};
+  if (routing == Routing::apart) features.insert(features.begin(), moe::features_of(steps.route));
   return features;
 }
 

@@ -3,6 +3,7 @@
 
 #include "ingot/moe.h"
 #include "runtime/engine/engine.h"
+#include "runtime/ops/moe/routing.h"
 
 namespace ingot::ops::moe_layer {
 
@@ -31,9 +32,14 @@ FeatureValues features_of(const MoeLayerArgs& args);
 // A call with those features, and with no operands.
 MoeLayerArgs arguments_of(const FeatureValues& completed);
 
+inline bool has_router(const MoeLayerArgs& args) { return args.router.scoring != Scoring::none; }
+
 // Where a program has the router.
 enum class Routing { none, apart, in_dispatch };
 Routing routing_of(const Program& program);
+constexpr moe::Job dispatch_job(Routing routing) {
+  return routing == Routing::in_dispatch ? moe::Job::route_dispatch : moe::Job::dispatch;
+}
 
 MoeRouteArgs route_of(const MoeLayerArgs& args);
 

@@ -86,7 +86,7 @@ class LayerBenchmark final : public Benchmark {
   [[nodiscard]] std::string not_applicable(const Shape& shape,
                                            const Environment& environment) const override {
     const MoeLayerArgs sizes = ops::moe_layer::arguments_of(completed(shape));
-    if (sizes.router.scoring != Scoring::none &&
+    if (ops::moe_layer::has_router(sizes) &&
         (sizes.valid_rows < sizes.tokens * sizes.top_k || sizes.top_k > sizes.experts))
       return "a router is timed only with all of its choices served here";
     return why_unrouted(*shape.op, environment, completed(shape));
