@@ -113,6 +113,12 @@ __forceinline__ void copy_four_words_async(void* shared, const u32* global) {
                : "memory");
 }
 
+// Of 16 bytes, those past `bytes` are not read, and arrive as zeros.
+__forceinline__ void copy_or_zero_async(u32 shared, const void* global, u32 bytes) {
+  asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(shared), "l"(global), "r"(bytes)
+               : "memory");
+}
+
 __forceinline__ void wait_async_copies() { asm volatile("cp.async.wait_all;" ::: "memory"); }
 
 }  // namespace ingot::kernels

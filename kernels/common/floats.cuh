@@ -16,6 +16,8 @@ __forceinline__ float max_or_nan(float first, float second) {
   return result;
 }
 
+__forceinline__ float min_or_nan(float first, float second) { return -max_or_nan(-first, -second); }
+
 __forceinline__ float widen(Element type, u32 bits) {
   if (type == Element::bf16) return __uint_as_float(bits << 16);
   float value;

@@ -29,6 +29,7 @@ enum class Cause : u32 {
   kPeerMismatch,
 
   kRouterLogit,
+  kWeight,
 
   kCount,
 };

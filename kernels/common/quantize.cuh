@@ -1,8 +1,10 @@
-// Quantising to E4M3 in groups that share a scale, and SwiGLU. Every kernel that does either goes through
-// here, so fused and separate steps give the same bits.
+// Quantising to E4M3 in groups that share a scale, and the gated activations. Every kernel that does either
+// goes through here, so fused and separate steps give the same bits.
 #pragma once
 
+#include "kernels/common/floats.cuh"
 #include "kernels/common/fragment.cuh"
+#include "kernels/common/gating.h"
 
 namespace ingot::kernels {
 
@@ -41,13 +43,21 @@ __forceinline__ u32 pack_e4m3(float first, float second) {
   return packed;
 }
 
-__forceinline__ float swiglu(float gate, float up) {
+__forceinline__ float sigmoid(float x) {
   constexpr float kLog2E = 1.44269504F;
   float decay;
-  float sigmoid;
-  asm("ex2.approx.ftz.f32 %0, %1;" : "=f"(decay) : "f"(gate * -kLog2E));
-  asm("rcp.approx.ftz.f32 %0, %1;" : "=f"(sigmoid) : "f"(1 + decay));
-  return up * (gate * sigmoid);
+  float result;
+  asm("ex2.approx.ftz.f32 %0, %1;" : "=f"(decay) : "f"(x * -kLog2E));
+  asm("rcp.approx.ftz.f32 %0, %1;" : "=f"(result) : "f"(1 + decay));
+  return result;
+}
+
+__forceinline__ float swiglu(float gate, float up) { return up * (gate * sigmoid(gate)); }
+
+__forceinline__ float gated(const Gating& how, float gate, float up) {
+  gate = min_or_nan(gate, how.limit);
+  up = max_or_nan(min_or_nan(up, how.limit), -how.limit) + how.up_offset;
+  return up * (gate * sigmoid(gate * fmaf(how.cubic * gate, gate, how.linear)));
 }
 
 // On pairs of BF16.

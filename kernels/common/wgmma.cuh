@@ -17,10 +17,15 @@ struct WgmmaTile {
       : start(from_lane(shared_address(shared) % (1U << 18) / 16, 0)) {}
 
   // For the tile that lies `offset` 16-byte units further on.
-  __forceinline__ u64 descriptor(u32 offset) const {
+  __forceinline__ u64 descriptor(u32 offset) const { return with_start(start + offset); }
+
+  static __forceinline__ u64 descriptor_at(u32 address) { return with_start(address % (1U << 18) / 16); }
+
+ private:
+  static __forceinline__ u64 with_start(u32 units) {
     constexpr u64 kSwizzle128 = 1ULL << 62;
     constexpr u64 kEightRowStride = (1024ULL / 16) << 32;
-    return kSwizzle128 | kEightRowStride | (start + offset);
+    return kSwizzle128 | kEightRowStride | units;
   }
 };
 
@@ -32,13 +37,14 @@ __forceinline__ void wgmma_commit() { asm volatile("wgmma.commit_group.sync.alig
 #define INGOT_D8(i) INGOT_D4(i), INGOT_D4((i) + 4)
 #define INGOT_D16(i) INGOT_D8(i), INGOT_D8((i) + 8)
 #define INGOT_D32(i) INGOT_D16(i), INGOT_D16((i) + 16)
+#define INGOT_D48(i) INGOT_D32(i), INGOT_D16((i) + 32)
 #define INGOT_D64(i) INGOT_D32(i), INGOT_D32((i) + 32)
 #define INGOT_R4 "%0, %1, %2, %3"
 #define INGOT_R8 INGOT_R4 ", %4, %5, %6, %7"
 #define INGOT_R16 INGOT_R8 ", %8, %9, %10, %11, %12, %13, %14, %15"
 #define INGOT_R32 INGOT_R16 ", %16, %17, %18, %19, %20, %21, %22, %23, %24, %25, %26, %27, %28, %29, %30, %31"
-#define INGOT_R64 INGOT_R32 ", %32, %33, %34, %35, %36, %37, %38, %39, %40, %41, %42, %43, %44, %45, %46, %47" \
-                            ", %48, %49, %50, %51, %52, %53, %54, %55, %56, %57, %58, %59, %60, %61, %62, %63"
+#define INGOT_R48 INGOT_R32 ", %32, %33, %34, %35, %36, %37, %38, %39, %40, %41, %42, %43, %44, %45, %46, %47"
+#define INGOT_R64 INGOT_R48 ", %48, %49, %50, %51, %52, %53, %54, %55, %56, %57, %58, %59, %60, %61, %62, %63"
 
 // d (+)= a[64 x 32] * b[N x 32]^T. Warp w holds rows 16w to 16w + 15; d[4j], d[4j + 1] are the 8x8
 // fragment of its upper rows and columns 8j on, and d[4j + 2], d[4j + 3] that of its lower rows.

@@ -26,6 +26,7 @@ namespace ingot::kernels {
 
 INGOT_WGMMA_16(32, 16, "{%16, %17, %18, %19}, %20")
 INGOT_WGMMA_16(64, 32, "{%32, %33, %34, %35}, %36")
+INGOT_WGMMA_16(96, 48, "{%48, %49, %50, %51}, %52")
 INGOT_WGMMA_16(128, 64, "{%64, %65, %66, %67}, %68")
 // clang-format on
 

@@ -11,7 +11,7 @@ namespace ingot::kernels::grouped_fp8_gemm {
 struct CommonConfig {
   using Params = grouped_fp8_gemm::Params;
 #if SWIGLU
-  using Epilogue = gemm::GatedEpilogue<gemm::Swiglu>;
+  using Epilogue = gemm::GatedEpilogue<gemm::AnyGating>;
 #else
   using Epilogue = gemm::Bf16Epilogue;
 #endif

@@ -1,6 +1,7 @@
 // The first argument of every grouped FP8 GEMM program. Host and device both compile this file.
 #pragma once
 
+#include "kernels/common/gating.h"
 #include "kernels/gemm/fp8_operands.h"
 
 namespace ingot::kernels::grouped_fp8_gemm {
@@ -35,6 +36,7 @@ struct Params {
   u32 b_scale_row_step;  // between single rows of B, if each has words of its own; else 0
   u32 most_rows;         // that a count or an offset may give
   u32 tile_n;            // the columns of a tile
+  Gating gating;
 };
 
 }  // namespace ingot::kernels::grouped_fp8_gemm

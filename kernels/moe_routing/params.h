@@ -46,6 +46,7 @@ struct DispatchParams {
   bool packed;
   u32 global_experts;
   const i32* expert_map;  // may be null
+  const u32* x_scales;    // if the tokens are E4M3 already; dense, and packed or not as `scales`
 };
 
 enum class Scoring : u32 { kSoftmax = 1, kSigmoid, kSqrtSoftplus };
@@ -75,16 +76,48 @@ struct RouteDispatchParams {
   RouterParams router;
 };
 
+// Up to Schedule::tile_rows slots of one expert.
+struct alignas(8) RowTile {
+  u32 expert;
+  u32 rows;
+};
+
+// What the sort leaves in the workspace for the experts' kernel.
+struct Schedule {
+  u32* tickets;  // the items that have been taken
+  u32* routed_tiles;
+  RowTile* tiles;
+  u32* slots;            // [tile][tile_rows]
+  u32* finished_panels;  // of the gate and up product, for each shared tile and then each routed one
+  u32 tile_rows;
+  u32 shared_tiles;  // which take the tokens in order
+};
+
+struct SortParams {
+  DispatchParams dispatch;  // its `rows` get each served slot's own index, and its alignment is the tiles'
+  RouterParams router;
+  Schedule schedule;
+  const u16* shared_gate;
+  float* shared_weights;
+  u32 sorting_blocks;
+  bool routes;
+  bool fp16;
+};
+
 struct CombineParams {
   const u16* d;
   const i32* rows;
-  const float* weights;
+  const float* weights;  // null for ones
   u16* out;
   u32 out_row_stride;
   u32 tokens;
   u32 hidden;
   u32 top_k;
   u32 m;
+  // With a shared expert, whose rows are the last, a token has one more slot.
+  bool has_shared;
+  bool fp16;
+  const float* shared_weights;  // null for ones
 };
 
 }  // namespace ingot::kernels::moe_routing

@@ -4,7 +4,7 @@
 // a launch, a workspace, and atomics in global memory that would order the rows anew on each run.
 #pragma once
 
-#include "kernels/common/warp.cuh"
+#include "kernels/common/invalid.cuh"
 #include "kernels/moe_routing/params.h"
 
 namespace ingot::kernels::moe_routing {
@@ -44,7 +44,40 @@ class Placement {
     __syncthreads();
   }
 
-  // One warp calls this, with the block's slots in turn. A lane with no slot gets kNoRow.
+  // One warp calls this, with the block's slots in turn. `placed(slot, row)` may get kNoRow or kInvalidRow.
+  template <class Placed>
+  __forceinline__ void place_all(const DispatchParams& p, const LaunchState& launch, u32 first_slot,
+                                 u32 end_slot, Placed placed) {
+#pragma unroll 1
+    for (u32 batch = first_slot; batch < end_slot; batch += 32) {
+      const u32 slot = batch + lane_index();
+      const u32 row = place(p, slot, end_slot);
+      if (const u32 invalid = ballot(row == kInvalidRow); invalid != 0 && lane_index() == 0) {
+        if (p.status != nullptr) atomicOr(p.status, kExpertOutOfRange);
+        count_invalid(launch, Cause::kExpertId, __popc(invalid));
+      }
+      if (slot < end_slot) placed(slot, row);
+    }
+  }
+
+  // Any thread may call these two.
+  __forceinline__ u32 padded_rows(const DispatchParams& p) const { return start_[p.experts]; }
+  __forceinline__ RowTile tile_from(const DispatchParams& p, u32 row) const {
+    const u32 expert = label_of(p, row);
+    return {expert, min(end_[expert] - row, p.alignment)};
+  }
+
+  // The whole grid writes the GEMM's m_indices.
+  __forceinline__ void describe(const DispatchParams& p) const {
+    const bool offsets = p.alignment == 1;
+    const u32 entries = offsets ? p.experts + 1 : p.m;
+    for (u32 i = blockIdx.x * INGOT_THREADS + threadIdx.x; i < entries; i += gridDim.x * INGOT_THREADS) {
+      p.m_indices[i] = static_cast<i32>(offsets ? start_[i] : label_of(p, i));
+    }
+  }
+
+ private:
+  // A lane with no slot gets kNoRow.
   __forceinline__ u32 place(const DispatchParams& p, u32 slot, u32 end_slot) {
     const u64 id = local_expert(p, slot >= end_slot ? ~u64{0}
                                    : p.wide_ids     ? id_at<i64>(p, slot)
@@ -59,16 +92,6 @@ class Placement {
     return served || id == ~u64{0} ? row : kInvalidRow;
   }
 
-  // The whole grid writes the GEMM's m_indices.
-  __forceinline__ void describe(const DispatchParams& p) const {
-    const bool offsets = p.alignment == 1;
-    const u32 entries = offsets ? p.experts + 1 : p.m;
-    for (u32 i = blockIdx.x * INGOT_THREADS + threadIdx.x; i < entries; i += gridDim.x * INGOT_THREADS) {
-      p.m_indices[i] = static_cast<i32>(offsets ? start_[i] : label_of(p, i));
-    }
-  }
-
- private:
   // For now, next_ counts the slots before the block's first, and end_ the others.
   template <class Id>
   __forceinline__ void count(const DispatchParams& p, u32 first_slot) {

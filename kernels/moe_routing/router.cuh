@@ -6,7 +6,7 @@
 
 #include "kernels/common/copy.cuh"
 #include "kernels/common/floats.cuh"
-#include "kernels/common/warp.cuh"
+#include "kernels/common/invalid.cuh"
 #include "kernels/moe_routing/params.h"
 
 namespace ingot::kernels::moe_routing {
@@ -160,6 +160,28 @@ class Router {
 
   float logits_[kMostRouted];
   u32 keys_[kMostRouted / 32 * 33];
+};
+
+// For a block that must know the choices of all tokens.
+template <u32 kBlockWarps>
+struct FewTokensRouter {
+  u32 ids[kMostFusedTokens * kMostTopK];
+  Router routers[kBlockWarps];
+
+  // The whole block calls this. The first block writes the weights.
+  __forceinline__ void choose_all(const RouterParams& p, const LaunchState& launch) {
+    const u32 warp = warp_index();
+#pragma unroll 1
+    for (u32 token = warp; token < p.tokens; token += kBlockWarps) {
+      const Choice choice = routers[warp].choose(p, token);
+      if (lane_index() >= p.top_k) continue;
+      ids[token * p.top_k + lane_index()] = choice.expert;
+      if (blockIdx.x != 0) continue;
+      p.weights[token * p.top_k + lane_index()] = choice.weight;
+      if (!choice.valid && lane_index() == 0) count_invalid(launch, Cause::kRouterLogit);
+    }
+    __syncthreads();
+  }
 };
 
 }  // namespace ingot::kernels::moe_routing

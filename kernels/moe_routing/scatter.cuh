@@ -1,8 +1,8 @@
-// Quantises each token once, and writes it to the row of each of its slots. A block has a span of tokens.
+// Quantises each token once, unless it comes in FP8, and writes it to the row of each of its slots. A block
+// has a span of tokens.
 #pragma once
 
 #include "kernels/common/entry.cuh"
-#include "kernels/common/invalid.cuh"
 #include "kernels/fp8_quantize/slice.cuh"
 #include "kernels/moe_routing/placement.cuh"
 
@@ -37,17 +37,32 @@ struct Piece {
     const u32 pieces = ceil_div(p.hidden, kDispatchColumns);
     token = index / pieces;
     column = index % pieces * kDispatchColumns + lane_index() * kSlice;
-    if (round.first + token < round.end && column < p.hidden) {
-      slice.load(p.x, u64{round.first + token} * p.x_row_stride + column);
+    const u64 row = round.first + token;
+    if (row >= round.end) return;
+    if (p.x_scales == nullptr) {
+      if (column < p.hidden) slice.load(p.x, row * p.x_row_stride + column);
+      return;
     }
+    // The codes, and then the word with their scale.
+    if (column < p.hidden)
+      slice.vectors[0] =
+          *reinterpret_cast<const uint4*>(static_cast<const u8*>(p.x) + row * p.x_row_stride + column);
+    const u32 word_columns = p.packed ? 4 * kScaleBlock : kScaleBlock;
+    slice.vectors[1].x =
+        p.x_scales[row * ceil_div(p.hidden, word_columns) + min(column, p.hidden - 1) / word_columns];
   }
 
   // The whole warp calls this.
   __forceinline__ void store(const DispatchParams& p, const u32* round_rows) const {
     const fp8_quantize::Values values = slice.widen();
-    const GroupScale scale(fp8_quantize::largest_of_lanes<kTeamLanes>(values.largest()), p.packed);
+    GroupScale scale(fp8_quantize::largest_of_lanes<kTeamLanes>(values.largest()), p.packed);
     uint4 codes;
     values.quantize_to(reinterpret_cast<u8*>(&codes), scale);
+    if (p.x_scales != nullptr) {
+      const u32 word = slice.vectors[1].x;
+      codes = slice.vectors[0];
+      scale.scale = __uint_as_float(p.packed ? (word >> column / kScaleBlock % 4 * 8 & 0xFF) << 23 : word);
+    }
     const u32* const rows = round_rows + token * p.top_k;
     if (column < p.hidden) {
 #pragma unroll 4
@@ -70,19 +85,10 @@ struct Piece {
 __forceinline__ void place_round(const DispatchParams& p, const LaunchState& launch, Shared& shared,
                                  Span round) {
   const u32 first_slot = round.first * p.top_k;
-  const u32 end_slot = round.end * p.top_k;
-#pragma unroll 1
-  for (u32 batch = first_slot; batch < end_slot; batch += 32) {
-    const u32 slot = batch + lane_index();
-    const u32 row = shared.placement.place(p, slot, end_slot);
-    if (const u32 invalid = ballot(row == kInvalidRow); invalid != 0 && lane_index() == 0) {
-      if (p.status != nullptr) atomicOr(p.status, kExpertOutOfRange);
-      count_invalid(launch, Cause::kExpertId, __popc(invalid));
-    }
-    if (slot >= end_slot) continue;
+  shared.placement.place_all(p, launch, first_slot, round.end * p.top_k, [&](u32 slot, u32 row) {
     shared.rows[slot - first_slot] = row;
     p.rows[slot] = static_cast<i32>(row);
-  }
+  });
 }
 
 // The whole kernel. All threads run `choose()`, after which the expert ids must be there.

@@ -179,8 +179,10 @@ PackUe8m0Args from_c([[maybe_unused]] const char* name, const ingot_pack_ue8m0_a
   return args;
 }
 GroupedFp8GemmArgs from_c([[maybe_unused]] const char* name, const ingot_grouped_fp8_gemm_args* given) {
-  static_assert(sizeof(ingot_grouped_fp8_gemm_args) == 224, "it must have no padding");
+  static_assert(sizeof(ingot_grouped_fp8_gemm_args) == 248, "it must have no padding");
   const ingot_grouped_fp8_gemm_args c = read_struct(name, given, 160);
+  check_reserved("reserved33", c.reserved33);
+  check_reserved("reserved35", c.reserved35);
   GroupedFp8GemmArgs args;
   convert(c.m, args.m);
   convert(c.n, args.n);
@@ -212,6 +214,9 @@ GroupedFp8GemmArgs from_c([[maybe_unused]] const char* name, const ingot_grouped
   convert(c.a_scale_group_stride, args.a_scale_group_stride);
   convert(c.d_scale_group_stride, args.d_scale_group_stride);
   convert(c.batch_invariant, args.batch_invariant);
+  convert(c.activation, args.act.activation);
+  convert(c.swiglu_limit, args.act.swiglu_limit);
+  convert(c.swiglu_alpha, args.act.swiglu_alpha);
   return args;
 }
 GroupedFp8GemmPointers from_c([[maybe_unused]] const char* name, const ingot_grouped_fp8_gemm_pointers* given) {
@@ -271,8 +276,10 @@ MmFp4Pointers from_c([[maybe_unused]] const char* name, const ingot_mm_fp4_point
   return args;
 }
 MoeLayerArgs from_c([[maybe_unused]] const char* name, const ingot_moe_layer_args* given) {
-  static_assert(sizeof(ingot_moe_layer_args) == 288, "it must have no padding");
+  static_assert(sizeof(ingot_moe_layer_args) == 328, "it must have no padding");
   const ingot_moe_layer_args c = read_struct(name, given, 192);
+  check_reserved("reserved41", c.reserved41);
+  check_reserved("reserved43", c.reserved43);
   MoeLayerArgs args;
   convert(c.tokens, args.tokens);
   convert(c.hidden, args.hidden);
@@ -311,10 +318,15 @@ MoeLayerArgs from_c([[maybe_unused]] const char* name, const ingot_moe_layer_arg
   convert(c.top_groups, args.router.top_groups);
   convert(c.renormalize, args.router.renormalize);
   if (flagged("scaling_factor", c.scaling_factor, c.has_scaling_factor)) convert(c.scaling_factor, args.router.scaling_factor);
+  convert(c.activation, args.act.activation);
+  convert(c.swiglu_limit, args.act.swiglu_limit);
+  convert(c.swiglu_alpha, args.act.swiglu_alpha);
+  convert(c.x_type, args.x_type);
+  convert(c.x_scales, args.x_scales);
   return args;
 }
 MoeLayerPointers from_c([[maybe_unused]] const char* name, const ingot_moe_layer_pointers* given) {
-  static_assert(sizeof(ingot_moe_layer_pointers) == 112, "it must have no padding");
+  static_assert(sizeof(ingot_moe_layer_pointers) == 120, "it must have no padding");
   const ingot_moe_layer_pointers c = read_struct(name, given, 88);
   MoeLayerPointers args;
   convert(c.x, args.x);
@@ -330,6 +342,7 @@ MoeLayerPointers from_c([[maybe_unused]] const char* name, const ingot_moe_layer
   convert(c.expert_map, args.expert_map);
   convert(c.logits, args.logits);
   convert(c.score_bias, args.score_bias);
+  convert(c.x_scales, args.x_scales);
   return args;
 }
 MoeRouteArgs from_c([[maybe_unused]] const char* name, const ingot_moe_route_args* given) {
@@ -355,7 +368,7 @@ MoeRouteArgs from_c([[maybe_unused]] const char* name, const ingot_moe_route_arg
   return args;
 }
 MoeDispatchArgs from_c([[maybe_unused]] const char* name, const ingot_moe_dispatch_args* given) {
-  static_assert(sizeof(ingot_moe_dispatch_args) == 160, "it must have no padding");
+  static_assert(sizeof(ingot_moe_dispatch_args) == 176, "it must have no padding");
   const ingot_moe_dispatch_args c = read_struct(name, given, 144);
   MoeDispatchArgs args;
   convert(c.tokens, args.tokens);
@@ -379,6 +392,8 @@ MoeDispatchArgs from_c([[maybe_unused]] const char* name, const ingot_moe_dispat
   convert(c.status, args.status);
   convert(c.expert_map, args.expert_map);
   convert(c.global_experts, args.global_experts);
+  convert(c.x_type, args.x_type);
+  convert(c.x_scales, args.x_scales);
   return args;
 }
 MoeCombineArgs from_c([[maybe_unused]] const char* name, const ingot_moe_combine_args* given) {
@@ -394,6 +409,84 @@ MoeCombineArgs from_c([[maybe_unused]] const char* name, const ingot_moe_combine
   convert(c.topk_weights, args.topk_weights);
   convert(c.out, args.out);
   convert(c.out_row_stride, args.out_row_stride);
+  return args;
+}
+PackedExperts from_c([[maybe_unused]] const char* name, const ingot_packed_experts* given) {
+  static_assert(sizeof(ingot_packed_experts) == 88, "it must have no padding");
+  const ingot_packed_experts c = read_struct(name, given, 88);
+  PackedExperts args;
+  convert(c.weights, args.weights);
+  convert(c.token_type, args.token_type);
+  convert(c.experts, args.experts);
+  convert(c.hidden, args.hidden);
+  convert(c.intermediate, args.intermediate);
+  convert(c.group_size, args.group_size);
+  convert(c.no_gate, args.no_gate);
+  convert(c.biased, args.biased);
+  convert(c.data, args.data);
+  convert(c.expert_bytes, args.expert_bytes);
+  return args;
+}
+MoePackArgs from_c([[maybe_unused]] const char* name, const ingot_moe_pack_args* given) {
+  static_assert(sizeof(ingot_moe_pack_args) == 128, "it must have no padding");
+  const ingot_moe_pack_args c = read_struct(name, given, 128);
+  MoePackArgs args;
+  args.packed = from_c("packed", c.packed);
+  convert(c.gate_up_codes, args.gate_up.codes);
+  convert(c.gate_up_scales, args.gate_up.scales);
+  convert(c.gate_up_scale_type, args.gate_up.scale_type);
+  convert(c.gate_up_factors, args.gate_up.factors);
+  convert(c.gate_up_factor_count, args.gate_up.factor_count);
+  convert(c.gate_up_bias, args.gate_up.bias);
+  convert(c.down_codes, args.down.codes);
+  convert(c.down_scales, args.down.scales);
+  convert(c.down_scale_type, args.down.scale_type);
+  convert(c.down_factors, args.down.factors);
+  convert(c.down_factor_count, args.down.factor_count);
+  convert(c.down_bias, args.down.bias);
+  if (c.block_rows != 0) convert(c.block_rows, args.block_rows);
+  convert(c.interleaved, args.interleaved);
+  return args;
+}
+MoeBlockArgs from_c([[maybe_unused]] const char* name, const ingot_moe_block_args* given) {
+  static_assert(sizeof(ingot_moe_block_args) == 280, "it must have no padding");
+  const ingot_moe_block_args c = read_struct(name, given, 280);
+  check_reserved("reserved12", c.reserved12);
+  check_reserved("reserved14", c.reserved14);
+  MoeBlockArgs args;
+  convert(c.tokens, args.tokens);
+  convert(c.top_k, args.top_k);
+  convert(c.x, args.x);
+  convert(c.topk_ids, args.topk_ids);
+  convert(c.topk_weights, args.topk_weights);
+  convert(c.out, args.out);
+  args.routed = from_c("routed", c.routed);
+  if (c.shared != nullptr) args.shared = from_c("shared", c.shared);
+  convert(c.shared_gate, args.shared_gate);
+  convert(c.activation, args.act.activation);
+  convert(c.swiglu_limit, args.act.swiglu_limit);
+  convert(c.swiglu_alpha, args.act.swiglu_alpha);
+  convert(c.weights_on_input, args.weights_on_input);
+  convert(c.scoring, args.router.scoring);
+  convert(c.logits, args.router.logits);
+  convert(c.logit_type, args.router.logit_type);
+  convert(c.logit_row_stride, args.router.logit_row_stride);
+  convert(c.score_bias, args.router.score_bias);
+  convert(c.score_bias_type, args.router.score_bias_type);
+  if (c.groups != 0) convert(c.groups, args.router.groups);
+  convert(c.top_groups, args.router.top_groups);
+  convert(c.renormalize, args.router.renormalize);
+  if (flagged("scaling_factor", c.scaling_factor, c.has_scaling_factor)) convert(c.scaling_factor, args.router.scaling_factor);
+  convert(c.workspace, args.workspace);
+  convert(c.workspace_bytes, args.workspace_bytes);
+  convert(c.id_type, args.id_type);
+  convert(c.x_row_stride, args.x_row_stride);
+  convert(c.out_row_stride, args.out_row_stride);
+  if (flagged("valid_rows", c.valid_rows, c.has_valid_rows)) convert(c.valid_rows, args.valid_rows);
+  convert(c.status, args.status);
+  convert(c.batch_invariant, args.batch_invariant);
+  convert(c.expert_map, args.expert_map);
+  convert(c.global_experts, args.global_experts);
   return args;
 }
 Distribution from_c([[maybe_unused]] const char* name, const ingot_distribution* given) {
@@ -608,6 +701,18 @@ ingot_status ingot_moe_dispatch_rows(const ingot_moe_dispatch_args* args, int64_
 }
 ingot_status ingot_moe_combine(ingot_runtime* runtime, int32_t device, struct CUstream_st* stream, const ingot_moe_combine_args* args, const ingot_launch_options* options) {
   return guarded([&] { moe_combine(runtime_of(runtime), from_c("args", args), launch_of(device, stream, options)); });
+}
+ingot_status ingot_packed_expert_bytes(const ingot_packed_experts* experts, int64_t* bytes) {
+  return guarded([&] { give_size("bytes", bytes, [&] { return packed_expert_bytes(from_c("experts", experts)); }); });
+}
+ingot_status ingot_moe_pack(ingot_runtime* runtime, int32_t device, struct CUstream_st* stream, const ingot_moe_pack_args* args, const ingot_launch_options* options) {
+  return guarded([&] { moe_pack(runtime_of(runtime), from_c("args", args), launch_of(device, stream, options)); }, {{"gate_up.codes", "gate_up_codes"}, {"gate_up.scales", "gate_up_scales"}, {"gate_up.scale_type", "gate_up_scale_type"}, {"gate_up.factors", "gate_up_factors"}, {"gate_up.factor_count", "gate_up_factor_count"}, {"gate_up.bias", "gate_up_bias"}, {"down.codes", "down_codes"}, {"down.scales", "down_scales"}, {"down.scale_type", "down_scale_type"}, {"down.factors", "down_factors"}, {"down.factor_count", "down_factor_count"}, {"down.bias", "down_bias"}});
+}
+ingot_status ingot_moe_block(ingot_runtime* runtime, int32_t device, struct CUstream_st* stream, const ingot_moe_block_args* args, const ingot_launch_options* options) {
+  return guarded([&] { moe_block(runtime_of(runtime), from_c("args", args), launch_of(device, stream, options)); }, {{"shared.weights", "shared_weights"}, {"shared.token_type", "shared_token_type"}, {"shared.experts", "shared_experts"}, {"shared.hidden", "shared_hidden"}, {"shared.intermediate", "shared_intermediate"}, {"shared.group_size", "shared_group_size"}, {"shared.no_gate", "shared_no_gate"}, {"shared.biased", "shared_biased"}, {"shared.expert_bytes", "shared_expert_bytes"}});
+}
+ingot_status ingot_moe_block_workspace_bytes(const ingot_moe_block_args* args, int64_t* bytes) {
+  return guarded([&] { give_size("bytes", bytes, [&] { return moe_block_workspace_bytes(from_c("args", args)); }); }, {{"shared.weights", "shared_weights"}, {"shared.token_type", "shared_token_type"}, {"shared.experts", "shared_experts"}, {"shared.hidden", "shared_hidden"}, {"shared.intermediate", "shared_intermediate"}, {"shared.group_size", "shared_group_size"}, {"shared.no_gate", "shared_no_gate"}, {"shared.biased", "shared_biased"}, {"shared.expert_bytes", "shared_expert_bytes"}});
 }
 ingot_status ingot_sample(ingot_runtime* runtime, int32_t device, struct CUstream_st* stream, const ingot_sample_args* args, const ingot_launch_options* options) {
   return guarded([&] { sample(runtime_of(runtime), from_c("args", args), launch_of(device, stream, options)); }, {{"seed.per_token", "seed_per_token"}, {"offset.per_token", "offset_per_token"}});

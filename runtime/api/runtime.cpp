@@ -10,6 +10,7 @@
 #include "runtime/ops/grouped_fp8_gemm/operator.h"
 #include "runtime/ops/mm_fp4/operator.h"
 #include "runtime/ops/moe/layer_route.h"
+#include "runtime/ops/moe/packed.h"
 #include "runtime/ops/moe/routing.h"
 #include "runtime/ops/sampling/operator.h"
 
@@ -23,6 +24,7 @@ constexpr std::array kBuiltinOperators = {&ops::grouped_fp8_gemm::kDefinition,
                                           &ops::fp4_quantize::kDefinition,
                                           &ops::allreduce_fusion::kDefinition,
                                           &ops::moe::kDefinition,
+                                          &ops::moe_experts::kDefinition,
                                           &ops::moe_layer::kDefinition};
 
 }  // namespace

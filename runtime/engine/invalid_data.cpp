@@ -34,6 +34,8 @@ std::string_view words_for(kernels::Cause cause) {
     case kPeerMismatch: return "a peer rank that made another call";
 
     case kRouterLogit: return "router logits or a score_bias with NaN or +inf, or logits that are all -inf";
+    case kWeight:
+      return "a weight, scale or bias that is NaN or infinite, or a scale that its format cannot hold";
 
     case kCount: break;
   }

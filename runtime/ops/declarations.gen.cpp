@@ -130,6 +130,7 @@ void check_values([[maybe_unused]] const GroupedFp8GemmArgs& args) {
   check_choice("layout", args.layout, 0x7, "contiguous, masked or indptr");
   check_choice("epilogue", args.epilogue, 0x3, "none or swiglu");
   check_choice("d_scale_layout", args.d_scale_layout, 0x3, "k_major or mn_major");
+  check_choice("activation", args.act.activation, 0x1f, "swiglu, swiglu_clamped, swiglu_oai, geglu_tanh or relu2");
 }
 Operands<8> operands_of(GroupedFp8GemmArgs& args) {
   return {args.m == 0, {{
@@ -196,22 +197,25 @@ void check_values([[maybe_unused]] const MoeLayerArgs& args) {
   check_choice("score_bias_type", args.router.score_bias_type, 0x7, "bf16, fp16 or fp32");
   check_range("groups", args.router.groups, 1, 32, 1);
   check_range("top_groups", args.router.top_groups, 0, 32, 1);
+  check_choice("activation", args.act.activation, 0x1f, "swiglu, swiglu_clamped, swiglu_oai, geglu_tanh or relu2");
+  check_choice("x_type", args.x_type, 0x9, "bf16 or e4m3");
 }
-Operands<13> operands_of(MoeLayerArgs& args) {
+Operands<14> operands_of(MoeLayerArgs& args) {
   return {args.tokens == 0, {{
-      {.name = "x", .data = args.x, .type = number_of(Number::bf16), .shape = {1, args.tokens, args.hidden}, .rank = 2, .meaning = "[tokens, hidden]", .alignment = 16, .row_stride = {"x_row_stride", &args.x_row_stride, 0, false}, .written = false},
+      {.name = "x", .data = args.x, .type = number_of(args.x_type), .shape = {1, args.tokens, args.hidden}, .rank = 2, .meaning = "[tokens, hidden]", .alignment = 16, .row_stride = {"x_row_stride", &args.x_row_stride, 0, false}, .written = false},
       {.name = "topk_ids", .data = args.topk_ids, .type = number_of(args.id_type), .shape = {1, args.tokens, args.top_k}, .rank = 2, .meaning = "[tokens, top_k]", .written = false, .used = (args.router.scoring == Scoring::none), .condition = "scoring is none"},
       {.name = "topk_weights", .data = args.topk_weights, .type = number_of(Number::fp32), .shape = {1, args.tokens, args.top_k}, .rank = 2, .meaning = "[tokens, top_k]", .written = false, .used = (args.router.scoring == Scoring::none), .condition = "scoring is none"},
       {.name = "gate_up", .data = args.gate_up, .type = number_of(Number::e4m3), .shape = {args.experts, 2 * args.intermediate, args.hidden}, .rank = 3, .meaning = "[experts, 2 * intermediate, hidden]", .alignment = 16, .written = false},
       {.name = "gate_up_scales", .data = args.gate_up_scales, .type = number_of(args.scale_format), .shape = {args.experts, (args.weight_scales_per_row ? 2 * args.intermediate : parts_of(args.intermediate, 64)), (scale_words(args.scale_format, args.hidden))}, .rank = 3, .meaning = (args.scale_format == ScaleFormat::ue8m0) && args.weight_scales_per_row ? "[experts, 2 * intermediate, ceil(hidden / 512)]" : !((args.scale_format == ScaleFormat::ue8m0)) && args.weight_scales_per_row ? "[experts, 2 * intermediate, ceil(hidden / 128)]" : (args.scale_format == ScaleFormat::ue8m0) && !(args.weight_scales_per_row) ? "[experts, ceil(intermediate / 64), ceil(hidden / 512)]" : "[experts, ceil(intermediate / 64), ceil(hidden / 128)]", .layout = &args.weight_scale_layout, .written = false},
       {.name = "down", .data = args.down, .type = number_of(Number::e4m3), .shape = {args.experts, args.hidden, args.intermediate}, .rank = 3, .meaning = "[experts, hidden, intermediate]", .alignment = 16, .written = false},
       {.name = "down_scales", .data = args.down_scales, .type = number_of(args.scale_format), .shape = {args.experts, (args.weight_scales_per_row ? args.hidden : parts_of(args.hidden, 128)), (scale_words(args.scale_format, args.intermediate))}, .rank = 3, .meaning = (args.scale_format == ScaleFormat::ue8m0) && args.weight_scales_per_row ? "[experts, hidden, ceil(intermediate / 512)]" : !((args.scale_format == ScaleFormat::ue8m0)) && args.weight_scales_per_row ? "[experts, hidden, ceil(intermediate / 128)]" : (args.scale_format == ScaleFormat::ue8m0) && !(args.weight_scales_per_row) ? "[experts, ceil(hidden / 128), ceil(intermediate / 512)]" : "[experts, ceil(hidden / 128), ceil(intermediate / 128)]", .layout = &args.weight_scale_layout, .written = false},
-      {.name = "out", .data = args.out, .type = number_of(Number::bf16), .shape = {1, args.tokens, args.hidden}, .rank = 2, .meaning = "[tokens, hidden]", .alignment = 16, .row_stride = {"out_row_stride", &args.out_row_stride, 0, false}, .written = true, .aliases = {"x"}},
+      {.name = "out", .data = args.out, .type = number_of(Number::bf16), .shape = {1, args.tokens, args.hidden}, .rank = 2, .meaning = "[tokens, hidden]", .alignment = 16, .row_stride = {"out_row_stride", &args.out_row_stride, 0, false}, .written = true, .aliases = (args.x_type == InputType::bf16) ? Aliases{"x"} : Aliases{}},
       {.name = "workspace", .data = args.workspace, .type = number_of(Number::bytes), .shape = {1, 1, args.workspace_bytes}, .rank = 1, .meaning = "[workspace_bytes]", .alignment = 256, .written = true},
       {.name = "status", .data = args.status, .type = number_of(Number::uint32), .shape = {1, 1, 1}, .rank = 1, .meaning = "[1]", .written = true, .optional = true},
       {.name = "expert_map", .data = args.expert_map, .type = number_of(Number::int32), .shape = {1, 1, args.global_experts}, .rank = 1, .meaning = "[global_experts]", .written = false, .optional = true},
       {.name = "logits", .data = args.router.logits, .type = number_of(args.router.logit_type), .shape = {1, args.tokens, ((args.global_experts != 0 ? args.global_experts : args.experts))}, .rank = 2, .meaning = "[tokens, all_experts]", .row_stride = {"logit_row_stride", &args.router.logit_row_stride, 0, false}, .written = false, .used = !(args.router.scoring == Scoring::none), .condition = "scoring is other than none"},
       {.name = "score_bias", .data = args.router.score_bias, .type = number_of(args.router.score_bias_type), .shape = {1, 1, ((args.global_experts != 0 ? args.global_experts : args.experts))}, .rank = 1, .meaning = "[all_experts]", .written = false, .optional = true, .used = !(args.router.scoring == Scoring::none), .condition = "scoring is other than none"},
+      {.name = "x_scales", .data = args.x_scales, .type = number_of(args.scale_format), .shape = {1, args.tokens, (scale_words(args.scale_format, args.hidden))}, .rank = 2, .meaning = (args.scale_format == ScaleFormat::ue8m0) ? "[tokens, ceil(hidden / 512)]" : "[tokens, ceil(hidden / 128)]", .written = false, .used = (args.x_type == InputType::e4m3), .condition = "x_type is e4m3"},
   }}};
 }
 void replace(const MoeLayerPointers& pointers, MoeLayerArgs& args) {
@@ -228,6 +232,7 @@ void replace(const MoeLayerPointers& pointers, MoeLayerArgs& args) {
   if (pointers.expert_map != nullptr) args.expert_map = pointers.expert_map;
   if (pointers.logits != nullptr) args.router.logits = pointers.logits;
   if (pointers.score_bias != nullptr) args.router.score_bias = pointers.score_bias;
+  if (pointers.x_scales != nullptr) args.x_scales = pointers.x_scales;
 }
 void check_values([[maybe_unused]] const MoeRouteArgs& args) {
   check_range("tokens", args.tokens, 0, 16777216, 1);
@@ -258,10 +263,11 @@ void check_values([[maybe_unused]] const MoeDispatchArgs& args) {
   check_choice("scale_format", args.scale_format, 0x3, "fp32 or ue8m0");
   check_choice("a_scale_layout", args.a_scale_layout, 0x3, "k_major or mn_major");
   check_range("global_experts", args.global_experts, 0, 2147483647, 1);
+  check_choice("x_type", args.x_type, 0x9, "bf16 or e4m3");
 }
-Operands<8> operands_of(MoeDispatchArgs& args) {
+Operands<9> operands_of(MoeDispatchArgs& args) {
   return {args.tokens == 0, {{
-      {.name = "x", .data = args.x, .type = number_of(Number::bf16), .shape = {1, args.tokens, args.hidden}, .rank = 2, .meaning = "[tokens, hidden]", .alignment = 16, .row_stride = {"x_row_stride", &args.x_row_stride, 0, false}, .written = false},
+      {.name = "x", .data = args.x, .type = number_of(args.x_type), .shape = {1, args.tokens, args.hidden}, .rank = 2, .meaning = "[tokens, hidden]", .alignment = 16, .row_stride = {"x_row_stride", &args.x_row_stride, 0, false}, .written = false},
       {.name = "topk_ids", .data = args.topk_ids, .type = number_of(args.id_type), .shape = {1, args.tokens, args.top_k}, .rank = 2, .meaning = "[tokens, top_k]", .written = false},
       {.name = "a", .data = args.a, .type = number_of(Number::e4m3), .shape = {1, args.m, args.hidden}, .rank = 2, .meaning = "[m, hidden]", .alignment = 16, .written = true},
       {.name = "a_scales", .data = args.a_scales, .type = number_of(args.scale_format), .shape = {1, args.m, (scale_words(args.scale_format, args.hidden))}, .rank = 2, .meaning = (args.scale_format == ScaleFormat::ue8m0) ? "[m, ceil(hidden / 512)]" : "[m, ceil(hidden / 128)]", .row_stride = {"a_scale_stride", &args.a_scale_stride, 0, false}, .layout = &args.a_scale_layout, .written = true},
@@ -269,6 +275,7 @@ Operands<8> operands_of(MoeDispatchArgs& args) {
       {.name = "rows", .data = args.rows, .type = number_of(Number::int32), .shape = {1, args.tokens, args.top_k}, .rank = 2, .meaning = "[tokens, top_k]", .written = true},
       {.name = "status", .data = args.status, .type = number_of(Number::uint32), .shape = {1, 1, 1}, .rank = 1, .meaning = "[1]", .written = true, .optional = true},
       {.name = "expert_map", .data = args.expert_map, .type = number_of(Number::int32), .shape = {1, 1, args.global_experts}, .rank = 1, .meaning = "[global_experts]", .written = false, .optional = true},
+      {.name = "x_scales", .data = args.x_scales, .type = number_of(args.scale_format), .shape = {1, args.tokens, (scale_words(args.scale_format, args.hidden))}, .rank = 2, .meaning = (args.scale_format == ScaleFormat::ue8m0) ? "[tokens, ceil(hidden / 512)]" : "[tokens, ceil(hidden / 128)]", .written = false, .used = (args.x_type == InputType::e4m3), .condition = "x_type is e4m3"},
   }}};
 }
 void check_values([[maybe_unused]] const MoeCombineArgs& args) {
@@ -280,6 +287,72 @@ Operands<4> operands_of(MoeCombineArgs& args) {
       {.name = "rows", .data = args.rows, .type = number_of(Number::int32), .shape = {1, args.tokens, args.top_k}, .rank = 2, .meaning = "[tokens, top_k]", .written = false},
       {.name = "topk_weights", .data = args.topk_weights, .type = number_of(Number::fp32), .shape = {1, args.tokens, args.top_k}, .rank = 2, .meaning = "[tokens, top_k]", .written = false},
       {.name = "out", .data = args.out, .type = number_of(Number::bf16), .shape = {1, args.tokens, args.hidden}, .rank = 2, .meaning = "[tokens, hidden]", .alignment = 16, .row_stride = {"out_row_stride", &args.out_row_stride, 0, false}, .written = true},
+  }}};
+}
+void check_values([[maybe_unused]] const MoePackArgs& args) {
+  check_choice("weights", args.packed.weights, 0x7f, "fp8_block, fp8_channel, mxfp8, mxfp4, nvfp4, int4 or bf16");
+  check_choice("token_type", args.packed.token_type, 0x3, "bf16 or fp16");
+  check_range("experts", args.packed.experts, 0, 2048, 1);
+  check_range("hidden", args.packed.hidden, 0, 1048576, 32);
+  check_range("intermediate", args.packed.intermediate, 0, 524288, 32);
+  check_range("group_size", args.packed.group_size, 0, 1048576, 32);
+  check_choice("gate_up.scale_type", args.gate_up.scale_type, 0x1f, "bf16, fp16, fp32, e4m3 or e8m0");
+  check_range("gate_up.factor_count", args.gate_up.factor_count, 0, 1048576, 1);
+  check_choice("down.scale_type", args.down.scale_type, 0x1f, "bf16, fp16, fp32, e4m3 or e8m0");
+  check_range("down.factor_count", args.down.factor_count, 0, 1048576, 1);
+  check_range("block_rows", args.block_rows, 1, 1048576, 1);
+}
+Operands<9> operands_of(MoePackArgs& args) {
+  return {false, {{
+      {.name = "data", .data = args.packed.data, .type = number_of(Number::bytes), .shape = {1, args.packed.experts, args.packed.expert_bytes}, .rank = 2, .meaning = "[experts, expert_bytes]", .alignment = 32, .written = true, .optional = false},
+      {.name = "gate_up.codes", .data = args.gate_up.codes, .type = number_of(Number::bytes), .shape = {args.packed.experts, (args.packed.no_gate ? args.packed.intermediate : 2 * args.packed.intermediate), ((code_bytes(args.packed.weights, args.packed.hidden)))}, .rank = 3, .meaning = args.packed.no_gate ? "[experts, intermediate, row_bytes]" : "[experts, 2 * intermediate, row_bytes]", .alignment = 4, .written = false},
+      {.name = "gate_up.scales", .data = args.gate_up.scales, .type = number_of(args.gate_up.scale_type), .shape = {args.packed.experts, parts_of((args.packed.no_gate ? args.packed.intermediate : 2 * args.packed.intermediate), args.block_rows), parts_of(args.packed.hidden, ((scale_columns(args.packed.weights, args.packed.group_size))))}, .rank = 3, .meaning = args.packed.no_gate ? "[experts, ceil(intermediate / block_rows), ceil(hidden / group)]" : "[experts, ceil(2 * intermediate / block_rows), ceil(hidden / group)]", .written = false, .used = !(args.packed.weights == WeightFormat::fp8_channel || args.packed.weights == WeightFormat::bf16), .condition = "weights is other than fp8_channel or bf16"},
+      {.name = "gate_up.factors", .data = args.gate_up.factors, .type = number_of(Number::fp32), .shape = {1, args.packed.experts, args.gate_up.factor_count}, .rank = 2, .meaning = "[experts, factor_count]", .written = false, .optional = !(args.packed.weights == WeightFormat::fp8_channel)},
+      {.name = "gate_up.bias", .data = args.gate_up.bias, .type = number_of(Number::fp32), .shape = {1, args.packed.experts, (args.packed.no_gate ? args.packed.intermediate : 2 * args.packed.intermediate)}, .rank = 2, .meaning = args.packed.no_gate ? "[experts, intermediate]" : "[experts, 2 * intermediate]", .written = false, .used = args.packed.biased, .condition = "biased"},
+      {.name = "down.codes", .data = args.down.codes, .type = number_of(Number::bytes), .shape = {args.packed.experts, args.packed.hidden, ((code_bytes(args.packed.weights, args.packed.intermediate)))}, .rank = 3, .meaning = "[experts, hidden, row_bytes]", .alignment = 4, .written = false},
+      {.name = "down.scales", .data = args.down.scales, .type = number_of(args.down.scale_type), .shape = {args.packed.experts, parts_of(args.packed.hidden, args.block_rows), parts_of(args.packed.intermediate, ((scale_columns(args.packed.weights, args.packed.group_size))))}, .rank = 3, .meaning = "[experts, ceil(hidden / block_rows), ceil(intermediate / group)]", .written = false, .used = !(args.packed.weights == WeightFormat::fp8_channel || args.packed.weights == WeightFormat::bf16), .condition = "weights is other than fp8_channel or bf16"},
+      {.name = "down.factors", .data = args.down.factors, .type = number_of(Number::fp32), .shape = {1, args.packed.experts, args.down.factor_count}, .rank = 2, .meaning = "[experts, factor_count]", .written = false, .optional = !(args.packed.weights == WeightFormat::fp8_channel)},
+      {.name = "down.bias", .data = args.down.bias, .type = number_of(Number::fp32), .shape = {1, args.packed.experts, args.packed.hidden}, .rank = 2, .meaning = "[experts, hidden]", .written = false, .used = args.packed.biased, .condition = "biased"},
+  }}};
+}
+void check_values([[maybe_unused]] const MoeBlockArgs& args) {
+  check_range("tokens", args.tokens, 0, 16777216, 1);
+  check_range("top_k", args.top_k, 1, 32, 1);
+  check_choice("weights", args.routed.weights, 0x7f, "fp8_block, fp8_channel, mxfp8, mxfp4, nvfp4, int4 or bf16");
+  check_choice("token_type", args.routed.token_type, 0x3, "bf16 or fp16");
+  check_range("experts", args.routed.experts, 0, 2048, 1);
+  check_range("hidden", args.routed.hidden, 0, 1048576, 32);
+  check_range("intermediate", args.routed.intermediate, 0, 524288, 32);
+  check_range("group_size", args.routed.group_size, 0, 1048576, 32);
+  check_choice("shared.weights", args.shared.weights, 0x7f, "fp8_block, fp8_channel, mxfp8, mxfp4, nvfp4, int4 or bf16");
+  check_choice("shared.token_type", args.shared.token_type, 0x3, "bf16 or fp16");
+  check_range("shared.experts", args.shared.experts, 0, 2048, 1);
+  check_range("shared.hidden", args.shared.hidden, 0, 1048576, 32);
+  check_range("shared.intermediate", args.shared.intermediate, 0, 524288, 32);
+  check_range("shared.group_size", args.shared.group_size, 0, 1048576, 32);
+  check_choice("activation", args.act.activation, 0x1f, "swiglu, swiglu_clamped, swiglu_oai, geglu_tanh or relu2");
+  check_choice("scoring", args.router.scoring, 0xf, "none, softmax, sigmoid or sqrt_softplus");
+  check_choice("logit_type", args.router.logit_type, 0x7, "bf16, fp16 or fp32");
+  check_choice("score_bias_type", args.router.score_bias_type, 0x7, "bf16, fp16 or fp32");
+  check_range("groups", args.router.groups, 1, 32, 1);
+  check_range("top_groups", args.router.top_groups, 0, 32, 1);
+  check_choice("id_type", args.id_type, 0x3, "int32 or int64");
+  check_range("global_experts", args.global_experts, 0, 2147483647, 1);
+}
+Operands<12> operands_of(MoeBlockArgs& args) {
+  return {args.tokens == 0, {{
+      {.name = "x", .data = args.x, .type = number_of(args.routed.token_type), .shape = {1, args.tokens, args.routed.hidden}, .rank = 2, .meaning = "[tokens, hidden]", .alignment = 16, .row_stride = {"x_row_stride", &args.x_row_stride, 0, false}, .written = false},
+      {.name = "topk_ids", .data = args.topk_ids, .type = number_of(args.id_type), .shape = {1, args.tokens, args.top_k}, .rank = 2, .meaning = "[tokens, top_k]", .written = false, .used = (args.router.scoring == Scoring::none), .condition = "scoring is none"},
+      {.name = "topk_weights", .data = args.topk_weights, .type = number_of(Number::fp32), .shape = {1, args.tokens, args.top_k}, .rank = 2, .meaning = "[tokens, top_k]", .written = false, .used = (args.router.scoring == Scoring::none), .condition = "scoring is none"},
+      {.name = "out", .data = args.out, .type = number_of(args.routed.token_type), .shape = {1, args.tokens, args.routed.hidden}, .rank = 2, .meaning = "[tokens, hidden]", .alignment = 16, .row_stride = {"out_row_stride", &args.out_row_stride, 0, false}, .written = true, .aliases = {"x"}},
+      {.name = "data", .data = args.routed.data, .type = number_of(Number::bytes), .shape = {1, args.routed.experts, args.routed.expert_bytes}, .rank = 2, .meaning = "[experts, expert_bytes]", .alignment = 32, .written = false, .optional = false},
+      {.name = "shared", .data = args.shared.data, .type = number_of(Number::bytes), .shape = {1, args.shared.experts, args.shared.expert_bytes}, .rank = 2, .meaning = "[experts, expert_bytes]", .alignment = 32, .written = false, .optional = (args.shared.experts == 0)},
+      {.name = "shared_gate", .data = args.shared_gate, .type = number_of(args.routed.token_type), .shape = {1, 1, args.routed.hidden}, .rank = 1, .meaning = "[hidden]", .alignment = 16, .written = false, .optional = true},
+      {.name = "logits", .data = args.router.logits, .type = number_of(args.router.logit_type), .shape = {1, args.tokens, ((args.global_experts != 0 ? args.global_experts : args.routed.experts))}, .rank = 2, .meaning = "[tokens, all_experts]", .row_stride = {"logit_row_stride", &args.router.logit_row_stride, 0, false}, .written = false, .used = !(args.router.scoring == Scoring::none), .condition = "scoring is other than none"},
+      {.name = "score_bias", .data = args.router.score_bias, .type = number_of(args.router.score_bias_type), .shape = {1, 1, ((args.global_experts != 0 ? args.global_experts : args.routed.experts))}, .rank = 1, .meaning = "[all_experts]", .written = false, .optional = true, .used = !(args.router.scoring == Scoring::none), .condition = "scoring is other than none"},
+      {.name = "workspace", .data = args.workspace, .type = number_of(Number::bytes), .shape = {1, 1, args.workspace_bytes}, .rank = 1, .meaning = "[workspace_bytes]", .alignment = 256, .written = true},
+      {.name = "status", .data = args.status, .type = number_of(Number::uint32), .shape = {1, 1, 1}, .rank = 1, .meaning = "[1]", .written = true, .optional = true},
+      {.name = "expert_map", .data = args.expert_map, .type = number_of(Number::int32), .shape = {1, 1, args.global_experts}, .rank = 1, .meaning = "[global_experts]", .written = false, .optional = true},
   }}};
 }
 void check_values([[maybe_unused]] const SampleArgs& args) {

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "ingot/mm_fp4.h"
-#include "ingot/moe.h"
+#include "ingot/moe_block.h"
 
 namespace ingot::ops {
 
@@ -40,6 +40,9 @@ static_assert(static_cast<Number>(InputType::e4m3) == Number::e4m3);
 
 constexpr Number number_of(Number type) { return type; }
 constexpr Number number_of(InputType type) { return static_cast<Number>(type); }
+constexpr Number number_of(ScaleType type) {
+  return type == ScaleType::e8m0 ? Number::ue8m0_scale : static_cast<Number>(type);
+}
 constexpr Number number_of(ExpertIdType type) {
   return type == ExpertIdType::int64 ? Number::int64 : Number::int32;
 }

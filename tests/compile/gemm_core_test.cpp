@@ -21,6 +21,9 @@ struct Reglu {
   static u32 pair(u32 gate, u32 up) {
     return pack_bf16(fmaxf(low_bf16(gate), 0) * low_bf16(up), fmaxf(high_bf16(gate), 0) * high_bf16(up));
   }
+  static uint4 eight(const Params&, uint4 gate, uint4 up) {
+    return {pair(gate.x, up.x), pair(gate.y, up.y), pair(gate.z, up.z), pair(gate.w, up.w)};
+  }
 };
 
 struct OneExpert {

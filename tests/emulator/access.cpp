@@ -75,7 +75,8 @@ Action decode_atomic(Opcode& opcode) {
 }
 
 // Lane l gives the address of row l % 8 of matrix l / 8, and holds two values of each matrix.
-Action decode_matrix_store(Opcode& opcode) {
+Action decode_matrix_transfer(Opcode& opcode) {
+  const bool loads = opcode.name == "ldmatrix";
   const Space space = take_space(opcode);
   const bool transposed = opcode.take("trans");
   if (!opcode.take("sync") || !opcode.take("aligned") || !opcode.take("m8n8") || !opcode.take("x4") ||
@@ -83,12 +84,16 @@ Action decode_matrix_store(Opcode& opcode) {
     return {};
   return [=](Warp& warp, Operands operands) {
     if (!warp.gather()) return;
-    const Lanes<u8*> rows = locate(warp, space, operands[0], 16);
+    const Lanes<u8*> rows = locate(warp, space, operands[loads ? 4 : 0], 16);
     for (u32 matrix = 0; matrix < 4; ++matrix) {
-      const auto values = std::bit_cast<std::array<u16, 64>>(warp.read<u32>(operands[1 + matrix]));
-      for (u32 i = 0; i < values.size(); ++i)
-        std::memcpy(rows[8 * matrix + i / 8] + i % 8 * sizeof(u16),
-                    &values[transposed ? i % 8 * 8 + i / 8 : i], sizeof(u16));
+      const auto& held = operands[matrix + (loads ? 0 : 1)];
+      auto values = std::bit_cast<std::array<u16, 64>>(warp.read<u32>(held));
+      for (u32 i = 0; i < values.size(); ++i) {
+        void* const in_memory = rows[8 * matrix + i / 8] + i % 8 * sizeof(u16);
+        void* const in_lane = &values[transposed ? i % 8 * 8 + i / 8 : i];
+        std::memcpy(loads ? in_lane : in_memory, loads ? in_memory : in_lane, sizeof(u16));
+      }
+      if (loads) warp.write(held, std::bit_cast<Lanes<u32>>(values));
     }
   };
 }
@@ -111,7 +116,7 @@ Action decode_access(Opcode& opcode) {
   if (name == "atom" || name == "red")
     return for_type<u32, u64, double>(opcode.take_type(),
                                       [&]<class T>(T) { return decode_atomic<T>(opcode); });
-  if (name == "stmatrix") return decode_matrix_store(opcode);
+  if (name == "ldmatrix" || name == "stmatrix") return decode_matrix_transfer(opcode);
   if (name == "cvta") return decode_address_conversion(opcode);
   if (name == "mapa") {
     if (opcode.take("u64"))

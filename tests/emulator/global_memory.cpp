@@ -6,6 +6,7 @@
 
 #include <algorithm>
 #include <cinttypes>
+#include <cstdlib>
 
 #include "tests/emulator/copy_groups.h"
 
@@ -62,6 +63,10 @@ void GlobalMemory::free(u64 address) {
 }
 
 Window GlobalMemory::window_near(u64 address) const {
+  // For PyTorch's tensors, which the emulator has not allocated.
+  static const bool anywhere = std::getenv("INGOT_EMULATOR_HOST_MEMORY") != nullptr;
+  // NOLINTNEXTLINE(performance-no-int-to-ptr)
+  if (anywhere) return {kGapBytes, u64{1} << 56, reinterpret_cast<u8*>(kGapBytes)};
   const auto after = allocations_.upper_bound(address);
   return after == allocations_.begin() ? Window{} : std::prev(after)->second.window;
 }

@@ -77,6 +77,25 @@ class Calls {
                .workspace = workspace_.data(),
                .workspace_bytes = kLarge},
               rank_.gpu.launch());
+    PackedExperts experts{.weights = WeightFormat::bf16,
+                          .experts = 4,
+                          .hidden = 4096,
+                          .intermediate = 512,
+                          .data = input_.data()};
+    experts.expert_bytes = packed_expert_bytes(experts);
+    each_program("moe_layer", [&](void* out, const Launch& launch) {
+      moe_block(rank_.runtime,
+                {.tokens = 200,
+                 .top_k = 2,
+                 .x = input_.data(),
+                 .topk_ids = zeros_.data(),
+                 .topk_weights = input_.data<float>(),
+                 .out = out,
+                 .routed = experts,
+                 .workspace = workspace_.data(),
+                 .workspace_bytes = kLarge},
+                launch);
+    });
     return made_;
   }
 

@@ -165,12 +165,33 @@ TEST_CASE("the router follows its rules, ties included, with each scoring", "[pr
   if (!testbed) return;
   const std::vector<MoeRouteArgs> sizes = {
       {1, 1, 1},
-      {9, 7, 7, {.logit_type = InputType::bf16, .renormalize = true}},
+      {9, 7, 7, {.score_bias_type = InputType::fp32, .renormalize = true}},
       {17, 128, 8, {.logit_type = InputType::fp16, .score_bias_type = InputType::bf16}},
-      {17, 256, 8, {.groups = 8, .top_groups = 4, .renormalize = true, .scaling_factor = 2.5F}},
-      {17, 160, 6, {.score_bias_type = InputType::fp16, .groups = 32, .top_groups = 2, .scaling_factor = 16}},
+      {17,
+       256,
+       8,
+       {.logit_type = InputType::fp32,
+        .score_bias_type = InputType::fp32,
+        .groups = 8,
+        .top_groups = 4,
+        .renormalize = true,
+        .scaling_factor = 2.5F}},
+      {17,
+       160,
+       6,
+       {.logit_type = InputType::fp32,
+        .score_bias_type = InputType::fp16,
+        .groups = 32,
+        .top_groups = 2,
+        .scaling_factor = 16}},
       {9, 385, 10, {.logit_type = InputType::bf16, .groups = 5, .top_groups = 5}},
-      {9, 1024, 32, {.renormalize = true}, nullptr, nullptr, ExpertIdType::int64}};
+      {9,
+       1024,
+       32,
+       {.logit_type = InputType::fp32, .renormalize = true},
+       nullptr,
+       nullptr,
+       ExpertIdType::int64}};
   for (MoeRouteArgs args : sizes) {
     for (const Scoring scoring : {Scoring::softmax, Scoring::sigmoid, Scoring::sqrt_softplus}) {
       for (const bool biased : {false, true}) {

@@ -263,6 +263,49 @@ TEST_CASE("the MoE layer follows its definition, within a workspace that holds a
   }
 }
 
+TEST_CASE("the MoE layer takes every activation that has a gate", "[proof]") {
+  const auto testbed = Testbed::open();
+  if (!testbed) return;
+  Layer layer(testbed->gpu, 400, ScaleFormat::fp32, 0);
+  for (const auto& [act, tokens] : {std::pair{ActivationArgs{Activation::swiglu, 1}, 2U},
+                                    {{Activation::swiglu_oai}, sized(400U, 5U)},
+                                    {{Activation::geglu_tanh}, 3U}}) {
+    INFO("activation " << static_cast<int>(act.activation));
+    const Batch batch = layer.draw(tokens, Load::even);
+    layer.args.act = act;
+    moe_layer(testbed->runtime, layer.args, testbed->gpu.launch());
+    layer.check(batch, layer.out.download<std::uint16_t>());
+  }
+}
+
+TEST_CASE("tokens that arrive in FP8 give the bits of those that the layer quantises") {
+  const auto testbed = Testbed::open();
+  if (!testbed) return;
+  for (const ScaleFormat format : {ScaleFormat::fp32, ScaleFormat::ue8m0}) {
+    Layer layer(testbed->gpu, 9, format, 0);
+    layer.load(Batch(9, Layer::kHidden, Layer::kExperts, Layer::kTopK));
+    const Launch launch = testbed->gpu.launch();
+    moe_layer(testbed->runtime, layer.args, launch);
+    const Halves wanted = layer.out.download<std::uint16_t>();
+    const Buffer codes(testbed->gpu, 9 * Layer::kHidden);
+    const Buffer scales(testbed->gpu, bench::to_size(9 * scale_words(format, Layer::kHidden) * 4));
+    quantize_fp8(testbed->runtime,
+                 {.m = 9,
+                  .k = Layer::kHidden,
+                  .x = layer.x.data(),
+                  .q = codes.data(),
+                  .scales = scales.data(),
+                  .scale_format = format},
+                 launch);
+    layer.poison();
+    layer.args.x = codes.data();
+    layer.args.x_type = InputType::e4m3;
+    layer.args.x_scales = scales.data();
+    moe_layer(testbed->runtime, layer.args, launch);
+    CHECK((layer.out.download<std::uint16_t>() == wanted));
+  }
+}
+
 TEST_CASE("a graph of two MoE layers, in place on one workspace, follows new choices at each replay") {
   const auto testbed = Testbed::open();
   if (!testbed) return;

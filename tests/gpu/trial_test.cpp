@@ -17,6 +17,8 @@ TEST_CASE("each benchmark finds the routed program right") {
       "op=moe_layer tokens=9 experts=5 top_k=2 hidden=144 intermediate=128",
       "op=moe_layer tokens=9 experts=2 top_k=4 hidden=128 intermediate=128 valid_rows=11 scales=ue8m0 "
       "alignment=32",
+      "op=moe_layer tokens=9 experts=5 top_k=2 hidden=96 intermediate=64 weights=nvfp4 activation=relu2 "
+      "shared_intermediate=32 router=on",
       "op=fp8_quantize job=tokens_fp16 m=777 k=144 scales=ue8m0",
       "op=fp8_quantize job=tokens_swiglu m=5 k=256", "op=fp8_quantize job=blocks groups=2 m=400 k=144",
       "op=fp8_quantize job=pack_scales groups=2 m=390 k=640", "op=fp4_quantize job=quantize_bf16 m=777 k=80",

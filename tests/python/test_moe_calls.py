@@ -150,8 +150,10 @@ def test_a_routers_settings_reach_its_kernel(fake):
 
 
 def block(**changes):
-    tensors = {name: each for name, each in layer().items() if not name.startswith("topk")}
-    return {**tensors, "logits": empty(5, 4), "router": moe.Router(3), **changes}
+    given = layer()
+    matrices = (moe.Matrices(given[name], given[f"{name}_scale"]) for name in ("gate_up", "down"))
+    experts = moe.from_tensors(*matrices, "fp8_block", activation="swiglu", quantize_activations=True)
+    return {"x": given["x"], "experts": experts, "logits": empty(5, 4), "router": moe.Router(3), **changes}
 
 
 def test_the_block_routes_few_tokens_without_another_launch(fake):

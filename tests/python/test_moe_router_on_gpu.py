@@ -48,17 +48,20 @@ def test_the_router_chooses_as_the_model_does(name):
     torch.testing.assert_close(ours, torch.zeros(50, 64).scatter(1, ids, weights), rtol=1e-5, atol=0)
 
 
-@pytest.mark.parametrize("tokens", [3, 90])
-def test_the_block_gives_the_bits_of_its_parts_eagerly_compiled_and_in_a_graph(tokens):
+@pytest.mark.parametrize(("tokens", "quantize"), [(3, True), (90, True), (3, False), (90, False)])
+def test_the_block_gives_the_bits_of_its_parts_eagerly_compiled_and_in_a_graph(tokens, quantize):
     (x, _, _), weights = new_batch(tokens), new_weights()
     logits = torch.randn(tokens, EXPERTS, device="cuda", dtype=torch.bfloat16)
     router = moe.Router(TOP_K, "sigmoid", torch.randn(EXPERTS, device="cuda") / 8, renormalize=True)
 
+    matrices = moe.Matrices(*weights[:2]), moe.Matrices(*weights[2:])
+    experts = moe.from_tensors(*matrices, "fp8_block", activation="swiglu", quantize_activations=quantize)
+
     def parts(x, logits):
-        return moe.moe_layer(x, *moe.route(logits, router), *weights)
+        return moe.moe_block(x, experts, *moe.route(logits, router))
 
     def block(x, logits):
-        return moe.moe_block(x, logits, router, *weights)
+        return moe.moe_block(x, experts, logits=logits, router=router)
 
     for call in (block, torch.compile(block, fullgraph=True), torch.compile(parts, fullgraph=True)):
         assert torch.equal(call(x, logits), parts(x, logits))

@@ -28,7 +28,9 @@ Bounds bounds_of(const Gpu& gpu, ColdTimer& timer, const Work& work, double fp8_
   INGOT_CUDA(gpu, cuDeviceGetAttribute, &top_kilohertz, CU_DEVICE_ATTRIBUTE_CLOCK_RATE,
              gpu.driver().handle(gpu.launch().device));
   if (fp8_tflops == 0) fp8_tflops = rates.fp8 * device.sm_count * top_kilohertz / 1e9;
-  const double tflops = work.fp4 ? fp8_tflops * rates.fp4 / rates.fp8 : fp8_tflops;
+  const double tflops = fp8_tflops * (work.type == Multiplied::fp4    ? rates.fp4 / rates.fp8
+                                      : work.type == Multiplied::half ? 0.5
+                                                                      : 1);
   return {timer.measure_read(work.bytes, work.calls).median / work.calls, work.operations / (tflops * 1e6)};
 }
 

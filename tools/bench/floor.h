@@ -5,12 +5,14 @@
 
 namespace ingot::bench {
 
+enum class Multiplied { fp8, fp4, half };
+
 // What a call cannot avoid.
 struct Work {
   std::size_t bytes = 0;
   double operations = 0;
-  bool fp4 = false;  // the operands of those, or else FP8
-  int calls = 1;     // that are timed together, after one eviction of L2
+  Multiplied type = Multiplied::fp8;
+  int calls = 1;  // that are timed together, after one eviction of L2
 };
 
 struct Bounds {
@@ -18,7 +20,7 @@ struct Bounds {
   double peak_us;  // the operations at the tensor cores' peak
 };
 
-// Unless it is 0, `fp8_tflops` takes the place of the FP8 peak, and the FP4 peak keeps its ratio to it.
+// Unless it is 0, `fp8_tflops` takes the place of the FP8 peak, and the other peaks keep their ratios to it.
 Bounds bounds_of(const Gpu& gpu, ColdTimer& timer, const Work& work, double fp8_tflops);
 
 }  // namespace ingot::bench

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from calls import Api, Leaf
 from headers import DeclarationError, Function, Header
-from names import C_NESTED, c_enumerator, c_struct, snake_case
+from names import C_NESTED, C_OPTIONAL, c_enumerator, c_struct, snake_case
 
 _SIZES = {"int32_t": 4, "float": 4, "ingot_random_state": 24}
 _NEVER_GROWS = "RandomState"  # since it lies inside other structs
@@ -75,7 +75,8 @@ class CStruct:
 
     def _copy(self, name: str, leaf: Leaf) -> str:
         if leaf.type in C_NESTED:
-            return f'{leaf.code} = from_c("{name}", {"" if self.fields[name].endswith("*") else "&"}c.{name});'
+            given = f"if (c.{name} != nullptr) " * (name in C_OPTIONAL)
+            return f'{given}{leaf.code} = from_c("{name}", {"" if self.fields[name].endswith("*") else "&"}c.{name});'
         copy = f"convert(c.{name}, {leaf.code});"
         if f"has_{name}" in self.fields:
             return f'if (flagged("{name}", c.{name}, c.has_{name})) {copy}'

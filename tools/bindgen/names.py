@@ -7,7 +7,13 @@ HAND_WRITTEN = {"c_api", "communicator", "error", "export", "ingot", "log", "pre
 
 _C_STRUCTS = {"Filter": "filter_tokens", "Chain": "sample_chain"}
 # Nested structs that C keeps; it spells out the fields of all others.
-C_NESTED = {"Distribution": "const ingot_distribution*", "RandomState": "ingot_random_state"}
+C_NESTED = {
+    "Distribution": "const ingot_distribution*",
+    "PackedExperts": "const ingot_packed_experts*",
+    "RandomState": "ingot_random_state",
+}
+# Of those, the fields that may be null.
+C_OPTIONAL = {"shared"}
 _C_PREFIXES = {
     **dict.fromkeys(("GroupLayout", "Epilogue", "ScaleFormat", "ScaleLayout", "Scores", "FilterOrder"), ""),
     "AllreduceAlgorithm": "algorithm_",
@@ -28,8 +34,10 @@ PYTHON_NAMES = {
     "dequantize_fp4": {"x": "out", "scales": "scale"},
     "convert_fp4_scales": {"from": "scale", "to": "out"},
     "mm_fp4": {"a_scales": "a_descale", "b_scales": "b_descale", "d": "out", "pdl": "enable_pdl"},
-    "moe_layer": {"gate_up_scales": "gate_up_scale", "down_scales": "down_scale"},
-    "moe_dispatch": {"a_scales": "a_scale"},
+    "moe_layer": {"gate_up_scales": "gate_up_scale", "down_scales": "down_scale", "x_scales": "x_scale"},
+    "moe_dispatch": {"a_scales": "a_scale", "x_scales": "x_scale"},
+    "moe_pack": {"data": "out", "gate_up_codes": "gate_up", "down_codes": "down"},
+    "moe_block": {"data": "routed"},
     "sample": {"input": "logits", "tokens": "out", "log_probabilities": "logprobs", "order": "filter_apply_order"},
     "filter_tokens": {"input": "logits", "output": "out"},
     "sample_chain": {
@@ -51,16 +59,20 @@ PYTHON_NAMES = {
 # Python takes a size or a type from the first tensor whose declaration has it, unless another is named here.
 # Where that one's declaration lacks it, runtime/python/native/conventions.cpp works it out.
 _PER_TOKEN = {"seed_per_token": "seed_words", "offset_per_token": "offset_words"}
+# No tensor may decide these, since the weights were packed for them.
+_AS_PACKED = dict.fromkeys(("hidden", "intermediate", "token_type"), "")
 PYTHON_SOURCES = {
     "grouped_fp8_gemm": {"m": "a", "epilogue": "d_scales", "b_scales_per_row": "b_scales"},
     "dequantize_fp4": {"m": "q", "k": "q"},
     "mm_fp4": {"k": "b"},
     "moe_layer": {"experts": "down", "intermediate": "down", "weight_scales_per_row": "gate_up_scales"},
+    "moe_pack": _AS_PACKED,
+    "moe_block": _AS_PACKED,
     "sample": {**_PER_TOKEN, "wide_ids": "tokens"},
     "sample_chain": _PER_TOKEN,
 }
 # Sizes that are options too, for calls that lack their tensor.
-PYTHON_FALLBACKS = {"moe_layer": {"top_k"}}
+PYTHON_FALLBACKS = {"moe_layer": {"top_k"}, "moe_block": {"top_k"}}
 PYTHON_PREPARED = {"grouped_fp8_gemm", "mm_fp4", "sample"}
 
 

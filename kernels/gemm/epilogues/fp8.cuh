@@ -32,15 +32,13 @@ struct Bf16Epilogue {
 };
 
 // The first n / 2 columns are the gate and the rest go up. Both are rounded to BF16, and
-// `Activation::pair(gate, up)` of them is quantised to E4M3 with a scale for each 128 columns.
+// `Activation::eight(p, gate, up)` of each eight is quantised to E4M3 with a scale for each 128 columns.
 template <class Activation>
 struct GatedEpilogue {
   static constexpr bool kGated = true;
 
-  // On pairs of BF16.
-  static __forceinline__ u32 activate(u32 gate, u32 up) { return Activation::pair(gate, up); }
-  static __forceinline__ uint4 activate(const uint4& gate, const uint4& up) {
-    return {activate(gate.x, up.x), activate(gate.y, up.y), activate(gate.z, up.z), activate(gate.w, up.w)};
+  static __forceinline__ uint4 activate(const auto& p, const uint4& gate, const uint4& up) {
+    return Activation::eight(p, gate, up);
   }
 
   // For `row` of the tile, and the `block`th 128 columns of the output.
@@ -59,8 +57,16 @@ struct GatedEpilogue {
   }
 };
 
-struct Swiglu {
-  static __forceinline__ u32 pair(u32 gate, u32 up) { return swiglu_pair(gate, up); }
+// Whichever `p.gating` describes.
+struct AnyGating {
+  static __forceinline__ uint4 eight(const auto& p, const uint4& gate, const uint4& up) {
+    if (p.gating.is_swiglu) return swiglu_eight(gate, up);
+    const auto pair = [&](u32 gates, u32 ups) {
+      return pack_bf16(gated(p.gating, low_bf16(gates), low_bf16(ups)),
+                       gated(p.gating, high_bf16(gates), high_bf16(ups)));
+    };
+    return {pair(gate.x, up.x), pair(gate.y, up.y), pair(gate.z, up.z), pair(gate.w, up.w)};
+  }
 };
 
 }  // namespace ingot::kernels::gemm

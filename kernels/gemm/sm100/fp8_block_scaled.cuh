@@ -214,7 +214,7 @@ struct BlockScaled {
         round_to_pairs(values, own);
         tcgen05::load(sums + kScaleBlock + column, values);
         if (step == 1) hand_back<kGroup>(accumulator);
-        activate<Epilogue>(own, values, magnitudes);
+        activate<Epilogue>(p, own, values, magnitudes);
       }
       const GroupScale scale(largest_magnitude(magnitudes), true);
       if (live >> lane_index() & 1)

@@ -121,7 +121,7 @@ struct Promoting {
 #pragma unroll
         for (u32 part = 0; part < 2; ++part) {
           round_to_pairs(sums[part], pairs + part * 16);
-          activate<Epilogue>(pairs + part * 16, sums[2 + part], magnitudes);
+          activate<Epilogue>(p, pairs + part * 16, sums[2 + part], magnitudes);
         }
         const GroupScale scale(largest_in_row(magnitudes), p.packed);
         if (first_column == 0 && (live >> lane_index() & 1))

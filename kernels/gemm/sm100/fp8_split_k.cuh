@@ -154,7 +154,7 @@ struct Fp8SplitK {
         if (live) shared.gates[row][piece] = values;
       } else {
         const u32 column = tile.first_column - p.n / 2;
-        const uint4 h = Epilogue::activate(live ? shared.gates[row][piece] : uint4{}, values);
+        const uint4 h = Epilogue::activate(p, live ? shared.gates[row][piece] : uint4{}, values);
         const GroupScale scale(largest_in_half_warp(h), p.packed);
         if (!live) return;
         if (piece == 0) Epilogue::store_scale(p, tile, row, column / kScaleBlock, scale);

@@ -52,11 +52,15 @@ __forceinline__ void round_to_pairs(const float (&values)[32], u32* pairs) {
 
 // Replaces 16 pairs of gate values by their activations, and folds those into the row's amax.
 template <class Epilogue>
-__forceinline__ void activate(u32* pairs, const float (&up)[32], u32& magnitudes) {
+__forceinline__ void activate(const auto& p, u32* pairs, const float (&up)[32], u32& magnitudes) {
 #pragma unroll
-  for (u32 i = 0; i < 16; ++i) {
-    pairs[i] = Epilogue::activate(pairs[i], pack_bf16(up[2 * i], up[2 * i + 1]));
-    magnitudes = larger_magnitudes(magnitudes, pairs[i]);
+  for (u32 i = 0; i < 16; i += 4) {
+    const auto ups = [&](u32 j) { return pack_bf16(up[2 * (i + j)], up[2 * (i + j) + 1]); };
+    const uint4 h = Epilogue::activate(p, {pairs[i], pairs[i + 1], pairs[i + 2], pairs[i + 3]},
+                                       {ups(0), ups(1), ups(2), ups(3)});
+    const u32 words[] = {h.x, h.y, h.z, h.w};
+#pragma unroll
+    for (u32 j = 0; j < 4; ++j) magnitudes = larger_magnitudes(magnitudes, pairs[i + j] = words[j]);
   }
 }
 

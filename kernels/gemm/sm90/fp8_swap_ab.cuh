@@ -169,7 +169,7 @@ struct SwapAb {
 #pragma unroll 1
     for (u32 pair = warp * 2; pair < own_rows; pair += kConsumers * 2) {
       const uint4* const pieces = inbox->pieces[pair + lane / 16] + lane % 16;
-      const uint4 values = Epilogue::activate(pieces[0], pieces[16]);
+      const uint4 values = Epilogue::activate(p, pieces[0], pieces[16]);
       const GroupScale scale(largest_in_half_warp(values), p.packed);
       const u32 row = (pair + lane / 16) * kCluster + rank;
       if (!is_live(live, row)) continue;

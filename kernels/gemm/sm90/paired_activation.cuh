@@ -104,7 +104,7 @@ class PairedActivation {
     u32 magnitudes = 0;
 #pragma unroll
     for (u32 i = 0; i < kPieces; ++i) {
-      const uint4 v = values[i] = Epilogue::activate(gate.pieces[i], up.pieces[i]);
+      const uint4 v = values[i] = Epilogue::activate(p_, gate.pieces[i], up.pieces[i]);
       magnitudes = larger_magnitudes(
           magnitudes, larger_magnitudes(larger_magnitudes(v.x, v.y), larger_magnitudes(v.z, v.w)));
     }

@@ -5,6 +5,7 @@
 // scale.
 #pragma once
 
+#include "kernels/common/halves.cuh"
 #include "kernels/common/invalid.cuh"
 #include "kernels/common/quantize.cuh"
 #include "kernels/gemm/fp4_operands.h"
@@ -22,40 +23,6 @@ __forceinline__ u32 blend(u32 first, u32 second) {
   u32 result;
   asm("lop3.b32 %0, %1, %2, %3, 0xE4;" : "=r"(result) : "r"(first), "r"(second), "n"(kMask));
   return result;
-}
-
-__forceinline__ u32 pack_fp16(float low, float high) {
-  u32 packed;
-  asm("cvt.rn.f16x2.f32 %0, %1, %2;" : "=r"(packed) : "f"(high), "f"(low));
-  return packed;
-}
-
-// One half of a pair, in both. The assembler folds this into the arithmetic.
-__forceinline__ u32 twice(u32 pair, bool high) {
-  u16 halves[2];
-  u32 both;
-  asm("mov.b32 {%0, %1}, %2;" : "=h"(halves[0]), "=h"(halves[1]) : "r"(pair));
-  asm("mov.b32 %0, {%1, %1};" : "=r"(both) : "h"(high ? halves[1] : halves[0]));
-  return both;
-}
-
-template <bool kFp16>
-__forceinline__ u32 times(u32 first, u32 second) {
-  u32 product;
-  if constexpr (kFp16) {
-    asm("mul.rn.f16x2 %0, %1, %2;" : "=r"(product) : "r"(first), "r"(second));
-  } else {
-    asm("mul.rn.bf16x2 %0, %1, %2;" : "=r"(product) : "r"(first), "r"(second));
-  }
-  return product;
-}
-
-__forceinline__ float2 unpack_fp16(u32 pair) {
-  float2 both;
-  asm("{ .reg .b16 low, high; mov.b32 {low, high}, %2; cvt.f32.f16 %0, low; cvt.f32.f16 %1, high; }"
-      : "=f"(both.x), "=f"(both.y)
-      : "r"(pair));
-  return both;
 }
 
 __forceinline__ Pairs pairs_from_row_order(const uint4& words) {

@@ -19,6 +19,7 @@
 #include "ingot/c/grouped_fp8_gemm.h"
 #include "ingot/c/mm_fp4.h"
 #include "ingot/c/moe.h"
+#include "ingot/c/moe_block.h"
 #include "ingot/c/runtime.h"
 #include "ingot/c/sampling.h"
 #include "ingot/c/user_operator.h"

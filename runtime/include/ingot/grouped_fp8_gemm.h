@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <optional>
 
+#include "ingot/activation.h"
 #include "ingot/prepared.h"
 #include "ingot/runtime.h"
 #include "ingot/scales.h"
@@ -94,6 +95,9 @@ struct GroupedFp8GemmArgs {
   // A row gets the same bits in a batch of any size, at any position. Programs that cannot promise it are
   // passed over, or refused if pinned.
   bool batch_invariant = false;
+
+  // With Epilogue::swiglu, another activation that has a gate.
+  ActivationArgs act{};
 };
 
 // Enqueues one kernel, or none if m is 0. Throws Error before launching anything.

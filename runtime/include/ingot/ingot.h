@@ -28,6 +28,7 @@
 #include "ingot/log.h"
 #include "ingot/mm_fp4.h"
 #include "ingot/moe.h"
+#include "ingot/moe_block.h"
 #include "ingot/runtime.h"
 #include "ingot/sampling.h"
 #include "ingot/user_operator.h"

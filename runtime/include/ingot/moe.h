@@ -27,11 +27,11 @@ struct MoeRouter {
   Scoring scoring = Scoring::none;
   //: logit_type[tokens, all_experts]; stride logit_row_stride; only if scoring is not none
   const void* logits = nullptr;
-  InputType logit_type = InputType::fp32;  //: bf16, fp16 or fp32
+  InputType logit_type = InputType::bf16;  //: bf16, fp16 or fp32
   std::int64_t logit_row_stride = 0;
   //: score_bias_type[all_experts]; optional; only if scoring is not none
   const void* score_bias = nullptr;
-  InputType score_bias_type = InputType::fp32;  //: bf16, fp16 or fp32
+  InputType score_bias_type = InputType::bf16;  //: bf16, fp16 or fp32
 
   // The experts form equal groups, of which only the best `top_groups` may be chosen from. A group counts as
   // its greatest key, or with a bias as the sum of its two greatest. Of equal groups, the first wins.
@@ -43,7 +43,7 @@ struct MoeRouter {
 };
 
 // With expert e = topk_ids[t, j], and each product's input quantised as quantize_fp8() does:
-//   out[t] = sum_j topk_weights[t, j] * down[e] (up[e] x[t] * silu(gate[e] x[t]))
+//   out[t] = sum_j topk_weights[t, j] * down[e] activation(gate[e] x[t], up[e] x[t])
 struct MoeLayerArgs {
   //: empty if tokens == 0
   //: gate_up_scale_rows = weight_scales_per_row ? 2 * intermediate : ceil(intermediate / 64)
@@ -57,7 +57,7 @@ struct MoeLayerArgs {
   std::int64_t experts = 0;       //: 1..2048
   std::int64_t top_k = 0;         //: 1..32
 
-  const void* x = nullptr;              //: bf16[tokens, hidden]; aligned 16; stride x_row_stride
+  const void* x = nullptr;              //: x_type[tokens, hidden]; aligned 16; stride x_row_stride
   const void* topk_ids = nullptr;       //: id_type[tokens, top_k]; only if scoring is none
   const float* topk_weights = nullptr;  //: [tokens, top_k]; only if scoring is none
   //: e4m3[experts, 2 * intermediate, hidden]; aligned 16
@@ -68,7 +68,8 @@ struct MoeLayerArgs {
   const void* down = nullptr;
   //: scale_format[experts, down_scale_rows, down_words]; layout weight_scale_layout
   const void* down_scales = nullptr;
-  void* out = nullptr;  //: bf16[tokens, hidden]; aligned 16; stride out_row_stride; may be x
+  void* out =
+      nullptr;  //: bf16[tokens, hidden]; aligned 16; stride out_row_stride; may be x if x_type is bf16
 
   // Its contents matter neither before nor after, but calls that overlap in time need one each.
   void* workspace = nullptr;  //: bytes[workspace_bytes]; aligned 256
@@ -96,6 +97,13 @@ struct MoeLayerArgs {
 
   // With a `scoring`, it chooses among all ranks' experts, in place of `topk_ids` and `topk_weights`.
   MoeRouter router{};
+
+  ActivationArgs act{};  // any that has a gate
+
+  // Tokens that arrive in E4M3, as from an all-to-all, have their scales here, as quantize_fp8() gives them.
+  InputType x_type = InputType::bf16;  //: bf16 or e4m3
+  //: scale_format[tokens, gate_up_words]; only if x_type is e4m3
+  const void* x_scales = nullptr;
 };
 
 // Enqueues four kernels, one more for the router of many tokens, or none if there are no tokens.
@@ -122,6 +130,7 @@ struct MoeLayerPointers {
   const std::int32_t* expert_map = nullptr;
   const void* logits = nullptr;
   const void* score_bias = nullptr;
+  const void* x_scales = nullptr;
 };
 
 // Its program() is that of the gate and up projections.
@@ -159,7 +168,7 @@ struct MoeDispatchArgs {
   std::int64_t top_k = 0;    //: 1..32
   std::int64_t m = 0;        //: 0..2147483647  // at least moe_dispatch_rows()
 
-  const void* x = nullptr;            //: bf16[tokens, hidden]; aligned 16; stride x_row_stride
+  const void* x = nullptr;            //: x_type[tokens, hidden]; aligned 16; stride x_row_stride
   const void* topk_ids = nullptr;     //: id_type[tokens, top_k]
   void* a = nullptr;                  //: e4m3[m, hidden]; aligned 16
   void* a_scales = nullptr;           //: scale_format[m, words]; layout a_scale_layout; stride a_scale_stride
@@ -177,6 +186,11 @@ struct MoeDispatchArgs {
   std::uint32_t* status = nullptr;           //: [1]; optional
   const std::int32_t* expert_map = nullptr;  //: [global_experts]; optional
   std::int64_t global_experts = 0;           //: 0..2147483647
+
+  // Tokens that arrive in E4M3, as from an all-to-all, have their scales here, as quantize_fp8() gives them.
+  InputType x_type = InputType::bf16;  //: bf16 or e4m3
+  //: scale_format[tokens, words]; only if x_type is e4m3
+  const void* x_scales = nullptr;
 };
 
 // Enqueues one kernel. With no tokens it writes only m_indices, if that is given.

@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "runtime/driver/tensor_map.h"
+#include "runtime/ops/activation.h"
 #include "runtime/ops/grouped_fp8_gemm/split_k.h"
 
 namespace ingot::ops::grouped_fp8_gemm {
@@ -94,6 +95,12 @@ FeatureValues features_of(const GroupedFp8GemmArgs& args) {
 Call::Call(Engine& engine, const Args& args, const Launch& launch, Nulls nulls) : DeclaredCall(args) {
   args_.batch_invariant |= engine.settings().batch_invariant;
   Shape shape(engine, kDefinition, features_of(args_), launch);
+  check_activation(args.act);
+  if (args.act.activation == Activation::relu2)
+    refuse("activation", "must have a gate here, which relu2 lacks");
+  if (args.epilogue != Epilogue::swiglu && activation_of(args.act) != Activation::swiglu)
+    refuse(args.act.activation != Activation::swiglu ? "activation" : "swiglu_limit",
+           "needs the SwiGLU epilogue");
   check(args_, nulls);
   if (args.m == 0) return;
   if (args.b_scales_per_row && args.n * scale_words(args.scale_format, args.k) > std::int64_t{1} << 31)
@@ -143,6 +150,7 @@ void Call::bind(const Args& args, Binding& binding) const {
   p.out = static_cast<u8*>(args.d);
   p.out_row_bytes = static_cast<u64>(args.d_row_stride) * (swiglu ? 1 : 2);
   if (swiglu) {
+    p.gating = gating_of(args.act);
     p.out_scales = row_scales(p, static_cast<u32*>(args.d_scales), args.d_scale_layout, args.d_scale_stride,
                               args.d_scale_group_stride);
   }

@@ -1,33 +1,28 @@
-// The plan of a whole layer of experts: the router if it has one, dispatch, the gate and up GEMM with SwiGLU,
-// the down GEMM, and combine.
-#include <utility>
-
+// The plan of a whole layer of experts: the router if it has one, dispatch, the gate and up GEMM with its
+// activation, the down GEMM, and combine.
+#include "runtime/ops/activation.h"
 #include "runtime/ops/grouped_fp8_gemm/operator.h"
 #include "runtime/ops/moe/layer_route.h"
 #include "runtime/ops/moe/router.h"
+#include "runtime/ops/moe/workspace.h"
 
 namespace ingot::ops::moe {
 namespace {
 
 using moe_layer::Routing;
 
-// Where the steps' operands lie in the workspace, in bytes.
-struct WorkspaceMap {
+// Where the steps' operands lie.
+struct WorkspaceMap : WorkspaceParts {
   WorkspaceMap(const MoeLayerArgs& args, const moe_layer::StepArguments& steps) {
-    constexpr std::int64_t kAlignment = 256;
-    constexpr std::int64_t kWord = 4;
-    const auto take = [&](std::int64_t size) {
-      return std::exchange(bytes, bytes + parts_of(size, kAlignment) * kAlignment);
-    };
     const std::int64_t m = steps.dispatch.m;
     wide_rows = take(m * args.hidden * 2);
-    token_scales = take(m * scale_words(args.scale_format, args.hidden) * kWord);
+    token_scales = take_words(m * scale_words(args.scale_format, args.hidden));
     activated = take(m * args.intermediate);
     activated_scales =
-        take(steps.down.a_scale_stride * scale_words(args.scale_format, args.intermediate) * kWord);
-    m_indices = take((args.alignment == 0 && m != 0 ? args.experts + 1 : m) * kWord);
-    slot_rows = take(args.tokens * args.top_k * kWord);
-    slot_weights = take(args.tokens * args.top_k * kWord);
+        take_words(steps.down.a_scale_stride * scale_words(args.scale_format, args.intermediate));
+    m_indices = take_words(args.alignment == 0 && m != 0 ? args.experts + 1 : m);
+    slot_rows = take_words(args.tokens * args.top_k);
+    slot_weights = take_words(args.tokens * args.top_k);
   }
 
   // The quantised tokens, and once they have been read, the down projection's result.
@@ -38,7 +33,6 @@ struct WorkspaceMap {
   std::int64_t m_indices;
   std::int64_t slot_rows;
   std::int64_t slot_weights;  // the router's
-  std::int64_t bytes = 0;
 };
 
 struct LayerBinding {
@@ -54,16 +48,15 @@ class LayerCall : public DeclaredCall<LayerCall, MoeLayerArgs, LayerBinding, Moe
       : DeclaredCall(args) {
     const moe_layer::StepArguments steps(args);
     const WorkspaceMap map(args, steps);
-    if (args.workspace_bytes < map.bytes) {
-      refuse("workspace_bytes", "must be at least {}, not {}; moe_layer_workspace_bytes() gives that",
-             map.bytes, args.workspace_bytes);
-    }
-    args_.workspace_bytes = map.bytes;
+    args_.workspace_bytes = map.checked_against(args.workspace_bytes, "moe_layer");
+    check_activation(args.act);
     check(args_, nulls);
     if (moe_layer::has_router(args)) check_router(steps.route);
-    const Routing routing = args.tokens == 0
-                                ? Routing::none
-                                : moe_layer::routing_of(moe_layer::choose_program(engine, args, launch));
+    Routing routing = Routing::none;
+    if (args.tokens != 0) {
+      FeatureValues values = moe_layer::features_of(args);
+      routing = moe_layer::routing_of(moe_layer::choose_program(engine, values, launch), values);
+    }
     Launch routed = launch;
     routed.program = {};
     steps_.emplace(engine, steps, routing, routed, map);
@@ -113,26 +106,27 @@ class LayerCall : public DeclaredCall<LayerCall, MoeLayerArgs, LayerBinding, Moe
 };
 
 void LayerCall::bind(const Args& args, LayerBinding& binding) const {
-  auto* const workspace = static_cast<u8*>(args.workspace);
-  if (workspace == nullptr) return;  // a prepared call that gets one at each launch
+  if (args.workspace == nullptr) return;  // a prepared call that gets one at each launch
+  const Workspace workspace{args.workspace};
   const WorkspaceMap& map = steps_->map;
 
   const void* ids = args.topk_ids;
   const float* weights = args.topk_weights;
   if (moe_layer::has_router(args)) {
-    MoeRouteArgs route = moe_layer::route_of(args);
-    ids = route.topk_ids = workspace + map.activated;
-    weights = route.topk_weights = reinterpret_cast<float*>(workspace + map.slot_weights);
+    MoeRouteArgs route = moe_layer::route_of(args, args.experts);
+    ids = route.topk_ids = workspace.at(map.activated);
+    weights = route.topk_weights = workspace.at<float>(map.slot_weights);
     RouteCall::bind(route, binding.first.router);
   }
 
   MoeDispatchArgs dispatch = steps_->dispatch.args();
   dispatch.x = args.x;
+  dispatch.x_scales = args.x_scales;
   dispatch.topk_ids = ids;
-  dispatch.a = workspace + map.wide_rows;
-  dispatch.a_scales = workspace + map.token_scales;
-  dispatch.m_indices = reinterpret_cast<std::int32_t*>(workspace + map.m_indices);
-  dispatch.rows = reinterpret_cast<std::int32_t*>(workspace + map.slot_rows);
+  dispatch.a = workspace.at(map.wide_rows);
+  dispatch.a_scales = workspace.at(map.token_scales);
+  dispatch.m_indices = workspace.at<std::int32_t>(map.m_indices);
+  dispatch.rows = workspace.at<std::int32_t>(map.slot_rows);
   dispatch.status = args.status;
   dispatch.expert_map = args.expert_map;
   DispatchCall::bind(dispatch, binding.first.dispatch);
@@ -149,20 +143,20 @@ void LayerCall::bind(const Args& args, LayerBinding& binding) const {
                 .b = args.gate_up,
                 .b_scales = args.gate_up_scales,
                 .m_indices = dispatch.m_indices,
-                .d = workspace + map.activated,
-                .d_scales = workspace + map.activated_scales},
+                .d = workspace.at(map.activated),
+                .d_scales = workspace.at(map.activated_scales)},
                binding.gate_up);
   bind_product(steps_->down,
-               {.a = workspace + map.activated,
-                .a_scales = workspace + map.activated_scales,
+               {.a = workspace.at(map.activated),
+                .a_scales = workspace.at(map.activated_scales),
                 .b = args.down,
                 .b_scales = args.down_scales,
                 .m_indices = dispatch.m_indices,
-                .d = workspace + map.wide_rows},
+                .d = workspace.at(map.wide_rows)},
                binding.down);
 
   MoeCombineArgs combine = steps_->combine.args();
-  combine.d = workspace + map.wide_rows;
+  combine.d = workspace.at(map.wide_rows);
   combine.rows = dispatch.rows;
   combine.topk_weights = weights;
   combine.out = args.out;

@@ -1,7 +1,7 @@
 // moe_layer as its route table sees it: a call's features, and those of its program's steps.
 #pragma once
 
-#include "ingot/moe.h"
+#include "ingot/moe_block.h"
 #include "runtime/engine/engine.h"
 #include "runtime/ops/moe/routing.h"
 
@@ -22,28 +22,38 @@ enum FeatureIndex : std::size_t {
   kAlignment,
   kBatchInvariant,
   kRouter,
+  kType,
+  kSharedIntermediate,
+  kPacked,
   kValidRows,
   kRowsPerExpert,
 };
 
 // As the call gives them.
 FeatureValues features_of(const MoeLayerArgs& args);
+FeatureValues features_of(const MoeBlockArgs& args);
 
 // A call with those features, and with no operands.
 MoeLayerArgs arguments_of(const FeatureValues& completed);
+MoeBlockArgs block_arguments_of(const FeatureValues& completed);
 
-inline bool has_router(const MoeLayerArgs& args) { return args.router.scoring != Scoring::none; }
+bool has_router(const auto& args) { return args.router.scoring != Scoring::none; }
 
 // Where a program has the router.
 enum class Routing { none, apart, in_dispatch };
-Routing routing_of(const Program& program);
+Routing routing_of(const Program& program, const FeatureValues& completed);
 constexpr moe::Job dispatch_job(Routing routing) {
   return routing == Routing::in_dispatch ? moe::Job::route_dispatch : moe::Job::dispatch;
 }
 
-MoeRouteArgs route_of(const MoeLayerArgs& args);
+MoeRouteArgs route_of(const auto& args, std::int64_t experts) {
+  return {.tokens = args.tokens,
+          .experts = args.global_experts != 0 ? args.global_experts : experts,
+          .top_k = args.top_k,
+          .router = args.router};
+}
 
-// The steps of any program, but for their pointers.
+// The steps of a program for weights that are not packed, but for their pointers.
 struct StepArguments {
   // Throws Error(invalid_argument) if the rows cannot be counted.
   explicit StepArguments(const MoeLayerArgs& args);
@@ -55,7 +65,16 @@ struct StepArguments {
   MoeCombineArgs combine;
 };
 
-// Records the shape of a call that has tokens, and gives its program. Throws Error.
-const Program& choose_program(Engine& engine, const MoeLayerArgs& args, const Launch& launch);
+// Those of a program for packed weights, after any router.
+struct PackedSteps {
+  PackedSteps(const Program& program, const FeatureValues& completed);
+
+  FeatureValues sort;
+  FeatureValues products;
+  MoeCombineArgs combine;
+};
+
+// Completes and records the features of a call that has tokens, and gives its program. Throws Error.
+const Program& choose_program(Engine& engine, FeatureValues& values, const Launch& launch);
 
 }  // namespace ingot::ops::moe_layer

@@ -73,7 +73,8 @@ void DispatchCall::bind(const Args& args, DispatchParams& params) {
             .wide_ids = args.id_type == ExpertIdType::int64,
             .packed = args.scale_format == ScaleFormat::ue8m0,
             .global_experts = static_cast<u32>(args.global_experts),
-            .expert_map = args.expert_map};
+            .expert_map = args.expert_map,
+            .x_scales = static_cast<const u32*>(args.x_scales)};
 }
 
 CombineCall::CombineCall(Engine& engine, const Args& args, const Launch& launch, Nulls nulls)
@@ -94,7 +95,10 @@ void CombineCall::bind(const Args& args, CombineParams& params) {
             .tokens = static_cast<u32>(args.tokens),
             .hidden = static_cast<u32>(args.hidden),
             .top_k = static_cast<u32>(args.top_k),
-            .m = static_cast<u32>(args.m)};
+            .m = static_cast<u32>(args.m),
+            .has_shared = false,
+            .fp16 = false,
+            .shared_weights = nullptr};
 }
 
 }  // namespace ingot::ops::moe

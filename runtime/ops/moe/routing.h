@@ -12,7 +12,7 @@ using kernels::moe_routing::DispatchParams;
 extern const OperatorDefinition kDefinition;
 
 // In the order of the manifest.
-enum class Job { dispatch, combine, route, route_dispatch };
+enum class Job { dispatch, combine, route, route_dispatch, sort };
 enum FeatureIndex : std::size_t { kJob = Features::kFirstOfCall, kTokens, kHidden, kTopK };
 
 FeatureValues features_of(const MoeDispatchArgs& args, Job job = Job::dispatch);

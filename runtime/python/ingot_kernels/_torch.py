@@ -75,6 +75,12 @@ def require_tensor(name: str, value: object, *dimensions: int) -> None:
         raise refusal(name, f"must have {wanted} dimensions, but its shape is {list(value.shape)}")
 
 
+def widened(scale: torch.Tensor) -> torch.Tensor:
+    """Checkpoints also save block scales in narrower types, whose values float32 holds exactly."""
+    narrow = (torch.bfloat16, torch.float16, getattr(torch, "float8_e8m0fnu", None))
+    return scale.float() if getattr(scale, "dtype", False) in narrow else scale
+
+
 def _new(like: torch.Tensor, shape: Sequence[int], dtype: torch.dtype, padded: bool) -> torch.Tensor:
     """No kernel writes padding, which must not show what the memory held before."""
     return like.new_zeros(shape, dtype=dtype) if padded else like.new_empty(shape, dtype=dtype)

@@ -1,5 +1,7 @@
 #include "runtime/python/native/call.h"
 
+#include "runtime/ops/activation.h"
+
 namespace ingot::python {
 
 void bind_built_in_calls(nb::module_& module) {
@@ -30,6 +32,32 @@ void bind_built_in_calls(nb::module_& module) {
                                           .top_k = integer_of("top_k", top_k),
                                           .alignment = integer_of("alignment", alignment)});
       });
+  define_taking_none<6>(
+      module, "packed_expert_bytes",
+      [](nb::handle weights, nb::handle hidden, nb::handle intermediate, nb::handle group_size, bool no_gate,
+         bool biased) {
+        return packed_expert_bytes({.weights = static_cast<WeightFormat>(integer_of("weights", weights)),
+                                    .experts = 1,
+                                    .hidden = integer_of("hidden", hidden),
+                                    .intermediate = integer_of("intermediate", intermediate),
+                                    .group_size = integer_of("group_size", group_size),
+                                    .no_gate = no_gate,
+                                    .biased = biased});
+      });
+  define_taking_none<6>(module, "moe_block_workspace_bytes",
+                        [](nb::handle tokens, nb::handle hidden, nb::handle intermediate, nb::handle experts,
+                           nb::handle top_k, nb::handle shared) {
+                          return moe_block_workspace_bytes(
+                              {.tokens = integer_of("tokens", tokens),
+                               .top_k = integer_of("top_k", top_k),
+                               .routed = {.experts = integer_of("experts", experts),
+                                          .hidden = integer_of("hidden", hidden),
+                                          .intermediate = integer_of("intermediate", intermediate)},
+                               .shared = {.experts = 1, .intermediate = integer_of("shared", shared)}});
+                        });
+  module.def("check_activation", [](int activation, float limit, float alpha) {
+    ops::check_activation({static_cast<Activation>(activation), limit, alpha});
+  });
   define_taking_none<5>(
       module, "moe_dispatch_rows",
       [](nb::handle tokens, nb::handle experts, nb::handle top_k, bool indptr, nb::handle alignment) {

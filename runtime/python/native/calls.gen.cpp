@@ -164,7 +164,7 @@ struct Binding<PackUe8m0Args> {
 template <>
 struct Binding<GroupedFp8GemmArgs> {
   using Target = Runtime;
-  static constexpr std::size_t kArguments = 16;
+  static constexpr std::size_t kArguments = 19;
   static constexpr std::array<TensorParameter, 8> kTensors = {{{"a", true, false, false}, {"a_scales", true, false, false}, {"b", true, false, false}, {"b_scales", true, false, false}, {"m_indices", true, false, false}, {"d", true, false, false}, {"status", false, false, false}, {"d_scales", false, false, false}}};
   static constexpr std::array<Rename, 22> kRenames = {{{"m", "a", "m"}, {"n", "b", "n"}, {"k", "a", "k"}, {"groups", "b", "groups"}, {"a_scales", "a_scale"}, {"b_scales", "b_scale"}, {"d", "out"}, {"a_scale_layout", "a_scale", "scale_layout"}, {"b_scale_layout", "b_scale", "scale_layout"}, {"a_scale_stride", "a_scale", "scale_stride"}, {"a_row_stride", "a", "row_stride"}, {"b_row_stride", "b", "row_stride"}, {"b_group_stride", "b", "group_stride"}, {"d_row_stride", "out", "row_stride"}, {"scale_format", "a_scale", "scale_format"}, {"b_scales_per_row", "b_scale", "scales_per_row"}, {"epilogue", "out_scale", "epilogue"}, {"d_scales", "out_scale"}, {"d_scale_layout", "out_scale", "scale_layout"}, {"d_scale_stride", "out_scale", "scale_stride"}, {"a_scale_group_stride", "a_scale", "scale_group_stride"}, {"d_scale_group_stride", "out_scale", "scale_group_stride"}}};
   static constexpr auto kRun = grouped_fp8_gemm;
@@ -173,6 +173,9 @@ struct Binding<GroupedFp8GemmArgs> {
     reader.option(9, "valid_rows", args.valid_rows);
     reader.option(10, "layout", args.layout, {{"contiguous", GroupLayout::contiguous}, {"masked", GroupLayout::masked}, {"indptr", GroupLayout::indptr}});
     reader.option(11, "batch_invariant", args.batch_invariant);
+    reader.option(12, "activation", args.act.activation, {{"swiglu", Activation::swiglu}, {"swiglu_clamped", Activation::swiglu_clamped}, {"swiglu_oai", Activation::swiglu_oai}, {"geglu_tanh", Activation::geglu_tanh}, {"relu2", Activation::relu2}});
+    reader.option(13, "swiglu_limit", args.act.swiglu_limit);
+    reader.option(14, "swiglu_alpha", args.act.swiglu_alpha);
     adapt(reader, args);
     reader.pointer(0, args.a);
     reader.pointer(1, args.a_scales);
@@ -246,20 +249,23 @@ struct Binding<MmFp4Args> {
 template <>
 struct Binding<MoeLayerArgs> {
   using Target = Runtime;
-  static constexpr std::size_t kArguments = 26;
-  static constexpr std::array<TensorParameter, 13> kTensors = {{{"x", true, false, false}, {"topk_ids", false, false, false}, {"topk_weights", false, false, false}, {"gate_up", true, false, false}, {"gate_up_scales", true, false, false}, {"down", true, false, false}, {"down_scales", true, false, false}, {"out", true, false, false}, {"workspace", false, false, false}, {"status", false, false, false}, {"expert_map", false, false, false}, {"logits", false, false, false}, {"score_bias", false, false, false}}};
-  static constexpr std::array<Rename, 17> kRenames = {{{"tokens", "x", "tokens"}, {"hidden", "x", "hidden"}, {"intermediate", "down", "intermediate"}, {"experts", "down", "experts"}, {"gate_up_scales", "gate_up_scale"}, {"down_scales", "down_scale"}, {"workspace_bytes", "workspace", "bytes"}, {"id_type", "topk_ids", "id_type"}, {"scale_format", "gate_up_scale", "scale_format"}, {"weight_scale_layout", "gate_up_scale", "weight_scale_layout"}, {"weight_scales_per_row", "gate_up_scale", "weight_scales_per_row"}, {"x_row_stride", "x", "row_stride"}, {"out_row_stride", "out", "row_stride"}, {"global_experts", "expert_map", "global_experts"}, {"logit_type", "logits", "logit_type"}, {"logit_row_stride", "logits", "logit_row_stride"}, {"score_bias_type", "score_bias", "type"}}};
+  static constexpr std::size_t kArguments = 30;
+  static constexpr std::array<TensorParameter, 14> kTensors = {{{"x", true, false, false}, {"topk_ids", false, false, false}, {"topk_weights", false, false, false}, {"gate_up", true, false, false}, {"gate_up_scales", true, false, false}, {"down", true, false, false}, {"down_scales", true, false, false}, {"out", true, false, false}, {"workspace", false, false, false}, {"status", false, false, false}, {"expert_map", false, false, false}, {"logits", false, false, false}, {"score_bias", false, false, false}, {"x_scales", false, false, false}}};
+  static constexpr std::array<Rename, 19> kRenames = {{{"tokens", "x", "tokens"}, {"hidden", "x", "hidden"}, {"intermediate", "down", "intermediate"}, {"experts", "down", "experts"}, {"gate_up_scales", "gate_up_scale"}, {"down_scales", "down_scale"}, {"workspace_bytes", "workspace", "bytes"}, {"id_type", "topk_ids", "id_type"}, {"scale_format", "gate_up_scale", "scale_format"}, {"weight_scale_layout", "gate_up_scale", "weight_scale_layout"}, {"weight_scales_per_row", "gate_up_scale", "weight_scales_per_row"}, {"x_row_stride", "x", "row_stride"}, {"out_row_stride", "out", "row_stride"}, {"global_experts", "expert_map", "global_experts"}, {"logit_type", "logits", "logit_type"}, {"logit_row_stride", "logits", "logit_row_stride"}, {"score_bias_type", "score_bias", "type"}, {"x_type", "x", "type"}, {"x_scales", "x_scale"}}};
   static constexpr auto kRun = moe_layer;
   static void read(Reader& reader, MoeLayerArgs& args) {
-    reader.option(13, "top_k", args.top_k);
-    reader.option(14, "alignment", args.alignment);
-    reader.option(15, "valid_rows", args.valid_rows);
-    reader.option(16, "batch_invariant", args.batch_invariant);
-    reader.option(17, "scoring", args.router.scoring, {{"none", Scoring::none}, {"softmax", Scoring::softmax}, {"sigmoid", Scoring::sigmoid}, {"sqrt_softplus", Scoring::sqrt_softplus}});
-    reader.option(18, "groups", args.router.groups);
-    reader.option(19, "top_groups", args.router.top_groups);
-    reader.option(20, "renormalize", args.router.renormalize);
-    reader.option(21, "scaling_factor", args.router.scaling_factor);
+    reader.option(14, "top_k", args.top_k);
+    reader.option(15, "alignment", args.alignment);
+    reader.option(16, "valid_rows", args.valid_rows);
+    reader.option(17, "batch_invariant", args.batch_invariant);
+    reader.option(18, "scoring", args.router.scoring, {{"none", Scoring::none}, {"softmax", Scoring::softmax}, {"sigmoid", Scoring::sigmoid}, {"sqrt_softplus", Scoring::sqrt_softplus}});
+    reader.option(19, "groups", args.router.groups);
+    reader.option(20, "top_groups", args.router.top_groups);
+    reader.option(21, "renormalize", args.router.renormalize);
+    reader.option(22, "scaling_factor", args.router.scaling_factor);
+    reader.option(23, "activation", args.act.activation, {{"swiglu", Activation::swiglu}, {"swiglu_clamped", Activation::swiglu_clamped}, {"swiglu_oai", Activation::swiglu_oai}, {"geglu_tanh", Activation::geglu_tanh}, {"relu2", Activation::relu2}});
+    reader.option(24, "swiglu_limit", args.act.swiglu_limit);
+    reader.option(25, "swiglu_alpha", args.act.swiglu_alpha);
     adapt(reader, args);
     reader.pointer(0, args.x);
     reader.pointer(1, args.topk_ids);
@@ -274,10 +280,12 @@ struct Binding<MoeLayerArgs> {
     reader.pointer(10, args.expert_map);
     reader.pointer(11, args.router.logits);
     reader.pointer(12, args.router.score_bias);
+    reader.pointer(13, args.x_scales);
     reader.type(1, args.id_type, {ExpertIdType::int32, ExpertIdType::int64});
     reader.type(4, args.scale_format, {ScaleFormat::fp32, ScaleFormat::ue8m0});
     reader.type(11, args.router.logit_type, {InputType::bf16, InputType::fp16, InputType::fp32});
     reader.type(12, args.router.score_bias_type, {InputType::bf16, InputType::fp16, InputType::fp32});
+    reader.type(0, args.x_type, {InputType::bf16, InputType::e4m3});
     args.tokens = reader.size(0, 2);
     args.hidden = reader.size(0, 1);
     args.intermediate = reader.size(5, 1);
@@ -317,14 +325,14 @@ struct Binding<MoeRouteArgs> {
 template <>
 struct Binding<MoeDispatchArgs> {
   using Target = Runtime;
-  static constexpr std::size_t kArguments = 15;
-  static constexpr std::array<TensorParameter, 8> kTensors = {{{"x", true, false, false}, {"topk_ids", true, false, false}, {"a", true, false, false}, {"a_scales", true, false, false}, {"m_indices", true, false, false}, {"rows", true, false, false}, {"status", false, false, false}, {"expert_map", false, false, false}}};
-  static constexpr std::array<Rename, 11> kRenames = {{{"tokens", "x", "tokens"}, {"hidden", "x", "hidden"}, {"top_k", "topk_ids", "top_k"}, {"m", "a", "m"}, {"a_scales", "a_scale"}, {"id_type", "topk_ids", "id_type"}, {"scale_format", "a_scale", "scale_format"}, {"a_scale_layout", "a_scale", "scale_layout"}, {"a_scale_stride", "a_scale", "scale_stride"}, {"x_row_stride", "x", "row_stride"}, {"global_experts", "expert_map", "global_experts"}}};
+  static constexpr std::size_t kArguments = 16;
+  static constexpr std::array<TensorParameter, 9> kTensors = {{{"x", true, false, false}, {"topk_ids", true, false, false}, {"a", true, false, false}, {"a_scales", true, false, false}, {"m_indices", true, false, false}, {"rows", true, false, false}, {"status", false, false, false}, {"expert_map", false, false, false}, {"x_scales", false, false, false}}};
+  static constexpr std::array<Rename, 13> kRenames = {{{"tokens", "x", "tokens"}, {"hidden", "x", "hidden"}, {"top_k", "topk_ids", "top_k"}, {"m", "a", "m"}, {"a_scales", "a_scale"}, {"id_type", "topk_ids", "id_type"}, {"scale_format", "a_scale", "scale_format"}, {"a_scale_layout", "a_scale", "scale_layout"}, {"a_scale_stride", "a_scale", "scale_stride"}, {"x_row_stride", "x", "row_stride"}, {"global_experts", "expert_map", "global_experts"}, {"x_type", "x", "type"}, {"x_scales", "x_scale"}}};
   static constexpr auto kRun = moe_dispatch;
   static void read(Reader& reader, MoeDispatchArgs& args) {
-    reader.option(8, "experts", args.experts);
-    reader.option(9, "layout", args.layout, {{"contiguous", GroupLayout::contiguous}, {"indptr", GroupLayout::indptr}});
-    reader.option(10, "alignment", args.alignment);
+    reader.option(9, "experts", args.experts);
+    reader.option(10, "layout", args.layout, {{"contiguous", GroupLayout::contiguous}, {"indptr", GroupLayout::indptr}});
+    reader.option(11, "alignment", args.alignment);
     adapt(reader, args);
     reader.pointer(0, args.x);
     reader.pointer(1, args.topk_ids);
@@ -334,8 +342,10 @@ struct Binding<MoeDispatchArgs> {
     reader.pointer(5, args.rows);
     reader.pointer(6, args.status);
     reader.pointer(7, args.expert_map);
+    reader.pointer(8, args.x_scales);
     reader.type(1, args.id_type, {ExpertIdType::int32, ExpertIdType::int64});
     reader.type(3, args.scale_format, {ScaleFormat::fp32, ScaleFormat::ue8m0});
+    reader.type(0, args.x_type, {InputType::bf16, InputType::e4m3});
     args.tokens = reader.size(0, 2);
     args.hidden = reader.size(0, 1);
     args.top_k = reader.size(1, 1);
@@ -361,6 +371,102 @@ struct Binding<MoeCombineArgs> {
     args.top_k = reader.size(1, 1);
     args.m = reader.size(0, 2);
   }
+};
+template <>
+struct Binding<MoePackArgs> {
+  using Target = Runtime;
+  static constexpr std::size_t kArguments = 22;
+  static constexpr std::array<TensorParameter, 9> kTensors = {{{"data", false, false, false}, {"gate_up.codes", true, false, false}, {"gate_up.scales", false, false, false}, {"gate_up.factors", false, false, false}, {"gate_up.bias", false, false, false}, {"down.codes", true, false, false}, {"down.scales", false, false, false}, {"down.factors", false, false, false}, {"down.bias", false, false, false}}};
+  static constexpr std::array<Rename, 15> kRenames = {{{"experts", "out", "experts"}, {"data", "out"}, {"expert_bytes", "out", "expert_bytes"}, {"gate_up.codes", "gate_up"}, {"gate_up.scales", "gate_up_scales"}, {"gate_up.scale_type", "gate_up_scales", "scale_type"}, {"gate_up.factors", "gate_up_factors"}, {"gate_up.factor_count", "gate_up_factors", "gate_up.factor_count"}, {"gate_up.bias", "gate_up_bias"}, {"down.codes", "down"}, {"down.scales", "down_scales"}, {"down.scale_type", "down_scales", "scale_type"}, {"down.factors", "down_factors"}, {"down.factor_count", "down_factors", "down.factor_count"}, {"down.bias", "down_bias"}}};
+  static constexpr auto kRun = moe_pack;
+  static void read(Reader& reader, MoePackArgs& args) {
+    reader.option(9, "weights", args.packed.weights, {{"fp8_block", WeightFormat::fp8_block}, {"fp8_channel", WeightFormat::fp8_channel}, {"mxfp8", WeightFormat::mxfp8}, {"mxfp4", WeightFormat::mxfp4}, {"nvfp4", WeightFormat::nvfp4}, {"int4", WeightFormat::int4}, {"bf16", WeightFormat::bf16}});
+    reader.option(10, "token_type", args.packed.token_type, {{"bf16", InputType::bf16}, {"fp16", InputType::fp16}});
+    reader.option(11, "hidden", args.packed.hidden);
+    reader.option(12, "intermediate", args.packed.intermediate);
+    reader.option(13, "group_size", args.packed.group_size);
+    reader.option(14, "no_gate", args.packed.no_gate);
+    reader.option(15, "biased", args.packed.biased);
+    reader.option(16, "block_rows", args.block_rows);
+    reader.option(17, "interleaved", args.interleaved);
+    adapt(reader, args);
+    reader.pointer(0, args.packed.data);
+    reader.pointer(1, args.gate_up.codes);
+    reader.pointer(2, args.gate_up.scales);
+    reader.pointer(3, args.gate_up.factors);
+    reader.pointer(4, args.gate_up.bias);
+    reader.pointer(5, args.down.codes);
+    reader.pointer(6, args.down.scales);
+    reader.pointer(7, args.down.factors);
+    reader.pointer(8, args.down.bias);
+    reader.type(2, args.gate_up.scale_type, {ScaleType::bf16, ScaleType::fp16, ScaleType::fp32, ScaleType::e4m3, ScaleType::e8m0});
+    reader.type(6, args.down.scale_type, {ScaleType::bf16, ScaleType::fp16, ScaleType::fp32, ScaleType::e4m3, ScaleType::e8m0});
+    args.packed.experts = reader.size(0, 2);
+    args.packed.expert_bytes = reader.size(0, 1);
+    args.gate_up.factor_count = reader.size(3, 1);
+    args.down.factor_count = reader.size(7, 1);
+  }
+};
+template <>
+struct Binding<MoeBlockArgs> {
+  using Target = Runtime;
+  static constexpr std::size_t kArguments = 42;
+  static constexpr std::array<TensorParameter, 12> kTensors = {{{"x", true, false, false}, {"topk_ids", false, false, false}, {"topk_weights", false, false, false}, {"out", true, false, false}, {"data", false, false, false}, {"shared", false, false, false}, {"shared_gate", false, false, false}, {"logits", false, false, false}, {"score_bias", false, false, false}, {"workspace", false, false, false}, {"status", false, false, false}, {"expert_map", false, false, false}}};
+  static constexpr std::array<Rename, 21> kRenames = {{{"tokens", "x", "tokens"}, {"experts", "routed", "experts"}, {"data", "routed"}, {"expert_bytes", "routed", "expert_bytes"}, {"shared.weights", "shared_weights"}, {"shared.token_type", "shared_token_type"}, {"shared.experts", "shared", "experts"}, {"shared.hidden", "shared_hidden"}, {"shared.intermediate", "shared_intermediate"}, {"shared.group_size", "shared_group_size"}, {"shared.no_gate", "shared_no_gate"}, {"shared.biased", "shared_biased"}, {"shared.expert_bytes", "shared", "expert_bytes"}, {"logit_type", "logits", "logit_type"}, {"logit_row_stride", "logits", "logit_row_stride"}, {"score_bias_type", "score_bias", "type"}, {"workspace_bytes", "workspace", "bytes"}, {"id_type", "topk_ids", "id_type"}, {"x_row_stride", "x", "row_stride"}, {"out_row_stride", "out", "row_stride"}, {"global_experts", "expert_map", "global_experts"}}};
+  static constexpr auto kRun = moe_block;
+  static void read(Reader& reader, MoeBlockArgs& args) {
+    reader.option(12, "top_k", args.top_k);
+    reader.option(13, "weights", args.routed.weights, {{"fp8_block", WeightFormat::fp8_block}, {"fp8_channel", WeightFormat::fp8_channel}, {"mxfp8", WeightFormat::mxfp8}, {"mxfp4", WeightFormat::mxfp4}, {"nvfp4", WeightFormat::nvfp4}, {"int4", WeightFormat::int4}, {"bf16", WeightFormat::bf16}});
+    reader.option(14, "token_type", args.routed.token_type, {{"bf16", InputType::bf16}, {"fp16", InputType::fp16}});
+    reader.option(15, "hidden", args.routed.hidden);
+    reader.option(16, "intermediate", args.routed.intermediate);
+    reader.option(17, "group_size", args.routed.group_size);
+    reader.option(18, "no_gate", args.routed.no_gate);
+    reader.option(19, "biased", args.routed.biased);
+    reader.option(20, "shared.weights", args.shared.weights, {{"fp8_block", WeightFormat::fp8_block}, {"fp8_channel", WeightFormat::fp8_channel}, {"mxfp8", WeightFormat::mxfp8}, {"mxfp4", WeightFormat::mxfp4}, {"nvfp4", WeightFormat::nvfp4}, {"int4", WeightFormat::int4}, {"bf16", WeightFormat::bf16}});
+    reader.option(21, "shared.token_type", args.shared.token_type, {{"bf16", InputType::bf16}, {"fp16", InputType::fp16}});
+    reader.option(22, "shared.hidden", args.shared.hidden);
+    reader.option(23, "shared.intermediate", args.shared.intermediate);
+    reader.option(24, "shared.group_size", args.shared.group_size);
+    reader.option(25, "shared.no_gate", args.shared.no_gate);
+    reader.option(26, "shared.biased", args.shared.biased);
+    reader.option(27, "activation", args.act.activation, {{"swiglu", Activation::swiglu}, {"swiglu_clamped", Activation::swiglu_clamped}, {"swiglu_oai", Activation::swiglu_oai}, {"geglu_tanh", Activation::geglu_tanh}, {"relu2", Activation::relu2}});
+    reader.option(28, "swiglu_limit", args.act.swiglu_limit);
+    reader.option(29, "swiglu_alpha", args.act.swiglu_alpha);
+    reader.option(30, "weights_on_input", args.weights_on_input);
+    reader.option(31, "scoring", args.router.scoring, {{"none", Scoring::none}, {"softmax", Scoring::softmax}, {"sigmoid", Scoring::sigmoid}, {"sqrt_softplus", Scoring::sqrt_softplus}});
+    reader.option(32, "groups", args.router.groups);
+    reader.option(33, "top_groups", args.router.top_groups);
+    reader.option(34, "renormalize", args.router.renormalize);
+    reader.option(35, "scaling_factor", args.router.scaling_factor);
+    reader.option(36, "valid_rows", args.valid_rows);
+    reader.option(37, "batch_invariant", args.batch_invariant);
+    adapt(reader, args);
+    reader.pointer(0, args.x);
+    reader.pointer(1, args.topk_ids);
+    reader.pointer(2, args.topk_weights);
+    reader.pointer(3, args.out);
+    reader.pointer(4, args.routed.data);
+    reader.pointer(5, args.shared.data);
+    reader.pointer(6, args.shared_gate);
+    reader.pointer(7, args.router.logits);
+    reader.pointer(8, args.router.score_bias);
+    reader.pointer(9, args.workspace);
+    reader.pointer(10, args.status);
+    reader.pointer(11, args.expert_map);
+    reader.type(7, args.router.logit_type, {InputType::bf16, InputType::fp16, InputType::fp32});
+    reader.type(8, args.router.score_bias_type, {InputType::bf16, InputType::fp16, InputType::fp32});
+    reader.type(1, args.id_type, {ExpertIdType::int32, ExpertIdType::int64});
+    args.tokens = reader.size(0, 2);
+    if (reader.given(1)) args.top_k = reader.size(1, 1);
+    args.routed.experts = reader.size(4, 2);
+    args.routed.expert_bytes = reader.size(4, 1);
+    args.shared.experts = reader.size(5, 2);
+    args.shared.expert_bytes = reader.size(5, 1);
+    args.workspace_bytes = reader.size(9, 1);
+    args.global_experts = reader.size(11, 1);
+  }
+  static std::int64_t workspace_bytes([[maybe_unused]] Runtime& runtime, const MoeBlockArgs& args, [[maybe_unused]] const Launch& launch) { return moe_block_workspace_bytes(args); }
 };
 template <>
 struct Binding<SampleArgs> {
@@ -480,6 +586,8 @@ void bind_calls(nb::dict& calls) {
   calls["moe_route"] = call_of<MoeRouteArgs>();
   calls["moe_dispatch"] = call_of<MoeDispatchArgs>();
   calls["moe_combine"] = call_of<MoeCombineArgs>();
+  calls["moe_pack"] = call_of<MoePackArgs>();
+  calls["moe_block"] = call_of<MoeBlockArgs>();
   calls["sample"] = call_of<SampleArgs>();
   calls["filter_tokens"] = call_of<FilterArgs>();
   calls["sample_chain"] = call_of<ChainArgs>();

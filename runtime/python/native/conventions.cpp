@@ -93,6 +93,7 @@ void adapt(Reader& tensors, MoeLayerArgs& args) {
   args.weight_scales_per_row = has_words_for_each_row(tensors["gate_up_scales"], tensors["gate_up"]);
 }
 
+void adapt(Reader& tensors, MoeBlockArgs& /*args*/) { check_expert_map(tensors["expert_map"]); }
 void adapt(Reader& tensors, MoeDispatchArgs& /*args*/) { check_expert_map(tensors["expert_map"]); }
 
 // Quantising and quantising again are two functions in Python, so it is `x` that is at fault.

@@ -21,7 +21,7 @@ class Fp4Trial final : public Trial {
                                                                        : to_size(sizes_.m * sizes_.k) * 2;
     return {.bytes = fp4_bytes(sizes_, sizes_.n) + a_bytes + to_size(sizes_.m * sizes_.n) * 2,
             .operations = 2 * static_cast<double>(sizes_.m * sizes_.n) * static_cast<double>(sizes_.k),
-            .fp4 = true};
+            .type = Multiplied::fp4};
   }
 
   Outcome check(const Launch& launch) override {

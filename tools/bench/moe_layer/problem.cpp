@@ -5,6 +5,7 @@
 #include <cmath>
 #include <cstring>
 #include <map>
+#include <numbers>
 #include <random>
 
 #include "tools/bench/fp8_quantize/reference.h"
@@ -14,7 +15,6 @@ namespace ingot::bench::moe {
 namespace {
 
 constexpr std::size_t kBlock = 128;
-constexpr std::size_t kWorkspaceGuard = 4096;
 constexpr std::uint8_t kUntouched = 0xFF;
 
 std::size_t blocks_of(std::size_t size) { return (size + kBlock - 1) / kBlock; }
@@ -123,47 +123,60 @@ std::vector<float> scales_of(std::span<const float> row, ScaleFormat format) {
   return scales;
 }
 
-Floats Experts::output(std::size_t expert, std::span<const float> token, ScaleFormat format) const {
-  const Floats both = gate_up.times(expert, as_quantised(token, format));
-  Floats activated(down.columns);
-  for (std::size_t i = 0; i < activated.size(); ++i)
-    activated[i] = nearest(InputType::bf16, fp8::exact_swiglu(both[i], both[activated.size() + i]));
-  return down.times(expert, as_quantised(activated, format));
-}
-
-LayerProblem::LayerProblem(const Gpu& gpu, const MoeLayerArgs& sizes, std::shared_ptr<const Experts> experts)
-    : args(sizes),
-      x(gpu, to_size(sizes.tokens * sizes.hidden) * 2),
-      ids(gpu, to_size(sizes.tokens * sizes.top_k) * 4),
-      weights(gpu, ids.bytes()),
-      out(gpu, x.bytes()),
-      experts_(std::move(experts)),
-      workspace_(gpu, to_size(moe_layer_workspace_bytes(sizes)) + kWorkspaceGuard) {
-  const auto for_all_experts = [&](const Bytes& distinct) {
-    const Buffer& all =
-        matrices_.emplace_back(gpu, distinct.size() / experts_->count * to_size(sizes.experts));
-    all.upload_repeated(distinct);
-    return all.data();
-  };
-  args.x = x.data();
-  if (sizes.router.scoring == Scoring::none) {
-    args.topk_ids = ids.data();
-    args.topk_weights = weights.data<float>();
-  } else {
-    args.router.logits = logits_.emplace(gpu, to_size(sizes.tokens * sizes.experts) * 4).data();
+double activated(const ActivationArgs& how, double gate, double up) {
+  const bool oai = how.activation == Activation::swiglu_oai;
+  if (how.activation == Activation::geglu_tanh)
+    return up * gate / 2 *
+           (1 + std::tanh(std::sqrt(2 / std::numbers::pi) * (gate + 0.044715 * std::pow(gate, 3))));
+  if (const double limit = how.swiglu_limit != 0 ? how.swiglu_limit : oai ? 7 : 0; limit != 0) {
+    gate = std::min(gate, limit);
+    up = std::clamp(up, -limit, limit);
   }
-  args.gate_up = for_all_experts(experts_->gate_up.codes);
-  args.gate_up_scales = for_all_experts(as_bytes(experts_->gate_up.scale_words(sizes.scale_format)));
-  args.down = for_all_experts(experts_->down.codes);
-  args.down_scales = for_all_experts(as_bytes(experts_->down.scale_words(sizes.scale_format)));
-  args.out = out.data();
-  args.workspace = workspace_.data();
-  args.workspace_bytes = moe_layer_workspace_bytes(sizes);
+  const double alpha = how.swiglu_alpha != 0 ? how.swiglu_alpha : oai ? 1.702 : 1;
+  return (up + (oai ? 1 : 0)) * gate / (1 + std::exp(-alpha * gate));
 }
 
-void LayerProblem::load(const Batch& batch) {
-  args.tokens = static_cast<std::int64_t>(batch.tokens);
-  x.upload_repeated(encode(InputType::bf16, batch.x));
+Floats Experts::output(std::size_t expert, std::span<const float> token, ScaleFormat format,
+                       const ActivationArgs& activation) const {
+  const Floats both = gate_up.times(expert, as_quantised(token, format));
+  Floats hidden(down.columns);
+  for (std::size_t i = 0; i < hidden.size(); ++i)
+    hidden[i] = nearest(InputType::bf16, activated(activation, both[i], both[hidden.size() + i]));
+  return down.times(expert, as_quantised(hidden, format));
+}
+
+double worst_token_error(const Batch& batch, std::span<const std::uint16_t> result, InputType type,
+                         const Definition& definition) {
+  double worst = 0;
+  std::vector<double> wanted(batch.hidden);
+  for (std::size_t token = 0; token < batch.tokens; ++token) {
+    std::ranges::fill(wanted, 0);
+    definition(token, [&](double weight, std::span<const double> row) {
+      for (std::size_t i = 0; i < wanted.size(); ++i) wanted[i] += weight * row[i];
+    });
+    bool invalid = false;
+    for (std::size_t j = 0; j < batch.top_k; ++j)
+      invalid = invalid || batch.names_no_expert(token * batch.top_k + j);
+    double error = 0;
+    double length = 0;
+    for (std::size_t i = 0; i < batch.hidden; ++i) {
+      const std::uint16_t bits = result[token * batch.hidden + i];
+      const double got = type == InputType::bf16 ? from_bf16(bits) : value_of(type, bits);
+      if (invalid && !std::isnan(got)) return INFINITY;
+      if (invalid) continue;
+      error += std::pow(got - wanted[i], 2);
+      length += wanted[i] * wanted[i];
+    }
+    if (std::isnan(error)) return INFINITY;
+    if (error != 0) worst = std::max(worst, std::sqrt(error / length));
+  }
+  return worst;
+}
+
+void BatchBuffers::upload(const Batch& batch, InputType type) const {
+  Floats rounded(batch.x.size());
+  std::ranges::transform(batch.x, rounded.begin(), [&](float value) { return nearest(type, value); });
+  x.upload_repeated(encode(type, rounded));
   ids.upload(batch.ids_as(ExpertIdType::int32));
   weights.upload(batch.weights);
   if (logits_) {
@@ -176,45 +189,55 @@ void LayerProblem::load(const Batch& batch) {
   poison();
 }
 
-void LayerProblem::poison() const {
+void BatchBuffers::poison() const {
   out.fill(kUntouched);
   workspace_.fill(kUntouched);
 }
 
-bool LayerProblem::kept_within_workspace() const {
-  const Bytes rest = workspace_.download<std::uint8_t>(to_size(moe_layer_workspace_bytes(args)));
+bool BatchBuffers::kept_within(std::int64_t bytes) const {
+  const Bytes rest = workspace_.download<std::uint8_t>(to_size(bytes));
   return std::ranges::count(rest, kUntouched) == std::ssize(rest);
 }
 
+LayerProblem::LayerProblem(const Gpu& gpu, const MoeLayerArgs& sizes, std::shared_ptr<const Experts> experts)
+    : BatchBuffers(gpu, sizes, sizes, moe_layer_workspace_bytes(sizes)),
+      args(sizes),
+      experts_(std::move(experts)) {
+  const auto for_all_experts = [&](const Bytes& distinct) {
+    const Buffer& all =
+        matrices_.emplace_back(gpu, distinct.size() / experts_->count * to_size(sizes.experts));
+    all.upload_repeated(distinct);
+    return all.data();
+  };
+  point(args);
+  args.gate_up = for_all_experts(experts_->gate_up.codes);
+  args.gate_up_scales = for_all_experts(as_bytes(experts_->gate_up.scale_words(sizes.scale_format)));
+  args.down = for_all_experts(experts_->down.codes);
+  args.down_scales = for_all_experts(as_bytes(experts_->down.scale_words(sizes.scale_format)));
+}
+
+void LayerProblem::load(const Batch& batch) {
+  args.tokens = static_cast<std::int64_t>(batch.tokens);
+  upload(batch, InputType::bf16);
+}
+
 double LayerProblem::worst_token_error(const Batch& batch, std::span<const std::uint16_t> result) const {
-  std::map<std::pair<std::size_t, std::size_t>, Floats> outputs;  // of each distinct token and expert
-  double worst = 0;
-  for (std::size_t token = 0; token < batch.tokens; ++token) {
+  std::map<std::pair<std::size_t, std::size_t>, std::vector<double>>
+      outputs;  // of each distinct token and expert
+  return moe::worst_token_error(batch, result, InputType::bf16, [&](std::size_t token, const Adder& add) {
     const std::size_t first = token * batch.hidden % batch.x.size();
-    std::vector<double> wanted(batch.hidden);
-    bool invalid = false;
     for (std::size_t slot = token * batch.top_k; slot < (token + 1) * batch.top_k; ++slot) {
-      invalid = invalid || batch.names_no_expert(slot);
       if (!batch.is_served(slot)) continue;
       const std::size_t expert = to_size(batch.ids[slot]) % experts_->count;
-      Floats& output = outputs[{first, expert}];
-      if (output.empty())
-        output = experts_->output(expert, std::span(batch.x).subspan(first, batch.hidden), args.scale_format);
-      for (std::size_t i = 0; i < batch.hidden; ++i) wanted[i] += double{batch.weights[slot]} * output[i];
+      std::vector<double>& output = outputs[{first, expert}];
+      if (output.empty()) {
+        const Floats row = experts_->output(expert, std::span(batch.x).subspan(first, batch.hidden),
+                                            args.scale_format, args.act);
+        output.assign(row.begin(), row.end());
+      }
+      add(batch.weights[slot], output);
     }
-    double error = 0;
-    double length = 0;
-    for (std::size_t i = 0; i < batch.hidden; ++i) {
-      const double got = from_bf16(result[token * batch.hidden + i]);
-      if (invalid && !std::isnan(got)) return INFINITY;
-      if (invalid) continue;
-      error += std::pow(got - wanted[i], 2);
-      length += wanted[i] * wanted[i];
-    }
-    if (std::isnan(error)) return INFINITY;
-    if (error != 0) worst = std::max(worst, std::sqrt(error / length));
-  }
-  return worst;
+  });
 }
 
 }  // namespace ingot::bench::moe

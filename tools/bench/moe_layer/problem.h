@@ -3,6 +3,7 @@
 
 #include <cstdint>
 #include <deque>
+#include <functional>
 #include <memory>
 #include <optional>
 #include <span>
@@ -62,6 +63,9 @@ struct Matrices {
 // Of each 128 of a row's values.
 std::vector<float> scales_of(std::span<const float> row, ScaleFormat format);
 
+// Of an activation that has a gate.
+double activated(const ActivationArgs& how, double gate, double up);
+
 // A layer that has more experts than these repeats them.
 struct Experts {
   Experts(std::size_t of_count, std::size_t hidden, std::size_t intermediate, unsigned seed = 1)
@@ -69,7 +73,8 @@ struct Experts {
         gate_up(count, 2 * intermediate, hidden, seed),
         down(count, hidden, intermediate, seed + 1) {}
 
-  [[nodiscard]] Floats output(std::size_t expert, std::span<const float> token, ScaleFormat format) const;
+  [[nodiscard]] Floats output(std::size_t expert, std::span<const float> token, ScaleFormat format,
+                              const ActivationArgs& activation = {}) const;
 
   std::size_t count;
   Matrices gate_up;
@@ -80,34 +85,78 @@ struct Experts {
 // weight gives an error near 1.
 inline constexpr double kMostTokenError = 0.04;
 
-// A layer's operands on the GPU, with room for a batch of up to `sizes.tokens`.
-class LayerProblem {
- public:
-  LayerProblem(const Gpu& gpu, const MoeLayerArgs& sizes, std::shared_ptr<const Experts> experts);
+// `definition(token, add)` adds up what a token should become.
+using Adder = std::function<void(double weight, std::span<const double> row)>;
+using Definition = std::function<void(std::size_t token, const Adder& add)>;
 
-  // Also poisons. The batch must be coarse. For a layer with a softmax router, each token's experts must
-  // differ and be served here, and its weights must sum to 1.
-  void load(const Batch& batch);
+// The greatest distance of a token's row of `result` from its definition, over that row's length. A token
+// with an id that names no expert must be NaN throughout.
+double worst_token_error(const Batch& batch, std::span<const std::uint16_t> result, InputType type,
+                         const Definition& definition);
+
+// All of a call's operands but the weights, with room for a batch of up to `sizes.tokens`.
+class BatchBuffers {
+ public:
   // Fills the output and the workspace with NaN.
   void poison() const;
 
-  // The greatest distance of a token's row of BF16 `result` from the layer's definition, over that row's
-  // length. A token with an id that names no expert must be NaN throughout.
-  [[nodiscard]] double worst_token_error(const Batch& batch, std::span<const std::uint16_t> result) const;
-  // Whether all that lies beyond what this batch needs has kept its poison.
-  [[nodiscard]] bool kept_within_workspace() const;
-
-  MoeLayerArgs args;
   Buffer x;
   Buffer ids;
   Buffer weights;
   Buffer out;
 
+ protected:
+  BatchBuffers(const Gpu& gpu, const auto& sizes, const auto& layer, std::int64_t workspace_bytes)
+      : x(gpu, to_size(sizes.tokens * layer.hidden) * 2),
+        ids(gpu, to_size(sizes.tokens * sizes.top_k) * 4),
+        weights(gpu, ids.bytes()),
+        out(gpu, x.bytes()),
+        workspace_(gpu, to_size(workspace_bytes) + kGuardBytes) {
+    if (sizes.router.scoring != Scoring::none)
+      logits_.emplace(gpu, to_size(sizes.tokens * layer.experts) * 4);
+  }
+
+  void point(auto& args) const {
+    args.x = x.data();
+    if (logits_) {
+      args.router.logits = logits_->data();
+      args.router.logit_type = InputType::fp32;
+    } else {
+      args.topk_ids = ids.data();
+      args.topk_weights = weights.data<float>();
+    }
+    args.out = out.data();
+    args.workspace = workspace_.data();
+    args.workspace_bytes = static_cast<std::int64_t>(workspace_.bytes() - kGuardBytes);
+  }
+
+  // Also poisons. For a layer with a softmax router, each token's experts must differ and be served here, and
+  // its weights must sum to 1.
+  void upload(const Batch& batch, InputType type) const;
+  // Whether all of the workspace that lies beyond has kept its poison.
+  [[nodiscard]] bool kept_within(std::int64_t bytes) const;
+
+ private:
+  static constexpr std::size_t kGuardBytes = 4096;
+
+  std::optional<Buffer> logits_;
+  Buffer workspace_;
+};
+
+class LayerProblem : public BatchBuffers {
+ public:
+  LayerProblem(const Gpu& gpu, const MoeLayerArgs& sizes, std::shared_ptr<const Experts> experts);
+
+  // The batch must be coarse.
+  void load(const Batch& batch);
+  [[nodiscard]] double worst_token_error(const Batch& batch, std::span<const std::uint16_t> result) const;
+  [[nodiscard]] bool kept_within_workspace() const { return kept_within(moe_layer_workspace_bytes(args)); }
+
+  MoeLayerArgs args;
+
  private:
   std::shared_ptr<const Experts> experts_;
   std::deque<Buffer> matrices_;
-  std::optional<Buffer> logits_;
-  Buffer workspace_;
 };
 
 }  // namespace ingot::bench::moe

@@ -4,6 +4,7 @@
 #ifndef INGOT_C_GROUPED_FP8_GEMM_H_
 #define INGOT_C_GROUPED_FP8_GEMM_H_
 
+#include "ingot/c/activation.h"
 #include "ingot/c/runtime.h"
 #include "ingot/c/scales.h"
 
@@ -48,6 +49,11 @@ typedef struct ingot_grouped_fp8_gemm_args {
   int64_t a_scale_group_stride;
   int64_t d_scale_group_stride;
   int64_t batch_invariant;
+  int64_t activation;
+  float swiglu_limit;
+  int32_t reserved33; /* must be 0 */
+  float swiglu_alpha;
+  int32_t reserved35; /* must be 0 */
 } ingot_grouped_fp8_gemm_args;
 
 typedef struct ingot_grouped_fp8_gemm_pointers {

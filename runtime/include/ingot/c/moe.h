@@ -48,15 +48,22 @@ typedef struct ingot_moe_layer_args {
   int64_t global_experts;
   int64_t scoring;
   const void* logits;
-  int64_t logit_type; /* 0 is INGOT_INPUT_BF16 */
+  int64_t logit_type;
   int64_t logit_row_stride;
   const void* score_bias;
-  int64_t score_bias_type; /* 0 is INGOT_INPUT_BF16 */
+  int64_t score_bias_type;
   int64_t groups; /* 0 is 1 */
   int64_t top_groups;
   int64_t renormalize;
   float scaling_factor; /* by default 1 */
   int32_t has_scaling_factor; /* must be set for scaling_factor to count */
+  int64_t activation;
+  float swiglu_limit;
+  int32_t reserved41; /* must be 0 */
+  float swiglu_alpha;
+  int32_t reserved43; /* must be 0 */
+  int64_t x_type;
+  const void* x_scales;
 } ingot_moe_layer_args;
 
 typedef struct ingot_moe_layer_pointers {
@@ -74,6 +81,7 @@ typedef struct ingot_moe_layer_pointers {
   const int32_t* expert_map;
   const void* logits;
   const void* score_bias;
+  const void* x_scales;
 } ingot_moe_layer_pointers;
 
 typedef struct ingot_moe_route_args {
@@ -83,10 +91,10 @@ typedef struct ingot_moe_route_args {
   int64_t top_k;
   int64_t scoring;
   const void* logits;
-  int64_t logit_type; /* 0 is INGOT_INPUT_BF16 */
+  int64_t logit_type;
   int64_t logit_row_stride;
   const void* score_bias;
-  int64_t score_bias_type; /* 0 is INGOT_INPUT_BF16 */
+  int64_t score_bias_type;
   int64_t groups; /* 0 is 1 */
   int64_t top_groups;
   int64_t renormalize;
@@ -120,6 +128,8 @@ typedef struct ingot_moe_dispatch_args {
   uint32_t* status;
   const int32_t* expert_map;
   int64_t global_experts;
+  int64_t x_type;
+  const void* x_scales;
 } ingot_moe_dispatch_args;
 
 typedef struct ingot_moe_combine_args {

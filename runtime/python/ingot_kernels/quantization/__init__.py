@@ -11,7 +11,7 @@ from ._flashinfer import (
 )
 from ._fp4 import convert_fp4_scales, dequantize_fp4, quantize_fp4
 from ._fp8 import SCALE_NOT_POWER_OF_TWO, pack_ue8m0, quantize_fp8, quantize_fp8_blocks, requantize_fp8_blocks
-from ._modelopt import Nvfp4Layer, from_modelopt
+from ._modelopt import Nvfp4Layer, from_compressed_tensors, from_modelopt
 
 __all__ = [
     "SCALE_NOT_POWER_OF_TWO",
@@ -21,6 +21,7 @@ __all__ = [
     "convert_fp4_scales",
     "dequantize_fp4",
     "fp4_quantize",
+    "from_compressed_tensors",
     "from_modelopt",
     "get_mn_major_tma_aligned_packed_ue8m0_tensor",
     "mxfp4_quantize",

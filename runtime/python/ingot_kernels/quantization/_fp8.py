@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Literal
 from .. import _arguments
 from .._call import Call
 from .._errors import is_second, refusal
-from .._torch import new_e4m3, new_scale_words, require_tensor, torch
+from .._torch import new_e4m3, new_scale_words, require_tensor, torch, widened
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -29,12 +29,6 @@ def _parts(size: int, part: int) -> int:
 def _refuse_beside(output: str, name: str, value: object) -> None:
     if value is not None:
         raise refusal(name, f"must be None when '{output}' is given, since that tensor decides it")
-
-
-def _widened(scale: Tensor) -> Tensor:
-    """Checkpoints also save block scales in narrower types, whose values float32 holds exactly."""
-    narrow = (torch.bfloat16, torch.float16, getattr(torch, "float8_e8m0fnu", None))
-    return scale.float() if scale.dtype in narrow else scale
 
 
 def _new_block_outputs(x: Tensor) -> tuple[Tensor, Tensor]:
@@ -122,7 +116,7 @@ def requantize_fp8_blocks(
     require_tensor("x_scale", x_scale, 2, 3)
     if inplace and x_scale.dtype != torch.float32:
         raise refusal("x_scale", f"must be float32 to be replaced in place, not {x_scale.dtype}")
-    x_scale = _widened(x_scale)
+    x_scale = widened(x_scale)
     out, out_scale = (x, x_scale) if inplace else _new_block_outputs(x)
     _BLOCKS.run(
         _arguments.quantize_fp8_blocks(
@@ -167,6 +161,6 @@ def pack_ue8m0(
             raise refusal("out", f"must have {rows} rows, but its shape is {list(out.shape)}")
     rows_per_scale = 1 if weight_rows is None else _BLOCK
     _PACK.run(
-        _arguments.pack_ue8m0(_widened(scale), out, status, rows_per_scale=rows_per_scale, pdl=pdl, max_sms=max_sms)
+        _arguments.pack_ue8m0(widened(scale), out, status, rows_per_scale=rows_per_scale, pdl=pdl, max_sms=max_sms)
     )
     return out

@@ -1,4 +1,4 @@
-"""From the tensors of a ModelOpt NVFP4 checkpoint to the operands of the FP4 GEMM."""
+"""From the tensors of an NVFP4 checkpoint to the operands of the FP4 GEMM."""
 
 from __future__ import annotations
 
@@ -75,3 +75,22 @@ def from_modelopt(
     except ArgumentError as error:
         raise renamed(error, {"scale": "weight_scale", "k": "weight"}) from None
     return Nvfp4Layer(weight, tiled, alpha, None if step is None else step.reciprocal())
+
+
+def from_compressed_tensors(
+    weight_packed: Tensor, weight_scale: Tensor, weight_global_scale: Tensor, input_global_scale: Tensor | None = None
+) -> Nvfp4Layer:
+    """As `from_modelopt`, for compressed-tensors, whose global scales are the reciprocals of ModelOpt's."""
+    require_tensor("weight_packed", weight_packed, 2)
+    factor = _one_number("weight_global_scale", weight_global_scale, weight_packed).reciprocal()
+    given = None if input_global_scale is None else _one_number("input_global_scale", input_global_scale, weight_packed)
+    try:
+        layer = from_modelopt(weight_packed, weight_scale, factor, None if given is None else given.reciprocal())
+    except ArgumentError as error:
+        names = {
+            "weight": "weight_packed",
+            "weight_scale_2": "weight_global_scale",
+            "input_scale": "input_global_scale",
+        }
+        raise renamed(error, names) from None
+    return layer._replace(input_global_scale=given)

@@ -1,22 +1,20 @@
-"""The experts of a mixture-of-experts layer in FP8: one call, or its steps apart. See docs/moe.md."""
+"""Block-FP8 experts as plain tensors: one call, or its steps apart."""
 
 from __future__ import annotations
 
 from typing import TYPE_CHECKING, Literal, NamedTuple
 
-from . import _arguments, _core
-from ._call import Call
-from ._errors import is_second, refusal
-from ._torch import is_compiling, new_bfloat16, new_e4m3, new_scale_words, require_tensor, torch
+from .. import _arguments, _core
+from .._call import Call
+from .._errors import is_second
+from .._torch import is_compiling, new_bfloat16, new_e4m3, new_scale_words, require_tensor, torch
 
 if TYPE_CHECKING:
     from torch import Tensor
 
-__all__ = ["Dispatched", "Router", "combine", "dispatch", "moe_block", "moe_layer", "route", "workspace_bytes"]
+Activation = Literal["swiglu", "swiglu_clamped", "swiglu_oai", "geglu_tanh", "relu2"]
 
-_MOST_TOP_K = 32
-_LAYER = Call("moe_layer")
-_ROUTE = Call("moe_route")
+LAYER = Call("moe_layer")
 _DISPATCH = Call("moe_dispatch")
 _COMBINE = Call("moe_combine")
 
@@ -31,6 +29,10 @@ def moe_layer(
     down_scale: Tensor,
     out: Tensor | None = None,
     *,
+    activation: Activation = "swiglu",
+    swiglu_limit: float | None = None,
+    swiglu_alpha: float | None = None,
+    x_scale: Tensor | None = None,
     expert_map: Tensor | None = None,
     workspace: Tensor | None = None,
     alignment: int = 0,
@@ -40,10 +42,10 @@ def moe_layer(
     pdl: bool | None = False,
     max_sms: int = 0,
 ) -> Tensor:
-    """Each token through its experts' SwiGLU networks, weighted and summed, on the current stream.
+    """Each token through its experts, weighted and summed, on the current stream.
 
     Args:
-        x: bfloat16 [tokens, hidden].
+        x: bfloat16 [tokens, hidden], or float8_e4m3fn with `x_scale`.
         topk_ids: int32 or int64 [tokens, top_k]. An expert of -1 is served elsewhere, and adds nothing. Any
             other that is out of range makes the token NaN.
         topk_weights: float32 [tokens, top_k].
@@ -52,6 +54,8 @@ def moe_layer(
         down: float8_e4m3fn [experts, hidden, intermediate].
         down_scale: In the same form.
         out: bfloat16 [tokens, hidden], which may be `x`; allocated if it is not given.
+        activation: Any but "relu2". With `swiglu_limit`, "swiglu" is clamped; `swiglu_alpha` is for "swiglu_oai".
+        x_scale: Contiguous, as `quantize_fp8` gives it, and in the format of the weights' scales.
         expert_map: int32 [global experts], for expert parallelism. `topk_ids` index it; it holds an expert here or -1.
         workspace: uint8 [bytes], aligned to 256 bytes. Without it, the call gets one from PyTorch.
         alignment: Each expert's rows start at a multiple of this, itself a multiple of 32. 0 leaves no gaps.
@@ -65,7 +69,7 @@ def moe_layer(
     if out is None:
         require_tensor("x", x, 2)
         out = new_bfloat16(x, x.shape)
-    _LAYER.run(
+    LAYER.run(
         _arguments.moe_layer(
             x,
             gate_up,
@@ -75,6 +79,10 @@ def moe_layer(
             out,
             topk_ids,
             topk_weights,
+            x_scale=x_scale,
+            activation=activation,
+            swiglu_limit=swiglu_limit or 0.0,
+            swiglu_alpha=swiglu_alpha or 0.0,
             workspace=workspace,
             status=status,
             expert_map=expert_map,
@@ -86,112 +94,6 @@ def moe_layer(
         )
     )
     return out
-
-
-class Router(NamedTuple):
-    """How a layer chooses experts from logits. docs/moe.md has the rules, and each model's settings.
-
-    Attributes:
-        score_bias: [experts], added to the scores for the choice but not for the weights.
-        groups: Equal groups of experts, of which a token may use only its best `top_groups`.
-        renormalize: A token's weights sum to 1. With softmax, that is a softmax after the top-k.
-        scaling_factor: Multiplies the weights last.
-    """
-
-    top_k: int
-    scoring: Literal["softmax", "sigmoid", "sqrt_softplus"] = "softmax"
-    score_bias: Tensor | None = None
-    groups: int = 1
-    top_groups: int = 0
-    renormalize: bool = False
-    scaling_factor: float = 1.0
-
-
-def _require_router(router: object) -> None:
-    if not isinstance(router, Router):
-        raise refusal("router", f"must be a moe.Router, not {type(router).__name__}")
-
-
-def moe_block(
-    x: Tensor,
-    logits: Tensor,
-    router: Router,
-    gate_up: Tensor,
-    gate_up_scale: Tensor,
-    down: Tensor,
-    down_scale: Tensor,
-    out: Tensor | None = None,
-    *,
-    expert_map: Tensor | None = None,
-    workspace: Tensor | None = None,
-    alignment: int = 0,
-    valid_rows: int | None = None,
-    status: Tensor | None = None,
-    batch_invariant: bool = False,
-    pdl: bool | None = False,
-    max_sms: int = 0,
-) -> Tensor:
-    """`moe_layer` on the choices that `route` makes, with the same bits. For few tokens that takes no more kernels.
-
-    With `expert_map`, `logits` cover the experts of all ranks.
-    """
-    _require_router(router)
-    if out is None:
-        require_tensor("x", x, 2)
-        out = new_bfloat16(x, x.shape)
-    _LAYER.run(
-        _arguments.moe_layer(
-            x,
-            gate_up,
-            gate_up_scale,
-            down,
-            down_scale,
-            out,
-            logits=logits,
-            top_k=router.top_k,
-            scoring=router.scoring,
-            score_bias=router.score_bias,
-            groups=router.groups,
-            top_groups=router.top_groups,
-            renormalize=router.renormalize,
-            scaling_factor=router.scaling_factor,
-            workspace=workspace,
-            status=status,
-            expert_map=expert_map,
-            alignment=alignment,
-            valid_rows=valid_rows,
-            batch_invariant=batch_invariant,
-            pdl=pdl,
-            max_sms=max_sms,
-        )
-    )
-    return out
-
-
-def route(logits: Tensor, router: Router, *, pdl: bool | None = False, max_sms: int = 0) -> tuple[Tensor, Tensor]:
-    """The int32 `topk_ids` and float32 `topk_weights` for logits [tokens, experts] of 16 or 32 bits, best first."""
-    _require_router(router)
-    require_tensor("logits", logits, 2)
-    if not 1 <= router.top_k <= _MOST_TOP_K:
-        raise refusal("top_k", f"must be from 1 to {_MOST_TOP_K}, not {router.top_k}")
-    shape = (logits.shape[0], router.top_k)
-    ids, weights = logits.new_empty(shape, dtype=torch.int32), logits.new_empty(shape, dtype=torch.float32)
-    _ROUTE.run(
-        _arguments.moe_route(
-            ids,
-            weights,
-            logits,
-            router.score_bias,
-            router.scoring,
-            groups=router.groups,
-            top_groups=router.top_groups,
-            renormalize=router.renormalize,
-            scaling_factor=router.scaling_factor,
-            pdl=pdl,
-            max_sms=max_sms,
-        )
-    )
-    return ids, weights
 
 
 def workspace_bytes(
@@ -227,6 +129,7 @@ def dispatch(
     topk_ids: Tensor,
     experts: int,
     *,
+    x_scale: Tensor | None = None,
     expert_map: Tensor | None = None,
     layout: Literal["contiguous", "indptr"] = "contiguous",
     alignment: int = 128,
@@ -240,6 +143,7 @@ def dispatch(
     """Quantises each token into a row for each of its experts, with as many rows as any choices can take.
 
     Experts come in order, and so do each one's tokens. Padding rows of `a` and `a_scale` are zeros.
+    With `x_scale`, `x` is float8_e4m3fn and is only copied.
     """
     require_tensor("x", x, 2)
     require_tensor("topk_ids", topk_ids, 2)
@@ -258,6 +162,7 @@ def dispatch(
             x,
             topk_ids,
             *result,
+            x_scale=x_scale,
             status=status,
             expert_map=expert_map,
             experts=experts,

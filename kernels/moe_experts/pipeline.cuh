@@ -1,0 +1,166 @@
+// The producers of the experts' kernel: one warp takes items and loads their weights, and others gather the
+// tokens.
+//
+// Blocks take items by ticket and finish them in order, so the earliest unfinished item can always run,
+// however few blocks are resident. Only a down item's tokens wait for the gate and up items of its rows; its
+// weights are loaded meanwhile, so memory stays busy between the two products.
+#pragma once
+
+#include "kernels/common/copy.cuh"
+#include "kernels/common/ring.cuh"
+#include "kernels/moe_experts/params.h"
+
+namespace ingot::kernels::moe_experts {
+
+constexpr u32 kGatherWarps = 3;
+
+template <u32 kTileM>
+struct Item {
+  u32 product;  // kProducts after the last item
+  u32 first_panel;
+  u32 rows;
+  u32 counter;  // of its tile of rows, in Schedule::finished_panels
+  u32 slots[kTileM];
+};
+
+template <u32 kTileM>
+using ItemQueue = Ring<Item<kTileM>, 4>;
+
+struct StageBarriers {
+  Mbarrier full[kMostStages];
+  Mbarrier empty[kMostStages];
+};
+
+// A position among stages whose size the launch chooses.
+struct StageCursor {
+  const ExpertsParams& p;
+  StageBarriers& barriers;
+  u8* stages;
+  u32 index = 0;
+  u32 parity = 0;
+
+  __forceinline__ u8* tokens() const { return stages + index * p.stage_bytes; }
+  __forceinline__ u32 token_chunk_bytes() const { return p.schedule.tile_rows * kChunk * 2; }
+  __forceinline__ u32 panel_offset(const Product& product, u32 panel) const {
+    return product.stage_chunks() * token_chunk_bytes() + panel * product.pitch();
+  }
+  __forceinline__ Mbarrier& full() const { return barriers.full[index]; }
+  __forceinline__ Mbarrier& empty() const { return barriers.empty[index]; }
+
+  __forceinline__ void advance() {
+    if (++index != p.stages) return;
+    index = 0;
+    parity ^= 1;
+  }
+};
+
+__forceinline__ void load_weights(const Product& product, u32 expert, u32 first_panel, StageCursor& stage) {
+  const PackedLayout& layout = product.layout;
+  const u32 panel = first_panel + lane_index();
+  const bool live = lane_index() < product.tile_panels && panel < layout.panels;
+  const u32 offset = stage.panel_offset(product, lane_index());
+  const u32 step = product.stage_chunks() * layout.chunk_bytes;
+  const u8* from = product.weights + expert * product.expert_bytes + u64{panel} * layout.panel_bytes();
+#pragma unroll 1
+  for (u32 left = layout.panel_bytes(); left != 0; from += step, stage.advance()) {
+    const u32 bytes = left <= step + layout.trailer_bytes ? left : step;
+    stage.empty().wait(stage.parity ^ 1);
+    if (live) bulk_load(stage.tokens() + offset, from, bytes, stage.full());
+    stage.full().arrive();
+    left -= bytes;
+  }
+}
+
+// One warp's whole job.
+template <u32 kTileM>
+__forceinline__ void schedule_items(const ExpertsParams& p, ItemQueue<kTileM>& queue, StageCursor stage) {
+  const Schedule& schedule = p.schedule;
+  const u32 routed_tiles = __ldcg(schedule.routed_tiles);
+  for (Cursor<ItemQueue<kTileM>> item{queue};;) {
+    item.wait_empty();
+    u32 ticket = from_lane(lane_index() == 0 ? atomicAdd(schedule.tickets, 1U) : 0, 0);
+    u32 index = 0;
+#pragma unroll 1
+    for (; index < kProducts; ++index) {
+      const u32 items =
+          (index % 2 == 0 ? schedule.shared_tiles : routed_tiles) * p.products[index].column_tiles;
+      if (ticket < items) break;
+      ticket -= items;
+    }
+    if (lane_index() == 0) item->product = index;
+    if (index == kProducts) return item.publish();
+
+    const Product& product = p.products[index];
+    const bool routed = index % 2 != 0;
+    const u32 tile = ticket / product.column_tiles;
+    const u32 first_panel = ticket % product.column_tiles * product.tile_panels;
+    const u32 first_row = tile * schedule.tile_rows;
+    const RowTile rows =
+        routed ? schedule.tiles[tile] : RowTile{0, min(schedule.tile_rows, p.tokens - first_row)};
+    u32 slots[kTileM / 32];
+#pragma unroll
+    for (u32 i = 0; i < kTileM / 32; ++i) {
+      const u32 row = first_row + min(i * 32 + lane_index(), schedule.tile_rows - 1);
+      slots[i] = routed ? __ldcg(schedule.slots + row) : row;
+    }
+#pragma unroll
+    for (u32 i = 0; i < kTileM / 32; ++i) item->slots[i * 32 + lane_index()] = slots[i];
+    if (lane_index() == 0) {
+      item->first_panel = first_panel;
+      item->rows = rows.rows;
+      item->counter = tile + (routed ? schedule.shared_tiles : 0);
+    }
+    item.publish();
+    load_weights(product, rows.expert, first_panel, stage);
+  }
+}
+
+__forceinline__ void wait_for_count(const u32* counter, u32 wanted) {
+  for (u32 count = 0; count != wanted;)
+    asm volatile("ld.acquire.gpu.global.u32 %0, [%1];" : "=r"(count) : "l"(counter) : "memory");
+}
+
+// The whole job of kGatherWarps warps. Eight lanes copy a row's chunk.
+template <u32 kTileM>
+__forceinline__ void gather_tokens(const ExpertsParams& p, ItemQueue<kTileM>& queue, StageCursor stage,
+                                   u32 thread) {
+  constexpr u32 kRowStep = kGatherWarps * 4;
+  constexpr u32 kOwnRows = ceil_div(kTileM, kRowStep);
+  const u32 piece = thread % 8;
+  for (Cursor<ItemQueue<kTileM>> item{queue};;) {
+    item.wait_full();
+    const u32 index = item->product;
+    if (index == kProducts) return;
+    const Product& product = p.products[index];
+    const u32 rows = item->rows;
+    u32 sources[kOwnRows];
+#pragma unroll
+    for (u32 i = 0; i < kOwnRows; ++i)
+      sources[i] = item->slots[min(thread / 8 + i * kRowStep, rows - 1)] / product.slots_per_row;
+    if (index >= kSharedDown)
+      wait_for_count(p.schedule.finished_panels + item->counter,
+                     p.products[index - kSharedDown].layout.panels);
+    item.release();
+
+#pragma unroll 1
+    for (u32 chunk = 0; chunk < product.layout.chunks; stage.advance()) {
+      const u32 end = min(chunk + product.stage_chunks(), product.layout.chunks);
+      stage.empty().wait(stage.parity ^ 1);
+#pragma unroll 1
+      for (u32 to = shared_address(stage.tokens()); chunk < end; ++chunk, to += stage.token_chunk_bytes()) {
+        const u32 column = chunk * kChunk + piece * 8;
+        const u16* const from = product.in + (column < product.k ? column : 0);
+#pragma unroll
+        for (u32 i = 0; i < kOwnRows; ++i) {
+          const u32 row = thread / 8 + i * kRowStep;
+          if (row < rows)
+            copy_or_zero_async(to + row * 128 + (piece ^ row % 8) * 16,
+                               from + u64{sources[i]} * product.in_stride, column < product.k ? 16 : 0);
+        }
+      }
+      stage.full().arrive_after_copies();
+    }
+  }
+}
+
+}  // namespace ingot::kernels::moe_experts

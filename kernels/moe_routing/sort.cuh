@@ -1,0 +1,85 @@
+// Sorts the slots by expert into tiles, which the experts' kernel then gathers by index. It may run the
+// router of a few tokens first. Blocks after those that sort compute the shared expert's gates.
+#include "kernels/common/entry.cuh"
+#include "kernels/common/halves.cuh"
+#include "kernels/common/quantize.cuh"
+#include "kernels/moe_routing/placement.cuh"
+#include "kernels/moe_routing/router.cuh"
+
+namespace ingot::kernels::moe_routing {
+
+struct Shared {
+  Placement placement;
+  FewTokensRouter<kWarps> router;
+};
+
+// A warp takes a token.
+__forceinline__ void gate_shared_expert(const SortParams& p) {
+  const DispatchParams& given = p.dispatch;
+  const u32 warps = (gridDim.x - p.sorting_blocks) * kWarps;
+#pragma unroll 1
+  for (u32 token = (blockIdx.x - p.sorting_blocks) * kWarps + warp_index(); token < given.tokens;
+       token += warps) {
+    const u16* const x = static_cast<const u16*>(given.x) + u64{token} * given.x_row_stride;
+    float sum = 0;
+#pragma unroll 8
+    for (u32 column = lane_index() * 8; column < given.hidden; column += 32 * 8) {
+      const uint4 a = *reinterpret_cast<const uint4*>(x + column);
+      const uint4 b = *reinterpret_cast<const uint4*>(p.shared_gate + column);
+      const auto add = [&](u32 of_a, u32 of_b) {
+        const float2 first = unpack_pair(p.fp16, of_a);
+        const float2 second = unpack_pair(p.fp16, of_b);
+        sum = fmaf(first.y, second.y, fmaf(first.x, second.x, sum));
+      };
+      add(a.x, b.x);
+      add(a.y, b.y);
+      add(a.z, b.z);
+      add(a.w, b.w);
+    }
+    sum = over_warp(sum, [](float a, float b) { return a + b; });
+    if (lane_index() == 0) p.shared_weights[token] = sigmoid(sum);
+  }
+}
+
+__forceinline__ void start_schedule(const SortParams& p, const DispatchParams& dispatch,
+                                    const Placement& placement) {
+  const Schedule& schedule = p.schedule;
+  const u32 tiles = placement.padded_rows(dispatch) / schedule.tile_rows;
+  const u32 thread = blockIdx.x * INGOT_THREADS + threadIdx.x;
+#pragma unroll 1
+  for (u32 tile = thread; tile < tiles + schedule.shared_tiles; tile += p.sorting_blocks * INGOT_THREADS) {
+    schedule.finished_panels[tile] = 0;
+    if (tile < tiles) schedule.tiles[tile] = placement.tile_from(dispatch, tile * schedule.tile_rows);
+  }
+  if (thread != 0) return;
+  *schedule.routed_tiles = tiles;
+  *schedule.tickets = 0;
+}
+
+INGOT_KERNEL(const __grid_constant__ SortParams p, const LaunchState launch) {
+  Shared& shared = shared_memory<Shared>();
+  DispatchParams dispatch = p.dispatch;
+  if (p.routes) prefetch_bias(p.router);
+  shared.placement.clear(dispatch);
+  join_stream_order(launch);
+  if (blockIdx.x >= p.sorting_blocks) return gate_shared_expert(p);
+  if (p.routes) {
+    shared.router.choose_all(p.router, launch);
+    dispatch.ids = shared.router.ids;
+    dispatch.wide_ids = false;
+  }
+  const u32 slots = dispatch.tokens * dispatch.top_k;
+  const u32 share = ceil_div(slots, p.sorting_blocks);
+  const u32 first = min(blockIdx.x * share, slots);
+  shared.placement.survey(dispatch, first);
+  if (warp_index() == kWarps - 1) {
+    shared.placement.place_all(dispatch, launch, first, min(first + share, slots), [&](u32 slot, u32 row) {
+      const bool served = row < kInvalidRow;
+      if (served) p.schedule.slots[row] = slot;
+      dispatch.rows[slot] = static_cast<i32>(served ? slot : row);
+    });
+  }
+  start_schedule(p, dispatch, shared.placement);
+}
+
+}  // namespace ingot::kernels::moe_routing

@@ -1,0 +1,116 @@
+#include "runtime/ops/moe/packed.h"
+
+#include <numeric>
+
+namespace ingot::ops::moe_experts {
+namespace {
+
+using namespace kernels::moe_experts;
+
+static_assert(static_cast<Format>(WeightFormat::bf16) == Format::kHalf);
+static_assert(static_cast<kernels::moe_experts::ScaleType>(ingot::ScaleType::e8m0) ==
+              kernels::moe_experts::ScaleType::kE8m0);
+
+constexpr std::array<std::string_view, 3> kLaunchParams = {"WGMMA", "TILE_M", "WARPS"};
+
+std::int64_t gate_up_rows(const PackedExperts& experts) {
+  return experts.intermediate * (experts.no_gate ? 1 : 2);
+}
+
+PackedLayout layout_of(const PackedExperts& experts, std::int64_t rows, std::int64_t columns) {
+  // The scale of a larger group is stored again in each chunk.
+  const auto group = std::gcd<std::int64_t>(scale_columns(experts.weights, experts.group_size), kChunk);
+  return PackedLayout::of(static_cast<Format>(experts.weights), static_cast<u32>(group),
+                          static_cast<u32>(rows), static_cast<u32>(columns), experts.biased);
+}
+
+struct PackCall : DeclaredCall<PackCall, MoePackArgs, PackParams> {
+  PackCall(Engine& engine, const Args& args, const Launch& launch) : DeclaredCall(args) {
+    Shape shape(engine, kDefinition, features_of(Job::pack, args.packed.token_type), launch);
+    check_packed(args.packed);
+    if (args.interleaved && args.packed.no_gate) refuse("interleaved", "is only for experts with a gate");
+    const auto check_factors = [](std::string_view name, const ExpertMatrices& matrices, std::int64_t rows) {
+      if (matrices.factors != nullptr && (matrices.factor_count == 0 || rows % matrices.factor_count != 0))
+        refuse(name, "must divide the {} rows, which {} does not", rows, matrices.factor_count);
+    };
+    check_factors("gate_up.factor_count", args.gate_up, gate_up_rows(args.packed));
+    check_factors("down.factor_count", args.down, args.packed.hidden);
+    check(args_, Nulls::refused);
+    route(shape);
+    // A warp to each 16 rows.
+    use_blocks(blocks_for(args.packed.experts * (gate_up_rows(args.packed) + args.packed.hidden) * 2),
+               launch);
+  }
+
+  static void bind(const Args& args, PackParams& params) {
+    const PackedExperts& packed = args.packed;
+    const ExpertLayout layout(packed);
+    const auto source = [&](const ExpertMatrices& given, const PackedLayout& its_layout, u64 offset,
+                            std::int64_t k, Gates gates) {
+      return Source{.codes = static_cast<const u8*>(given.codes),
+                    .scales = static_cast<const u8*>(given.scales),
+                    .factors = given.factors,
+                    .bias = given.bias,
+                    .packed = static_cast<u8*>(packed.data) + offset,
+                    .layout = its_layout,
+                    .k = static_cast<u32>(k),
+                    .factor_count = static_cast<u32>(given.factor_count),
+                    .scale_type = static_cast<kernels::moe_experts::ScaleType>(given.scale_type),
+                    .gates = gates};
+    };
+    const Gates gates = packed.no_gate     ? Gates::kNone
+                        : args.interleaved ? Gates::kEvenRows
+                                           : Gates::kFirstHalf;
+    params = {
+        .matrices = {source(args.gate_up, layout.gate_up, 0, packed.hidden, gates),
+                     source(args.down, layout.down, layout.gate_up.bytes(), packed.intermediate,
+                            Gates::kNone)},
+        .expert_bytes = static_cast<u64>(packed.expert_bytes),
+        .experts = static_cast<u32>(packed.experts),
+        .block_rows = static_cast<u32>(args.block_rows),
+        .block_columns = std::max(static_cast<u32>(scale_columns(packed.weights, packed.group_size)), 1U),
+        .fp16 = packed.token_type == InputType::fp16};
+  }
+};
+
+}  // namespace
+
+// Partial, since many_rows is Hopper's.
+const OperatorDefinition kDefinition = {.manifest = "kernels/moe_experts/manifest.json",
+                                        .table = "routes/moe_experts.json",
+                                        .launch_params = kLaunchParams,
+                                        .partial = true};
+
+ExpertLayout::ExpertLayout(const PackedExperts& experts, std::string_view prefix)
+    : gate_up(layout_of(experts, gate_up_rows(experts), experts.hidden)),
+      down(layout_of(experts, experts.hidden, experts.intermediate)) {
+  const auto name = [&](std::string_view field) { return fmt::format("{}{}", prefix, field); };
+  if (experts.experts == 0) refuse(name("experts"), "must be at least 1, not 0");
+  if (experts.hidden == 0) refuse(name("hidden"), "must be at least 32, not 0");
+  if (experts.intermediate == 0) refuse(name("intermediate"), "must be at least 32, not 0");
+  const bool grouped = experts.weights == WeightFormat::fp8_block || experts.weights == WeightFormat::int4;
+  if (grouped && experts.group_size == 0) refuse(name("group_size"), "must be given for fp8_block and int4");
+  if (!grouped && experts.group_size != 0) refuse(name("group_size"), "is only for fp8_block and int4");
+}
+
+void check_packed(const PackedExperts& experts, std::string_view prefix) {
+  if (const std::int64_t bytes = ExpertLayout(experts, prefix).bytes(); experts.expert_bytes != bytes) {
+    refuse(fmt::format("{}expert_bytes", prefix), "must be {} for such experts, not {}", bytes,
+           experts.expert_bytes);
+  }
+}
+
+}  // namespace ingot::ops::moe_experts
+
+namespace ingot {
+
+std::int64_t packed_expert_bytes(const PackedExperts& experts) {
+  ops::check_values(MoePackArgs{.packed = experts});
+  return ops::moe_experts::ExpertLayout(experts).bytes();
+}
+
+void moe_pack(Runtime& runtime, const MoePackArgs& args, const Launch& launch) {
+  ops::run<ops::moe_experts::PackCall>(runtime, args, launch);
+}
+
+}  // namespace ingot

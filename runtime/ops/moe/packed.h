@@ -1,0 +1,32 @@
+// Where an expert's two packed matrices lie, and the operator whose kernels write and read them.
+#pragma once
+
+#include "kernels/moe_experts/params.h"
+#include "runtime/ops/declared_call.h"
+
+namespace ingot::ops::moe_experts {
+
+extern const OperatorDefinition kDefinition;
+
+// In the order of the manifest.
+enum class Job { few_rows, many_rows, pack };
+enum LaunchParam : std::size_t { kWgmma, kTileM, kWarps };
+
+inline FeatureValues features_of(Job job, InputType type) { return features_from(job, type); }
+
+struct ExpertLayout {
+  // Of values that are in their declared ranges. Throws Error(invalid_argument), naming `prefix` and a field.
+  explicit ExpertLayout(const PackedExperts& experts, std::string_view prefix = "");
+
+  [[nodiscard]] std::int64_t bytes() const {
+    return static_cast<std::int64_t>(gate_up.bytes() + down.bytes());
+  }
+
+  kernels::gemm::PackedLayout gate_up;
+  kernels::gemm::PackedLayout down;
+};
+
+// The same checks, and that of `expert_bytes`.
+void check_packed(const PackedExperts& experts, std::string_view prefix = "");
+
+}  // namespace ingot::ops::moe_experts

@@ -1,0 +1,84 @@
+#include "runtime/ops/moe/tiling.h"
+
+#include <algorithm>
+#include <bit>
+#include <cmath>
+
+namespace ingot::ops::moe_experts {
+namespace {
+
+using namespace kernels::moe_experts;
+
+// Of a stage. Several must fit, and each should outweigh the cost of its barriers.
+constexpr u32 kStageWeightBytes = 37 << 10;
+constexpr u32 kStageTokenBytes = 16 << 10;
+constexpr u32 kTokenChunkBytes = kChunk * 2;
+// A block takes about as long to fetch an item's rows as to read half of this.
+constexpr u32 kLeastItemBytes = 48 << 10;
+// With so many items for each SM, the last ones leave little idle.
+constexpr double kWaves = 3;
+// A batch-invariant call sums as a batch of this size would.
+constexpr double kInvariantTokens = 16;
+
+// Narrows the tiles, and so splits K among more warps, until there are items enough.
+void cut(Product& product, double row_tiles, const Machine& machine) {
+  const PackedLayout& layout = product.layout;
+  const bool wgmma = machine.program[kWgmma] != 0;
+  const u32 stage_chunks = std::bit_floor(kStageWeightBytes / layout.chunk_bytes);
+  const u32 warps = std::min(static_cast<u32>(machine.program[kWarps]), stage_chunks);
+  product.splits = 1;
+  for (; !wgmma && product.splits * 2 <= std::min(warps, layout.chunks); product.splits *= 2) {
+    const u32 panels = warps / product.splits;
+    const double waves = row_tiles * ceil_div(layout.panels, panels) / machine.sms;
+    const bool worth_halving = u64{panels} * layout.panel_bytes() >= u64{2} * kLeastItemBytes;
+    if (panels <= layout.panels && waves >= (worth_halving ? kWaves : 0.6)) break;
+  }
+  product.tile_panels = warps / product.splits;
+  product.column_tiles = ceil_div(layout.panels, product.tile_panels);
+  product.warp_chunks = std::min({stage_chunks / warps, ceil_div(layout.chunks, product.splits), 2U});
+}
+
+}  // namespace
+
+ExpertsParams tile_products(const MoeBlockArgs& args, double valid_rows, const Machine& machine) {
+  const bool wgmma = machine.program[kWgmma] != 0;
+  const auto most_rows = static_cast<u32>(machine.program[kTileM]);
+  const auto experts = static_cast<double>(args.routed.experts);
+  auto tokens = static_cast<double>(args.tokens);
+  if (args.batch_invariant) {
+    tokens = kInvariantTokens;
+    valid_rows = tokens * static_cast<double>(args.top_k);
+  }
+  ExpertsParams p{};
+  u32 longest_stage = 1;
+  const auto add = [&](const PackedExperts& packed, u32 index, double row_tiles) {
+    const ExpertLayout layout(packed);
+    p.products[index].layout = layout.gate_up;
+    p.products[index + kSharedDown].layout = layout.down;
+    for (Product* product : {&p.products[index], &p.products[index + kSharedDown]}) {
+      cut(*product, row_tiles, machine);
+      longest_stage = std::max(longest_stage, product->stage_chunks());
+    }
+  };
+  const double active_experts = experts * -std::expm1(-valid_rows / experts);
+  const double routed_tiles = std::max({active_experts, valid_rows / most_rows, 1.0});
+  add(args.routed, kGateUp, routed_tiles);
+  // Its items run beside the routed ones, so they need be no smaller.
+  if (args.shared.experts != 0) add(args.shared, kSharedGateUp, routed_tiles);
+
+  // An expert that has more rows than a tile is decoded again for each tile.
+  const u32 room = std::clamp(kStageTokenBytes / kTokenChunkBytes / longest_stage / 8 * 8, 8U, most_rows);
+  p.tokens = static_cast<u32>(args.tokens);
+  p.schedule.tile_rows = wgmma ? most_rows : std::min(room, p.tokens);
+  p.schedule.shared_tiles = args.shared.experts != 0 ? ceil_div(p.tokens, p.schedule.tile_rows) : 0;
+  for (const Product& product : p.products) {
+    const u32 bytes = product.stage_chunks() * p.schedule.tile_rows * kTokenChunkBytes +
+                      product.tile_panels * product.pitch();
+    p.stage_bytes = std::max(p.stage_bytes, ceil_div(bytes, 1024U) * 1024);
+  }
+  const u32 reserved = reserved_bytes(!wgmma, static_cast<u32>(machine.program[kWarps]));
+  p.stages = std::min((machine.shared_bytes - reserved) / p.stage_bytes, kMostStages);
+  return p;
+}
+
+}  // namespace ingot::ops::moe_experts

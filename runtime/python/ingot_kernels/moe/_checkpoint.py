@@ -1,0 +1,175 @@
+"""Loads a layer's experts from its tensors, as a checkpoint saves them."""
+
+from __future__ import annotations
+
+import math
+import re
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Any
+
+from .._errors import refusal
+from .._torch import torch
+from ._experts import Experts, Matrices, from_tensors
+from ._layer import Activation
+from ._projections import Projection, joined, read_projection
+
+if TYPE_CHECKING:
+    from torch import Tensor
+
+    # By projection, and then by field.
+    Saved = dict[str, dict[str, Tensor]]
+
+_ALIASES = {"w1": "gate_proj", "w3": "up_proj", "w2": "down_proj"}
+_NAME = re.compile(
+    r"(?:experts\.)?(?:(?P<owner>\d+|shared_experts?)\.)?(?P<projection>(?:gate_up|gate|up|down)_proj|w[123])(?:[._](?P<field>\w+))?"
+)
+_OF_THE_ROUTER = re.compile(r"(gate|router)\..*|e_score_correction_bias")
+
+
+def _sorted_out(tensors: Mapping[str, Tensor], prefix: str) -> dict[str, Saved]:
+    """By owner: an expert's number, "shared", or "" for tensors that hold all experts."""
+    owners: dict[str, Saved] = defaultdict(lambda: defaultdict(dict))
+    for key in tensors:
+        name = key.removeprefix(prefix)
+        if not key.startswith(prefix) or _OF_THE_ROUTER.fullmatch(name) or name == "shared_expert_gate.weight":
+            continue
+        if not (found := _NAME.fullmatch(name)):
+            raise refusal(key, "is no tensor of an expert or of a router; is the prefix that of one MoE block?")
+        owner = re.sub("shared.*", "shared", found["owner"] or "")
+        projection = _ALIASES.get(found["projection"], found["projection"])
+        tensor = tensors[key].detach()
+        owners[owner][projection][found["field"] or "weight"] = tensor[None] if owner else tensor
+    return owners
+
+
+def _in_usual_order(saved: Saved) -> Saved:
+    """Llama 4, and gpt-oss in 16 bits, save [experts, columns, rows]. gpt-oss also interleaves the gate and up."""
+    fused, down = (saved.get(name, {}) for name in ("gate_up_proj", "down_proj"))
+    shapes = [fields["weight"].shape for fields in (fused, down) if "weight" in fields]
+    transposed = len(shapes) == 2 and len(shapes[1]) == 3 and shapes[0][1:] == (shapes[1][2], 2 * shapes[1][1])
+    if transposed:
+        saved = {
+            name: {field: each.mT if each.dim() == 3 else each for field, each in fields.items()}
+            for name, fields in saved.items()
+        }
+    if "blocks" in fused or (transposed and "bias" in fused):
+        fused = saved.pop("gate_up_proj")
+        for first, name in enumerate(("gate_proj", "up_proj")):
+            saved[name] = {field: each[:, first::2] if each.dim() > 1 else each for field, each in fused.items()}
+    return saved
+
+
+def _span(intermediate: int, rank: int, ranks: int) -> tuple[int, int]:
+    """A rank's columns. If equal shares are no multiples of 32, some ranks take 32 more."""
+    if not 0 <= rank < ranks:
+        raise refusal("tp_rank", f"must be at least 0 and below 'tp_size', {ranks}, not {rank}")
+    if intermediate % 32 or intermediate < 32 * ranks:
+        raise refusal("tensors", f"must have an intermediate size of 32 or more a rank, in 32s, not {intermediate}")
+    units = intermediate // 32
+    return units * rank // ranks * 32, units * (rank + 1) // ranks * 32
+
+
+def _shard(name: str, saved: Saved, gated: bool, dtype: torch.dtype, *tp: int) -> tuple[Projection, Projection]:
+    """A rank's part of the gate and up, and of down."""
+    wanted = (
+        [{"gate_proj", "up_proj", "down_proj"}, {"gate_up_proj", "down_proj"}] if gated else [{"up_proj", "down_proj"}]
+    )
+    if set(saved) not in wanted:
+        raise refusal(name, f"must have {sorted(wanted[0])} for this activation, but it has {sorted(saved)}")
+    read = {each: read_projection(f"{name}.{each}", fields, dtype) for each, fields in saved.items()}
+    down, size = read["down_proj"], read["down_proj"].columns
+    for projection, each in read.items():
+        shape = (size * (2 if projection == "gate_up_proj" else 1), down.rows)
+        if each.weights != down.weights or (each is not down and (each.rows, each.columns) != shape):
+            raise refusal(
+                f"{name}.{projection}", f"must be {down.weights} of {shape[0]} x {shape[1]}, to fit down_proj"
+            )
+    first, end = _span(size, *tp)
+    rows = math.gcd(first, end, size, *(each.block[0] for each in read.values()))
+    block = rows, math.gcd(first, end, *(each.block[1] for each in read.values()))
+    read = {projection: each.refined(block) for projection, each in read.items()}
+    if fused := read.get("gate_up_proj"):
+        if fused.matrices.bias is not None:
+            raise refusal(f"{name}.gate_up_proj", "has biases, so its rows may be interleaved or not: use from_tensors")
+        parts = [fused.with_rows(first + offset, end + offset) for offset in (0, size)]
+    else:
+        parts = [read[each].with_rows(first, end) for each in ("gate_proj", "up_proj") if each in read]
+    return joined(name, parts, 1), read["down_proj"].with_columns(first, end)
+
+
+def _on_device(projection: Projection, dtype: torch.dtype, device: torch.device | str) -> Matrices:
+    codes, *others = (None if each is None else each.to(device).contiguous() for each in projection.matrices)
+    assert codes is not None
+    eight_bits = "fp8" in projection.weights
+    return Matrices(
+        codes.view(torch.float8_e4m3fn if eight_bits else dtype if projection.weights == "bf16" else torch.uint8),
+        *others,
+    )
+
+
+def from_checkpoint(
+    tensors: Mapping[str, Tensor],
+    prefix: str = "",
+    *,
+    activation: Activation,
+    swiglu_limit: float | None = None,
+    swiglu_alpha: float | None = None,
+    weights_on_input: bool = False,
+    dtype: torch.dtype | None = None,
+    quantize_activations: bool | None = None,
+    tp_rank: int = 0,
+    tp_size: int = 1,
+    experts: Sequence[int] | None = None,
+    device: torch.device | str = "cuda",
+) -> Experts:
+    """Tells the format from the tensors' names, types and shapes, and refuses by name what it cannot serve.
+
+    Args:
+        tensors: On any device. Those whose names start with `prefix`, such as "model.layers.3.mlp.", must be one
+            block's: its experts, any shared one, and its router, which is passed over.
+        quantize_activations: By default, only for block FP8 that is saved as DeepSeek saves it, which is W8A8, and
+            only if `moe_layer` can take it.
+        tp_rank: With `tp_size`, takes a share of each intermediate size. The ranks' results must be summed.
+        experts: Under expert parallelism, those that this rank holds, in the order of their local ids.
+
+    The other arguments are those of `from_tensors`.
+    """
+    dtype = dtype or torch.bfloat16
+    owners = _sorted_out(tensors, prefix)
+    how: dict[str, Any] = {"activation": activation, "swiglu_limit": swiglu_limit, "swiglu_alpha": swiglu_alpha}
+
+    def load(parts: dict[str, Saved], **options: Any) -> Experts:
+        gated = activation != "relu2"
+        shards = [_shard(prefix + name, saved, gated, dtype, tp_rank, tp_size) for name, saved in parts.items()]
+        gate_up, down = (joined(f"{prefix}experts", each, 0) for each in zip(*shards, strict=True))
+        matrices = _on_device(gate_up, dtype, device), _on_device(down, dtype, device)
+        return from_tensors(*matrices, down.weights, dtype=dtype, block=down.block, **how, **options)
+
+    shared = load({"shared_experts": owners.pop("shared")}) if "shared" in owners else None
+    gate = tensors.get(f"{prefix}shared_expert_gate.weight")
+    if gate is not None and shared is None:
+        raise refusal(f"{prefix}shared_expert_gate.weight", "is there, but the shared expert is not")
+    if set(owners) == {""}:
+        chosen = slice(None) if experts is None else list(experts)
+        parts = {
+            "experts": {
+                name: {field: each[chosen] if each.numel() > 1 else each for field, each in fields.items()}
+                for name, fields in _in_usual_order(owners[""]).items()
+            }
+        }
+    else:
+        numbers = [str(each) for each in (range(max(len(owners), 1)) if experts is None else experts)]
+        if missing := [each for each in numbers if each not in owners]:
+            raise refusal("tensors", f"have nothing under '{prefix}experts.{missing[0]}'")
+        parts = {f"experts.{each}": owners[each] for each in numbers}
+    fields = next(iter(parts.values())).get("down_proj", {})
+    if quantize_activations is None and not {"weight_scale_inv", "scale_inv", "scale"} & set(fields):
+        quantize_activations = False
+    return load(
+        parts,
+        quantize_activations=quantize_activations,
+        weights_on_input=weights_on_input,
+        shared=shared,
+        shared_gate=None if gate is None else gate.to(device),
+    )

@@ -1,0 +1,260 @@
+// The block of packed experts against its definition in double precision.
+#include <cstring>
+
+#include "tests/gpu/testbed.h"
+#include "tools/bench/moe_layer/packed_problem.h"
+
+namespace ingot::test::moe_packed {
+namespace {
+
+using namespace bench::moe;
+using bench::Buffer;
+using bench::to_size;
+using Halves = std::vector<std::uint16_t>;
+using enum WeightFormat;
+
+PackedExperts experts_of(WeightFormat weights, InputType type, std::int64_t experts, std::int64_t hidden,
+                         std::int64_t intermediate, std::int64_t group_size = 32) {
+  return {.weights = weights,
+          .token_type = type,
+          .experts = experts,
+          .hidden = hidden,
+          .intermediate = intermediate,
+          .group_size = weights == fp8_block || weights == int4 ? group_size : 0};
+}
+
+struct Block : BlockProblem {
+  Block(Testbed& of_testbed, const MoeBlockArgs& sizes, const Saving& saving = {})
+      : BlockProblem(of_testbed.gpu, of_testbed.runtime, sizes, saving), testbed(of_testbed) {}
+
+  [[nodiscard]] Batch draw(std::size_t tokens, Load kind = Load::even, unsigned seed = 1) const {
+    return {tokens, to_size(args.routed.hidden), to_size(args.routed.experts), to_size(args.top_k), kind,
+            seed};
+  }
+
+  Halves run(const Batch& batch, const std::string& program = "", int max_sms = 0) {
+    load(batch);
+    Launch launch = testbed.pinned(program);
+    launch.max_sms = max_sms;
+    moe_block(testbed.runtime, args, launch);
+    return out.download<std::uint16_t>();
+  }
+
+  void check(const Batch& batch, int max_sms = 0) {
+    for (const std::string program : {"packed_few_rows", "packed_many_rows"}) {
+      if (program == "packed_many_rows" && !testbed.is_hopper()) continue;
+      INFO(program << ", " << batch.tokens << " tokens");
+      run(batch, program, max_sms);
+      CHECK(worst_token_error(batch) < most_token_error(args.routed.token_type));
+      CHECK(kept_within_workspace());
+    }
+  }
+
+  Testbed& testbed;
+};
+
+TEST_CASE("packed experts of every format and token type follow their definition", "[proof]") {
+  const auto testbed = Testbed::open();
+  if (!testbed) return;
+  for (const InputType type : {InputType::bf16, InputType::fp16}) {
+    for (const WeightFormat weights : {fp8_block, fp8_channel, mxfp8, mxfp4, nvfp4, int4, bf16}) {
+      INFO("format " << static_cast<int>(weights) << ", type " << static_cast<int>(type));
+      // Both K end within a chunk.
+      Block block(*testbed, {.tokens = 7, .top_k = 2, .routed = experts_of(weights, type, 2, 160, 96)});
+      block.check(block.draw(7));
+    }
+  }
+  CHECK(complaint_of(engine_of(testbed->runtime)).empty());
+  testbed->vouch_for_loaded_programs();
+}
+
+TEST_CASE("packed experts are right in tiles of any fill, and for slots that are not served",
+          "[races][proof]") {
+  const auto testbed = Testbed::open();
+  if (!testbed) return;
+  Block block(*testbed, {.tokens = 170, .top_k = 2, .routed = experts_of(mxfp4, InputType::bf16, 3, 96, 32)});
+  for (const auto& [tokens, load] : {std::pair{1U, Load::even},
+                                     {1U, Load::stray},
+                                     {3U, Load::one_expert},
+                                     {70U, Load::stray},
+                                     {115U, Load::even}})
+    block.check(block.draw(tokens, load));
+  // One block takes every item, so its queue and its stages wrap.
+  block.check(block.draw(85, Load::one_expert), 1);
+  CHECK(contains(complaint_of(engine_of(testbed->runtime)), "an expert id in topk_ids"));
+}
+
+TEST_CASE("packed experts are right however K is split and the stages wrap") {
+  const auto testbed = Testbed::open();
+  if (!testbed) return;
+  for (const PackedExperts& experts : {experts_of(int4, InputType::bf16, 4, 4640, 32, 128),
+                                       experts_of(fp8_block, InputType::fp16, 3, 576, 320, 64),
+                                       experts_of(bf16, InputType::bf16, 2, 64, 1440),
+                                       sized(experts_of(nvfp4, InputType::bf16, 64, 2688, 1856),
+                                             experts_of(nvfp4, InputType::bf16, 9, 288, 160))}) {
+    INFO(experts.hidden << " x " << experts.intermediate);
+    Block block(*testbed, {.tokens = sized(600, 20), .top_k = 2, .routed = experts}, {.period = 61});
+    block.check(block.draw(1));
+    block.check(block.draw(9), 2);
+    block.check(block.draw(sized(600U, 20U)));
+  }
+}
+
+TEST_CASE("packed experts take every activation, with biases, as any checkpoint saves them") {
+  const auto testbed = Testbed::open();
+  if (!testbed) return;
+  using enum Activation;
+  for (const auto& [weights, group_size, act, saving] :
+       {std::tuple{mxfp4, 0, ActivationArgs{swiglu_oai}, Saving{.interleaved = true}},
+        {mxfp8, 0, {swiglu_oai, 1.5F, 0.5F}, {.scale_type = ScaleType::fp32}},
+        {fp8_block, 128, {swiglu_clamped, 1}, {.scale_type = ScaleType::e8m0, .block_rows = 128}},
+        {fp8_block, 64, {swiglu, 0.5F}, {.scale_type = ScaleType::bf16, .block_rows = 64}},
+        {int4, 64, {geglu_tanh}, {.scale_type = ScaleType::fp16}},
+        {nvfp4, 0, {relu2}, {}}}) {
+    INFO("format " << static_cast<int>(weights) << ", activation " << static_cast<int>(act.activation));
+    PackedExperts experts = experts_of(weights, InputType::bf16, 3, 288, 96, group_size);
+    experts.biased = true;
+    experts.no_gate = act.activation == relu2;
+    Block block(*testbed, {.tokens = 5, .top_k = 2, .routed = experts, .act = act}, saving);
+    block.check(block.draw(5));
+  }
+}
+
+TEST_CASE("a shared expert of another format joins the sum, gated or not, and weights may go on the input") {
+  const auto testbed = Testbed::open();
+  if (!testbed) return;
+  for (const InputType type : {InputType::bf16, InputType::fp16}) {
+    PackedExperts routed = experts_of(int4, type, 5, 288, 32);
+    routed.biased = true;
+    Block block(*testbed,
+                {.tokens = 140, .top_k = 3, .routed = routed, .shared = experts_of(bf16, type, 1, 288, 96)});
+    block.check(block.draw(1, Load::stray));
+    block.gate_shared_expert();
+    block.check(block.draw(type == InputType::bf16 ? 140 : 3, Load::stray));
+    block.args.weights_on_input = true;
+    block.check(block.draw(6, Load::stray));
+  }
+}
+
+TEST_CASE(
+    "a block with a router, under expert parallelism, gives the bits of one that is given its choices") {
+  const auto testbed = Testbed::open();
+  if (!testbed) return;
+  Block block(*testbed, {.tokens = 40, .top_k = 3, .routed = experts_of(mxfp4, InputType::bf16, 3, 64, 32)});
+  const Buffer map(testbed->gpu, std::vector<std::int32_t>{-1, 2, 0, -1, -1, 1});
+  const Buffer logits(testbed->gpu, bench::random_values(InputType::fp32, 240, {6, 0, 1}));
+  const MoeRouter router{.scoring = Scoring::sigmoid, .logits = logits.data(), .logit_type = InputType::fp32};
+  for (const auto& [tokens, on_input] : {std::pair{1, false}, {16, true}, {17, false}, {40, true}}) {
+    INFO(tokens << " tokens");
+    block.load(block.draw(to_size(tokens)));
+    MoeBlockArgs args = block.args;
+    args.expert_map = map.data<std::int32_t>();
+    args.global_experts = 6;
+    args.weights_on_input = on_input;
+    const Launch launch = testbed->gpu.launch();
+    moe_route(testbed->runtime, {tokens, 6, 3, router, block.ids.data(), block.weights.data<float>()},
+              launch);
+    moe_block(testbed->runtime, args, launch);
+    const Halves wanted = block.out.download<std::uint16_t>();
+    CHECK(std::isnormal(bench::from_bf16(wanted[0])));
+    block.poison();
+    args.topk_ids = args.topk_weights = nullptr;
+    args.router = router;
+    moe_block(testbed->runtime, args, launch);
+    CHECK((block.out.download<std::uint16_t>() == wanted));
+  }
+}
+
+TEST_CASE("a token leaves a batch-invariant block with the same bits alone, in a batch, and on few SMs") {
+  const auto testbed = Testbed::open();
+  if (!testbed) return;
+  Block block(*testbed,
+              {.tokens = 60,
+               .top_k = 2,
+               .routed = experts_of(int4, InputType::bf16, 3, 1056, 64),
+               .batch_invariant = true},
+              {.period = 61});
+  const Batch batch = block.draw(60);
+  const Halves all = block.run(batch);
+  CHECK(block.worst_token_error(batch) < most_token_error(InputType::bf16));
+  CHECK((block.run(batch, "", 1) == all));
+  Batch first = block.draw(1);
+  first.x.assign(batch.x.begin(), batch.x.begin() + 1056);
+  first.ids = {batch.ids[0], batch.ids[1]};
+  first.weights = {batch.weights[0], batch.weights[1]};
+  CHECK(std::equal(all.begin(), all.begin() + 1056, block.run(first).begin()));
+}
+
+TEST_CASE("a graph of two blocks, in place on one workspace, follows new choices at each replay") {
+  const auto testbed = Testbed::open();
+  if (!testbed) return;
+  Block block(*testbed, {.tokens = 12, .top_k = 2, .routed = experts_of(nvfp4, InputType::bf16, 5, 128, 64)});
+  MoeBlockArgs args = block.args;
+  args.out = block.x.data();
+  Launch launch = testbed->gpu.launch();
+  const auto twice = [&] {
+    for (int i = 0; i < 2; ++i) moe_block(testbed->runtime, args, launch);
+  };
+  launch.pdl = true;
+  block.run(block.draw(12));
+  const Graph graph(testbed->gpu, twice);
+  launch.pdl = false;
+  for (const unsigned seed : {2U, 3U}) {
+    block.load(block.draw(12, Load::even, seed));
+    twice();
+    const Halves wanted = block.x.download<std::uint16_t>();
+    block.load(block.draw(12, Load::even, seed));
+    graph.replay();
+    CHECK((block.x.download<std::uint16_t>() == wanted));
+    CHECK(std::isnormal(bench::from_bf16(wanted.back())));
+  }
+}
+
+TEST_CASE("packing makes a row NaN for a bad code, scale, factor or bias, and says so") {
+  const auto testbed = Testbed::open();
+  if (!testbed) return;
+  constexpr std::size_t kRow = 5;
+  using Spoil = void (*)(RandomMatrices&);
+  for (const auto& [weights, scale_type, spoil] :
+       {std::tuple<WeightFormat, ScaleType, Spoil>{mxfp8, ScaleType::e8m0,
+                                                   [](auto& m) { m.codes[kRow * 64 + 9] = 0xFF; }},
+        {mxfp4, ScaleType::e8m0, [](auto& m) { m.scales[kRow * 2 + 1] = 0xFF; }},
+        {mxfp4, ScaleType::fp32, [](auto& m) { m.scales[kRow * 8] = 1; }},
+        {nvfp4, ScaleType::e4m3, [](auto& m) { m.scales[kRow * 4] = 0xB0; }},
+        {bf16, ScaleType::bf16, [](auto& m) { std::fill_n(&m.codes[kRow * 128], 2, 0xFF); }},
+        {fp8_channel, ScaleType::bf16, [](auto& m) { m.factors[kRow] = INFINITY; }},
+        {int4, ScaleType::bf16, [](auto& m) { m.biases[kRow] = NAN; }}}) {
+    INFO("format " << static_cast<int>(weights));
+    PackedExperts experts = experts_of(weights, InputType::bf16, 1, 32, 64);
+    experts.biased = true;
+    Block block(*testbed, {.tokens = 1, .top_k = 1, .routed = experts}, {.scale_type = scale_type});
+    spoil(block.routed.down);
+    block.routed.pack(testbed->gpu, testbed->runtime);
+    CHECK(contains(complaint_of(engine_of(testbed->runtime)), "a weight, scale or bias"));
+    const Halves out = block.run(block.draw(1));
+    for (std::size_t i = 0; i < out.size(); ++i) CHECK(std::isnan(bench::from_bf16(out[i])) == (i == kRow));
+  }
+}
+
+TEST_CASE("a block of zero codes may have any scale, and a scale of zero any codes") {
+  const auto testbed = Testbed::open();
+  if (!testbed) return;
+  for (const InputType type : {InputType::bf16, InputType::fp16}) {
+    Block block(*testbed, {.tokens = 2, .top_k = 1, .routed = experts_of(mxfp4, type, 1, 32, 64)},
+                {.scale_type = ScaleType::fp32});
+    RandomMatrices& down = block.routed.down;
+    const auto result_with = [&](std::uint8_t codes, float scale) {
+      std::fill_n(down.codes.begin(), 16, codes);
+      std::memcpy(down.scales.data(), &scale, sizeof(scale));
+      block.routed.pack(testbed->gpu, testbed->runtime);
+      return block.run(block.draw(2));
+    };
+    const Halves wanted = result_with(0, 1);
+    CHECK((result_with(0x80, 0x1p127F) == wanted));
+    CHECK((result_with(0x77, 0) == wanted));
+    CHECK((result_with(0x77, 1) != wanted));
+  }
+}
+
+}  // namespace
+}  // namespace ingot::test::moe_packed

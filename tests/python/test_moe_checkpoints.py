@@ -1,0 +1,279 @@
+"""Checkpoints of each kind through `moe_block`, against transformers' own modules on the same weights."""
+
+import copy
+import importlib
+
+import checkpoints
+import ingot_kernels
+import pytest
+import torch
+from checkpoints import saved_experts
+from ingot_kernels import ArgumentError, moe
+
+pytest.importorskip("transformers")
+EXPERTS, TOP_K, HIDDEN, TOKENS = 3, 2, 160, 5
+SWIGLU = {"activation": "swiglu"}
+
+
+def module_of(name, hidden=HIDDEN, intermediate=96, **settings):
+    model, kind = name.split(".")
+    source = importlib.import_module(f"transformers.models.{model}.modeling_{model}")
+    config = dict.fromkeys(("num_experts", "num_local_experts", "n_routed_experts"), EXPERTS)
+    config |= dict.fromkeys(("intermediate_size", "moe_intermediate_size"), intermediate)
+    config |= {"hidden_size": hidden, "hidden_act": "silu", "num_experts_per_tok": TOP_K}
+    config |= {"_experts_implementation": "eager", **settings}
+    return getattr(source, kind)(type("Config", (), config)).requires_grad_(False)
+
+
+def load(place, tensors, **options):
+    placed = {name: place(each) for name, each in tensors.items()}
+    return moe.from_checkpoint(placed, device=next(iter(placed.values())).device, **options)
+
+
+def run(place, experts, x, *routing, **options):
+    options = {name: place(each) if isinstance(each, torch.Tensor) else each for name, each in options.items()}
+    workspace = place(torch.full((experts.workspace_bytes(len(x), TOP_K),), 255, dtype=torch.uint8))
+    out = moe.moe_block(place(x), experts, *map(place, routing), workspace=workspace, **options)
+    ingot_kernels.check()
+    return out.cpu().as_subclass(torch.Tensor).float()
+
+
+def batch(hidden=HIDDEN, dtype=torch.bfloat16):
+    weights, ids = torch.randn(TOKENS, EXPERTS).softmax(1).topk(TOP_K)
+    return (2 * torch.randn(TOKENS, hidden)).to(dtype), ids, weights
+
+
+def error(got, wanted):
+    return float((got.float() - wanted).norm() / wanted.norm())
+
+
+def assert_as_near_as_the_module(ours, module, forward, dtype=torch.bfloat16):
+    """To the module in FP32. In 16 bits, on dequantised weights, it rounds as a weight-only kernel does."""
+    wanted = forward(module, torch.float32)
+    assert error(ours, wanted) <= 1.1 * error(forward(copy.deepcopy(module).to(dtype), dtype), wanted)
+
+
+def with_choices(x, ids, weights):
+    return lambda module, dtype: module(x.to(dtype), ids, weights.to(dtype))
+
+
+FORMATS = {
+    "sixteen_bits": "bf16",
+    "block_fp8": "fp8_block",
+    "block_fp8_in_bf16": "fp8_block",
+    "deepseek_v4_fp8": "fp8_block",
+    "compressed_block_fp8": "fp8_block",
+    "compressed_channel_fp8": "fp8_channel",
+    "modelopt_fp8": "fp8_channel",
+    "mxfp8": "mxfp8",
+    "compressed_mxfp4": "mxfp4",
+    "deepseek_v4_fp4": "mxfp4",
+    "modelopt_nvfp4": "nvfp4",
+    "compressed_nvfp4": "nvfp4",
+    "compressed_int4": "int4",
+}
+
+
+@pytest.mark.parametrize(
+    ("kind", "dtype"),
+    [(each, torch.bfloat16) for each in FORMATS]
+    + [(each, torch.float16) for each in ("block_fp8", "modelopt_nvfp4", "compressed_int4")],
+)
+def test_each_kind_of_checkpoint_is_told_apart_and_gives_the_models_result(place, kind, dtype):
+    module = module_of("qwen3_moe.Qwen3MoeExperts", intermediate=160)
+    tensors, *values = saved_experts(getattr(checkpoints, kind), EXPERTS, HIDDEN, 160)
+    module.gate_up_proj.data, module.down_proj.data = values
+    experts, inputs = load(place, tensors, dtype=dtype, **SWIGLU), batch(dtype=dtype)
+    assert (experts.weights, experts.quantizes_activations) == (FORMATS[kind], False)
+    assert_as_near_as_the_module(run(place, experts, *inputs), module, with_choices(*inputs), dtype)
+
+
+@pytest.mark.parametrize(
+    ("name", "kind", "names", "config", "options"),
+    [
+        (
+            "deepseek_v4.DeepseekV4Experts",
+            "deepseek_v4_fp4",
+            ("w1", "w3", "w2"),
+            {"swiglu_limit": 1},
+            {**SWIGLU, "swiglu_limit": 1},
+        ),
+        (
+            "minimax_m3_vl.MiniMaxM3VLExperts",
+            "mxfp8",
+            ("w1", "w3", "w2"),
+            {"swiglu_limit": 2, "swiglu_alpha": 1.3},
+            {"activation": "swiglu_oai", "swiglu_limit": 2, "swiglu_alpha": 1.3},
+        ),
+        (
+            "gemma4.Gemma4TextExperts",
+            "sixteen_bits",
+            None,
+            {"hidden_activation": "gelu_pytorch_tanh"},
+            {"activation": "geglu_tanh"},
+        ),
+        (
+            "nemotron_h.NemotronHExperts",
+            "modelopt_nvfp4",
+            ("up_proj", "down_proj"),
+            {"mlp_hidden_act": "relu2", "moe_latent_size": None},
+            {"activation": "relu2"},
+        ),
+    ],
+)
+def test_each_activation_is_its_models(place, name, kind, names, config, options):
+    module = module_of(name, **config)
+    tensors, *values = saved_experts(getattr(checkpoints, kind), EXPERTS, HIDDEN, 96, names or ("w1", "w3", "w2"))
+    for parameter, value in zip(module.parameters(), values, strict=True):
+        parameter.data = value
+    saved, inputs = tensors if names else {f"experts.{key}": each for key, each in module.state_dict().items()}, batch()
+    assert_as_near_as_the_module(run(place, load(place, saved, **options), *inputs), module, with_choices(*inputs))
+
+
+@pytest.mark.parametrize("quantized", [False, True])
+def test_gpt_oss_loads_as_it_is_saved_and_its_uneven_shards_add_up(place, quantized):
+    module = module_of("gpt_oss.GptOssExperts", intermediate=HIDDEN)
+    tensors = {}
+    for name, rows in (("gate_up_proj", 2 * HIDDEN), ("down_proj", HIDDEN)):
+        fields, values = checkpoints.compressed_mxfp4(EXPERTS * rows, HIDDEN)
+        getattr(module, name).data = values.view(EXPERTS, rows, HIDDEN).mT
+        tensors[f"experts.{name}_bias"] = getattr(module, f"{name}_bias").copy_(torch.randn(EXPERTS, rows).bfloat16())
+        tensors[f"experts.{name}_blocks"] = fields["weight_packed"].view(EXPERTS, rows, -1, 16)
+        tensors[f"experts.{name}_scales"] = fields["weight_scale"].view(EXPERTS, rows, -1)
+    if not quantized:
+        tensors = {f"experts.{key}": each.bfloat16() for key, each in module.state_dict().items()}
+    inputs = batch()
+    for size in (1, 2):
+        shards = [load(place, tensors, activation="swiglu_oai", tp_rank=rank, tp_size=size) for rank in range(size)]
+        assert_as_near_as_the_module(sum(run(place, each, *inputs) for each in shards), module, with_choices(*inputs))
+
+
+@pytest.mark.parametrize("kind", ["block_fp8", "compressed_int4_in_128s"])
+def test_shards_that_cut_a_block_in_two_and_halves_of_the_experts_add_up(place, kind):
+    module = module_of("qwen3_moe.Qwen3MoeExperts", 128, 384)
+    tensors, module.gate_up_proj.data, module.down_proj.data = saved_experts(
+        getattr(checkpoints, kind), EXPERTS, 128, 384
+    )
+    inputs, ours = batch(128), 0
+    for held, places in (([2, 0], [1, -1, 0]), ([1], [-1, 0, -1])):
+        for rank in range(2):
+            experts = load(place, tensors, tp_rank=rank, tp_size=2, experts=held, **SWIGLU)
+            ours += run(place, experts, *inputs, expert_map=torch.tensor(places, dtype=torch.int32))
+    assert_as_near_as_the_module(ours, module, with_choices(*inputs))
+
+
+@pytest.mark.parametrize(
+    ("kind", "options", "quantizes"),
+    [
+        ("block_fp8_in_bf16", {}, True),
+        ("deepseek_v4_fp8", {"swiglu_limit": 1.0}, True),
+        ("block_fp8", {"quantize_activations": False}, False),
+        ("compressed_block_fp8", {}, False),
+        ("compressed_block_fp8", {"quantize_activations": True}, True),
+    ],
+)
+def test_activations_are_quantised_only_if_the_checkpoint_or_the_caller_says_so(place, kind, options, quantizes):
+    module = module_of("deepseek_v4.DeepseekV4Experts", 256, 128, swiglu_limit=options.get("swiglu_limit", 1e9))
+    tensors, module.gate_up_proj.data, module.down_proj.data = saved_experts(
+        getattr(checkpoints, kind), EXPERTS, 256, 128
+    )
+    experts, inputs = load(place, tensors, **SWIGLU, **options), batch(256)
+    assert experts.quantizes_activations == quantizes
+    # Rounding both products' inputs to E4M3 costs about 4%.
+    least, most = (0.02, 0.06) if quantizes else (0, 0.01)
+    assert least < error(run(place, experts, *inputs), with_choices(*inputs)(module, torch.float32)) < most
+
+
+@pytest.mark.parametrize(
+    ("name", "config", "router", "options"),
+    [
+        (
+            "qwen3_next.Qwen3NextSparseMoeBlock",
+            {"shared_expert_intermediate_size": 64, "norm_topk_prob": True},
+            {"renormalize": True},
+            {},
+        ),
+        (
+            "deepseek_v3.DeepseekV3MoE",
+            {
+                "n_shared_experts": 2,
+                "n_group": 1,
+                "topk_group": 1,
+                "norm_topk_prob": True,
+                "routed_scaling_factor": 2.5,
+            },
+            {"scoring": "sigmoid", "renormalize": True, "scaling_factor": 2.5},
+            {},
+        ),
+        ("llama4.Llama4TextMoe", {}, {"scoring": "sigmoid"}, {"weights_on_input": True}),
+    ],
+)
+def test_a_whole_block_with_its_router_and_shared_expert_is_the_models(place, name, config, router, options):
+    module = module_of(name, **config)
+    for parameter in module.parameters():
+        parameter.copy_((torch.randn_like(parameter) / HIDDEN**0.5).bfloat16())
+    tensors = {f"layers.0.mlp.{key}": each for key, each in module.state_dict().items()} | {
+        "norm.weight": torch.ones(1)
+    }
+    experts, x = load(place, tensors, prefix="layers.0.mlp.", **SWIGLU, **options), batch()[0]
+    logits = x.float() @ (module.router if "llama4" in name else module.gate).weight.T
+    ours = run(place, experts, x, logits=logits, router=moe.Router(TOP_K, **router))
+    assert_as_near_as_the_module(ours, module, lambda module, dtype: module(x[None].to(dtype))[0])
+
+
+def nan_like(tensor):
+    return torch.full_like(tensor, torch.nan)
+
+
+@pytest.mark.parametrize(
+    ("kind", "key", "change", "words"),
+    [
+        (
+            "compressed_int4",
+            "1.up_proj.weight_zero_point",
+            lambda _: torch.zeros(1),
+            "experts.1.up_proj.weight_zero_point",
+        ),
+        ("compressed_int4", "1.up_proj.weight_shape", lambda each: each // 2, "experts.1.up_proj.weight_shape"),
+        ("compressed_int4", "2.down_proj.weight_scale", nan_like, "NaN or infinite"),
+        ("compressed_mxfp4", "0.gate_proj.weight_scale", lambda each: each.float(), "no format that Ingot serves"),
+        ("compressed_mxfp4", "0.gate_proj.weight_scale", lambda each: each.T, "which fit no mxfp4"),
+        ("modelopt_nvfp4", "1.gate_proj.weight_scale_2", lambda _: None, "no global scale"),
+        ("compressed_nvfp4", "1.gate_proj.weight_global_scale", torch.zeros_like, "positive and finite"),
+        ("block_fp8", "1.gate_proj.weight_scale_inv", lambda _: None, "no scales"),
+        ("block_fp8", "1.gate_proj.weight", lambda each: nan_like(each.float()).to(each.dtype), "NaN or infinite"),
+        ("sixteen_bits", "1.gate_proj.weight", lambda _: None, "'experts.1' must have"),
+        ("sixteen_bits", "1.up_proj.weight", lambda each: each[:32], "must be bf16 of 64 x 96"),
+        ("sixteen_bits", "4.up_proj.weight", lambda _: torch.zeros(1), "nothing under 'experts.3'"),
+        ("sixteen_bits", "0.up_proj.lora_A.weight", lambda _: torch.zeros(1), "is no tensor of an expert"),
+    ],
+)
+def test_what_cannot_be_served_is_refused_at_load_by_name(place, kind, key, change, words):
+    tensors = saved_experts(getattr(checkpoints, kind), EXPERTS, 96, 64)[0]
+    tensors[f"experts.{key}"] = change(tensors.get(f"experts.{key}"))
+    with pytest.raises(ArgumentError, match=words):
+        load(place, {name: each for name, each in tensors.items() if each is not None}, **SWIGLU)
+
+
+@pytest.mark.parametrize(
+    ("options", "words"),
+    [
+        ({"activation": "relu2"}, "for this activation"),
+        ({"activation": "gelu"}, "'activation' must be one of"),
+        ({"activation": "swiglu_clamped"}, "'swiglu_limit' must be given"),
+        ({"activation": "geglu_tanh", "swiglu_limit": 7}, "'swiglu_limit' is only for"),
+        ({**SWIGLU, "quantize_activations": True}, "needs fp8_block"),
+        ({**SWIGLU, "tp_size": 3}, "32 or more a rank"),
+        ({**SWIGLU, "dtype": torch.float32}, "'dtype'"),
+    ],
+)
+def test_options_that_do_not_fit_the_checkpoint_are_refused(place, options, words):
+    with pytest.raises(ArgumentError, match=words):
+        load(place, saved_experts(checkpoints.compressed_mxfp4, EXPERTS, 96, 64)[0], **options)
+
+
+def test_tokens_of_another_type_or_size_than_the_experts_were_packed_for_are_refused(place):
+    experts = load(place, saved_experts(checkpoints.compressed_mxfp4, EXPERTS, HIDDEN, 64)[0], **SWIGLU)
+    for inputs in (batch(dtype=torch.float16), batch(128)):
+        with pytest.raises(ArgumentError, match="'x'"):
+            run(place, experts, *inputs)
