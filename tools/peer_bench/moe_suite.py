@@ -7,8 +7,8 @@ from dataclasses import fields
 from pathlib import Path
 from typing import Any
 
+import ingot_kernels
 import torch
-from ingot_kernels import moe
 from isolation import Sandbox
 from moe_libraries import Configuration, Library
 from moe_libraries import importable_libraries as importable_libraries
@@ -22,6 +22,7 @@ OP = "moe_layer"
 MOST_DIFFERENCE = 0.04
 CALLS_PER_GRAPH = 8
 SIZES = [field.name for field in fields(Shape) if field.name not in ("name", "skewed")]
+KIND = {"weights": "fp8_block", "activation": "swiglu"}
 # A peer compiles its kernels in this time.
 _sandbox = Sandbox(timeout_seconds=180)
 # Each takes long, so a peer is given up after so many.
@@ -29,12 +30,17 @@ MOST_CRASHES = 3
 _crashes: Counter[str] = Counter()
 
 
+def _peers_have_it(shape: dict[str, Any]) -> bool:
+    """The adapters are for SwiGLU on whole blocks of FP8."""
+    return all(shape.get(key, value) == value for key, value in KIND.items()) and shape["intermediate"] % BLOCK == 0
+
+
 def _check(shape: dict[str, Any]) -> None:
-    sizes = {key: value for key, value in shape.items() if key != "name"}
+    sizes = {key: value for key, value in shape.items() if key not in ("name", *KIND)}
     if odd := set(sizes) ^ set(SIZES):
         raise ValueError(f"key '{min(odd)}' is {'unknown' if min(odd) in sizes else 'missing'}; a shape has {SIZES}")
-    moe.workspace_bytes(**sizes)
-    if sizes["hidden"] % BLOCK or sizes["tokens"] < 1 or sizes["top_k"] > sizes["experts"]:
+    ingot_kernels.explain_route(OP, shape, arch="sm_90")
+    if (_peers_have_it(shape) and sizes["hidden"] % BLOCK) or sizes["tokens"] < 1 or sizes["top_k"] > sizes["experts"]:
         raise ValueError(f"{shape['name']} needs tokens, whole blocks of {BLOCK} in 'hidden', and 'top_k' experts")
 
 
@@ -43,10 +49,11 @@ def read_shapes(files: list[Path] | None, names: list[str]) -> list[Shape]:
     shapes = [
         Shape(each["name"] + "_skewed" * skewed, **{key: each[key] for key in SIZES}, skewed=skewed)
         for each in read_objects(files or [WORKLOADS / f"{OP}.json"], OP, names, _check)
+        if _peers_have_it(each)
         for skewed in (False, True)[: each["tokens"]]
     ]
     if not shapes:
-        raise ValueError(f"there are no shapes for {OP}")
+        raise ValueError(f"there are no shapes for {OP} with SwiGLU on whole blocks of FP8")
     return list(dict.fromkeys(shapes))
 
 
