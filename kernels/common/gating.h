@@ -6,7 +6,7 @@ namespace ingot::kernels {
 // With g = min(gate, limit):  (clamp(up, -limit, limit) + up_offset) * g * sigmoid(linear * g + cubic * g^3)
 struct Gating {
   float limit;
-  float up_offset;
+  float up_offset;  // -0 for none, which keeps the sign of a zero
   float linear;
   float cubic;
   bool is_swiglu;  // which has a shorter way

@@ -57,7 +57,8 @@ __forceinline__ float swiglu(float gate, float up) { return up * (gate * sigmoid
 __forceinline__ float gated(const Gating& how, float gate, float up) {
   gate = min_or_nan(gate, how.limit);
   up = max_or_nan(min_or_nan(up, how.limit), -how.limit) + how.up_offset;
-  return up * (gate * sigmoid(gate * fmaf(how.cubic * gate, gate, how.linear)));
+  return up *
+         (gate * sigmoid(gate * (how.cubic != 0 ? fmaf(how.cubic * gate, gate, how.linear) : how.linear)));
 }
 
 // On pairs of BF16.

@@ -1,4 +1,4 @@
-// Multiplies a decoded chunk of weights by up to kTileM tokens, on either kind of tensor-core instruction.
+// Multiplies a decoded chunk of weights by up to kRows tokens, on either kind of tensor-core instruction.
 //
 // Swap-AB: the weights are the MMA's M, from registers, and the tokens its N. A chunk of tokens lies in
 // shared memory as rows of 128 bytes with the 128-byte swizzle. Only as many MMAs run as the tile's rows
@@ -12,71 +12,86 @@
 namespace ingot::kernels::gemm {
 
 // By fragment, and then as wgmma's accumulators: four for each eight tokens.
-template <u32 kTileM>
-using PanelSums = float[2][kTileM / 2];
+template <u32 kRows>
+using PanelSums = float[2][kRows / 2];
+
+// Each kind has `with_rows(rows, body)`, which runs `body(mma)`. `mma(sums, decode, chunk, tokens)` takes one
+// chunk.
 
 // mma.sync, which every target has. Each warp works alone.
 template <bool kFp16, u32 kMostRows>
 struct WarpMma {
-  static constexpr u32 kTileM = kMostRows;
+  static constexpr u32 kRows = kMostRows;
   static constexpr u32 kTeamWarps = 1;
 
-  static __forceinline__ void multiply(PanelSums<kTileM>& sums, const DecodedChunk& weights, u32 tokens,
-                                       u32 rows) {
+  u32 rows;
+  // In a chunk, of this lane's row in each eight. A tile may have room for fewer than eight.
+  u32 offsets[kRows / 8];
+
+  static __forceinline__ void with_rows(u32 rows, auto body) {
+    WarpMma mma{rows};
 #pragma unroll
-    for (u32 first = 0; first < kTileM; first += 8) {
-      if (first != 0 && first >= rows) break;
-      // A tile may have room for fewer than eight.
-      const u32 row = min(first + lane_index() % 8, rows - 1);
+    for (u32 group = 0; group < kRows / 8; ++group) {
+      const u32 row = min(group * 8 + lane_index() % 8, rows - 1);
+      mma.offsets[group] = row * 128 + (lane_index() / 8 ^ row % 8) * 16;
+    }
+    body(mma);
+  }
+
+  __forceinline__ void operator()(PanelSums<kRows>& sums, const auto& decode, const u8* chunk,
+                                  u32 tokens) const {
+    const DecodedFragment weights[] = {decode(chunk, 0), decode(chunk, 1)};
+#pragma unroll
+    for (u32 group = 0; group < kRows / 8; ++group) {
+      if (group != 0 && group * 8 >= rows) break;
       u32 halves[2][4];
-#pragma unroll
-      for (u32 i = 0; i < 2; ++i)
-        load_fragments(tokens + row * 128 + ((i * 4 + lane_index() / 8) ^ row % 8) * 16, halves[i]);
+      load_fragments(tokens + offsets[group], halves[0]);
+      load_fragments(tokens + (offsets[group] ^ 64), halves[1]);
 #pragma unroll
       for (u32 i = 0; i < 8; ++i) {
         const u32 pair = i / 2 * 2;
-        const auto& [upper, lower] = weights.pairs[i % 2];
-        mma<kFp16>(reinterpret_cast<float(&)[4]>(sums[i % 2][first / 2]), upper + pair, lower + pair,
-                   halves[pair / 4] + pair % 4);
+        mma<kFp16>(reinterpret_cast<float(&)[4]>(sums[i % 2][group * 4]), weights[i % 2].upper + pair,
+                   weights[i % 2].lower + pair, halves[pair / 4] + pair % 4);
       }
     }
   }
 };
 
-// Hopper's wgmma. A warpgroup waits for its MMAs, and the other one decodes meanwhile.
-template <bool kFp16>
+// Hopper's wgmma. The first fragment's MMAs run while the second is decoded, and another warpgroup's fill the
+// gaps. None outlasts its chunk, or each format's loop would hold registers of its own throughout.
+template <bool kFp16, u32 kMostRows>
 struct WarpgroupMma {
-  static constexpr u32 kTileM = 128;
+  static constexpr u32 kRows = kMostRows;
   static constexpr u32 kTeamWarps = 4;
 
-  static __forceinline__ void multiply(PanelSums<kTileM>& sums, const DecodedChunk& weights, u32 tokens,
-                                       u32 rows) {
-    const u64 descriptor = WgmmaTile::descriptor_at(tokens);
-    if (rows > 96) return multiply<128>(sums, weights, descriptor);
-    if (rows > 64) return multiply<96>(sums, weights, descriptor);
-    if (rows > 32) return multiply<64>(sums, weights, descriptor);
-    multiply<32>(sums, weights, descriptor);
+  static __forceinline__ void with_rows(u32 rows, auto body) {
+    if (rows > 96) return body(WarpgroupMma<kFp16, 128>());
+    if (rows > 64) return body(WarpgroupMma<kFp16, 96>());
+    if (rows > 32) return body(WarpgroupMma<kFp16, 64>());
+    body(WarpgroupMma<kFp16, 32>());
   }
 
- private:
-  template <u32 kRows>
-  static __forceinline__ void multiply(PanelSums<kTileM>& sums, const DecodedChunk& weights, u64 descriptor) {
-    const auto of = [&](u32 fragment) -> auto& {
-      return reinterpret_cast<float(&)[kRows / 2]>(sums[fragment]);
-    };
-    pin(of(0));
-    pin(of(1));
-    wgmma_begin();
+  __forceinline__ void operator()(PanelSums<kRows>& sums, const auto& decode, const u8* chunk,
+                                  u32 tokens) const {
+    pin(sums[0]);
+    pin(sums[1]);
+    const u64 descriptor = WgmmaTile::descriptor_at(tokens);
 #pragma unroll
-    for (u32 i = 0; i < 8; ++i) {
-      const u32 pair = i / 2 * 2;
-      const auto& [upper, lower] = weights.pairs[i % 2];
-      wgmma_16<kFp16>(of(i % 2), upper + pair, lower + pair, descriptor + pair);
+    for (u32 fragment = 0; fragment < 2; ++fragment) {
+      DecodedFragment weights = decode(chunk, fragment);
+      // Decoding that sank below the fence would serialise the MMAs.
+#pragma unroll
+      for (u32 i = 0; i < kChunk / 8; ++i)
+        asm volatile("" : "+r"(weights.upper[i]), "+r"(weights.lower[i])::"memory");
+      wgmma_begin();
+#pragma unroll
+      for (u32 pair = 0; pair < 8; pair += 2)
+        wgmma_16<kFp16>(sums[fragment], weights.upper + pair, weights.lower + pair, descriptor + pair);
+      wgmma_commit();
     }
-    wgmma_commit();
     wgmma_wait_until<0>();
-    pin(of(0));
-    pin(of(1));
+    pin(sums[0]);
+    pin(sums[1]);
   }
 };
 

@@ -11,7 +11,7 @@ namespace ingot::kernels::grouped_fp8_gemm {
 struct CommonConfig {
   using Params = grouped_fp8_gemm::Params;
 #if SWIGLU
-  using Epilogue = gemm::GatedEpilogue<gemm::AnyGating>;
+  using Epilogue = gemm::GatedEpilogue<gemm::AnyGating<(A_BOX_ROWS > 8)>>;
 #else
   using Epilogue = gemm::Bf16Epilogue;
 #endif

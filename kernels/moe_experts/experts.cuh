@@ -8,11 +8,15 @@
 namespace ingot::kernels::moe_experts {
 
 #if WGMMA
-using Mainloop = Consumer<FP16, gemm::WarpgroupMma<FP16>, WARPS>;
+using Mainloop = Consumer<FP16, gemm::WarpgroupMma<FP16, TILE_M>, WARPS>;
 #else
 using Mainloop = Consumer<FP16, gemm::WarpMma<FP16, TILE_M>, WARPS>;
 #endif
-static_assert(Mainloop::kTileM == TILE_M && INGOT_THREADS == (WARPS + 1 + kGatherWarps) * 32);
+
+// The producers, by their warp after the consumers'.
+constexpr u32 kGatherWarps = WGMMA != 0 ? 4 : 2;
+enum Role : u32 { kScheduler = kGatherWarps, kAnnouncer, kFencer };
+static_assert(Mainloop::kTileM == TILE_M && INGOT_THREADS / 32 >= WARPS + kFencer + WGMMA);
 
 struct Shared {
   u8 stages[INGOT_SHARED_BYTES - reserved_bytes(Mainloop::kSplits, WARPS)];
@@ -24,34 +28,40 @@ struct Shared {
 INGOT_KERNEL(const __grid_constant__ ExpertsParams p, const LaunchState launch) {
   Shared& shared = shared_memory<Shared>();
   const u32 warp = warp_index();
-  if (warp == 0) shared.queue.init(32, (WARPS + kGatherWarps) * 32);
+  if (warp == 0) shared.queue.init(32, (kGatherWarps + 1 + WGMMA) * 32);
   if (warp == 1 && elect_one()) {
 #pragma unroll
     for (u32 i = 0; i < kMostStages; ++i) {
-      shared.barriers.full[i].init((1 + kGatherWarps) * 32);
+      shared.barriers.gathered[i].init(kGatherWarps * 32);
+      shared.barriers.full[i].init((1 + (WGMMA != 0 ? 1 : kGatherWarps)) * 32);
       shared.barriers.empty[i].init(WARPS * 32);
+      if (i < kQueuedItems) shared.queue.slots[i].data.stored.init(WARPS * 32);
     }
     fence_barrier_init();
   }
   __syncthreads();
   const StageCursor stage{p, shared.barriers, shared.stages};
   if (warp < WARPS) {
-    if constexpr (WGMMA != 0) grow_registers<216>();
+    if constexpr (WGMMA != 0) grow_registers<208>();
     join_stream_order(launch);
     Mainloop mainloop(p, stage, shared.partials, warp);
-    for (Cursor<ItemQueue<TILE_M>> item{shared.queue};; item.release()) {
-      item.wait_full();
-      const u32 product = from_lane(item->product, 0);
-      if (product == kProducts) return;
+    return for_each_item(p, shared.queue, [&](auto& item, u32 product) INGOT_INLINED {
       mainloop.run(item.slot().data, p.products[product]);
-    }
+      item->stored.arrive();  // and the announcer releases it
+      item.advance();
+    });
   }
-  if constexpr (WGMMA != 0) shrink_registers<72>();
+  if constexpr (WGMMA != 0) shrink_registers<48>();
   join_stream_order(launch);
-  if (warp == WARPS) {
+  const u32 role = warp - WARPS;
+  if (role < kGatherWarps) {
+    gather_tokens<kGatherWarps, WGMMA>(p, shared.queue, stage, threadIdx.x - WARPS * 32);
+  } else if (role == kScheduler) {
     schedule_items(p, shared.queue, stage);
-  } else {
-    gather_tokens(p, shared.queue, stage, threadIdx.x - (WARPS + 1) * 32);
+  } else if (role == kAnnouncer) {
+    announce_items(p, shared.queue);
+  } else if (WGMMA != 0 && role == kFencer) {
+    fence_tokens(p, shared.queue, stage);
   }
 }
 

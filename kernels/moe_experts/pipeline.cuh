@@ -12,21 +12,23 @@
 
 namespace ingot::kernels::moe_experts {
 
-constexpr u32 kGatherWarps = 3;
-
 template <u32 kTileM>
 struct Item {
   u32 product;  // kProducts after the last item
   u32 first_panel;
   u32 rows;
-  u32 counter;  // of its tile of rows, in Schedule::finished_panels
+  u32 counter;  // of its tile of rows, in Schedule::finished_items
   u32 slots[kTileM];
+  Mbarrier stored;  // by the consumers
 };
 
+constexpr u32 kQueuedItems = 4;
+
 template <u32 kTileM>
-using ItemQueue = Ring<Item<kTileM>, 4>;
+using ItemQueue = Ring<Item<kTileM>, kQueuedItems>;
 
 struct StageBarriers {
+  Mbarrier gathered[kMostStages];  // only for wgmma
   Mbarrier full[kMostStages];
   Mbarrier empty[kMostStages];
 };
@@ -44,6 +46,7 @@ struct StageCursor {
   __forceinline__ u32 panel_offset(const Product& product, u32 panel) const {
     return product.stage_chunks() * token_chunk_bytes() + panel * product.pitch();
   }
+  __forceinline__ Mbarrier& gathered() const { return barriers.gathered[index]; }
   __forceinline__ Mbarrier& full() const { return barriers.full[index]; }
   __forceinline__ Mbarrier& empty() const { return barriers.empty[index]; }
 
@@ -120,17 +123,53 @@ __forceinline__ void wait_for_count(const u32* counter, u32 wanted) {
     asm volatile("ld.acquire.gpu.global.u32 %0, [%1];" : "=r"(count) : "l"(counter) : "memory");
 }
 
-// The whole job of kGatherWarps warps. Eight lanes copy a row's chunk.
+// Runs `body(item, product)`, which must release the item.
 template <u32 kTileM>
+__forceinline__ void for_each_item(const ExpertsParams& p, ItemQueue<kTileM>& queue, auto body) {
+  for (Cursor<ItemQueue<kTileM>> item{queue};;) {
+    item.wait_full();
+    const u32 product = from_lane(item->product, 0);
+    if (product == kProducts) return;
+    body(item, product);
+  }
+}
+
+// One warp's whole job. A release at the GPU's scope takes a microsecond, which the consumers need not wait.
+template <u32 kTileM>
+__forceinline__ void announce_items(const ExpertsParams& p, ItemQueue<kTileM>& queue) {
+  for_each_item(p, queue, [&](auto& item, u32 index) {
+    u32* const counter = p.schedule.finished_items + item->counter;
+    item->stored.wait(item.parity);
+    item.release();
+    if (index < kSharedDown && lane_index() == 0)
+      asm volatile("red.release.gpu.global.add.u32 [%0], 1;" ::"l"(counter) : "memory");
+  });
+}
+
+// One warp's whole job. wgmma reads through the async proxy what cp.async wrote, and the fence between them
+// would hold up a consumer.
+template <u32 kTileM>
+__forceinline__ void fence_tokens(const ExpertsParams& p, ItemQueue<kTileM>& queue, StageCursor stage) {
+  for_each_item(p, queue, [&](auto& item, u32 index) {
+    item.release();
+    const Product& product = p.products[index];
+#pragma unroll 1
+    for (u32 chunk = 0; chunk < product.layout.chunks; chunk += product.stage_chunks(), stage.advance()) {
+      stage.gathered().wait(stage.parity);
+      fence_shared_for_tma();
+      stage.full().arrive();
+    }
+  });
+}
+
+// The whole job of kGatherWarps warps. Eight lanes copy a row's chunk.
+template <u32 kGatherWarps, bool kFenced, u32 kTileM>
 __forceinline__ void gather_tokens(const ExpertsParams& p, ItemQueue<kTileM>& queue, StageCursor stage,
                                    u32 thread) {
   constexpr u32 kRowStep = kGatherWarps * 4;
   constexpr u32 kOwnRows = ceil_div(kTileM, kRowStep);
   const u32 piece = thread % 8;
-  for (Cursor<ItemQueue<kTileM>> item{queue};;) {
-    item.wait_full();
-    const u32 index = item->product;
-    if (index == kProducts) return;
+  for_each_item(p, queue, [&](auto& item, u32 index) {
     const Product& product = p.products[index];
     const u32 rows = item->rows;
     u32 sources[kOwnRows];
@@ -138,8 +177,7 @@ __forceinline__ void gather_tokens(const ExpertsParams& p, ItemQueue<kTileM>& qu
     for (u32 i = 0; i < kOwnRows; ++i)
       sources[i] = item->slots[min(thread / 8 + i * kRowStep, rows - 1)] / product.slots_per_row;
     if (index >= kSharedDown)
-      wait_for_count(p.schedule.finished_panels + item->counter,
-                     p.products[index - kSharedDown].layout.panels);
+      wait_for_count(p.schedule.finished_items + item->counter, p.products[index - kSharedDown].column_tiles);
     item.release();
 
 #pragma unroll 1
@@ -158,9 +196,9 @@ __forceinline__ void gather_tokens(const ExpertsParams& p, ItemQueue<kTileM>& qu
                                from + u64{sources[i]} * product.in_stride, column < product.k ? 16 : 0);
         }
       }
-      stage.full().arrive_after_copies();
+      (kFenced ? stage.gathered() : stage.full()).arrive_after_copies();
     }
-  }
+  });
 }
 
 }  // namespace ingot::kernels::moe_experts

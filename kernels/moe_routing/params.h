@@ -87,8 +87,8 @@ struct Schedule {
   u32* tickets;  // the items that have been taken
   u32* routed_tiles;
   RowTile* tiles;
-  u32* slots;            // [tile][tile_rows]
-  u32* finished_panels;  // of the gate and up product, for each shared tile and then each routed one
+  u32* slots;           // [tile][tile_rows]
+  u32* finished_items;  // of the gate and up product, for each shared tile and then each routed one
   u32 tile_rows;
   u32 shared_tiles;  // which take the tokens in order
 };

@@ -48,7 +48,7 @@ __forceinline__ void start_schedule(const SortParams& p, const DispatchParams& d
   const u32 thread = blockIdx.x * INGOT_THREADS + threadIdx.x;
 #pragma unroll 1
   for (u32 tile = thread; tile < tiles + schedule.shared_tiles; tile += p.sorting_blocks * INGOT_THREADS) {
-    schedule.finished_panels[tile] = 0;
+    schedule.finished_items[tile] = 0;
     if (tile < tiles) schedule.tiles[tile] = placement.tile_from(dispatch, tile * schedule.tile_rows);
   }
   if (thread != 0) return;

@@ -26,7 +26,7 @@ kernels::Gating gating_of(const ActivationArgs& args) {
     case Activation::swiglu_oai:
       return {or_else(args.swiglu_limit, 7), 1, or_else(args.swiglu_alpha, 1.702F), 0, false};
     case Activation::geglu_tanh: return {INFINITY, 0, kGelu, kGelu * 0.044715F, false};
-    default: return {or_else(args.swiglu_limit, INFINITY), 0, 1, 0, args.swiglu_limit == 0};
+    default: return {or_else(args.swiglu_limit, INFINITY), -0.0F, 1, 0, args.swiglu_limit == 0};
   }
 }
 

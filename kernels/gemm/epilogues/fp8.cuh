@@ -57,10 +57,12 @@ struct GatedEpilogue {
   }
 };
 
-// Whichever `p.gating` describes.
+// Whichever `p.gating` describes. The shortcut gives the same bits for less arithmetic, but in a short kernel
+// its branch costs more in cold instruction fetches.
+template <bool kShortcut>
 struct AnyGating {
   static __forceinline__ uint4 eight(const auto& p, const uint4& gate, const uint4& up) {
-    if (p.gating.is_swiglu) return swiglu_eight(gate, up);
+    if (kShortcut && p.gating.is_swiglu) return swiglu_eight(gate, up);
     const auto pair = [&](u32 gates, u32 ups) {
       return pack_bf16(gated(p.gating, low_bf16(gates), low_bf16(ups)),
                        gated(p.gating, high_bf16(gates), high_bf16(ups)));

@@ -6,31 +6,50 @@
 
 namespace ingot::kernels::gemm {
 
-// A lane's pairs, by fragment, then upper or lower row, then along K.
-struct DecodedChunk {
-  u32 pairs[2][2][kChunk / 8];
+// A lane's pairs of one fragment's 16 rows, along K.
+struct DecodedFragment {
+  u32 upper[kChunk / 8];
+  u32 lower[kChunk / 8];
 };
 
-template <bool kFp16>
+template <Format kFormat, bool kFp16>
 class PackedDecoder {
  public:
-  // One program serves all formats, so a call can mix them. The branch costs a few percent of a chunk.
-  static __forceinline__ void decode(Format format, u32 group, const uint4* chunk, DecodedChunk& out) {
-    switch (format) {
-      using enum Format;
-      case kMxfp4: return decode<kMxfp4>(group, chunk, out);
-      case kNvfp4: return decode<kNvfp4>(group, chunk, out);
-      case kInt4: return decode<kInt4>(group, chunk, out);
-      case kFp8Block: return decode<kFp8Block>(group, chunk, out);
-      case kFp8Channel: return decode<kFp8Channel>(group, chunk, out);
-      case kMxfp8: return decode<kMxfp8>(group, chunk, out);
-      default: return decode<kHalf>(group, chunk, out);
+  __forceinline__ explicit PackedDecoder(u32 group)
+      : last_set_((has_byte_scales(kFormat) ? kFormat == Format::kNvfp4 : group < kChunk) ? kScaleSetBytes / 4
+                                                                                          : 0) {}
+
+  __forceinline__ DecodedFragment operator()(const u8* chunk, u32 fragment) const {
+    constexpr u32 kVectors = bits_of(kFormat) / 4;
+    constexpr u32 kWordPairs = 4 / kVectors;
+    u32 sets[2] = {};
+    if constexpr (has_scales(kFormat)) {
+      const u32* const scales =
+          reinterpret_cast<const u32*>(chunk + code_bytes_of(kFormat)) + lane_index() / 4 * 2;
+      sets[0] = scales[fragment];
+      sets[1] = scales[last_set_ + fragment];
     }
+    DecodedFragment out;
+#pragma unroll
+    for (u32 vector = 0; vector < kVectors; ++vector) {
+      const uint4 loaded =
+          reinterpret_cast<const uint4*>(chunk)[(fragment * kVectors + vector) * 32 + lane_index()];
+      const u32 words[] = {loaded.x, loaded.y, loaded.z, loaded.w};
+#pragma unroll
+      for (u32 i = 0; i < 4 * kWordPairs; ++i) {
+        const u32 index = vector * 4 * kWordPairs + i;
+        const auto [first, second] = fields_of(kFormat, kFp16, i % kWordPairs);
+        const u32 word = words[i / kWordPairs];
+        const bool lower = index % 2 != 0;
+        (lower ? out.lower : out.upper)[index / 2] =
+            scaled(first.from(word) | second.from(word), scale_pair(sets, index / 4), lower);
+      }
+    }
+    return out;
   }
 
  private:
   // The upper and the lower row's scale, for 16 columns.
-  template <Format kFormat>
   static __forceinline__ u32 scale_pair(const u32 (&sets)[2], u32 step) {
     if constexpr (!has_scales(kFormat)) return pack_pair(kFp16, top_scale(kFp16), top_scale(kFp16));
     if constexpr (!has_byte_scales(kFormat)) return sets[step / 2];
@@ -40,7 +59,6 @@ class PackedDecoder {
            byte_scale_base(kFp16) * 0x10001;
   }
 
-  template <Format kFormat>
   static __forceinline__ u32 scaled(u32 pair, u32 scales, bool lower) {
     if constexpr (kFormat == Format::kHalf) return pair;
     if constexpr (kFormat != Format::kInt4) return times<kFp16>(pair, twice(scales, lower));
@@ -49,36 +67,22 @@ class PackedDecoder {
     return times_plus<kFp16>(pair, twice(scales, lower), twice(offsets, lower));
   }
 
-  template <Format kFormat>
-  static __forceinline__ void decode(u32 group, const uint4* chunk, DecodedChunk& out) {
-    constexpr u32 kVectors = bits_of(kFormat) / 4;
-    constexpr u32 kWordPairs = 4 / kVectors;
-    uint2 first_set{};
-    uint2 last_set{};
-    if constexpr (has_scales(kFormat)) {
-      const uint2* const scales =
-          reinterpret_cast<const uint2*>(chunk + 2 * kVectors * 32) + lane_index() / 4;
-      const bool two_sets = has_byte_scales(kFormat) ? kFormat == Format::kNvfp4 : group < kChunk;
-      first_set = scales[0];
-      last_set = scales[two_sets ? 8 : 0];
-    }
-    const u32 sets[2][2] = {{first_set.x, last_set.x}, {first_set.y, last_set.y}};
-#pragma unroll
-    for (u32 vector = 0; vector < 2 * kVectors; ++vector) {
-      const uint4 loaded = chunk[vector * 32 + lane_index()];
-      const u32 words[] = {loaded.x, loaded.y, loaded.z, loaded.w};
-      const u32 fragment = vector / kVectors;
-#pragma unroll
-      for (u32 i = 0; i < 4 * kWordPairs; ++i) {
-        const u32 index = vector % kVectors * 4 * kWordPairs + i;
-        const auto [first, second] = fields_of(kFormat, kFp16, i % kWordPairs);
-        const u32 word = words[i / kWordPairs];
-        out.pairs[fragment][index % 2][index / 2] =
-            scaled<kFormat>(first.from(word) | second.from(word),
-                            scale_pair<kFormat>(sets[fragment], index / 4), index % 2 != 0);
-      }
-    }
-  }
+  u32 last_set_;  // in words
 };
+
+// Runs `body(decoder)`. One program decodes every format, so a call can mix them.
+template <bool kFp16>
+__forceinline__ void with_decoder(Format format, u32 group, auto body) {
+  using enum Format;
+  if (bits_of(format) == 4) {
+    if (format == kMxfp4) return body(PackedDecoder<kMxfp4, kFp16>(group));
+    return format == kNvfp4 ? body(PackedDecoder<kNvfp4, kFp16>(group))
+                            : body(PackedDecoder<kInt4, kFp16>(group));
+  }
+  if (!has_scales(format))
+    return format == kHalf ? body(PackedDecoder<kHalf, kFp16>(group))
+                           : body(PackedDecoder<kFp8Channel, kFp16>(group));
+  format == kMxfp8 ? body(PackedDecoder<kMxfp8, kFp16>(group)) : body(PackedDecoder<kFp8Block, kFp16>(group));
+}
 
 }  // namespace ingot::kernels::gemm

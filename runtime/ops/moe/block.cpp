@@ -33,7 +33,7 @@ struct BlockWorkspace : WorkspaceParts {
         rows(take_words(slots)),
         tiles(take_words(2 * slots)),
         tile_slots(take_words(slots + std::min(slots, args.routed.experts) * kMostTileRows)),
-        finished_panels(take_words(slots + shared_rows)),
+        finished_items(take_words(slots + shared_rows)),
         counts(take_words(slots != 0 ? 2 : 0)) {}
 
   std::int64_t slots;
@@ -47,7 +47,7 @@ struct BlockWorkspace : WorkspaceParts {
   std::int64_t rows;
   std::int64_t tiles;
   std::int64_t tile_slots;
-  std::int64_t finished_panels;
+  std::int64_t finished_items;
   std::int64_t counts;
 };
 
@@ -187,7 +187,7 @@ void BlockCall::bind(const Args& args, BlockBinding& binding) const {
   schedule.routed_tiles = schedule.tickets + 1;
   schedule.tiles = workspace.at<RowTile>(map_.tiles);
   schedule.slots = workspace.at<u32>(map_.tile_slots);
-  schedule.finished_panels = workspace.at<u32>(map_.finished_panels);
+  schedule.finished_items = workspace.at<u32>(map_.finished_items);
   experts.gating = gating_of(args.act);
   Product* const products = experts.products;
   u16* const results = workspace.at<u16>(map_.results);

@@ -1,0 +1,77 @@
+// From a warp's sums to the rows of their slots, straight from its registers. A lane's four rows of weights
+// are neighbouring columns, or the gate and up of two, so eight lanes fill whole sectors.
+#pragma once
+
+#include "kernels/common/quantize.cuh"
+#include "kernels/gemm/packed_mma.cuh"
+#include "kernels/moe_experts/params.h"
+
+namespace ingot::kernels::moe_experts {
+
+// A lane has two of each eight rows of tokens. Its i-th is row_of(i) after its first.
+constexpr i32 row_of(u32 i) { return static_cast<i32>(i / 2 * 8 + i % 2); }
+
+struct PanelOutput {
+  const Product& product;
+  const u8* trailer;
+  const u32* slots;
+  u32 rows;
+  u32 panel;
+
+  // Both count from the lane's first row, so that each row's index is a constant and takes no register.
+  __forceinline__ u32 slot(u32 i) const { return (slots + lane_index() % 4 * 2)[row_of(i)]; }
+  __forceinline__ bool is_live(u32 i) const {
+    return row_of(i) < static_cast<i32>(rows - lane_index() % 4 * 2);
+  }
+};
+
+// Of a lane's i-th token, with one of its four rows of weights.
+__forceinline__ auto& sum_of(auto& sums, u32 i, u32 index) {
+  return sums[index / 2][i / 2 * 4 + index % 2 * 2 + i % 2];
+}
+
+// As if the tokens had been multiplied by their slots' weights.
+template <u32 kRows>
+__forceinline__ void weigh_inputs(gemm::PanelSums<kRows>& sums, const PanelOutput& to) {
+#pragma unroll
+  for (u32 i = 0; i < kRows / 4; ++i) {
+    const float weight = to.is_live(i) ? __ldcg(to.product.slot_weights + to.slot(i)) : 0;
+#pragma unroll
+    for (u32 index = 0; index < 4; ++index) sum_of(sums, i, index) *= weight;
+  }
+}
+
+// Rows are tested kBatch at a time, so that their latencies overlap.
+template <bool kFp16, Ending kEnding, u32 kRows, u32 kBatch>
+__forceinline__ void store_panel(const gemm::PanelSums<kRows>& sums, const PanelOutput& to,
+                                 const Gating& gating) {
+  constexpr u32 kLaneColumns = kEnding == Ending::kGated ? 2 : 4;
+  const Product& product = to.product;
+  const float4* const trailer = reinterpret_cast<const float4*>(to.trailer) + lane_index() / 4;
+  const float4 factors = trailer[0];
+  const float4 biases = product.layout.biased() ? trailer[kPackedRows / 4] : float4{};
+  const u32 row_bytes = product.out_stride * 2;
+  u8* const out = reinterpret_cast<u8*>(product.out + (to.panel * 8 + lane_index() / 4) * kLaneColumns);
+#pragma unroll
+  for (u32 i = 0; i < kRows / 4; ++i) {
+    if (i != 0 && i * 4 % kBatch == 0 && i * 4 >= to.rows) break;
+    const bool live = to.is_live(i);
+    const u32 slot = to.slot(i);
+    const auto value = [&](u32 index, float factor, float bias) {
+      const float x = fmaf(sum_of(sums, i, index), factor, bias);
+      return kEnding == Ending::kRelu2 ? max_or_nan(x, 0) * max_or_nan(x, 0) : x;
+    };
+    const float4 x = {value(0, factors.x, biases.x), value(1, factors.y, biases.y),
+                      value(2, factors.z, biases.z), value(3, factors.w, biases.w)};
+    u8* const place = out + u64{slot} * row_bytes;
+    if constexpr (kEnding == Ending::kGated) {
+      const u32 pair = pack_pair(kFp16, gated(gating, x.x, x.y), gated(gating, x.z, x.w));
+      if (live) *reinterpret_cast<u32*>(place) = pair;
+    } else {
+      const uint2 pairs = {pack_pair(kFp16, x.x, x.y), pack_pair(kFp16, x.z, x.w)};
+      if (live) *reinterpret_cast<uint2*>(place) = pairs;
+    }
+  }
+}
+
+}  // namespace ingot::kernels::moe_experts
