@@ -162,38 +162,45 @@ __forceinline__ void fence_tokens(const ExpertsParams& p, ItemQueue<kTileM>& que
   });
 }
 
-// The whole job of kGatherWarps warps. Eight lanes copy a row's chunk.
+// The whole job of kGatherWarps warps. A team of eight lanes copies a row's chunk. Where there are more teams
+// than rows, they take a stage's chunks in turn.
 template <u32 kGatherWarps, bool kFenced, u32 kTileM>
 __forceinline__ void gather_tokens(const ExpertsParams& p, ItemQueue<kTileM>& queue, StageCursor stage,
                                    u32 thread) {
-  constexpr u32 kRowStep = kGatherWarps * 4;
-  constexpr u32 kOwnRows = ceil_div(kTileM, kRowStep);
+  constexpr u32 kTeams = kGatherWarps * 4;
+  constexpr u32 kOwnRows = kTileM / kTeams;
   const u32 piece = thread % 8;
   for_each_item(p, queue, [&](auto& item, u32 index) {
     const Product& product = p.products[index];
-    const u32 rows = item->rows;
-    u32 sources[kOwnRows];
+    const u32 rows = from_lane(item->rows, 0);
+    const u32 row_bits = 32 - __clz(min(rows, kTeams) - 1);
+    const u32 first_row = thread / 8 & ((1U << row_bits) - 1);
+    const u16* sources[kOwnRows];
 #pragma unroll
-    for (u32 i = 0; i < kOwnRows; ++i)
-      sources[i] = item->slots[min(thread / 8 + i * kRowStep, rows - 1)] / product.slots_per_row;
+    for (u32 i = 0; i < kOwnRows; ++i) {
+      if (i != 0 && i * kTeams >= rows) break;
+      const u32 slot = item->slots[min(first_row + i * kTeams, rows - 1)];
+      sources[i] = product.in + u64{slot / product.slots_per_row} * product.in_stride;
+    }
     if (index >= kSharedDown)
       wait_for_count(p.schedule.finished_items + item->counter, p.products[index - kSharedDown].column_tiles);
     item.release();
 
+    const u32 place = first_row * 128 + (piece ^ first_row % 8) * 16;
 #pragma unroll 1
-    for (u32 chunk = 0; chunk < product.layout.chunks; stage.advance()) {
-      const u32 end = min(chunk + product.stage_chunks(), product.layout.chunks);
+    for (u32 first = 0; first < product.layout.chunks; first += product.stage_chunks(), stage.advance()) {
+      const u32 chunks = min(product.stage_chunks(), product.layout.chunks - first);
       stage.empty().wait(stage.parity ^ 1);
 #pragma unroll 1
-      for (u32 to = shared_address(stage.tokens()); chunk < end; ++chunk, to += stage.token_chunk_bytes()) {
-        const u32 column = chunk * kChunk + piece * 8;
-        const u16* const from = product.in + (column < product.k ? column : 0);
+      for (u32 chunk = thread / 8 >> row_bits; chunk < chunks; chunk += kTeams >> row_bits) {
+        const u32 to = shared_address(stage.tokens()) + chunk * stage.token_chunk_bytes() + place;
+        const u32 column = (first + chunk) * kChunk + piece * 8;
+        const bool within = column < product.k;
 #pragma unroll
         for (u32 i = 0; i < kOwnRows; ++i) {
-          const u32 row = thread / 8 + i * kRowStep;
-          if (row < rows)
-            copy_or_zero_async(to + row * 128 + (piece ^ row % 8) * 16,
-                               from + u64{sources[i]} * product.in_stride, column < product.k ? 16 : 0);
+          if (i != 0 && i * kTeams >= rows) break;
+          if (first_row + i * kTeams < rows)
+            copy_or_zero_async(to + i * kTeams * 128, sources[i] + (within ? column : 0), within ? 16 : 0);
         }
       }
       (kFenced ? stage.gathered() : stage.full()).arrive_after_copies();

@@ -21,13 +21,18 @@ constexpr double kWaves = 3;
 constexpr double kInvariantTokens = 16;
 
 // Narrows the tiles, and so splits K among more warps, until there are items enough.
-void cut(Product& product, double row_tiles, const Machine& machine) {
+void cut(Product& product, double row_tiles, double rows_per_tile, const Machine& machine) {
   const PackedLayout& layout = product.layout;
   const bool wgmma = machine.program[kWgmma] != 0;
   const u32 stage_chunks = std::bit_floor(kStageWeightBytes / layout.chunk_bytes);
   const u32 warps = std::min(static_cast<u32>(machine.program[kWarps]), stage_chunks);
+  const u32 warp_chunks = std::min(stage_chunks / warps, 2U);
+  // A longer stage has room for fewer rows, and a tile should hold well over the average.
+  const auto with_room =
+      static_cast<u32>(kStageTokenBytes / kTokenChunkBytes / warp_chunks / (2 * rows_per_tile));
+  const u32 most_splits = wgmma ? 1 : std::min({warps, layout.chunks, with_room});
   product.splits = 1;
-  for (; !wgmma && product.splits * 2 <= std::min(warps, layout.chunks); product.splits *= 2) {
+  for (; product.splits * 2 <= most_splits; product.splits *= 2) {
     const u32 panels = warps / product.splits;
     const double waves = row_tiles * ceil_div(layout.panels, panels) / machine.sms;
     const bool worth_halving = u64{panels} * layout.panel_bytes() >= u64{2} * kLeastItemBytes;
@@ -35,7 +40,7 @@ void cut(Product& product, double row_tiles, const Machine& machine) {
   }
   product.tile_panels = warps / product.splits;
   product.column_tiles = ceil_div(layout.panels, product.tile_panels);
-  product.warp_chunks = std::min({stage_chunks / warps, ceil_div(layout.chunks, product.splits), 2U});
+  product.warp_chunks = std::min(warp_chunks, ceil_div(layout.chunks, product.splits));
 }
 
 }  // namespace
@@ -49,22 +54,22 @@ ExpertsParams tile_products(const MoeBlockArgs& args, double valid_rows, const M
     tokens = kInvariantTokens;
     valid_rows = tokens * static_cast<double>(args.top_k);
   }
+  const double active_experts = experts * -std::expm1(-valid_rows / experts);
+  const double row_tiles = std::max({active_experts, valid_rows / most_rows, 1.0});
   ExpertsParams p{};
   u32 longest_stage = 1;
-  const auto add = [&](const PackedExperts& packed, u32 index, double row_tiles) {
+  const auto add = [&](const PackedExperts& packed, u32 index) {
     const ExpertLayout layout(packed);
     p.products[index].layout = layout.gate_up;
     p.products[index + kSharedDown].layout = layout.down;
     for (Product* product : {&p.products[index], &p.products[index + kSharedDown]}) {
-      cut(*product, row_tiles, machine);
+      cut(*product, row_tiles, std::max(valid_rows / row_tiles, 1.0), machine);
       longest_stage = std::max(longest_stage, product->stage_chunks());
     }
   };
-  const double active_experts = experts * -std::expm1(-valid_rows / experts);
-  const double routed_tiles = std::max({active_experts, valid_rows / most_rows, 1.0});
-  add(args.routed, kGateUp, routed_tiles);
+  add(args.routed, kGateUp);
   // Its items run beside the routed ones, so they need be no smaller.
-  if (args.shared.experts != 0) add(args.shared, kSharedGateUp, routed_tiles);
+  if (args.shared.experts != 0) add(args.shared, kSharedGateUp);
 
   // An expert that has more rows than a tile is decoded again for each tile.
   const u32 room = std::clamp(kStageTokenBytes / kTokenChunkBytes / longest_stage / 8 * 8, 8U, most_rows);
