@@ -21,6 +21,8 @@ struct Arguments {
   Strings architectures;
   std::string op;
   std::string shapes;
+  std::string model;
+  int ranks = 1;
   Strings words;
   int jobs = 0;
   bool check = false;

@@ -8,6 +8,8 @@
 #include "runtime/compile/machine_code.h"
 #include "runtime/inspect/platforms.h"
 #include "runtime/inspect/prewarm_report.h"
+#include "tools/cli/cases.h"
+#include "tools/cli/model_command.h"
 #include "tools/cli/output.h"
 #include "tools/cli/progress.h"
 
@@ -32,6 +34,10 @@ PrewarmPlan plan_and_run(const Arguments& arguments, Engine& engine) {
   const PrewarmRequest request{join(arguments.architectures), arguments.op, arguments.shapes, arguments.jobs,
                                arguments.check};
   PrewarmPlan plan = plan_prewarm(engine, request);
+  if (!arguments.model.empty()) {
+    const Strings needed = operators_of_model(arguments, engine.registry());
+    std::erase_if(plan.jobs, [&](const PrewarmJob& job) { return !contains(needed, job.program->op); });
+  }
   plan.local_driver = driver_to_suit(engine, plan);
   for (const std::string& reason : plan.notices) tell("skipped: {}\n", reason);
   for (const std::string& reason : plan.unrouted) tell("no program for {}\n", reason);

@@ -130,6 +130,14 @@ class CommandLine {
     add_op(app);
   }
 
+  CLI::Option* add_model(CLI::App& app, const std::string& help) {
+    CLI::Option* model = add_file(app, "--model", arguments_.model, help)->excludes("--op");
+    app.add_option("--tp", arguments_.ranks, "Its ranks under tensor parallelism")
+        ->check(CLI::Range(1, 1024))
+        ->needs(model);
+    return model;
+  }
+
   void add_compiling_commands() {
     CLI::App& fill = add(app_, "prewarm", "Compile programs into the cache; needs no GPU", prewarm);
     CLI::App& list = add(app_, "programs", "List the programs with their resources and status", programs);
@@ -142,6 +150,7 @@ class CommandLine {
     fill.add_option("--shapes", arguments_.shapes, "Only the programs that serve these shapes")
         ->type_name("FILE")
         ->check(kNotEmpty);
+    add_model(fill, "Only the operators that serve the model of this config.json")->excludes("--shapes");
     fill.add_flag("--check", arguments_.check, "Compile nothing, and fail if anything is missing");
     CLI::App& proof =
         add(app_, "proof", "Carry a proof record over to source whose machine code is the same", carry_proof);
@@ -171,6 +180,7 @@ class CommandLine {
     CLI::App& explain =
         add(routes, "explain", "Show the choice for one shape, and why the others lost", routes_explain);
     add_arch_and_op(explain, "this host's GPU");
+    add_model(explain, "Show what each layer of the model of this config.json runs");
     explain.add_option("shape", arguments_.words, "The keys of a shape file, and sm_count and cuda")
         ->type_name("KEY=VALUE");
     add(routes, "check", "Validate route tables, and search them for shadowed rules and gaps", routes_check)

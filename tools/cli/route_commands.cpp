@@ -6,6 +6,7 @@
 #include "runtime/inspect/route_report.h"
 #include "runtime/inspect/table_check.h"
 #include "tools/cli/cases.h"
+#include "tools/cli/model_command.h"
 #include "tools/cli/output.h"
 #include "tools/tune/routes_page.h"
 
@@ -160,6 +161,7 @@ int routes_dump(const Arguments& arguments) {
 
 int routes_explain(const Arguments& arguments) {
   Runtime runtime(arguments.runtime);
+  if (!arguments.model.empty()) return explain_model(arguments, engine_of(runtime));
   const Explanation why(engine_of(runtime), arguments.op, arguments.words, join(arguments.architectures));
   if (arguments.json) {
     print_json(why.report());

@@ -1,0 +1,17 @@
+// A model's MoE layers, from the config.json that Hugging Face saves.
+#pragma once
+
+#include "runtime/base/text.h"
+
+namespace ingot::cli {
+
+struct Model {
+  // Of one rank, under tensor parallelism. Throws FileError.
+  Model(const std::string& file, int ranks);
+
+  std::vector<bool> has_experts;  // for each layer
+  Strings words;                  // of a shape of moe_layer, but for the tokens
+  bool has_shared_expert = false;
+};
+
+}  // namespace ingot::cli
