@@ -15,10 +15,10 @@ TIMINGS = ROOT / "tools/tune/timings"
 OPERATORS = sorted(table.stem for table in (ROOT / "routes/sm_90").glob("*.json"))
 each_operator = pytest.mark.parametrize("op", OPERATORS)
 # Their kernels have changed since they were timed, and only a GPU can mend that: see docs/routes.md.
-STALE = {"grouped_fp8_gemm", "mm_fp4", "sampling", "allreduce_fusion"}
+STALE = {"mm_fp4", "sampling", "allreduce_fusion"}
 STALE_MARK = pytest.mark.xfail(strict=True, raises=AssertionError, reason="the table must be tuned again")
 # In percent, on held-out models: the figures of docs/performance.md, rounded up.
-WORST_REGRET = {"grouped_fp8_gemm": 46, "mm_fp4": 36, "sampling": 11, "allreduce_fusion": 5}
+WORST_REGRET = {"grouped_fp8_gemm": 6, "mm_fp4": 36, "sampling": 11, "allreduce_fusion": 5}
 CHANGED = "the kernels have changed"
 
 
