@@ -33,13 +33,12 @@ class Consumer {
     const u32 splits = kSplits ? product.splits : 1;
     const u32 panel = warp_ >> (__ffs(splits) - 1);
     const u32 split = warp_ & (splits - 1);
-    const u32 first_panel = from_lane(item.first_panel, 0);
-    const u32 panels = min(product.tile_panels, product.layout.panels - first_panel);
+    const u32 panels = min(product.tile_panels, product.layout.panels - from_lane(item.first_panel, 0));
     // The warps of a team multiply together, also those that have no panel.
     const bool multiplies = panel / Mma::kTeamWarps * Mma::kTeamWarps < panels;
     const u32 first = split * product.warp_chunks;
     const u32 offset = stage_.panel_offset(product, panel);
-    gemm::PanelSums<kRows> sums = {};
+    gemm::PanelSums<SizedMma::kRows> sums = {};  // NVRTC 12.8 crashes on the local constant here
     u32 last_chunks = 0;
     gemm::with_decoder<kFp16>(
         product.layout.format, product.layout.group, [&](const auto& decoder) INGOT_INLINED {
@@ -52,7 +51,7 @@ class Consumer {
     }
     if (panel >= panels || split != 0) return;
     const PanelOutput to{product, stage_.tokens() + offset + last_chunks * product.layout.chunk_bytes,
-                         item.slots, rows, first_panel + panel};
+                         item.slots, rows, item.first_panel + panel};
     if (product.slot_weights != nullptr) weigh_inputs<kRows>(sums, to);
     constexpr u32 kBatch = kSplits ? 8 : kRows;
     switch (product.ending) {
