@@ -17,9 +17,14 @@ struct Span {
   bool hinted = false;  // any of its calls
 };
 
+// A hint that is a choice says what kind of call it is, and no call of that kind leaves it out.
+bool is_optional_hint(const Feature& feature) {
+  return feature.source == Feature::Source::hint && feature.type != Feature::Type::choice;
+}
+
 FeatureValues without_hints(const Features& features, FeatureValues call) {
   for (std::size_t i = 0; i < features.size(); ++i) {
-    if (features[i].source == Feature::Source::hint) call[i] = kUnknown;
+    if (is_optional_hint(features[i])) call[i] = kUnknown;
   }
   return call;
 }
@@ -39,7 +44,7 @@ std::vector<Span> spans_of(const Operator& op, const std::vector<FeatureValues>&
       for (std::size_t i = 0; i < features.size(); ++i) {
         span.low[i] = std::min(span.low[i], call[i]);
         span.high[i] = std::max(span.high[i], call[i]);
-        span.hinted = span.hinted || (features[i].source == Feature::Source::hint && !std::isnan(given[i]));
+        span.hinted = span.hinted || (is_optional_hint(features[i]) && !std::isnan(given[i]));
       }
     }
   }

@@ -176,6 +176,46 @@ static void test_result(ingot_runtime* runtime, ingot_moe_layer_args args) {
   CHECK(row[0] == 0x4680 && row[kSide - 1] == 0x4680);
 }
 
+/* The same layer from packed weights, with a factor in place of the scales. Its expert is also the shared
+ * one, so the token takes one and a half times 32768. */
+static void test_block(ingot_runtime* runtime, int real) {
+  static uint8_t ones[2 * kSide * kSide];
+  static const uint8_t kRoom[1 << 18];
+  const float factor = 0.25F;
+  const float weight = 0.5F;
+  const int32_t expert = 0;
+  uint16_t row[kSide];
+  ingot_packed_experts experts = {.struct_size = sizeof(experts),
+                                  .weights = INGOT_WEIGHT_FORMAT_FP8_CHANNEL,
+                                  .experts = 1,
+                                  .hidden = kSide,
+                                  .intermediate = kSide};
+  ingot_moe_pack_args pack = {
+      .struct_size = sizeof(pack), .packed = &experts, .gate_up_factor_count = 1, .down_factor_count = 1};
+  ingot_moe_block_args args = {
+      .struct_size = sizeof(args), .tokens = 1, .top_k = 1, .routed = &experts, .shared = &experts};
+  memset(ones, 0x38, sizeof(ones));
+  for (int i = 0; i < kSide; ++i) row[i] = 0x3F80;
+  OK(ingot_packed_expert_bytes(&experts, &experts.expert_bytes));
+  OK(ingot_moe_block_workspace_bytes(&args, &args.workspace_bytes));
+  CHECK(experts.expert_bytes <= (int64_t)sizeof(kRoom) && args.workspace_bytes <= (int64_t)sizeof(kRoom));
+  pack.gate_up_codes = pack.down_codes = real ? on_gpu(ones, sizeof(ones)) : apart(1, 0);
+  pack.gate_up_factors = pack.down_factors = real ? on_gpu(&factor, sizeof(factor)) : apart(1, 0);
+  experts.data = real ? on_gpu(kRoom, sizeof(kRoom)) : apart(2, 0);
+  args.workspace = real ? on_gpu(kRoom, sizeof(kRoom)) : apart(3, 0);
+  args.x = args.out = real ? on_gpu(row, sizeof(row)) : apart(4, 0);
+  args.topk_ids = real ? on_gpu(&expert, sizeof(expert)) : apart(1, 0);
+  args.topk_weights = real ? on_gpu(&weight, sizeof(weight)) : apart(1, 0);
+  REFUSED_WITH(block, routed, NULL);
+  REFUSED_WITH(block, activation, 5);
+  REFUSED_WITH(block, workspace_bytes, args.workspace_bytes - 1);
+  OK(ingot_moe_pack(runtime, 0, NULL, &pack, NULL));
+  OK(ingot_moe_block(runtime, 0, NULL, &args, NULL));
+  if (!real) return;
+  from_gpu(row, args.out, sizeof(row));
+  CHECK(row[0] == 0x4740 && row[kSide - 1] == 0x4740);
+}
+
 int main(int argc, char** argv) {
   ingot_runtime* runtime = start_test(argc, argv);
   if (argc > 2) {
@@ -188,5 +228,6 @@ int main(int argc, char** argv) {
     enter_primary_context();
     test_result(runtime, small_layer());
   }
+  test_block(runtime, argc <= 2);
   return finish_test(runtime);
 }

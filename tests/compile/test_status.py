@@ -18,6 +18,7 @@ def column_of(row):
             "fp8_quantize": 4,
             "fp4_quantize": 4,
             "moe_routing": 4,
+            "moe_experts": 4,
             "sampling": 5,
             "allreduce_fusion": 6,
         }[row["op"]]

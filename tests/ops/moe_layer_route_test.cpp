@@ -44,7 +44,8 @@ TEST_CASE_METHOD(LayerRouteFixture, "moe_layer's feature indices are the manifes
   Runtime runtime(options);
   const Features& features = engine_of(runtime).registry().defined_by(kDefinition).manifest.features;
   CHECK(names_of(std::array{kTokens, kExperts, kTopK, kHidden, kIntermediate, kWeights, kActivation, kScales,
-                            kAlignment, kBatchInvariant, kRouter, kValidRows, kRowsPerExpert},
+                            kAlignment, kBatchInvariant, kRouter, kType, kSharedIntermediate, kPacked,
+                            kValidRows, kRowsPerExpert},
                  [&](FeatureIndex index) { return features[index].name; }) ==
         features.names(Features::Scope::call));
 }
@@ -108,6 +109,7 @@ TEST_CASE_METHOD(LayerRouteFixture, "naming moe_layer preloads and prewarms the 
   Runtime parts(options);
   parts.preload(0, "moe_routing");
   parts.preload(0, "grouped_fp8_gemm");
+  parts.preload(0, "moe_experts");
   CHECK(loaded_by(whole) == loaded_by(parts));
   CHECK(planned_for(whole, {.arch = "sm_90", .op = "moe_layer"}) == loaded_by(parts));
 }
@@ -127,15 +129,15 @@ TEST_CASE_METHOD(LayerRouteFixture,
 }
 
 TEST_CASE_METHOD(LayerRouteFixture, "a layer that no program can run is answered with the cause") {
-  const auto [key, value, cause] = GENERATE(table<std::string, std::string, std::string>({
-      {"weights", "mxfp4", "needs weights in [fp8_block], but it is mxfp4"},
-      {"activation", "relu2", "needs activation in [swiglu], but it is relu2"},
-      {"intermediate", "192", "needs intermediate a multiple of 128, but it is 192"},
+  const auto [change, cause] = GENERATE(table<std::string, std::string>({
+      {R"({"weights": "mxfp4", "packed": "off"})", "needs weights in [fp8_block], but it is mxfp4"},
+      {R"({"intermediate": 192, "packed": "off"})", "needs intermediate a multiple of 128, but it is 192"},
+      {R"({"weights": "int4", "hidden": 2064})", "needs hidden a multiple of 32, but it is 2064"},
   }));
   const Report served = {{"op", "moe_layer"}, {"tokens", 4},    {"experts", 128},
                          {"top_k", 8},        {"hidden", 2048}, {"intermediate", 768}};
   Report unserved = served;
-  unserved[key] = key == "intermediate" ? Report::parse(value) : Report(value);
+  unserved.update(Report::parse(change));
   scratch.write("shapes.json", Report::array({served, unserved}).dump());
   Runtime runtime(options);
   const PrewarmPlan plan =

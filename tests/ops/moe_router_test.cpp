@@ -39,7 +39,7 @@ TEST_CASE_METHOD(RouterFixture, "a bad router is refused by name, alone and in a
   };
   const std::vector<Case> cases = {
       {"logits", "not be null", [](MoeRouter& r) { r.logits = nullptr; }},
-      {"logits", "aligned to 4", [](MoeRouter& r) { r.logits = address<void>(2); }},
+      {"logits", "aligned to 2", [](MoeRouter& r) { r.logits = address<void>(1); }},
       {"logit_row_stride", "at least 256", [](MoeRouter& r) { r.logit_row_stride = 255; }},
       {"logit_type", "bf16, fp16 or fp32", [](MoeRouter& r) { r.logit_type = InputType::e4m3; }},
       {"groups", "divide the 256 experts", [](MoeRouter& r) { r.groups = 7; }},

@@ -100,3 +100,13 @@ def test_a_checkpoint_serves_bf16_activations():
     (tensors, w), x = checkpoint(256, 384), rows(5, 384)[0]
     layer = q.from_modelopt(**tensors)
     assert_rounded(gemm.mm_fp4(x, layer.weight.T, None, layer.weight_scale.T, layer.alpha), x.cpu().double() @ w.T)
+
+
+def test_compressed_tensors_global_scales_are_divisors():
+    (tensors, w), (x, global_scale) = checkpoint(), rows(3)
+    layer = q.from_compressed_tensors(
+        tensors["weight"], tensors["weight_scale"], tensors["weight_scale_2"].reciprocal(), global_scale
+    )
+    a, scales = q.nvfp4_quantize(x, layer.input_global_scale)
+    y = gemm.mm_fp4(a, layer.weight.T, scales, layer.weight_scale.T, layer.alpha)
+    assert_rounded(y, reference(x, global_scale)[2] / global_scale.item() @ w.T)

@@ -62,6 +62,7 @@ def test_bad_settings_are_refused_and_leave_the_runtime_as_it_was(fake, tmp_path
         "fp4_quantize",
         "allreduce_fusion",
         "moe_routing",
+        "moe_experts",
         "moe_layer",
         "rms_norm",
     ]

@@ -90,7 +90,7 @@ FP4 = {"op": "mm_fp4", "name": "fp4", "m": 4096, "n": 8192, "k": 8192, "format":
 
 
 def test_a_shape_that_the_gpu_is_not_offered_is_named_and_the_others_run(bench_on):
-    sizes = {"tokens": 1, "experts": 8, "top_k": 2, "hidden": 256, "intermediate": 96}
+    sizes = {"tokens": 1, "experts": 8, "top_k": 2, "hidden": 256, "intermediate": 96, "packed": "off"}
     layer = {"op": "moe_layer", "name": "layer", **sizes}
     report = bench_on("10.0", [layer, {**FP4, "activations": "bf16"}])
     assert [[row["name"] for row in report[key]] for key in ("results", "not_applicable")] == [["fp4"], ["layer"]]
@@ -118,12 +118,14 @@ LAYER = {"op": "moe_layer", "name": "layer", "tokens": 64, "experts": 2, "top_k"
 
 
 def test_a_layer_or_a_quantiser_that_wrote_nothing_is_wrong_and_an_unserved_layer_is_named(bench_on):
-    shapes = [LAYER, {**LAYER, "name": "four_bits", "weights": "mxfp4"}]
+    shapes = [LAYER, {**LAYER, "name": "four_bits", "weights": "mxfp4", "packed": "off"}]
+    shapes += [{**LAYER, "name": "packed", "weights": "mxfp4"}]
     shapes += [{"op": "fp8_quantize", "name": "fp8", "job": "tokens_bf16", "m": 3, "k": 256}]
     shapes += [{"op": "fp4_quantize", "name": "fp4", "job": "quantize_bf16", "m": 3, "k": 256}]
     report = bench_on("9.0", shapes, "--dense-tflops", 1, status=1)
     assert [(row["name"], row["program"], row["correct"]) for row in report["results"]] == [
         ("layer", "grouped_fp8", False),
+        ("packed", "packed_many_rows", False),
         ("fp8", "tokens_bf16", False),
         ("fp4", "quantize_bf16", False),
     ]

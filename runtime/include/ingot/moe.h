@@ -68,8 +68,8 @@ struct MoeLayerArgs {
   const void* down = nullptr;
   //: scale_format[experts, down_scale_rows, down_words]; layout weight_scale_layout
   const void* down_scales = nullptr;
-  void* out =
-      nullptr;  //: bf16[tokens, hidden]; aligned 16; stride out_row_stride; may be x if x_type is bf16
+  //: bf16[tokens, hidden]; aligned 16; stride out_row_stride; may be x if x_type is bf16
+  void* out = nullptr;
 
   // Its contents matter neither before nor after, but calls that overlap in time need one each.
   void* workspace = nullptr;  //: bytes[workspace_bytes]; aligned 256

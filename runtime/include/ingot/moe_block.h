@@ -104,8 +104,8 @@ struct MoeBlockArgs {
   // sum.
   //: optional_data = experts == 0
   PackedExperts shared{};
-  const void* shared_gate =
-      nullptr;  //: token_type[hidden]; aligned 16; optional  // without it, the factor is 1
+  // Without it, the shared expert's factor is 1.
+  const void* shared_gate = nullptr;  //: token_type[hidden]; aligned 16; optional
 
   ActivationArgs act{};
   bool weights_on_input = false;  // f[e](topk_weights[t, j] * x[t]), as in Llama 4
