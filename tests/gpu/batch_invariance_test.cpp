@@ -331,18 +331,16 @@ TEST_CASE("R8: a batch-invariant grouped GEMM gives a row the same bits in any b
       INFO("format " << static_cast<int>(format) << ", epilogue " << static_cast<int>(epilogue));
       const GroupedBatches batches(testbed->gpu, format, epilogue);
       Ledger ledger;
-      std::set<std::string> routed;
       for (const std::int64_t rows : expert_rows()) {
         INFO("routed, with " << rows << " rows");
         CHECK(batches.changed_rows(rows, ledger, [&](const GroupedFp8GemmArgs& args) {
-          const auto call = prepare_grouped_fp8_gemm(testbed->runtime, args, testbed->gpu.launch());
-          routed.emplace(call.program());
-          call.launch(testbed->gpu.stream());
+          grouped_fp8_gemm(testbed->runtime, args, testbed->gpu.launch());
         }) == 0);
       }
-      if (testbed->is_hopper()) CHECK(routed.size() > 1);
 
-      for (const Subject& subject : testbed->subjects(batches.arguments())) {
+      const auto subjects = testbed->subjects(batches.arguments());
+      if (testbed->is_hopper()) CHECK(subjects.size() > 1);
+      for (const Subject& subject : subjects) {
         for (const std::int64_t rows : expert_rows()) {
           INFO(subject.id() << " with " << rows << " rows");
           const int max_sms = rows % 2 == 0 ? 4 : 0;

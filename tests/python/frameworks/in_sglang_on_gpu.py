@@ -16,6 +16,9 @@ from sglang.srt.layers.moe.topk import StandardTopKOutput
 from sglang.srt.layers.sampler import create_sampler
 from sglang.srt.sampling.sampling_batch_info import SamplingBatchInfo, SamplingFacts
 
+# PyTorch would ask is_available(), which is made to deny the GPU for the sake of SGLang.
+torch._utils._get_current_device_index = torch.cuda.current_device
+
 pytestmark = pytest.mark.usefixtures("server")
 ingot_kernels.configure(cache_dir=CACHE)
 
