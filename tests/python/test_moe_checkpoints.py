@@ -221,6 +221,20 @@ def test_a_whole_block_with_its_router_and_shared_expert_is_the_models(place, na
     assert_as_near_as_the_module(ours, module, lambda module, dtype: module(x[None].to(dtype))[0])
 
 
+def test_ranks_that_share_the_experts_must_say_which_adds_the_shared_one(place):
+    module = module_of("qwen3_next.Qwen3NextSparseMoeBlock", shared_expert_intermediate_size=64, norm_topk_prob=True)
+    for parameter in module.parameters():
+        parameter.copy_((torch.randn_like(parameter) / HIDDEN**0.5).bfloat16())
+    with pytest.raises(ArgumentError, match="'with_shared' must be given"):
+        load(place, module.state_dict(), experts=[1], **SWIGLU)
+    x, ours = batch()[0], 0
+    routing = {"logits": x.float() @ module.gate.weight.T, "router": moe.Router(TOP_K, renormalize=True)}
+    for held, places, with_shared in (([2, 0], [1, -1, 0], False), ([1], [-1, 0, -1], True)):
+        experts = load(place, module.state_dict(), experts=held, with_shared=with_shared, **SWIGLU)
+        ours += run(place, experts, x, expert_map=torch.tensor(places, dtype=torch.int32), **routing)
+    assert_as_near_as_the_module(ours, module, lambda module, dtype: module(x[None].to(dtype))[0])
+
+
 def nan_like(tensor):
     return torch.full_like(tensor, torch.nan)
 

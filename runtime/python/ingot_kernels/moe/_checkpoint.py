@@ -121,6 +121,7 @@ def from_checkpoint(
     tp_rank: int = 0,
     tp_size: int = 1,
     experts: Sequence[int] | None = None,
+    with_shared: bool | None = None,
     device: torch.device | str = "cuda",
 ) -> Experts:
     """Tells the format from the tensors' names, types and shapes, and refuses by name what it cannot serve.
@@ -132,6 +133,8 @@ def from_checkpoint(
             only if `moe_layer` can take it.
         tp_rank: With `tp_size`, takes a share of each intermediate size. The ranks' results must be summed.
         experts: Under expert parallelism, those that this rank holds, in the order of their local ids.
+        with_shared: Whether this rank adds the shared expert. With `experts` it has no default, since a sum over
+            the ranks must count that expert once.
 
     The other arguments are those of `from_tensors`.
     """
@@ -146,10 +149,12 @@ def from_checkpoint(
         matrices = _on_device(gate_up, dtype, device), _on_device(down, dtype, device)
         return from_tensors(*matrices, down.weights, dtype=dtype, block=down.block, **how, **options)
 
-    shared = load({"shared_experts": owners.pop("shared")}) if "shared" in owners else None
-    gate = tensors.get(f"{prefix}shared_expert_gate.weight")
-    if gate is not None and shared is None:
+    saved_shared, gate = owners.pop("shared", None), tensors.get(f"{prefix}shared_expert_gate.weight")
+    if gate is not None and not saved_shared:
         raise refusal(f"{prefix}shared_expert_gate.weight", "is there, but the shared expert is not")
+    if saved_shared and experts is not None and with_shared is None:
+        raise refusal("with_shared", "must be given with 'experts', so that only one rank adds the shared expert")
+    shared = load({"shared_experts": saved_shared}) if saved_shared and with_shared is not False else None
     if set(owners) == {""}:
         chosen = slice(None) if experts is None else list(experts)
         parts = {
@@ -171,5 +176,5 @@ def from_checkpoint(
         quantize_activations=quantize_activations,
         weights_on_input=weights_on_input,
         shared=shared,
-        shared_gate=None if gate is None else gate.to(device),
+        shared_gate=None if gate is None or shared is None else gate.to(device),
     )
