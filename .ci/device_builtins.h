@@ -55,7 +55,7 @@ int __ffs(unsigned), __clz(unsigned), __popc(unsigned);
 void __syncwarp(), __syncthreads();
 int __syncthreads_or(int), __syncthreads_and(int);
 unsigned __reduce_or_sync(unsigned, unsigned);
-bool isfinite(float);
+bool isfinite(float), isnan(float);
 unsigned long __cvta_generic_to_shared(const void*);
 double fabs(double);
 float fmaf(float, float, float), sqrtf(float), rsqrtf(float), fabsf(float), __logf(float), __sinf(float),

@@ -45,7 +45,7 @@ INGOT_KERNEL(const __grid_constant__ ExpertsParams p, const LaunchState launch) 
     if constexpr (WGMMA != 0) grow_registers<208>();
     join_stream_order(launch);
     Mainloop mainloop(p, stage, shared.partials, warp);
-    return for_each_item(p, shared.queue, [&](auto& item, u32 product) INGOT_INLINED {
+    return for_each_item(shared.queue, [&](auto& item, u32 product) INGOT_INLINED {
       mainloop.run(item.slot().data, p.products[product]);
       item->stored.arrive();  // and the announcer releases it
       item.advance();

@@ -36,7 +36,7 @@ class Row {
     }
     u32 power = valid ? max(__float_as_uint(greatest) & 0x7F800000, 1U << 23) : kInvalidWord;
 #pragma unroll
-    for (u32 distance = 1; distance < 4; distance *= 2)
+    for (i32 distance = 1; distance < 4; distance *= 2)
       power = max(power, __shfl_xor_sync(kAllLanes, power, distance));
     power_ = __uint_as_float(power);
     factor *= power_ * gemm::gain_of(format_, p.fp16, packed_row % 2 != 0);

@@ -119,13 +119,13 @@ __forceinline__ void schedule_items(const ExpertsParams& p, ItemQueue<kTileM>& q
 }
 
 __forceinline__ void wait_for_count(const u32* counter, u32 wanted) {
-  for (u32 count = 0; count != wanted;)
+  for (u32 count = 0; count != wanted;)  // NOLINT(bugprone-infinite-loop): the load sets it
     asm volatile("ld.acquire.gpu.global.u32 %0, [%1];" : "=r"(count) : "l"(counter) : "memory");
 }
 
 // Runs `body(item, product)`, which must release the item.
 template <u32 kTileM>
-__forceinline__ void for_each_item(const ExpertsParams& p, ItemQueue<kTileM>& queue, auto body) {
+__forceinline__ void for_each_item(ItemQueue<kTileM>& queue, auto body) {
   for (Cursor<ItemQueue<kTileM>> item{queue};;) {
     item.wait_full();
     const u32 product = from_lane(item->product, 0);
@@ -137,7 +137,7 @@ __forceinline__ void for_each_item(const ExpertsParams& p, ItemQueue<kTileM>& qu
 // One warp's whole job. A release at the GPU's scope takes a microsecond, which the consumers need not wait.
 template <u32 kTileM>
 __forceinline__ void announce_items(const ExpertsParams& p, ItemQueue<kTileM>& queue) {
-  for_each_item(p, queue, [&](auto& item, u32 index) {
+  for_each_item(queue, [&](auto& item, u32 index) {
     u32* const counter = p.schedule.finished_items + item->counter;
     item->stored.wait(item.parity);
     item.release();
@@ -150,7 +150,7 @@ __forceinline__ void announce_items(const ExpertsParams& p, ItemQueue<kTileM>& q
 // would hold up a consumer.
 template <u32 kTileM>
 __forceinline__ void fence_tokens(const ExpertsParams& p, ItemQueue<kTileM>& queue, StageCursor stage) {
-  for_each_item(p, queue, [&](auto& item, u32 index) {
+  for_each_item(queue, [&](auto& item, u32 index) {
     item.release();
     const Product& product = p.products[index];
 #pragma unroll 1
@@ -170,7 +170,7 @@ __forceinline__ void gather_tokens(const ExpertsParams& p, ItemQueue<kTileM>& qu
   constexpr u32 kTeams = kGatherWarps * 4;
   constexpr u32 kOwnRows = kTileM / kTeams;
   const u32 piece = thread % 8;
-  for_each_item(p, queue, [&](auto& item, u32 index) {
+  for_each_item(queue, [&](auto& item, u32 index) {
     const Product& product = p.products[index];
     const u32 rows = from_lane(item->rows, 0);
     const u32 row_bits = 32 - __clz(min(rows, kTeams) - 1);

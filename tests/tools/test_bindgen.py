@@ -98,7 +98,11 @@ def test_the_manuals_example_is_a_whole_declaration(copy):
         ("bf16[m, hidden]", "bf16[m, hiden]", "`hiden` is neither a field nor defined"),
         ("bf16[m, hidden]; aligned 16", "bf16[m, hidden]; alined 16", "`d` needs a shape, and only known clauses"),
         ("//: bf16[m, hidden]; aligned 16", "", "`d` needs a shape"),
-        ("stride out_row_stride; may be x if x_type is bf16", "stride out_stride", "names `out_stride`, which is no field"),
+        (
+            "stride out_row_stride; may be x if x_type is bf16",
+            "stride out_stride",
+            "names `out_stride`, which is no field",
+        ),
         ("//: contiguous or indptr", "//: contiguous or ragged", "`layout` cannot be contiguous or ragged"),
         ("//: 1..32", "//: 1 to 32", "`groups` has a clause that is not known"),
         ("  bool batch_invariant = false;\n", "", "MoeLayerArgs must keep `batch_invariant`"),

@@ -88,7 +88,7 @@ std::string compressed_format(const Json& quantization) {
   });
   const Json& weights = (of_experts != groups.end() ? *of_experts : groups.front()).at("weights");
   const std::int64_t group = size_of(weights, {"group_size"}, 0);
-  const std::string kind = fmt::format("{}{}", string_of(weights, {"type"}), size_of(weights, {"num_bits"}));
+  std::string kind = fmt::format("{}{}", string_of(weights, {"type"}), size_of(weights, {"num_bits"}));
   const Json* const symmetric = first_of(weights, {"symmetric"});
   if (symmetric != nullptr && !symmetric->boolean()) symmetric->reject("Ingot serves no zero points");
   if (kind == "int4") return kind;

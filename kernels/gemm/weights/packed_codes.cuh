@@ -48,7 +48,7 @@ constexpr i32 byte_scale_shift(bool fp16) { return fp16 ? 7 : 4; }
 
 // What a code of 1 with the top scale must be multiplied by to be 1.
 constexpr float gain_of(Format format, bool fp16, bool lower) {
-  if (format == Format::kInt4) return (fp16 ? 0x1p10F : 0x1p7F) / (lower ? 16 : 1);
+  if (format == Format::kInt4) return (fp16 ? 0x1p10F : 0x1p7F) / (lower ? 16.0F : 1.0F);
   return bits_of(format) == 8 ? 0x1p-6F : 1;
 }
 

@@ -28,8 +28,8 @@ void cut(Product& product, double row_tiles, double rows_per_tile, const Machine
   const u32 warps = std::min(static_cast<u32>(machine.program[kWarps]), stage_chunks);
   const u32 warp_chunks = std::min(stage_chunks / warps, 2U);
   // A longer stage has room for fewer rows, and a tile should hold well over the average.
-  const auto with_room =
-      static_cast<u32>(kStageTokenBytes / kTokenChunkBytes / warp_chunks / (2 * rows_per_tile));
+  const u32 unsplit_rows = kStageTokenBytes / kTokenChunkBytes / warp_chunks;
+  const auto with_room = static_cast<u32>(unsplit_rows / (2 * rows_per_tile));
   const u32 most_splits = wgmma ? 1 : std::min({warps, layout.chunks, with_room});
   product.splits = 1;
   for (; product.splits * 2 <= most_splits; product.splits *= 2) {
@@ -49,11 +49,7 @@ ExpertsParams tile_products(const MoeBlockArgs& args, double valid_rows, const M
   const bool wgmma = machine.program[kWgmma] != 0;
   const auto most_rows = static_cast<u32>(machine.program[kTileM]);
   const auto experts = static_cast<double>(args.routed.experts);
-  auto tokens = static_cast<double>(args.tokens);
-  if (args.batch_invariant) {
-    tokens = kInvariantTokens;
-    valid_rows = tokens * static_cast<double>(args.top_k);
-  }
+  if (args.batch_invariant) valid_rows = kInvariantTokens * static_cast<double>(args.top_k);
   const double active_experts = experts * -std::expm1(-valid_rows / experts);
   const double row_tiles = std::max({active_experts, valid_rows / most_rows, 1.0});
   ExpertsParams p{};

@@ -146,8 +146,8 @@ def from_checkpoint(
         gated = activation != "relu2"
         shards = [_shard(prefix + name, saved, gated, dtype, tp_rank, tp_size) for name, saved in parts.items()]
         gate_up, down = (joined(f"{prefix}experts", each, 0) for each in zip(*shards, strict=True))
-        matrices = _on_device(gate_up, dtype, device), _on_device(down, dtype, device)
-        return from_tensors(*matrices, down.weights, dtype=dtype, block=down.block, **how, **options)
+        first, second = _on_device(gate_up, dtype, device), _on_device(down, dtype, device)
+        return from_tensors(first, second, down.weights, dtype=dtype, block=down.block, **how, **options)
 
     saved_shared, gate = owners.pop("shared", None), tensors.get(f"{prefix}shared_expert_gate.weight")
     if gate is not None and not saved_shared:

@@ -120,12 +120,10 @@ def read_projection(name: str, fields: dict[str, Tensor], dtype: torch.dtype) ->
     """Each field's first index is the expert's."""
     if unknown := sorted(set(fields) - _KNOWN):
         raise refusal(f"{name}.{unknown[0]}", "belongs to a kind of quantisation that Ingot does not serve")
-    (codes, *more_codes), (scales, *more_scales) = (
-        [fields[each] for each in names if each in fields] or [None] for names in (_CODES, _SCALES)
-    )
-    if codes is None or more_codes or more_scales:
+    all_codes, all_scales = ([fields[each] for each in names if each in fields] for names in (_CODES, _SCALES))
+    if len(all_codes) != 1 or len(all_scales) > 1:
         raise refusal(name, f"must have one tensor of weights and at most one of scales, but it has {sorted(fields)}")
-    codes = codes.flatten(2) if "blocks" in fields else codes
+    codes, scales = all_codes[0].flatten(2) if "blocks" in fields else all_codes[0], next(iter(all_scales), None)
     if codes.dim() != 3:
         raise refusal(name, "must be a matrix for each expert")
     factors = None
