@@ -146,7 +146,7 @@ def convert(scale, rows=4, k=32, **options):
         ("per_token_activation", lambda: q.nvfp4_quantize(empty(4, 32), empty(1), per_token_activation=True)),
         ("unswizzled_sf", lambda: q.block_scale_interleave(empty(4, 2, dtype=BF16))),
         ("weight_scale", lambda: q.from_modelopt(empty(4, 16, dtype=U8), empty(128, 4, dtype=E4M3), empty(1))),
-        ("weight_scale_2", lambda: q.from_modelopt(empty(4, 16, dtype=U8), empty(4, 2, dtype=E4M3), empty(3))),
+        ("weight_scale_2", lambda: q.from_modelopt(empty(4, 16, dtype=U8), empty(4, 2, dtype=E4M3), empty(0))),
     ],
 )
 def test_a_bad_argument_is_refused_by_name(fake, argument, call):

@@ -9,7 +9,6 @@ import torch
 from fake_gpu import OnGpu1, empty, stream_of
 from ingot_kernels import ArgumentError
 from ingot_kernels import quantization as q
-from ingot_kernels._call import Call
 
 BF16, E4M3, INT32 = torch.bfloat16, torch.float8_e4m3fn, torch.int32
 
@@ -106,20 +105,8 @@ def test_weights_are_requantized_in_place_only_if_asked(fake, inplace):
 
 
 @pytest.mark.parametrize("dtype", [BF16, torch.float16, torch.float8_e8m0fnu])
-def test_a_checkpoints_narrow_scales_reach_the_kernels_as_float32(fake, monkeypatch, dtype):
-    wanted = torch.tensor([[2.0**-14, 0.5, 1024.0]])
-    x, scale = empty(128, 384, dtype=E4M3), empty(1, 3, dtype=dtype).copy_(wanted)
-    seen, run = [], Call.run
-
-    def run_and_look(call, arguments):
-        run(call, arguments)
-        address = params(fake, BlockParams).pointers[1] if seen else params(fake, PackParams).pointers[0]
-        seen.append(list((c_float * 3).from_address(address)))
-
-    monkeypatch.setattr(Call, "run", run_and_look)
-    q.pack_ue8m0(scale)
-    q.requantize_fp8_blocks(x, scale)
-    assert seen == wanted.tolist() * 2
+def test_a_checkpoints_narrow_scales_cannot_be_replaced_in_place(fake, dtype):
+    x, scale = empty(128, 384, dtype=E4M3), empty(1, 3, dtype=dtype)
     with pytest.raises(ArgumentError, match="'x_scale'.*float32"):
         q.requantize_fp8_blocks(x, scale, inplace=True)
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import importlib.util
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from . import _core
 from ._errors import refusal
@@ -24,6 +24,9 @@ else:
 
     def is_compiling() -> bool:
         return False
+
+
+E8M0: Any = getattr(torch, "float8_e8m0fnu", None)
 
 
 def custom_op(name: str, parameters: str, run: Callable[..., None]) -> Callable[..., None]:
@@ -75,10 +78,25 @@ def require_tensor(name: str, value: object, *dimensions: int) -> None:
         raise refusal(name, f"must have {wanted} dimensions, but its shape is {list(value.shape)}")
 
 
+def widened_number(scale: torch.Tensor) -> torch.Tensor:
+    """Checkpoints also save scales in narrower types, whose values float32 holds exactly. All else stays as it is."""
+    narrow = _HAVE_TORCH and isinstance(scale, torch.Tensor) and scale.dtype in (torch.bfloat16, torch.float16, E8M0)
+    return scale.float() if narrow else scale
+
+
 def widened(scale: torch.Tensor) -> torch.Tensor:
-    """Checkpoints also save block scales in narrower types, whose values float32 holds exactly."""
-    narrow = (torch.bfloat16, torch.float16, getattr(torch, "float8_e8m0fnu", None))
-    return scale.float() if getattr(scale, "dtype", False) in narrow else scale
+    """The same for block scales, among which uint8 stands for E8M0."""
+    in_bytes = E8M0 is not None and getattr(scale, "dtype", None) is torch.uint8
+    return widened_number(scale.view(E8M0) if in_bytes else scale)
+
+
+def global_scale_on(device: torch.device, name: str, scale: torch.Tensor) -> torch.Tensor:
+    """In float32, for the functions that take any real type."""
+    if scale.is_complex():
+        raise refusal(name, f"must be real, not {scale.dtype}")
+    if scale.dtype is torch.uint8:
+        raise refusal(name, "must not be uint8, which could be a number or its E8M0 or E4M3 code: view it as its type")
+    return scale.to(device, torch.float32)
 
 
 def _new(like: torch.Tensor, shape: Sequence[int], dtype: torch.dtype, padded: bool) -> torch.Tensor:

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from .._errors import ArgumentError, refusal, renamed
-from .._torch import new_mn_major, require_tensor, sm_count
+from .._torch import new_mn_major, require_tensor, sm_count, widened
 from ._grouped import expected_rows, grouped_fp8_gemm
 
 if TYPE_CHECKING:
@@ -179,8 +179,9 @@ def get_tma_aligned_size(x: int, element_size: int) -> int:
 
 
 def get_mn_major_tma_aligned_tensor(sf: Tensor) -> Tensor:
-    """The same scales, with each column contiguous and aligned to 16 bytes. Ingot takes either layout."""
+    """The same scales in 32 bits, with each column contiguous and aligned to 16 bytes. Ingot takes either layout."""
     require_tensor("sf", sf, 2, 3)
+    sf = widened(sf)
     rows, columns = sf.shape[-2:]
     column_stride = get_tma_aligned_size(rows, sf.element_size())
     strides = (columns * column_stride, 1, column_stride)[-sf.dim() :]

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, Literal
 
 from .. import _arguments
 from .._call import Call, Prepared
 from .._errors import refusal
-from .._fp4_layouts import Layout, layout_of
+from .._fp4_layouts import Layout, layout_of, scale_shape, split_rows
 from .._torch import is_compiling, require_tensor, torch
 
 if TYPE_CHECKING:
@@ -28,14 +29,29 @@ def _b_layout(b: Tensor, b_descale: Tensor) -> Layout:
     return layout_of("b_scale_layout", b_descale, b.shape[1]) if b.stride(0) == 1 else "128x4"
 
 
-def _in_graph(call: Call, arguments: dict[str, Any]) -> None:
-    """Finds the weights' layout if it is None. A trace cannot, since it has no storage to ask."""
+def _run_named(call: Call, arguments: dict[str, Any]) -> None:
+    """Finds the weights' layout if it is None, which a trace cannot, since it has no storage to ask.
+
+    The kernels have one alpha, so each of a fused layer's parts is a product of its own.
+    """
+    parts, b, scales, out = arguments.pop("parts", None), arguments["b"], arguments["b_descale"], arguments["out"]
     if arguments["b_scale_layout"] is None:
-        arguments["b_scale_layout"] = _b_layout(arguments["b"], arguments["b_descale"])
-    call.run_eagerly(tuple(arguments.values()))
+        arguments["b_scale_layout"] = _b_layout(b, scales)
+    if parts is None:
+        call.run_eagerly(tuple(arguments.values()))
+        return
+    require_tensor("b", b, 2)
+    require_tensor("b_descale", scales, *_DIMENSIONS)
+    require_tensor("out", out, 2)
+    shape = scale_shape(1, 2 * len(b), arguments["format"], "b_scale_layout", arguments["b_scale_layout"])
+    scales = scales.T if scales.dim() == 2 else scales
+    for rows, its_scales, alpha in split_rows(parts, "alpha", arguments["alpha"], b.shape[1], scales, shape):
+        part = {"b": b[:, rows], "b_descale": its_scales, "out": out[:, rows], "alpha": alpha}
+        call.run_eagerly(tuple((arguments | part).values()))
 
 
-_MM_FP4 = Call("mm_fp4", _in_graph)
+_MM_FP4 = Call("mm_fp4", _run_named)
+_IN_PARTS = Call("mm_fp4", _run_named, "mm_fp4_parts", parts="int[]")
 
 
 def _format(block_size: int, use_nvfp4: bool) -> Literal["nvfp4", "mxfp4"]:
@@ -97,6 +113,7 @@ def mm_fp4(
     batch_invariant: bool = False,
     a_scale_layout: Layout | None = None,
     b_scale_layout: Layout | None = None,
+    parts: Sequence[int] | None = None,
     workspace: Tensor | None = None,
     max_sms: int = 0,
     program: str | None = None,
@@ -108,7 +125,7 @@ def mm_fp4(
         b: uint8, int8 or float4_e2m1fn_x2 [k / 2, n]: `weight.T`, a view of rows.
         a_descale: The bytes of the scales of `a`, contiguous and of any shape. None if `a` has 16 bits.
         b_descale: Those of the weights: `scales.T`, a view of a contiguous matrix, or flat.
-        alpha: float32 with one element. None means 1.
+        alpha: float32, or a narrower type of a checkpoint's, with one element or one for each of `parts`. None means 1.
         out_dtype: bfloat16 or float16.
         out: [m, n]; allocated if it is not given.
         block_size: 16 for NVFP4, or 32 for MXFP4.
@@ -120,6 +137,7 @@ def mm_fp4(
         a_scale_layout: By default, "128x4".
         b_scale_layout: A checkpoint's scales are "linear". With FP4 activations the default is FlashInfer's, "128x4".
             With 16 bits, as for `prepare_mm_fp4`.
+        parts: The rows of each part of a fused layer's weights, such as gate and up, or Q, K and V.
         workspace: uint8 [bytes], aligned to 256 bytes. Without it, a program that needs one gets it from PyTorch.
         max_sms: Leaves the other SMs to other work; 0 takes all.
         program: Runs this program instead of the table's choice.
@@ -129,25 +147,29 @@ def mm_fp4(
         b_scale_layout = "128x4"
     elif b_scale_layout is None and not is_compiling():
         b_scale_layout = _b_layout(b, b_descale)
-    _MM_FP4.run(
-        _arguments.mm_fp4(
-            a,
-            b,
-            out,
-            a_descale,
-            b_descale,
-            alpha,
-            workspace,
-            a_scale_layout=_8x4(a_descale, a_scale_layout) if use_8x4_sf_layout else a_scale_layout,
-            b_scale_layout=b_scale_layout,
-            format=_format(block_size, use_nvfp4),
-            backend=_backend(backend),
-            batch_invariant=batch_invariant,
-            enable_pdl=enable_pdl,
-            max_sms=max_sms,
-            program=program,
-        )
+    arguments = _arguments.mm_fp4(
+        a,
+        b,
+        out,
+        a_descale,
+        b_descale,
+        alpha,
+        workspace,
+        a_scale_layout=_8x4(a_descale, a_scale_layout) if use_8x4_sf_layout else a_scale_layout,
+        b_scale_layout=b_scale_layout,
+        format=_format(block_size, use_nvfp4),
+        backend=_backend(backend),
+        batch_invariant=batch_invariant,
+        enable_pdl=enable_pdl,
+        max_sms=max_sms,
+        program=program,
     )
+    if parts is None:
+        _MM_FP4.run(arguments)
+    elif is_compiling():
+        _IN_PARTS.traced(*arguments, parts)
+    else:
+        _run_named(_MM_FP4, dict(zip(_MM_FP4.names, arguments, strict=True), parts=parts))
     return out
 
 

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Literal
 from .. import _arguments
 from .._call import Call
 from .._errors import refusal
-from .._torch import new_bfloat16, new_e4m3, new_scale_words, require_tensor
+from .._torch import new_bfloat16, new_e4m3, new_scale_words, require_tensor, torch
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -46,7 +46,7 @@ def new_swiglu_outputs(
     require_tensor("a_scale", a_scale, 2, 3)
     shape = (*a.shape[:-1], b.shape[1] // 2)
     if out_scale is None:
-        packed = not a_scale.is_floating_point()
+        packed = a_scale.dtype == torch.int32
         out_scale = new_scale_words(a, shape, packed=packed, mn_major=packed, padded=True)
     return new_e4m3(a, shape, padded=True) if out is None else out, out_scale
 
@@ -74,6 +74,7 @@ def grouped_fp8_gemm(
         a: float8_e4m3fn [m, k].
         b: float8_e4m3fn [groups, n, k].
         a_scale: float32 [m, ceil(k / 128)], or packed UE8M0 as int32 [m, ceil(k / 512)]; row-major or column-major.
+            bfloat16, float16 and E8M0 (float8_e8m0fnu or uint8) count as float32, to which each call widens them.
         b_scale: In the same format, [groups, ceil(n / 128), words]; contiguous or a transposed view. Packed, it may
             have n rows, which are equal within each 128.
         m_indices: int32; see `layout`. A row whose label, count or offset is out of range becomes NaN.

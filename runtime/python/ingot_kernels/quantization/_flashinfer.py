@@ -6,9 +6,9 @@ from enum import IntEnum
 from typing import TYPE_CHECKING
 
 from .._errors import ArgumentError, refusal, renamed
-from .._fp4_layouts import Layout
-from .._torch import require_tensor, torch
-from ._fp4 import Format, convert_fp4_scales, quantize_fp4
+from .._fp4_layouts import Format, Layout
+from .._torch import E8M0, global_scale_on, require_tensor
+from ._fp4 import convert_fp4_scales, quantize_fp4
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -51,7 +51,7 @@ def _quantize(
         require_tensor("x", x, *_DIMENSIONS)
         if global_scale is not None:
             require_tensor("global_scale", global_scale, 0, 1, *_DIMENSIONS)
-            global_scale = global_scale.to(x.device, torch.float32)
+            global_scale = global_scale_on(x.device, "global_scale", global_scale)
         by_columns = x.stride(-2) == 1 and x.stride(-1) != 1
         if by_columns:
             x = x.mT
@@ -134,9 +134,14 @@ def block_scale_interleave(unswizzled_sf: Tensor) -> Tensor:
     """Linear scales, [rows, blocks] or [groups, rows, blocks], to one dimension in the 128x4 layout."""
     require_tensor("unswizzled_sf", unswizzled_sf, 2, 3)
     rows, blocks = unswizzled_sf.shape[-2:]
+    if unswizzled_sf.element_size() > 1:
+        raise refusal("unswizzled_sf", f"must have 8 bits, since {unswizzled_sf.dtype} does not tell NVFP4 from MXFP4")
+    # The layouts depend only on the number of blocks, so either format serves for uint8.
+    format: Format = "mxfp4" if unswizzled_sf.dtype is E8M0 else "nvfp4"
+    k = blocks * (32 if format == "mxfp4" else 16)
     try:
-        # The layouts depend only on the number of blocks, so NVFP4's block size serves both formats.
-        return convert_fp4_scales(unswizzled_sf, rows, blocks * 16, from_layout="linear", to_layout="128x4").flatten()
+        tiled = convert_fp4_scales(unswizzled_sf, rows, k, from_layout="linear", to_layout="128x4", format=format)
+        return tiled.flatten()
     except ArgumentError as error:
         raise renamed(error, dict.fromkeys(("scale", "rows", "k"), "unswizzled_sf")) from None
 

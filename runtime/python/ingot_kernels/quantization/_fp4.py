@@ -2,34 +2,21 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Literal
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
 
 from .. import _arguments
 from .._call import Call
 from .._errors import refusal
-from .._fp4_layouts import Layout, remember_layout
-from .._torch import require_tensor, torch
+from .._fp4_layouts import Format, Layout, remember_layout, scale_shape, split_rows
+from .._torch import E8M0, require_tensor, torch
 
 if TYPE_CHECKING:
     from torch import Tensor
 
-Format = Literal["nvfp4", "mxfp4"]
-
-_BLOCKS = {"nvfp4": 16, "mxfp4": 32}
-_TILES = {"128x4": (128, 4), "8x4": (8, 4), "linear": (1, 1)}
-
 _QUANTIZE = Call("quantize_fp4")
 _DEQUANTIZE = Call("dequantize_fp4")
 _CONVERT = Call("convert_fp4_scales")
-
-
-def _scale_shape(rows: int, k: int, format: Format, layout_name: str, layout: Layout) -> tuple[int, int]:
-    if not isinstance(format, str) or format not in _BLOCKS:
-        raise refusal("format", f"must be 'nvfp4' or 'mxfp4', not {format!r}")
-    if not isinstance(layout, str) or layout not in _TILES:
-        raise refusal(layout_name, f"must be '128x4', '8x4' or 'linear', not {layout!r}")
-    height, width = _TILES[layout]
-    return (rows + height - 1) // height * height, (k // _BLOCKS[format] + width - 1) // width * width
 
 
 def quantize_fp4(
@@ -60,7 +47,7 @@ def quantize_fp4(
     if out is None:
         out = x.new_empty((m, k // 2), dtype=torch.uint8)
     if out_scale is None:
-        out_scale = x.new_empty(_scale_shape(m, k, format, "scale_layout", scale_layout), dtype=torch.uint8)
+        out_scale = x.new_empty(scale_shape(m, k, format, "scale_layout", scale_layout), dtype=torch.uint8)
         remember_layout(out_scale, scale_layout)
     _QUANTIZE.run(
         _arguments.quantize_fp4(
@@ -87,28 +74,47 @@ def dequantize_fp4(
     format: Format = "nvfp4",
     inverse_global_scale: bool = False,
     dtype: torch.dtype | None = None,
+    parts: Sequence[int] | None = None,
     pdl: bool = False,
     max_sms: int = 0,
 ) -> Tensor:
-    """Undoes `quantize_fp4`, given the same options. `dtype` is bfloat16 by default, or float16 or float32."""
+    """Undoes `quantize_fp4`, given the same options. `dtype` is bfloat16 by default, or float16 or float32.
+
+    `parts` has the rows of each part of a fused layer, if `global_scale` has an element for each.
+    """
     require_tensor("q", q, 2)
     if dtype not in (None, torch.bfloat16, torch.float16, torch.float32):
         raise refusal("dtype", f"must be bfloat16, float16 or float32, not {dtype}")
     out = q.new_empty((q.shape[0], q.shape[1] * 2), dtype=torch.bfloat16 if dtype is None else dtype)
-    _DEQUANTIZE.run(
-        _arguments.dequantize_fp4(
-            out,
-            q,
-            scale,
-            global_scale,
-            format=format,
-            scale_layout=scale_layout,
-            inverse_global_scale=inverse_global_scale,
-            pdl=pdl,
-            max_sms=max_sms,
+    calls = [(out, q, scale, global_scale)]
+    if parts is not None:
+        require_tensor("scale", scale, 1, 2)
+        shape = scale_shape(1, out.shape[1], format, "scale_layout", scale_layout)
+        split = split_rows(parts, "global_scale", global_scale, len(q), scale, shape)
+        calls = [(out[rows], q[rows], scales, number) for rows, scales, number in split]
+    for tensors in calls:
+        _DEQUANTIZE.run(
+            _arguments.dequantize_fp4(
+                *tensors,
+                format=format,
+                scale_layout=scale_layout,
+                inverse_global_scale=inverse_global_scale,
+                pdl=pdl,
+                max_sms=max_sms,
+            )
         )
-    )
     return out
+
+
+def scale_codes(name: str, scale: Tensor, format: Format) -> Tensor:
+    """Undoes a loader's cast of block scales to 16 or 32 bits, for which it waits for the GPU."""
+    if scale.dtype not in (torch.bfloat16, torch.float16, torch.float32):
+        return scale
+    codes = scale.to(torch.float8_e4m3fn if format == "nvfp4" else E8M0)
+    for at in (codes.float() != scale).nonzero()[:1].tolist():
+        kind = "E4M3 values" if format == "nvfp4" else "powers of two"
+        raise refusal(name, f"must hold {kind}, as {format} does, but it has {scale[tuple(at)].item()} at {at}")
+    return codes
 
 
 def convert_fp4_scales(
@@ -126,6 +132,7 @@ def convert_fp4_scales(
 
     Args:
         scale: Contiguous uint8, or the format's float8 type. With three dimensions, the first counts matrices.
+            16 or 32 bits that hold values of that float8 type become it; checking them waits for the GPU.
 
     Returns:
         [padded rows, padded blocks] of the same type, for each matrix.
@@ -134,7 +141,8 @@ def convert_fp4_scales(
     for name, size in (("rows", rows), ("k", k)):
         if not isinstance(size, (int, torch.SymInt)) or size < 0:
             raise refusal(name, f"must be a whole number that is not negative, not {size!r}")
-    shape = _scale_shape(rows, k, format, "to_layout", to_layout)
+    shape = scale_shape(rows, k, format, "to_layout", to_layout)
+    scale = scale_codes("scale", scale, format)
     out = scale.new_empty((scale.shape[0], *shape) if scale.dim() == 3 else shape)
     _CONVERT.run(
         _arguments.convert_fp4_scales(

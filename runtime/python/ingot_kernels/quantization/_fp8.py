@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Literal
 from .. import _arguments
 from .._call import Call
 from .._errors import is_second, refusal
-from .._torch import new_e4m3, new_scale_words, require_tensor, torch, widened
+from .._torch import new_e4m3, new_scale_words, require_tensor, torch
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -111,12 +111,11 @@ def requantize_fp8_blocks(
 ) -> tuple[Tensor, Tensor]:
     """Quantises float8_e4m3fn weights again, so that their block scales are float32 powers of two.
 
-    `x_scale` is float32, or if not `inplace` also bfloat16, float16 or float8_e8m0fnu.
+    `x_scale` is float32, or if not `inplace` also bfloat16, float16 or E8M0 (float8_e8m0fnu or uint8).
     """
     require_tensor("x_scale", x_scale, 2, 3)
     if inplace and x_scale.dtype != torch.float32:
         raise refusal("x_scale", f"must be float32 to be replaced in place, not {x_scale.dtype}")
-    x_scale = widened(x_scale)
     out, out_scale = (x, x_scale) if inplace else _new_block_outputs(x)
     _BLOCKS.run(
         _arguments.quantize_fp8_blocks(
@@ -139,7 +138,7 @@ def pack_ue8m0(
     """Packs powers of two, four to an int32. 0 takes the least code, and any other scale 255, which is NaN.
 
     Args:
-        scale: float32, bfloat16, float16 or float8_e8m0fnu, [rows, Q] or [groups, rows, Q], with any strides but 0.
+        scale: float32, bfloat16, float16 or E8M0, [rows, Q] or [groups, rows, Q], with any strides but 0.
         out: int32 [..., rows, ceil(Q / 4)], row-major or column-major; allocated if it is not given.
         layout: Of the output to allocate; "k_major" by default. "mn_major" has DeepGEMM's strides.
         weight_rows: `scale` has the block scales of weights with this many rows, and each row gets its own words.
@@ -160,7 +159,5 @@ def pack_ue8m0(
         if out.shape[-2] != rows:
             raise refusal("out", f"must have {rows} rows, but its shape is {list(out.shape)}")
     rows_per_scale = 1 if weight_rows is None else _BLOCK
-    _PACK.run(
-        _arguments.pack_ue8m0(widened(scale), out, status, rows_per_scale=rows_per_scale, pdl=pdl, max_sms=max_sms)
-    )
+    _PACK.run(_arguments.pack_ue8m0(scale, out, status, rows_per_scale=rows_per_scale, pdl=pdl, max_sms=max_sms))
     return out

@@ -5,8 +5,8 @@ from __future__ import annotations
 from typing import TYPE_CHECKING, NamedTuple
 
 from .._errors import ArgumentError, refusal, renamed
-from .._torch import require_tensor, torch
-from ._fp4 import convert_fp4_scales
+from .._torch import global_scale_on, require_tensor, torch
+from ._fp4 import convert_fp4_scales, scale_codes
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -20,24 +20,25 @@ class Nvfp4Layer(NamedTuple):
 
     weight: Tensor
     weight_scale: Tensor  # uint8, in the 128x4 layout, which `mm_fp4` need not be told
-    alpha: Tensor
+    alpha: Tensor  # one element, or one for each part of a fused layer, whose rows `mm_fp4` then needs as `parts`
     input_global_scale: Tensor | None  # what the activations are quantised with; None if they are not
 
 
 def _checked(name: str, scale: Tensor, what: str = "be") -> Tensor:
     limits = torch.finfo(torch.float32)
-    if not limits.tiny <= scale.item() <= limits.max:
-        raise refusal(name, f"must {what} positive, finite and normal in float32, not {scale.item()}")
+    for each in scale.tolist():
+        if not limits.tiny <= each <= limits.max:
+            raise refusal(name, f"must {what} positive, finite and normal in float32, not {each}")
     return scale
 
 
-def _one_number(name: str, value: Tensor, weight: Tensor) -> Tensor:
+def _numbers(name: str, value: Tensor, weight: Tensor) -> Tensor:
+    """One, or if they differ, one for each part of a fused layer."""
     require_tensor(name, value, 0, 1)
-    if value.numel() != 1:
-        raise refusal(name, f"must have one element, which fused layers share, but its shape is {list(value.shape)}")
-    if value.is_complex():
-        raise refusal(name, f"must be real, not {value.dtype}")
-    return _checked(name, value.to(weight.device, torch.float32).reshape(1))
+    if value.numel() == 0:
+        raise refusal(name, "must not be empty")
+    numbers = _checked(name, global_scale_on(weight.device, name, value).reshape(-1))
+    return numbers[:1] if len(set(numbers.tolist())) == 1 else numbers
 
 
 def from_modelopt(
@@ -45,13 +46,14 @@ def from_modelopt(
 ) -> Nvfp4Layer:
     """Takes a linear layer's tensors under the names that the checkpoint gives them. Call it once, at load.
 
-    It waits for the GPU, to refuse scales that are not finite, negative, or for the two numbers, 0.
+    It waits for the GPU, to refuse scales that are not finite, negative, or for the global ones, 0.
 
     Args:
         weight: uint8, int8 or float4_e2m1fn_x2 [n, k / 2]. It is used as it is.
-        weight_scale: float8_e4m3fn [n, k / 16].
-        weight_scale_2: One number, which multiplies the weights.
-        input_scale: One number, which divides the activations. Leave it out if they stay in 16 bits.
+        weight_scale: float8_e4m3fn [n, k / 16], or its bytes, or its values in 16 or 32 bits.
+        weight_scale_2: Multiplies the weights. One number, or one for each part of a fused layer.
+        input_scale: Divides the activations. Leave it out if they stay in 16 bits. A fused layer's parts share their
+            activations, which take the greatest, so that none is clipped sooner.
     """
     require_tensor("weight", weight, 2)
     require_tensor("weight_scale", weight_scale, 2)
@@ -60,12 +62,15 @@ def from_modelopt(
     n, k = weight.shape[0], weight.shape[1] * 2
     if (weight_scale.shape[0], weight_scale.shape[1] * 16) != (n, k):
         raise refusal("weight_scale", f"must be [n, k / 16] for n = {n} and k = {k}, not {list(weight_scale.shape)}")
-    alpha = _one_number("weight_scale_2", weight_scale_2, weight)
-    step = None if input_scale is None else _one_number("input_scale", input_scale, weight)
+    alpha = _numbers("weight_scale_2", weight_scale_2, weight)
+    step = None if input_scale is None else _numbers("input_scale", input_scale, weight).amax(0, keepdim=True)
     if step is not None:
         alpha = _checked("input_scale", alpha * step, "have a product with 'weight_scale_2' that is")
+    weight_scale = scale_codes("weight_scale", weight_scale, "nvfp4")
     if weight_scale.dtype not in (torch.float8_e4m3fn, torch.uint8):
-        raise refusal("weight_scale", f"must be float8_e4m3fn or uint8, not {weight_scale.dtype}")
+        raise refusal(
+            "weight_scale", f"must hold E4M3, as float8_e4m3fn, uint8, or 16 or 32 bits, not {weight_scale.dtype}"
+        )
     codes = weight_scale.view(torch.uint8)
     bad = (codes >= _E4M3_NAN) & (codes != _E4M3_MINUS_ZERO)
     if bad.any():
@@ -82,8 +87,10 @@ def from_compressed_tensors(
 ) -> Nvfp4Layer:
     """As `from_modelopt`, for compressed-tensors, whose global scales are the reciprocals of ModelOpt's."""
     require_tensor("weight_packed", weight_packed, 2)
-    factor = _one_number("weight_global_scale", weight_global_scale, weight_packed).reciprocal()
-    given = None if input_global_scale is None else _one_number("input_global_scale", input_global_scale, weight_packed)
+    factor = _numbers("weight_global_scale", weight_global_scale, weight_packed).reciprocal()
+    given = None
+    if input_global_scale is not None:
+        given = _numbers("input_global_scale", input_global_scale, weight_packed).amin(0, keepdim=True)
     try:
         layer = from_modelopt(weight_packed, weight_scale, factor, None if given is None else given.reciprocal())
     except ArgumentError as error:
