@@ -2,6 +2,7 @@
 
 import copy
 import importlib
+from typing import NamedTuple
 
 import checkpoints
 import ingot_kernels
@@ -22,7 +23,8 @@ def module_of(name, hidden=HIDDEN, intermediate=96, **settings):
     config |= dict.fromkeys(("intermediate_size", "moe_intermediate_size"), intermediate)
     config |= {"hidden_size": hidden, "hidden_act": "silu", "num_experts_per_tok": TOP_K}
     config |= {"_experts_implementation": "eager", **settings}
-    return getattr(source, kind)(type("Config", (), config)).requires_grad_(False)
+    layer = [0] if kind == "DeepseekV4SparseMoeBlock" else []
+    return getattr(source, kind)(type("Config", (), config), *layer).requires_grad_(False)
 
 
 def load(place, tensors, **options):
@@ -184,41 +186,143 @@ def test_activations_are_quantised_only_if_the_checkpoint_or_the_caller_says_so(
     assert least < error(run(place, experts, *inputs), with_choices(*inputs)(module, torch.float32)) < most
 
 
-@pytest.mark.parametrize(
-    ("name", "config", "router", "options"),
-    [
-        (
-            "qwen3_next.Qwen3NextSparseMoeBlock",
-            {"shared_expert_intermediate_size": 64, "norm_topk_prob": True},
-            {"renormalize": True},
-            {},
-        ),
-        (
-            "deepseek_v3.DeepseekV3MoE",
-            {
-                "n_shared_experts": 2,
-                "n_group": 1,
-                "topk_group": 1,
-                "norm_topk_prob": True,
-                "routed_scaling_factor": 2.5,
-            },
-            {"scoring": "sigmoid", "renormalize": True, "scaling_factor": 2.5},
-            {},
-        ),
-        ("llama4.Llama4TextMoe", {}, {"scoring": "sigmoid"}, {"weights_on_input": True}),
-    ],
-)
-def test_a_whole_block_with_its_router_and_shared_expert_is_the_models(place, name, config, router, options):
-    module = module_of(name, **config)
-    for parameter in module.parameters():
+class Model(NamedTuple):
+    """`kinds` are those of the routed experts and of any shared one. With None, the tensors are the module's own."""
+
+    block: str
+    kinds: tuple[str | None, ...]
+    router: dict | None
+    config: dict = {}
+    options: dict = {}
+    names: tuple[str, ...] = ("gate_proj", "up_proj", "down_proj")
+
+
+SOFTMAX = {"renormalize": True}
+SIGMOID = {"scoring": "sigmoid", "renormalize": True, "scaling_factor": 2.5}
+NUMBERED, FP8 = ("w1", "w3", "w2"), ("block_fp8", "block_fp8")
+CLAMPED, OAI = {"swiglu_limit": 1.5}, {"swiglu_limit": 2, "swiglu_alpha": 1.3}
+V4 = {**CLAMPED, "scoring_func": "sqrtsoftplus", "vocab_size": TOKENS}
+MODELS = {
+    "DeepSeek V3": Model(
+        "deepseek_v3.DeepseekV3MoE", FP8, {**SIGMOID, "groups": 4, "top_groups": 2}, {"n_group": 4, "topk_group": 2}
+    ),
+    "GLM-5": Model("glm_moe_dsa.GlmMoeDsaMoE", FP8, SIGMOID),
+    "Kimi K2": Model("deepseek_v3.DeepseekV3MoE", FP8, SIGMOID),
+    "Qwen3 MoE": Model("qwen3_moe.Qwen3MoeSparseMoeBlock", ("block_fp8_in_bf16",), SOFTMAX),
+    "Qwen3.5": Model("qwen3_5_moe.Qwen3_5MoeSparseMoeBlock", ("block_fp8_in_bf16",) * 2, SOFTMAX),
+    "Qwen3-Next": Model("qwen3_next.Qwen3NextSparseMoeBlock", (None,), SOFTMAX),
+    "MiniMax M2": Model(
+        "minimax_m2.MiniMaxM2SparseMoeBlock", FP8[:1], {**SIGMOID, "scaling_factor": 1}, names=NUMBERED
+    ),
+    "DeepSeek V4": Model(
+        "deepseek_v4.DeepseekV4SparseMoeBlock",
+        ("deepseek_v4_fp4", "deepseek_v4_fp8"),
+        {**SIGMOID, "scoring": "sqrt_softplus"},
+        {**V4, "mlp_layer_types": ["moe"]},
+        CLAMPED,
+        NUMBERED,
+    ),
+    "DeepSeek V4, hashed": Model(
+        "deepseek_v4.DeepseekV4SparseMoeBlock",
+        ("deepseek_v4_fp8",) * 2,
+        None,
+        {**V4, "mlp_layer_types": ["hash_moe"]},
+        CLAMPED,
+        NUMBERED,
+    ),
+    "Kimi K2.5": Model("deepseek_v3.DeepseekV3MoE", ("compressed_int4", "sixteen_bits"), SIGMOID),
+    "gpt-oss": Model("gpt_oss.GptOssMLP", (None,), SOFTMAX, options={"activation": "swiglu_oai"}),
+    "MiniMax M3": Model(
+        "minimax_m3_vl.MiniMaxM3VLSparseMoeBlock",
+        ("mxfp8", "mxfp8"),
+        SIGMOID,
+        OAI,
+        {"activation": "swiglu_oai", **OAI},
+        NUMBERED,
+    ),
+    "GLM-4.5": Model("glm4_moe.Glm4MoeMoE", ("compressed_channel_fp8",) * 2, SIGMOID),
+    "Llama 4": Model("llama4.Llama4TextMoe", (None,), {"scoring": "sigmoid"}, options={"weights_on_input": True}),
+    "Llama 4 in FP8": Model(
+        "llama4.Llama4TextMoe",
+        ("compressed_channel_fp8", "sixteen_bits"),
+        {"scoring": "sigmoid"},
+        options={"weights_on_input": True},
+    ),
+    "Nemotron 3 Nano": Model(
+        "nemotron_h.NemotronHMoE",
+        ("modelopt_nvfp4", "modelopt_fp8"),
+        SIGMOID,
+        {"mlp_hidden_act": "relu2", "moe_latent_size": None},
+        {"activation": "relu2"},
+        ("up_proj", "down_proj"),
+    ),
+}
+
+
+def block_of(model, experts=8, hidden=256, intermediate=128):
+    """The module with random weights, and the tensors that a checkpoint would have for them."""
+    config = dict.fromkeys(("num_experts", "num_local_experts", "n_routed_experts"), experts)
+    sizes = ("shared_expert_intermediate_size", "shared_intermediate_size", "moe_shared_expert_intermediate_size")
+    config |= dict.fromkeys(sizes, intermediate) | {"n_shared_experts": 1, "n_group": 1, "topk_group": 1}
+    config |= {"norm_topk_prob": True, "routed_scaling_factor": 2.5, "mlp_bias": False, "router_jitter_noise": 0}
+    module = module_of(model.block, hidden, intermediate, **config | model.config)
+    for name, each in module.state_dict().items():
+        if name.endswith("tid2eid"):
+            each.copy_(torch.rand(TOKENS, experts).topk(TOP_K).indices)
+        else:
+            each.copy_((torch.randn_like(each) / (4 if "bias" in name else hidden**0.5)).bfloat16())
+    tensors = module.state_dict()
+    owners = [name for name, _ in module.named_children() if name.endswith(("expert", "experts"))]
+    for owner, kind in zip(sorted(owners), model.kinds, strict=model.kinds != (None,)):
+        if kind is None:
+            break
+        count, pattern = (experts, "experts.{}") if owner == "experts" else (1, owner)
+        saved, first, down = saved_experts(
+            getattr(checkpoints, kind), count, hidden, intermediate, model.names, pattern
+        )
+        tensors = {key: each for key, each in tensors.items() if not key.startswith(f"{owner}.")} | saved
+        parameters = list(getattr(module, owner).parameters())
+        transposed = owner == "experts" and "llama4" in model.block
+        for parameter, values in zip(parameters, (*first.chunk(len(parameters) - 1, 1), down), strict=True):
+            parameter.copy_(values.mT if transposed else values.view_as(parameter))
+    return module, tensors
+
+
+@pytest.mark.parametrize("name", MODELS)
+def test_each_models_whole_block_with_its_router_and_shared_expert(place, name):
+    model = MODELS[name]
+    (module, tensors), x = block_of(model), batch(256)[0]
+    saved = {f"layers.0.mlp.{key}": each for key, each in tensors.items()} | {"norm.weight": torch.ones(1)}
+    experts = load(place, saved, prefix="layers.0.mlp.", **SWIGLU | model.options)
+    gate, token_ids = getattr(module, "gate", None) or module.router, [] if model.router else [torch.arange(TOKENS)]
+    if model.router:
+        bias = next((place(each) for key, each in tensors.items() if key.endswith("e_score_correction_bias")), None)
+        logits = torch.nn.functional.linear(x.float(), gate.weight, getattr(gate, "bias", None))
+        ours = run(place, experts, x, logits=logits, router=moe.Router(TOP_K, score_bias=bias, **model.router))
+    else:
+        _, weights, ids = gate(x.float(), *token_ids)
+        ours = run(place, experts, x, ids, weights)
+
+    def forward(module, dtype):
+        return module(x[None].to(dtype), *token_ids)[0].view(x.shape)
+
+    # In 16 bits the module may choose other experts, and then its error bounds nothing.
+    assert error(ours, forward(module, torch.float32)) < (0.06 if experts.quantizes_activations else 0.01)
+    assert experts.quantizes_activations == (name in ("Qwen3 MoE", "MiniMax M2"))
+    if not experts.quantizes_activations:
+        assert_as_near_as_the_module(ours, module, forward)
+
+
+def test_gemma_4s_experts_load_from_beside_their_layers_other_tensors_and_take_its_routers_choices(place):
+    config = {"hidden_activation": "gelu_pytorch_tanh", "rms_norm_eps": 1e-6, "top_k_experts": TOP_K}
+    module, router = (module_of(f"gemma4.Gemma4Text{kind}", **config) for kind in ("Experts", "Router"))
+    for parameter in (*module.parameters(), *router.parameters()):
         parameter.copy_((torch.randn_like(parameter) / HIDDEN**0.5).bfloat16())
-    tensors = {f"layers.0.mlp.{key}": each for key, each in module.state_dict().items()} | {
-        "norm.weight": torch.ones(1)
-    }
-    experts, x = load(place, tensors, prefix="layers.0.mlp.", **SWIGLU, **options), batch()[0]
-    logits = x.float() @ (module.router if "llama4" in name else module.gate).weight.T
-    ours = run(place, experts, x, logits=logits, router=moe.Router(TOP_K, **router))
-    assert_as_near_as_the_module(ours, module, lambda module, dtype: module(x[None].to(dtype))[0])
+    tensors = {f"layers.0.experts.{key}": each for key, each in module.state_dict().items()}
+    tensors["layers.0.mlp.down_proj.weight"] = torch.ones(HIDDEN, 32)
+    experts, x = load(place, tensors, prefix="layers.0.experts.", activation="geglu_tanh"), batch()[0]
+    _, weights, ids = router(x.float())
+    assert_as_near_as_the_module(run(place, experts, x, ids, weights), module, with_choices(x, ids, weights))
 
 
 def test_ranks_that_share_the_experts_must_say_which_adds_the_shared_one(place):
