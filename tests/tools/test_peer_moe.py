@@ -5,6 +5,7 @@ import os
 import sys
 import time
 from collections import Counter
+from dataclasses import replace
 from types import SimpleNamespace
 
 import pytest
@@ -13,22 +14,78 @@ from conftest import ROOT
 torch = pytest.importorskip("torch")
 sys.path += [str(ROOT / "tools/peer_bench"), str(ROOT / "build/python")]
 import moe_suite  # noqa: E402
+from ingot_kernels.moe import Matrices  # noqa: E402
 from isolation import Sandbox  # noqa: E402
-from moe_libraries import Library  # noqa: E402
+from moe_floor import Rates, floor_us  # noqa: E402
+from moe_libraries import LIBRARIES, Library  # noqa: E402
 from moe_problems import Problem, Shape, worst_token_difference  # noqa: E402
-from moe_suite import MOST_DIFFERENCE, read_shapes  # noqa: E402
+from moe_suite import MOST_16_BIT_DIFFERENCE, MOST_DIFFERENCE, read_shapes  # noqa: E402
+from moe_weights import FORMATS, Projection, random_projection  # noqa: E402
 
 SIZES = {"tokens": 6, "hidden": 256, "intermediate": 128, "experts": 5, "top_k": 2}
 
 
 def test_the_default_shapes_are_the_workloads_with_both_loads():
-    shapes = read_shapes(None, [])
-    assert {shape.name.rpartition("_t")[0] for shape in shapes} == {
-        "qwen3_30b_tp1",
-        "qwen35_397b_tp4",
-        "deepseek_v3_tp8",
-    }
-    assert Counter(shape.skewed for shape in shapes) == {False: 18, True: 15}
+    assert Counter(shape.skewed for shape in read_shapes(None, [])) == {False: 60, True: 50}
+
+
+def test_a_shape_may_ask_for_one_load(tmp_path):
+    shapes = [{**SIZES, "name": "a", "skewed": False}, {**SIZES, "name": "b", "skewed": True}]
+    (tmp_path / "shapes.json").write_text(json.dumps(shapes))
+    read = read_shapes([tmp_path / "shapes.json"], [])
+    assert [(shape.name, shape.skewed) for shape in read] == [("a", False), ("b_skewed", True)]
+
+
+def test_every_row_has_a_vllm_kernel_like_ingots_and_no_peer_quantises_for_a_weight_only_checkpoint():
+    for shape in read_shapes(None, []):
+        peers = [each for each in LIBRARIES[1:] if each.takes(shape)]
+        assert any(each.package == "vllm" and each.quantizes(shape) == shape.w8a8 for each in peers), shape
+        assert shape.weights.startswith("fp8") or not any(each.quantizes(shape) for each in peers), shape
+
+
+@pytest.mark.parametrize(("weights", "wanted"), [("int4", [-7, 7, -1, 2]), ("nvfp4", [0.5, -6, 6, -1])])
+def test_4_bit_codes_are_read_low_half_first_with_their_scale_and_factor(weights, wanted):
+    codes = torch.tensor([[[0xF1, 0xA7] * 8]], dtype=torch.uint8)
+    scales = torch.full((1, 1, 32 // FORMATS[weights].block[1]), 3.0)
+    projection = Projection(weights, 1, 1, 32, Matrices(codes, scales, torch.tensor([[0.5]])))
+    assert projection.values(0).tolist() == [[1.5 * each for each in wanted] * 8]
+
+
+@pytest.mark.parametrize("weights", FORMATS)
+def test_random_weights_keep_the_tokens_size_and_padding_adds_only_zeros(weights):
+    torch.manual_seed(1)
+    projection, x = random_projection(weights, 3, 2, 192, 192, gain=1, biased=True), torch.randn(64, 256)
+    product = projection.product(x[:, :192], 2)
+    assert 0.5 < product.std() < 2
+    wanted = torch.nn.functional.pad(product.view(64, 2, 192), (0, 64)).flatten(1)
+    torch.testing.assert_close(projection.padded(256, 256).product(x, 2), wanted)
+
+
+def test_the_up_projection_starts_a_new_block_of_scales_where_a_rank_cuts_one():
+    scales = torch.tensor([1.0, 2, 3, 4]).view(1, 4, 1)
+    projection = Projection("fp8_block", 2, 192, 128, Matrices(torch.ones(1, 384, 128), scales))
+    assert projection.scales_for(64, 64).tolist() == [[[each] * 2 for each in (1, 1, 2, 3, 3, 4)]]
+
+
+@pytest.mark.parametrize("activation", ["swiglu_clamped", "swiglu_oai"])
+def test_an_ignored_limit_is_noticed(monkeypatch, activation):
+    problem = Problem(Shape("small", **SIZES, weights="mxfp4", activation=activation), seed=1, device="cpu")
+    wanted = problem.definition()
+    monkeypatch.setattr("moe_problems.LIMITS", {})
+    assert worst_token_difference(problem.definition(), wanted) > 4 * MOST_16_BIT_DIFFERENCE
+
+
+@pytest.mark.parametrize("weights", ["fp8_block", "fp8_channel"])
+def test_quantised_activations_do_not_pass_for_16_bits(weights):
+    problem = Problem(Shape("small", **SIZES | {"intermediate": 192}, weights=weights), seed=1, device="cpu")
+    assert 2 * MOST_16_BIT_DIFFERENCE < worst_token_difference(problem.definition(True), problem.definition()) < 0.1
+
+
+def test_the_floor_counts_the_active_experts_and_the_rate_of_the_type_that_is_multiplied():
+    shape, weights = Shape("small", **SIZES | {"tokens": 1}), 2 * 3 * 256 * 128
+    fp8, mxfp4 = (Problem(replace(shape, weights=each), seed=1, device="cpu") for each in ("fp8_block", "mxfp4"))
+    assert floor_us(mxfp4, Rates(1, 1e9)) == weights / 2 + weights / 32 + 2 * 2 * 256
+    assert (floor_us(fp8, Rates(1e9, 1)), floor_us(mxfp4, Rates(1e9, 1))) == (2 * weights, 4 * weights)
 
 
 def test_skewed_loads_crowd_a_few_experts_and_each_call_of_a_graph_takes_others():
@@ -47,6 +104,8 @@ def test_skewed_loads_crowd_a_few_experts_and_each_call_of_a_graph_takes_others(
         ({"intermediate": 100}, "'intermediate'"),
         ({"tokens": 1.5}, "'tokens'"),
         ({"top_k": 6}, "'top_k' experts"),
+        ({"weights": "fp6"}, "'weights'"),
+        ({"skewed": 1}, "'skewed' must be true or false"),
         ({"op": "sampling"}, "no shapes"),
     ],
 )
@@ -78,7 +137,7 @@ def test_the_sandbox_outlives_a_call_that_exits_or_hangs():
 
 def test_each_peer_is_timed_at_its_best_right_configuration_and_a_failure_costs_only_its_column(monkeypatch):
     problem, clock, searches = Problem(Shape("small", **SIZES), seed=1, device="cpu"), [0], Counter()
-    wanted = problem.definition()
+    exact, wanted = problem.definition(), problem.definition(quantized=True)
 
     def load(*_, us=10, factor=1):
         assert us, "no such tile"
@@ -103,16 +162,30 @@ def test_each_peer_is_timed_at_its_best_right_configuration_and_a_failure_costs_
         return search(name, *arguments)
 
     wrong, refused = {"us": 1, "factor": 1.1}, {"us": 0}
-    tried = {"ingot": [], "mixed": [wrong, {"us": 30}, {"us": 8}, refused, {"us": 9}, wrong], "crashes": []}
+    tried = {
+        "ingot": [],
+        "mixed": [wrong, {"us": 30}, {"us": 8, "factor": 1.03}, refused, {"us": 9}, wrong],
+        "crashes": [],
+    }
     tried |= {"wrong": [refused, wrong, refused], "refuses": [refused]}
-    libraries = [Library(name, "1", load, lambda _, each=each: each) for name, each in tried.items()]
-    stand_ins = {"_problem": lambda *_: (problem, wanted), "captured": lambda call: call, "event_times": event_times}
+    libraries = [Library(name, "vllm", load, configurations=lambda _, each=each: each) for name, each in tried.items()]
+    libraries[0] = replace(libraries[0], package="ingot_kernels")
+    libraries.append(Library("lacks_it", "vllm", load, takes=lambda _: False))
+    libraries.append(
+        Library("16_bits", "vllm", lambda *_: lambda *operands: operands[3].copy_(exact), quantizes=lambda _: False)
+    )
+    stand_ins = {"_problem": lambda *_: problem, "captured": lambda call: call, "event_times": event_times}
+    stand_ins |= {"gpu_rates": lambda: Rates(1, 1)}
     stand_ins |= {"_libraries": lambda: libraries, "_sandbox": SimpleNamespace(call=in_sandbox), "_crashes": Counter()}
     for name, stand_in in stand_ins.items():
         monkeypatch.setattr(moe_suite, name, stand_in)
     monkeypatch.setattr(torch.cuda, "synchronize", lambda: None)
-    first, *_ = (moe_suite.compare(problem.shape, libraries, 3, 1)["libraries"] for _ in range(5))
-    assert [first["mixed"][key] for key in ("configuration", "us", "x_ingot")] == [{"us": 8}, 8, 0.8]
+    row, *_ = (moe_suite.compare(problem.shape, libraries, 3, 1) for _ in range(5))
+    first = row["libraries"]
+    assert [first["mixed"][key] for key in ("configuration", "us", "x_ingot")] == [{"us": 8, "factor": 1.03}, 8, 0.8]
     assert not first["wrong"]["agrees"] and "us" not in first["wrong"]
     assert "no such tile" in first["refuses"]["refused"] and first["crashes"] == {"refused": "it ended"}
     assert (searches["crashes"], searches["mixed"]) == (3, 5)
+    assert "lacks_it" not in first and first["16_bits"]["agrees"] and first["16_bits"]["error"] < 2**-8
+    # Ingot's error is set beside that of a kernel which quantises as it does, and not of the most accurate one.
+    assert row["error_ratio_to"] == "mixed" and 0.5 < row["error_ratio"] < 0.95

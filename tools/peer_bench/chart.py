@@ -2,6 +2,7 @@
 
 import argparse
 import json
+import textwrap
 from collections import defaultdict
 from dataclasses import dataclass
 from pathlib import Path
@@ -22,9 +23,12 @@ PEERS = {
     "deep_gemm": "DeepGEMM",
     "flashinfer": "FlashInfer",
     "humming": "Humming",
+    "humming_w8a8": "Humming in W8A8",
     "cublas_bf16": "cuBLAS BF16",
     "cake": "FlashInfer's cake",
     "vllm_triton": "vLLM's Triton",
+    "marlin": "vLLM's Marlin",
+    "triton_kernels": "vLLM's triton_kernels",
     "alpha_moe": "Alpha-MoE",
     "hpc_ops": "hpc-ops",
 }
@@ -38,6 +42,7 @@ STYLES = {
 }
 # The left edges of the columns of figures, in widths of the plot.
 COLUMNS = {"Slower on": 1.03, "Least": 1.24, "Least on": 1.37}
+TITLE_WIDTH = 130
 
 
 @dataclass
@@ -82,9 +87,10 @@ def panel_of(report: Row) -> Panel:
 
 
 def _draw_panel(axes: "Axes", panel: Panel, first_y: int) -> None:
-    """The title takes the line at first_y."""
+    """The title takes the line at first_y, and if it is long the one above."""
     across = axes.get_yaxis_transform()
-    axes.text(-0.33, first_y, panel.title, transform=across, va="center", weight="bold")
+    title = textwrap.fill(panel.title, TITLE_WIDTH)
+    axes.text(-0.33, first_y + 0.4, title, transform=across, va="bottom", weight="bold")
     axes.vlines(1, first_y + 0.5, first_y + len(panel.lines) + 0.5, color="black", linewidth=1)
     for y, (group, dots) in enumerate(panel.lines.items(), first_y + 1):
         least = min(dots, key=lambda dot: dot.ratio)

@@ -1,14 +1,21 @@
 """Shapes of the MoE layer, random operands for them, and the layer's definition."""
 
 import functools
+from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Any
 
 import torch
+from moe_weights import BLOCK, Checkpoint, random_projection
 from torch import Tensor
+from torch.nn import functional
 
-BLOCK = 128
-# The codes of all experts, and their block scales.
-Matrix = tuple[Tensor, Tensor]
+Configuration = dict[str, Any]
+# Takes x, topk_ids, topk_weights and out.
+Layer = Callable[[Tensor, Tensor, Tensor, Tensor], object]
+# As in DeepSeek V4 and gpt-oss.
+LIMITS = {"swiglu_clamped": 10.0, "swiglu_oai": 7.0}
+OAI_ALPHA = 1.702
 
 
 @dataclass(frozen=True)
@@ -20,27 +27,51 @@ class Shape:
     experts: int
     top_k: int
     skewed: bool = False
+    weights: str = "fp8_block"
+    activation: str = "swiglu"
+
+    @property
+    def fp8_checkpoint(self) -> bool:
+        """These are published with activations to be quantised, unlike the weight-only formats."""
+        return self.weights in ("fp8_block", "fp8_channel")
+
+    @property
+    def w8a8(self) -> bool:
+        """Whether Ingot quantises the activations, as it does by default wherever it can."""
+        takes_activation = self.activation not in ("relu2", "swiglu_oai")
+        return self.weights == "fp8_block" and self.intermediate % BLOCK == 0 and takes_activation
 
 
-def _values(codes: Tensor, scales: Tensor, tile_rows: int) -> Tensor:
-    return codes.float() * scales.repeat_interleave(tile_rows, 0).repeat_interleave(BLOCK, 1)
+def _rounded(x: Tensor, group: int) -> Tensor:
+    """To E4M3, with a scale for each group of columns. The last group may be short."""
+    groups = functional.pad(x, (0, -x.shape[1] % group)).view(len(x), -1, group)
+    scales = groups.abs().amax(2, keepdim=True).clamp(1e-10) / 448
+    return ((groups / scales).to(torch.float8_e4m3fn).float() * scales).flatten(1)[:, : x.shape[1]]
 
 
-def _rounded(x: Tensor) -> Tensor:
-    scales = x.view(len(x), -1, BLOCK).abs().amax(2).clamp(1e-10) / 448
-    return _values((x / scales.repeat_interleave(BLOCK, 1)).to(torch.float8_e4m3fn), scales, 1)
-
-
-def _random_weights(experts: int, n: int, k: int) -> Matrix:
-    codes = torch.randn(experts, n, k, dtype=torch.bfloat16).mul_(100).clamp_(-448, 448).to(torch.float8_e4m3fn)
-    return codes, (torch.rand(experts, n // BLOCK, k // BLOCK) + 0.5) / (100 * k**0.5)
+def _activated(both: Tensor, activation: str) -> Tensor:
+    if activation == "relu2":
+        return both.relu().square()
+    gate, up = both.chunk(2, 1)
+    if limit := LIMITS.get(activation):
+        gate, up = gate.clamp(max=limit), up.clamp(-limit, limit)
+    if activation == "swiglu_oai":
+        return (up + 1) * gate * (OAI_ALPHA * gate).sigmoid()
+    return up * (functional.gelu(gate, approximate="tanh") if activation == "geglu_tanh" else functional.silu(gate))
 
 
 @functools.lru_cache(maxsize=1)
-def _matrices(experts: int, hidden: int, intermediate: int, seed: int, device: str) -> tuple[Matrix, Matrix]:
+def _checkpoint(
+    weights: str, activation: str, experts: int, hidden: int, intermediate: int, seed: int, device: str
+) -> Checkpoint:
+    # Some products pass any limit, so that a library which ignores it is found out. Only gpt-oss has biases.
+    gain, biased = LIMITS.get(activation, 1.5) / 1.5, activation == "swiglu_oai"
     torch.manual_seed(seed)
     with torch.device(device):
-        return _random_weights(experts, 2 * intermediate, hidden), _random_weights(experts, hidden, intermediate)
+        return Checkpoint(
+            random_projection(weights, experts, 1 if activation == "relu2" else 2, intermediate, hidden, gain, biased),
+            random_projection(weights, experts, 1, hidden, intermediate, 1, biased),
+        )
 
 
 class Problem:
@@ -48,7 +79,8 @@ class Problem:
 
     def __init__(self, shape: Shape, seed: int, device: str = "cuda") -> None:
         self.shape = shape
-        self.gate_up, self.down = _matrices(shape.experts, shape.hidden, shape.intermediate, seed, device)
+        sizes = shape.experts, shape.hidden, shape.intermediate
+        self.checkpoint = _checkpoint(shape.weights, shape.activation, *sizes, seed, device)
         torch.manual_seed(seed + 1)
         with torch.device(device):
             self.x = torch.randn(shape.tokens, shape.hidden, dtype=torch.bfloat16)
@@ -61,20 +93,32 @@ class Problem:
         experts = self.shape.experts
         return [(self.topk_ids + turn * experts // count) % experts for turn in range(1, count + 1)]
 
-    def definition(self) -> Tensor:
-        x = _rounded(self.x.float())
+    def active_experts(self) -> list[int]:
+        return sorted(set(self.topk_ids.flatten().tolist()))
+
+    def definition(self, quantized: bool = False) -> Tensor:
+        """In FP32 throughout; or with each product's input quantised to FP8, and the values before that in BF16."""
+
+        def stored(x: Tensor) -> Tensor:
+            return x.bfloat16().float() if quantized else x
+
+        def operand(x: Tensor) -> Tensor:
+            return _rounded(x, BLOCK if self.shape.weights == "fp8_block" else x.shape[1]) if quantized else x
+
+        x = operand(self.x.float())
         out = torch.zeros_like(x)
-        for expert in self.topk_ids.unique().tolist():  # type: ignore[no-untyped-call]
+        for expert in self.active_experts():
             tokens, choices = torch.where(self.topk_ids == expert)
-            gate_up, down = (
-                _values(codes[expert], scales[expert], BLOCK) for codes, scales in (self.gate_up, self.down)
-            )
-            gate, up = (x[tokens] @ gate_up.T).bfloat16().float().chunk(2, 1)
-            activated = _rounded(torch.nn.functional.silu(gate).mul_(up).bfloat16().float())
-            out[tokens] += self.topk_weights[tokens, choices, None] * (activated @ down.T)
+            both = stored(self.checkpoint.gate_up.product(x[tokens], expert))
+            activated = operand(stored(_activated(both, self.shape.activation)))
+            out[tokens] += self.topk_weights[tokens, choices, None] * self.checkpoint.down.product(activated, expert)
         return out
 
 
 def worst_token_difference(out: Tensor, wanted: Tensor) -> float:
     """Relative. A token that was left unwritten counts as 1."""
     return round(float(((out.float() - wanted).norm(dim=1) / wanted.norm(dim=1)).nan_to_num(1, 1).max()), 6)
+
+
+def relative_error(out: Tensor, wanted: Tensor) -> float:
+    return round(float(((out.float() - wanted).norm() / wanted.norm()).nan_to_num(1, 1)), 6)

@@ -3,16 +3,17 @@
 import functools
 import statistics
 from collections import Counter
-from dataclasses import fields
 from pathlib import Path
 from typing import Any
 
 import ingot_kernels
 import torch
 from isolation import Sandbox
-from moe_libraries import Configuration, Library
+from moe_floor import floor_us, gpu_rates
+from moe_libraries import Library
 from moe_libraries import importable_libraries as importable_libraries
-from moe_problems import BLOCK, Problem, Shape, worst_token_difference
+from moe_problems import Configuration, Problem, Shape, relative_error, worst_token_difference
+from moe_weights import BLOCK
 from results import Row, medians, with_times
 from shape_files import WORKLOADS, read_objects
 from timing import Call, captured, event_times, host_times
@@ -20,9 +21,11 @@ from timing import Call, captured, event_times, host_times
 OP = "moe_layer"
 # The tensor cores' short sums put a few activations across a step of E4M3. A wrong expert, row or weight gives about 1.
 MOST_DIFFERENCE = 0.04
+# With 16-bit activations only a few roundings to BF16 remain, of 2^-9 each.
+MOST_16_BIT_DIFFERENCE = 2**-6
 CALLS_PER_GRAPH = 8
-SIZES = [field.name for field in fields(Shape) if field.name not in ("name", "skewed")]
-KIND = {"weights": "fp8_block", "activation": "swiglu"}
+SIZES = ["tokens", "hidden", "intermediate", "experts", "top_k"]
+OPTIONAL = ["name", "weights", "activation", "skewed"]
 # A peer compiles its kernels in this time.
 _sandbox = Sandbox(timeout_seconds=180)
 # Each takes long, so a peer is given up after so many.
@@ -30,49 +33,56 @@ MOST_CRASHES = 3
 _crashes: Counter[str] = Counter()
 
 
-def _peers_have_it(shape: dict[str, Any]) -> bool:
-    """The adapters are for SwiGLU on whole blocks of FP8."""
-    return all(shape.get(key, value) == value for key, value in KIND.items()) and shape["intermediate"] % BLOCK == 0
-
-
 def _check(shape: dict[str, Any]) -> None:
-    sizes = {key: value for key, value in shape.items() if key not in ("name", *KIND)}
+    sizes = {key: value for key, value in shape.items() if key not in OPTIONAL}
     if odd := set(sizes) ^ set(SIZES):
         raise ValueError(f"key '{min(odd)}' is {'unknown' if min(odd) in sizes else 'missing'}; a shape has {SIZES}")
-    ingot_kernels.explain_route(OP, shape, arch="sm_90")
-    if (_peers_have_it(shape) and sizes["hidden"] % BLOCK) or sizes["tokens"] < 1 or sizes["top_k"] > sizes["experts"]:
-        raise ValueError(f"{shape['name']} needs tokens, whole blocks of {BLOCK} in 'hidden', and 'top_k' experts")
+    if not isinstance(shape.get("skewed", False), bool):
+        raise ValueError("'skewed' must be true or false")
+    ingot_kernels.explain_route(OP, {key: value for key, value in shape.items() if key != "skewed"}, arch="sm_90")
+    cut_blocks = Shape(**shape).weights == "fp8_block" and sizes["hidden"] % BLOCK
+    if cut_blocks or sizes["tokens"] < 1 or sizes["top_k"] > sizes["experts"]:
+        raise ValueError(f"{shape['name']} needs tokens, whole blocks of scales in 'hidden', and 'top_k' experts")
 
 
 def read_shapes(files: list[Path] | None, names: list[str]) -> list[Shape]:
-    """Each with uniform loads, and with skewed ones if it has several tokens."""
+    """Unless it says which, each with uniform loads, and with skewed ones if it has several tokens."""
     shapes = [
-        Shape(each["name"] + "_skewed" * skewed, **{key: each[key] for key in SIZES}, skewed=skewed)
+        Shape(**{**each, "name": each["name"] + "_skewed" * skewed, "skewed": skewed})
         for each in read_objects(files or [WORKLOADS / f"{OP}.json"], OP, names, _check)
-        if _peers_have_it(each)
-        for skewed in (False, True)[: each["tokens"]]
+        for skewed in ([each["skewed"]] if "skewed" in each else [False, True][: each["tokens"]])
     ]
     if not shapes:
-        raise ValueError(f"there are no shapes for {OP} with SwiGLU on whole blocks of FP8")
+        raise ValueError(f"there are no shapes for {OP}")
     return list(dict.fromkeys(shapes))
 
 
 @functools.lru_cache(maxsize=1)
-def _problem(shape: Shape, seed: int) -> tuple[Problem, torch.Tensor]:
-    problem = Problem(shape, seed)
-    return problem, problem.definition()
+def _problem(shape: Shape, seed: int) -> Problem:
+    return Problem(shape, seed)
+
+
+@functools.lru_cache(maxsize=2)
+def _definition(shape: Shape, seed: int, quantized: bool) -> torch.Tensor:
+    return _problem(shape, seed).definition(quantized)
 
 
 def _checked_graph(library: Library, configuration: Configuration, shape: Shape, seed: int) -> tuple[Call, Row]:
     """What replays it, and the verdict on a replay's result."""
-    problem, wanted = _problem(shape, seed)
-    layer = library.load(shape, problem.gate_up, problem.down, **configuration)
+    problem, quantized = _problem(shape, seed), library.quantizes(shape)
+    layer = library.load(shape, problem.checkpoint, **configuration)
     out, all_ids = torch.empty_like(problem.x), problem.rotated_ids(CALLS_PER_GRAPH)
     replay = captured(lambda: [layer(problem.x, ids, problem.topk_weights, out) for ids in all_ids])
     out.fill_(torch.nan)
     replay()
-    difference = worst_token_difference(out, wanted)
-    return replay, {"configuration": configuration, "difference": difference, "agrees": difference <= MOST_DIFFERENCE}
+    difference = worst_token_difference(out, _definition(shape, seed, quantized))
+    return replay, {
+        "configuration": configuration,
+        "activations": "fp8" if quantized else "bf16",
+        "error": relative_error(out, _definition(shape, seed, False)),
+        "difference": difference,
+        "agrees": difference <= (MOST_DIFFERENCE if quantized else MOST_16_BIT_DIFFERENCE),
+    }
 
 
 def _search(library: Library, shape: Shape, seed: int) -> Row:
@@ -111,8 +121,23 @@ def _search_in_sandbox(name: str, shape: Shape, seed: int) -> Row:
         return {"refused": str(error)}
 
 
+def _error_beside_vllm(rows: dict[str, Row], libraries: list[Library]) -> Row:
+    """Ingot's over that of vLLM's most accurate kernel with activations of the same type."""
+    errors = {
+        each.name: row["error"]
+        for each in libraries
+        if each.package == "vllm" and (row := rows[each.name]).get("agrees")
+        if row["activations"] == rows["ingot"]["activations"] and row["error"]
+    }
+    if not errors:
+        return {}
+    name = min(errors, key=errors.__getitem__)
+    return {"error_ratio": round(rows["ingot"]["error"] / errors[name], 3), "error_ratio_to": name}
+
+
 def compare(shape: Shape, libraries: list[Library], repeats: int, seed: int) -> Row:
     """A peer runs in this process, in turns with the others, only once it has been right in the sandbox."""
+    libraries = [library for library in libraries if library.takes(shape)]
     replays = {}
     rows: dict[str, Row] = {}
     for library in libraries:
@@ -121,14 +146,19 @@ def compare(shape: Shape, libraries: list[Library], repeats: int, seed: int) -> 
         if rows[name].get("agrees"):
             replays[name], rows[name] = _checked_graph(library, rows[name].get("configuration", {}), shape, seed)
     times = {name: [us / CALLS_PER_GRAPH for us in each] for name, each in event_times(replays, repeats).items()}
-    loads = "skewed" if shape.skewed else "uniform"
-    group = f"{shape.tokens} token{'s' * (shape.tokens > 1)}"
-    return {"name": shape.name, "group": group, "classes": [loads], "libraries": with_times(rows, times)}
+    return {
+        "name": shape.name,
+        "group": f"{shape.tokens} token{'s' * (shape.tokens > 1)}",
+        "classes": ["skewed" if shape.skewed else "uniform", shape.weights],
+        "floor_us": floor_us(_problem(shape, seed), gpu_rates()),
+        **_error_beside_vllm(rows, libraries),
+        "libraries": with_times(rows, times),
+    }
 
 
 def host_costs(libraries: list[Library], repeats: int) -> dict[str, float]:
     """Only Ingot's: no peer has been through the sandbox yet."""
     problem = Problem(Shape("host", tokens=1, hidden=128, intermediate=128, experts=1, top_k=1), seed=0)
-    layer = libraries[0].load(problem.shape, problem.gate_up, problem.down)
+    layer = libraries[0].load(problem.shape, problem.checkpoint)
     call = functools.partial(layer, problem.x, problem.topk_ids, problem.topk_weights, torch.empty_like(problem.x))
     return medians(host_times({"ingot": call}, repeats))

@@ -78,10 +78,16 @@ def print_row(row: Row) -> None:
         cell = f"{name}{'*' * (name == best_peer(row))}"
         if "us" in result:
             cell += f" {result['us']:7.1f} us ({result['x_ingot']:5.2f} x)"
+        if "error" in result:
+            cell += f" off {result['error']:.2%}"
         if "refused" in result:
             cell += " refuses it"
         elif not result["agrees"]:
             wrong = result.get("wrong_rows")
             cell += f" {wrong} WRONG" if wrong else f" DIFFERS by {result['difference']:.3g}"
         cells.append(cell)
+    if "floor_us" in row:
+        cells.append(f"floor {row['floor_us']:.1f} us")
+    if "error_ratio" in row:
+        cells.append(f"error {row['error_ratio']:.2f} x {row['error_ratio_to']}'s")
     print(f"{row['name']:34}", *cells, sep="  ", flush=True)
