@@ -31,6 +31,9 @@ __forceinline__ u32 times(u32 first, u32 second) {
   return product;
 }
 
+__forceinline__ float low_bf16(u32 pair) { return __uint_as_float(pair << 16); }
+__forceinline__ float high_bf16(u32 pair) { return __uint_as_float(pair & 0xFFFF0000); }
+
 __forceinline__ float2 unpack_fp16(u32 pair) {
   float2 both;
   asm("{ .reg .b16 low, high; mov.b32 {low, high}, %2; cvt.f32.f16 %0, low; cvt.f32.f16 %1, high; }"
@@ -55,7 +58,7 @@ __forceinline__ u32 pack_pair(bool fp16, float low, float high) {
 }
 
 __forceinline__ float2 unpack_pair(bool fp16, u32 pair) {
-  return fp16 ? unpack_fp16(pair) : float2{__uint_as_float(pair << 16), __uint_as_float(pair & 0xFFFF0000)};
+  return fp16 ? unpack_fp16(pair) : float2{low_bf16(pair), high_bf16(pair)};
 }
 
 }  // namespace ingot::kernels

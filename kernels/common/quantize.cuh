@@ -3,18 +3,14 @@
 #pragma once
 
 #include "kernels/common/floats.cuh"
-#include "kernels/common/fragment.cuh"
 #include "kernels/common/gating.h"
+#include "kernels/common/halves.cuh"
 
 namespace ingot::kernels {
 
 constexpr float kLargestE4M3 = 448;
 // The usual floor of a group's largest magnitude, and always that of a power-of-two scale.
 constexpr float kScaleFloor = 1e-10F;
-
-// Of a pair of BF16.
-__forceinline__ float low_bf16(u32 pair) { return __uint_as_float(pair << 16); }
-__forceinline__ float high_bf16(u32 pair) { return __uint_as_float(pair & 0xFFFF0000); }
 
 // The larger magnitude in each half, with any sign. A NaN loses, so it spoils only its own element.
 __forceinline__ u32 larger_magnitudes(u32 x, u32 y) {
@@ -82,10 +78,9 @@ struct GroupScale {
     return fmaf(-fmaf(estimate, scale, -value), inverse, estimate);
   }
 
+  __forceinline__ u32 quantize(float2 pair) const { return pack_e4m3(divide(pair.x), divide(pair.y)); }
   // Two codes from a pair of BF16, and four from two.
-  __forceinline__ u32 quantize(u32 pair) const {
-    return pack_e4m3(divide(low_bf16(pair)), divide(high_bf16(pair)));
-  }
+  __forceinline__ u32 quantize(u32 pair) const { return quantize(float2{low_bf16(pair), high_bf16(pair)}); }
   __forceinline__ u32 quantize(u32 first, u32 second) const {
     return quantize(first) | quantize(second) << 16;
   }

@@ -15,8 +15,8 @@ namespace ingot::kernels::gemm {
 template <u32 kRows>
 using PanelSums = float[2][kRows / 2];
 
-// Each kind has `with_rows(rows, body)`, which runs `body(mma)`. `mma(sums, decode, chunk, tokens)` takes one
-// chunk.
+// Each kind has `with_rows(rows, body)`, which runs `body(mma)`. For 16-bit tokens,
+// `mma(sums, decode, chunk, tokens)` takes one chunk.
 
 // mma.sync, which every target has. Each warp works alone.
 template <bool kFp16, u32 kMostRows>
@@ -57,20 +57,24 @@ struct WarpMma {
   }
 };
 
-// Hopper's wgmma. The first fragment's MMAs run while the second is decoded, and another warpgroup's fill the
-// gaps. None outlasts its chunk, or each format's loop would hold registers of its own throughout.
-template <bool kFp16, u32 kMostRows>
-struct WarpgroupMma {
+// The sizes of wgmma that `Sized` comes in.
+template <template <bool, u32> class Sized, bool kFp16, u32 kMostRows>
+struct WarpgroupRows {
   static constexpr u32 kRows = kMostRows;
   static constexpr u32 kTeamWarps = 4;
 
   static __forceinline__ void with_rows(u32 rows, auto body) {
-    if (rows > 96) return body(WarpgroupMma<kFp16, 128>());
-    if (rows > 64) return body(WarpgroupMma<kFp16, 96>());
-    if (rows > 32) return body(WarpgroupMma<kFp16, 64>());
-    body(WarpgroupMma<kFp16, 32>());
+    if (rows > 96) return body(Sized<kFp16, 128>());
+    if (rows > 64) return body(Sized<kFp16, 96>());
+    if (rows > 32) return body(Sized<kFp16, 64>());
+    body(Sized<kFp16, 32>());
   }
+};
 
+// Hopper's wgmma. The first fragment's MMAs run while the second is decoded, and another warpgroup's fill the
+// gaps. None outlasts its chunk, or each format's loop would hold registers of its own throughout.
+template <bool kFp16, u32 kRows>
+struct WarpgroupMma : WarpgroupRows<WarpgroupMma, kFp16, kRows> {
   __forceinline__ void operator()(PanelSums<kRows>& sums, const auto& decode, const u8* chunk,
                                   u32 tokens) const {
     pin(sums[0]);
@@ -92,6 +96,49 @@ struct WarpgroupMma {
     wgmma_wait_until<0>();
     pin(sums[0]);
     pin(sums[1]);
+  }
+};
+
+// E4M3 codes as they are, by E4M3 tokens (W8A8). The tensor cores keep only 14 bits of a sum, so each span of
+// K is summed apart and promoted, which also applies its scales. Another warpgroup's MMAs run meanwhile.
+template <bool kFp16, u32 kRows>
+struct WarpgroupFp8Mma : WarpgroupRows<WarpgroupFp8Mma, kFp16, kRows> {
+  // Takes up to two chunks, whose tokens share their rows of 128 bytes.
+  __forceinline__ void operator()(PanelSums<kRows>& sums, const PackedLayout& layout, const u8* chunk,
+                                  u32 tokens, i32 chunks) const {
+    if (chunks == 2 && layout.group > kChunk) return add_span<2>(sums, layout, chunk, tokens);
+#pragma unroll 1
+    for (; chunks > 0; --chunks, chunk += layout.chunk_bytes, tokens += kChunk)
+      add_span<1>(sums, layout, chunk, tokens);
+  }
+
+ private:
+  template <u32 kChunks>
+  static __forceinline__ void add_span(PanelSums<kRows>& sums, const PackedLayout& layout, const u8* chunk,
+                                       u32 tokens) {
+    constexpr Format kFormat = Format::kFp8Block;
+    const u64 descriptor = WgmmaTile::descriptor_at(tokens);
+#pragma unroll
+    for (u32 fragment = 0; fragment < 2; ++fragment) {
+      uint4 codes[2 * kChunks];
+#pragma unroll
+      for (u32 i = 0; i < 2 * kChunks; ++i)
+        codes[i] = codes_of_lane(kFormat, chunk + i / 2 * layout.chunk_bytes, fragment, i % 2);
+      float2 scales = {top_scale(kFp16), top_scale(kFp16)};
+      if (layout.format == kFormat) scales = unpack_pair(kFp16, scales_of_lane(kFormat, chunk)[fragment]);
+      scales = {scales.x * e4m3_unit(kFp16), scales.y * e4m3_unit(kFp16)};
+      float span[kRows / 2];
+      wgmma_begin();
+#pragma unroll
+      for (u32 i = 0; i < 2 * kChunks; ++i) wgmma_e4m3(span, codes[i], descriptor + 2 * i, i != 0);
+      wgmma_commit();
+      wgmma_wait_until<0>();
+      pin(span);
+#pragma unroll
+      for (u32 i = 0; i < kRows / 2; ++i)
+        sums[fragment][i] = fmaf(span[i], i % 4 < 2 ? scales.x : scales.y, sums[fragment][i]);
+      pin(sums[fragment]);
+    }
   }
 };
 

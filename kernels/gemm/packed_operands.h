@@ -2,7 +2,8 @@
 //
 // A matrix is a list of panels of 32 rows. A panel is its chunks of 64 columns and then a trailer, so any
 // span of K is one copy. Lane l has four rows of a panel, from 4 * (l / 4): the upper and the lower row of
-// two MMA fragments. In each 8 columns it has the pair from 2 * (l % 4).
+// two MMA fragments. In each 8 columns it has the pair from 2 * (l % 4). A vector of E4M3 codes is also the
+// operand of an FP8 MMA, whose tokens must then have each 16 columns in the lanes' order.
 //
 //   chunk    uint4 codes[fragment][vector][lane], then uint2 scales[set][lane / 4], a word for each fragment
 //   trailer  float factors[32], then float biases[32] if it has any
@@ -33,14 +34,14 @@ constexpr u32 code_bytes_of(Format format) { return kPackedRows * kChunk * bits_
 
 struct PackedLayout {
   Format format;
-  u32 group;  // the columns that share a scale: 16, 32 or 64
+  u32 group;  // the columns that share a scale: 16, 32, 64, or 128 for a pair of chunks
   u32 panels;
   u32 chunks;
   u32 chunk_bytes;
   u32 trailer_bytes;
 
   static constexpr PackedLayout of(Format format, u32 group, u32 rows, u32 columns, bool biased) {
-    const u32 sets = !has_scales(format) ? 0 : kChunk / group / (has_byte_scales(format) ? 2 : 1);
+    const u32 sets = !has_scales(format) ? 0 : ceil_div(kChunk, group) / (has_byte_scales(format) ? 2 : 1);
     return {format,
             group,
             rows / kPackedRows,

@@ -8,7 +8,7 @@
 
 namespace ingot::kernels::moe_experts {
 
-template <bool kFp16, class Mma, u32 kWarps>
+template <bool kFp16, bool kQuantized, class Mma, u32 kWarps>
 class Consumer {
  public:
   static constexpr u32 kTileM = Mma::kRows;
@@ -40,19 +40,33 @@ class Consumer {
     const u32 offset = stage_.panel_offset(product, panel);
     gemm::PanelSums<SizedMma::kRows> sums = {};  // NVRTC 12.8 crashes on the local constant here
     u32 last_chunks = 0;
-    gemm::with_decoder<kFp16>(
-        product.layout.format, product.layout.group, [&](const auto& decoder) INGOT_INLINED {
-          last_chunks = multiply(product, offset, first, multiplies ? first + product.warp_chunks : 0,
-                                 [&](const u8* weights, u32 tokens)
-                                     INGOT_INLINED { mma(sums, decoder, weights, tokens); });
-        });
+    const auto in_stages = [&](auto take) INGOT_INLINED {
+      last_chunks = multiply(product, offset, first, multiplies ? first + product.warp_chunks : 0, take);
+    };
+    if constexpr (kQuantized) {
+      in_stages([&](const u8* weights, u32 tokens, i32 chunks)
+                    INGOT_INLINED { mma(sums, product.layout, weights, tokens, chunks); });
+    } else {
+      const u32 chunk_bytes = product.layout.chunk_bytes;
+      gemm::with_decoder<kFp16>(
+          product.layout.format, product.layout.group, [&](const auto& decoder) INGOT_INLINED {
+            in_stages([&](const u8* weights, u32 tokens, i32 chunks) INGOT_INLINED {
+#pragma unroll 1
+              for (; chunks > 0; --chunks, weights += chunk_bytes, tokens += stage_.slab_bytes())
+                mma(sums, decoder, weights, tokens);
+            });
+          });
+    }
     if constexpr (kSplits) {
       if (splits > 1) add_up(sums, splits, rows);
     }
     if (panel >= panels || split != 0) return;
     const PanelOutput to{product, stage_.tokens() + offset + last_chunks * product.layout.chunk_bytes,
                          item.slots, rows, item.first_panel + panel};
-    if (product.slot_weights != nullptr) weigh_inputs<kRows>(sums, to);
+    if constexpr (kQuantized) weigh_inputs<kRows>(sums, [&](u32 i) { return of_token(item.scales, i); });
+    if (product.slot_weights != nullptr)
+      weigh_inputs<kRows>(
+          sums, [&](u32 i) { return to.is_live(i) ? __ldcg(product.slot_weights + to.slot(i)) : 0; });
     constexpr u32 kBatch = kSplits ? 8 : kRows;
     switch (product.ending) {
       using enum Ending;
@@ -66,16 +80,12 @@ class Consumer {
   // gives the number of its chunks.
   __forceinline__ u32 multiply(const Product& product, u32 panel_offset, u32 first, u32 end, auto take) {
     const u32 stage_chunks = product.stage_chunks();
-    const u32 chunk_bytes = product.layout.chunk_bytes;
-    const u32 token_bytes = stage_.token_chunk_bytes();
 #pragma unroll 1
     for (u32 left = product.layout.chunks;; left -= stage_chunks, stage_.advance()) {
-      const u8* weights = stage_.tokens() + panel_offset + first * chunk_bytes;
-      u32 tokens = shared_address(stage_.tokens()) + first * token_bytes;
+      const u8* weights = stage_.tokens() + panel_offset + first * product.layout.chunk_bytes;
+      const u32 tokens = shared_address(stage_.tokens()) + first * stage_.slab_bytes();
       stage_.full().wait(stage_.parity);
-#pragma unroll 1
-      for (u32 chunk = first; chunk < min(end, left); ++chunk, weights += chunk_bytes, tokens += token_bytes)
-        take(weights, tokens);
+      take(weights, tokens, static_cast<i32>(min(end, left) - first));
       if (left <= stage_chunks) return left;
       stage_.empty().arrive();
     }

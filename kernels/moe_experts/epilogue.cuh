@@ -11,6 +11,10 @@ namespace ingot::kernels::moe_experts {
 // A lane has two of each eight rows of tokens. Its i-th is row_of(i) after its first.
 constexpr i32 row_of(u32 i) { return static_cast<i32>(i / 2 * 8 + i % 2); }
 
+__forceinline__ auto of_token(const auto* of_rows, u32 i) {
+  return (of_rows + lane_index() % 4 * 2)[row_of(i)];
+}
+
 struct PanelOutput {
   const Product& product;
   const u8* trailer;
@@ -19,7 +23,7 @@ struct PanelOutput {
   u32 panel;
 
   // Both count from the lane's first row, so that each row's index is a constant and takes no register.
-  __forceinline__ u32 slot(u32 i) const { return (slots + lane_index() % 4 * 2)[row_of(i)]; }
+  __forceinline__ u32 slot(u32 i) const { return of_token(slots, i); }
   __forceinline__ bool is_live(u32 i) const {
     return row_of(i) < static_cast<i32>(rows - lane_index() % 4 * 2);
   }
@@ -30,12 +34,12 @@ __forceinline__ auto& sum_of(auto& sums, u32 i, u32 index) {
   return sums[index / 2][i / 2 * 4 + index % 2 * 2 + i % 2];
 }
 
-// As if the tokens had been multiplied by their slots' weights.
+// As if a lane's i-th token had been multiplied by `weight_of(i)`.
 template <u32 kRows>
-__forceinline__ void weigh_inputs(gemm::PanelSums<kRows>& sums, const PanelOutput& to) {
+__forceinline__ void weigh_inputs(gemm::PanelSums<kRows>& sums, auto weight_of) {
 #pragma unroll
   for (u32 i = 0; i < kRows / 4; ++i) {
-    const float weight = to.is_live(i) ? __ldcg(to.product.slot_weights + to.slot(i)) : 0;
+    const float weight = weight_of(i);
 #pragma unroll
     for (u32 index = 0; index < 4; ++index) sum_of(sums, i, index) *= weight;
   }

@@ -1,22 +1,29 @@
 // Both products of a layer's routed and shared experts in one persistent, warp-specialised kernel, for packed
-// weights of any format and 16-bit tokens (W4A16, W8A16 and W16A16). Tokens are gathered by index.
+// weights of any format and 16-bit tokens (W4A16, W8A16 and W16A16). Tokens are gathered by index. With
+// QUANTIZED they are in E4M3 (W8A8), and a launch has only the products on one side of the activation.
 //
-// Parameters: FP16, WGMMA, TILE_M, WARPS (the consumers).
+// Parameters: FP16, WGMMA, QUANTIZED, TILE_M, WARPS (the consumers).
 #include "kernels/common/entry.cuh"
 #include "kernels/moe_experts/consumer.cuh"
 
 namespace ingot::kernels::moe_experts {
 
-#if WGMMA
-using Mainloop = Consumer<FP16, gemm::WarpgroupMma<FP16, TILE_M>, WARPS>;
+#if QUANTIZED
+using Mma = gemm::WarpgroupFp8Mma<FP16, TILE_M>;
+#elif WGMMA
+using Mma = gemm::WarpgroupMma<FP16, TILE_M>;
 #else
-using Mainloop = Consumer<FP16, gemm::WarpMma<FP16, TILE_M>, WARPS>;
+using Mma = gemm::WarpMma<FP16, TILE_M>;
 #endif
+using Mainloop = Consumer<FP16, QUANTIZED, Mma, WARPS>;
 
 // The producers, by their warp after the consumers'.
 constexpr u32 kGatherWarps = WGMMA != 0 ? 4 : 2;
 enum Role : u32 { kScheduler = kGatherWarps, kAnnouncer, kFencer };
 static_assert(Mainloop::kTileM == TILE_M && INGOT_THREADS / 32 >= WARPS + kFencer + WGMMA);
+
+// Promotion takes a third set of sums.
+constexpr u32 kConsumerRegisters = QUANTIZED != 0 ? 224 : 208;
 
 struct Shared {
   u8 stages[INGOT_SHARED_BYTES - reserved_bytes(Mainloop::kSplits, WARPS)];
@@ -42,7 +49,7 @@ INGOT_KERNEL(const __grid_constant__ ExpertsParams p, const LaunchState launch) 
   __syncthreads();
   const StageCursor stage{p, shared.barriers, shared.stages};
   if (warp < WARPS) {
-    if constexpr (WGMMA != 0) grow_registers<208>();
+    if constexpr (WGMMA != 0) grow_registers<kConsumerRegisters>();
     join_stream_order(launch);
     Mainloop mainloop(p, stage, shared.partials, warp);
     return for_each_item(shared.queue, [&](auto& item, u32 product) INGOT_INLINED {
@@ -51,11 +58,11 @@ INGOT_KERNEL(const __grid_constant__ ExpertsParams p, const LaunchState launch) 
       item.advance();
     });
   }
-  if constexpr (WGMMA != 0) shrink_registers<48>();
+  if constexpr (WGMMA != 0) shrink_registers<256 - kConsumerRegisters>();
   join_stream_order(launch);
   const u32 role = warp - WARPS;
   if (role < kGatherWarps) {
-    gather_tokens<kGatherWarps, WGMMA>(p, shared.queue, stage, threadIdx.x - WARPS * 32);
+    gather_tokens<kGatherWarps, WGMMA, QUANTIZED>(p, shared.queue, stage, threadIdx.x - WARPS * 32);
   } else if (role == kScheduler) {
     schedule_items(p, shared.queue, stage);
   } else if (role == kAnnouncer) {

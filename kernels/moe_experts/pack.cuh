@@ -43,15 +43,15 @@ class Row {
     if (!isfinite(factor) || !isfinite(bias)) factor = not_a_number();
   }
 
-  // The codes of two columns, as the decoder's masks leave them.
+  // The codes of two columns, as the decoder's masks leave them, or as two bytes of E4M3.
   __forceinline__ u32 pair_at(u32 column, bool lower) const {
     if (column >= source_.k) return 0;
     const u32 pair = code_pair(column);
     if (format_ == Format::kHalf) return pair;
     if (format_ == Format::kInt4) return lower ? pair << 4 : pair;
     if (gemm::has_byte_scales(format_) && fabsf(given_scale(column) / power_) < kLeastByteScale) return 0;
-    const u32 signs = 0x10001U << (bits_ - 1);
-    return (pair & signs) << (16 - bits_) | (pair & ~signs) << ((p_.fp16 ? 10 : 7) - (bits_ == 8 ? 3 : 1));
+    if (bits_ == 8) return (pair | pair >> 8) & 0xFFFF;
+    return (pair & 0x80008) << 12 | (pair & 0x70007) << (p_.fp16 ? 9 : 6);
   }
 
   // In 16 bits, or in a byte.
@@ -123,11 +123,11 @@ __forceinline__ void pack_chunk(const PackParams& p, const PackedLayout& layout,
     u32 packed = 0;
 #pragma unroll 1
     for (u32 pair = 0; pair < word_pairs; ++pair) {
-      const u32 index = word * word_pairs + pair;
-      const u32 column = first_column + index / 2 * 8 + lane_index() % 4 * 2;
-      const u32 bits = index % 2 == 0 ? upper.pair_at(column, false) : lower.pair_at(column, true);
+      const auto place = gemm::PairPlace::of(layout.format, word * word_pairs + pair);
+      const u32 column = first_column + place.pair * 8 + lane_index() % 4 * 2;
+      const u32 bits = place.lower ? lower.pair_at(column, true) : upper.pair_at(column, false);
       const auto [first, second] = gemm::fields_of(layout.format, p.fp16, pair);
-      packed |= first.into_word(bits) | second.into_word(bits);
+      packed |= words == 8 ? bits << 16 * pair : first.into_word(bits) | second.into_word(bits);
     }
     chunk[((fragment * words + word) / 4 * 32 + lane_index()) * 4 + word % 4] = packed;
   }

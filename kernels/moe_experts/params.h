@@ -10,6 +10,9 @@ namespace ingot::kernels::moe_experts {
 using gemm::Format, gemm::kChunk, gemm::kPackedRows, gemm::PackedLayout;
 using moe_routing::RowTile, moe_routing::Schedule;
 
+// A stage has its tokens in slabs, each with this much of every row of the tile.
+constexpr u32 kSlabBytes = 128;
+
 // What becomes of a product's sums.
 enum class Ending : u32 { kLinear, kGated, kRelu2 };
 
@@ -18,19 +21,21 @@ enum class Ending : u32 { kLinear, kGated, kRelu2 };
 struct Product {
   const u8* weights;
   u64 expert_bytes;
-  const u16* in;              // row r is for the slots from r * slots_per_row
+  const u8* in;               // row r is for the slots from r * slots_per_row
+  const float* in_scales;     // of each row, if it is in E4M3
   u16* out;                   // a row for each slot
   const float* slot_weights;  // multiply the rows of `in`; may be null
-  u32 in_stride;
+  u32 in_stride_bytes;
+  u32 in_bytes;  // of a row
   u32 out_stride;
   u32 slots_per_row;
-  u32 k;
   PackedLayout layout;
   Ending ending;
   u32 column_tiles;  // 0 if the layer lacks this product
   u32 tile_panels;
   u32 splits;  // a power of two
   u32 warp_chunks;
+  u32 stage_slabs;  // of tokens
 
   [[nodiscard]] constexpr u32 stage_chunks() const { return splits * warp_chunks; }
   // Of a panel in a stage.
@@ -44,7 +49,7 @@ enum ProductIndex : u32 { kSharedGateUp, kGateUp, kSharedDown, kDown, kProducts 
 
 constexpr u32 kMostStages = 8;
 // The rest of a block's shared memory is for the stages.
-constexpr u32 reserved_bytes(bool splits, u32 warps) { return 3072 + (splits ? warps * 1024 : 0); }
+constexpr u32 reserved_bytes(bool splits, u32 warps) { return splits ? 2048 + warps * 1024 : 5120; }
 
 struct ExpertsParams {
   Product products[kProducts];
@@ -53,6 +58,23 @@ struct ExpertsParams {
   u32 tokens;
   u32 stages;
   u32 stage_bytes;  // its tokens, and then its weights
+};
+
+// Rows of 16 bits that become E4M3, each with a scale. `out` may be `in`, with the same stride.
+struct Rows {
+  const u8* in;
+  u8* out;
+  float* scales;
+  const i32* live;  // negative for a row to skip; may be null
+  u32 in_stride_bytes;
+  u32 out_stride_bytes;
+  u32 rows;
+  u32 columns;
+};
+
+struct QuantizeParams {
+  Rows matrices[2];
+  bool fp16;
 };
 
 // As ingot::ScaleType.

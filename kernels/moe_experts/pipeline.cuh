@@ -19,7 +19,8 @@ struct Item {
   u32 rows;
   u32 counter;  // of its tile of rows, in Schedule::finished_items
   u32 slots[kTileM];
-  Mbarrier stored;  // by the consumers
+  float scales[kTileM];  // of rows in E4M3, which arrive with the first stage
+  Mbarrier stored;       // by the consumers
 };
 
 constexpr u32 kQueuedItems = 4;
@@ -42,9 +43,9 @@ struct StageCursor {
   u32 parity = 0;
 
   __forceinline__ u8* tokens() const { return stages + index * p.stage_bytes; }
-  __forceinline__ u32 token_chunk_bytes() const { return p.schedule.tile_rows * kChunk * 2; }
+  __forceinline__ u32 slab_bytes() const { return p.schedule.tile_rows * kSlabBytes; }
   __forceinline__ u32 panel_offset(const Product& product, u32 panel) const {
-    return product.stage_chunks() * token_chunk_bytes() + panel * product.pitch();
+    return product.stage_slabs * slab_bytes() + panel * product.pitch();
   }
   __forceinline__ Mbarrier& gathered() const { return barriers.gathered[index]; }
   __forceinline__ Mbarrier& full() const { return barriers.full[index]; }
@@ -162,9 +163,9 @@ __forceinline__ void fence_tokens(const ExpertsParams& p, ItemQueue<kTileM>& que
   });
 }
 
-// The whole job of kGatherWarps warps. A team of eight lanes copies a row's chunk. Where there are more teams
-// than rows, they take a stage's chunks in turn.
-template <u32 kGatherWarps, bool kFenced, u32 kTileM>
+// The whole job of kGatherWarps warps. A team of eight lanes copies a row of a slab. Where there are more
+// teams than rows, they take a stage's slabs in turn.
+template <u32 kGatherWarps, bool kFenced, bool kQuantized, u32 kTileM>
 __forceinline__ void gather_tokens(const ExpertsParams& p, ItemQueue<kTileM>& queue, StageCursor stage,
                                    u32 thread) {
   constexpr u32 kTeams = kGatherWarps * 4;
@@ -175,32 +176,37 @@ __forceinline__ void gather_tokens(const ExpertsParams& p, ItemQueue<kTileM>& qu
     const u32 rows = from_lane(item->rows, 0);
     const u32 row_bits = 32 - __clz(min(rows, kTeams) - 1);
     const u32 first_row = thread / 8 & ((1U << row_bits) - 1);
-    const u16* sources[kOwnRows];
+    u32 sources[kOwnRows];
 #pragma unroll
     for (u32 i = 0; i < kOwnRows; ++i) {
       if (i != 0 && i * kTeams >= rows) break;
-      const u32 slot = item->slots[min(first_row + i * kTeams, rows - 1)];
-      sources[i] = product.in + u64{slot / product.slots_per_row} * product.in_stride;
+      const u32 row = min(first_row + i * kTeams, rows - 1);
+      sources[i] = item->slots[row] / product.slots_per_row;
+      if (kQuantized && piece == 0 && thread / 8 + i * kTeams < rows)
+        copy_word_async(item->scales + row, reinterpret_cast<const u32*>(product.in_scales + sources[i]));
     }
     if (index >= kSharedDown)
       wait_for_count(p.schedule.finished_items + item->counter, p.products[index - kSharedDown].column_tiles);
     item.release();
 
-    const u32 place = first_row * 128 + (piece ^ first_row % 8) * 16;
+    const u32 place = first_row * kSlabBytes + (piece ^ first_row % 8) * 16;
+    const u32 all_slabs = ceil_div(product.in_bytes, kSlabBytes);
 #pragma unroll 1
-    for (u32 first = 0; first < product.layout.chunks; first += product.stage_chunks(), stage.advance()) {
-      const u32 chunks = min(product.stage_chunks(), product.layout.chunks - first);
+    for (u32 first = 0; first < all_slabs; first += product.stage_slabs, stage.advance()) {
+      const u32 slabs = min(product.stage_slabs, all_slabs - first);
       stage.empty().wait(stage.parity ^ 1);
 #pragma unroll 1
-      for (u32 chunk = thread / 8 >> row_bits; chunk < chunks; chunk += kTeams >> row_bits) {
-        const u32 to = shared_address(stage.tokens()) + chunk * stage.token_chunk_bytes() + place;
-        const u32 column = (first + chunk) * kChunk + piece * 8;
-        const bool within = column < product.k;
+      for (u32 slab = thread / 8 >> row_bits; slab < slabs; slab += kTeams >> row_bits) {
+        const u32 to = shared_address(stage.tokens()) + slab * stage.slab_bytes() + place;
+        const u32 column = (first + slab) * kSlabBytes + piece * 16;
+        const bool within = column < product.in_bytes;
+        const u8* const from = product.in + (within ? column : 0);
 #pragma unroll
         for (u32 i = 0; i < kOwnRows; ++i) {
           if (i != 0 && i * kTeams >= rows) break;
           if (first_row + i * kTeams < rows)
-            copy_or_zero_async(to + i * kTeams * 128, sources[i] + (within ? column : 0), within ? 16 : 0);
+            copy_or_zero_async(to + i * kTeams * kSlabBytes, from + u64{sources[i]} * product.in_stride_bytes,
+                               within ? 16 : 0);
         }
       }
       (kFenced ? stage.gathered() : stage.full()).arrive_after_copies();

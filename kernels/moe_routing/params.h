@@ -84,7 +84,7 @@ struct alignas(8) RowTile {
 
 // What the sort leaves in the workspace for the experts' kernel.
 struct Schedule {
-  u32* tickets;  // the items that have been taken
+  u32* tickets;  // the items that have been taken, in each of up to two launches
   u32* routed_tiles;
   RowTile* tiles;
   u32* slots;           // [tile][tile_rows]

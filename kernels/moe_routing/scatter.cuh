@@ -54,13 +54,14 @@ struct Piece {
 
   // The whole warp calls this.
   __forceinline__ void store(const DispatchParams& p, const u32* round_rows) const {
-    const fp8_quantize::Values values = slice.widen();
-    GroupScale scale(fp8_quantize::largest_of_lanes<kTeamLanes>(values.largest()), p.packed);
-    uint4 codes;
-    values.quantize_to(reinterpret_cast<u8*>(&codes), scale);
-    if (p.x_scales != nullptr) {
+    uint4 codes = slice.vectors[0];
+    GroupScale scale(0, false);
+    if (p.x_scales == nullptr) {
+      const fp8_quantize::Values values = slice.widen();
+      scale = GroupScale(fp8_quantize::largest_of_lanes<kTeamLanes>(values.largest()), p.packed);
+      values.quantize_to(reinterpret_cast<u8*>(&codes), scale);
+    } else {
       const u32 word = slice.vectors[1].x;
-      codes = slice.vectors[0];
       scale.scale = __uint_as_float(p.packed ? (word >> column / kScaleBlock % 4 * 8 & 0xFF) << 23 : word);
     }
     const u32* const rows = round_rows + token * p.top_k;

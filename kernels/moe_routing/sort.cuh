@@ -53,7 +53,7 @@ __forceinline__ void start_schedule(const SortParams& p, const DispatchParams& d
   }
   if (thread != 0) return;
   *schedule.routed_tiles = tiles;
-  *schedule.tickets = 0;
+  schedule.tickets[0] = schedule.tickets[1] = 0;
 }
 
 INGOT_KERNEL(const __grid_constant__ SortParams p, const LaunchState launch) {

@@ -449,7 +449,7 @@ MoePackArgs from_c([[maybe_unused]] const char* name, const ingot_moe_pack_args*
   return args;
 }
 MoeBlockArgs from_c([[maybe_unused]] const char* name, const ingot_moe_block_args* given) {
-  static_assert(sizeof(ingot_moe_block_args) == 280, "it must have no padding");
+  static_assert(sizeof(ingot_moe_block_args) == 288, "it must have no padding");
   const ingot_moe_block_args c = read_struct(name, given, 280);
   check_reserved("reserved12", c.reserved12);
   check_reserved("reserved14", c.reserved14);
@@ -467,6 +467,7 @@ MoeBlockArgs from_c([[maybe_unused]] const char* name, const ingot_moe_block_arg
   convert(c.swiglu_limit, args.act.swiglu_limit);
   convert(c.swiglu_alpha, args.act.swiglu_alpha);
   convert(c.weights_on_input, args.weights_on_input);
+  convert(c.quantize_activations, args.quantize_activations);
   convert(c.scoring, args.router.scoring);
   convert(c.logits, args.router.logits);
   convert(c.logit_type, args.router.logit_type);

@@ -41,11 +41,13 @@ struct Block : BlockProblem {
   }
 
   void check(const Batch& batch, int max_sms = 0) {
-    for (const std::string program : {"packed_few_rows", "packed_many_rows"}) {
-      if (program == "packed_many_rows" && !testbed.is_hopper()) continue;
+    for (const std::string program : {"packed_few_rows", "packed_many_rows", "packed_many_fp8_rows"}) {
+      if (program != "packed_few_rows" && !testbed.is_hopper()) continue;
+      if (program == "packed_many_fp8_rows" && !args.quantize_activations) continue;
       INFO(program << ", " << batch.tokens << " tokens");
       run(batch, program, max_sms);
-      CHECK(worst_token_error(batch) < most_token_error(args.routed.token_type));
+      const auto [error, bound] = error_and_bound(batch, program);
+      CHECK(error < bound);
       CHECK(kept_within_workspace());
     }
   }
@@ -65,6 +67,32 @@ TEST_CASE("packed experts of every format and token type follow their definition
     }
   }
   CHECK(complaint_of(engine_of(testbed->runtime)).empty());
+  testbed->vouch_for_loaded_programs();
+}
+
+TEST_CASE("FP8 experts take quantised activations in spans of any length, also in a shared expert",
+          "[races][proof]") {
+  const auto testbed = Testbed::open();
+  if (!testbed || !testbed->is_hopper()) return;
+  for (const auto& [weights, type, group_size, tokens] : {std::tuple{fp8_block, InputType::bf16, 128, 100U},
+                                                          {fp8_block, InputType::fp16, 64, 50U},
+                                                          {fp8_channel, InputType::bf16, 0, 3U}}) {
+    INFO("format " << static_cast<int>(weights) << ", group " << group_size);
+    // K ends within the first chunk of a pair, and within the second.
+    PackedExperts routed = experts_of(weights, type, 2, tokens == 3 ? 2208 : 288, 224, group_size);
+    routed.biased = true;
+    Block block(*testbed,
+                {.tokens = tokens,
+                 .top_k = 2,
+                 .routed = routed,
+                 .shared = experts_of(fp8_channel, type, 1, routed.hidden, 32),
+                 .weights_on_input = group_size == 64,
+                 .quantize_activations = true},
+                {.period = 61});
+    block.check(block.draw(tokens, group_size == 128 ? Load::one_expert : Load::stray),
+                group_size == 128 ? 1 : 0);
+  }
+  CHECK(contains(complaint_of(engine_of(testbed->runtime)), "an expert id in topk_ids"));
   testbed->vouch_for_loaded_programs();
 }
 
@@ -176,7 +204,7 @@ TEST_CASE("a token leaves a batch-invariant block with the same bits alone, in a
               {.period = 61});
   const Batch batch = block.draw(60);
   const Halves all = block.run(batch);
-  CHECK(block.worst_token_error(batch) < most_token_error(InputType::bf16));
+  CHECK(block.error_and_bound(batch, "packed_few_rows").first < most_token_error(InputType::bf16));
   CHECK((block.run(batch, "", 1) == all));
   Batch first = block.draw(1);
   first.x.assign(batch.x.begin(), batch.x.begin() + 1056);

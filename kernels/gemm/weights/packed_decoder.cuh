@@ -12,6 +12,15 @@ struct DecodedFragment {
   u32 lower[kChunk / 8];
 };
 
+__forceinline__ uint4 codes_of_lane(Format format, const u8* chunk, u32 fragment, u32 vector) {
+  return reinterpret_cast<const uint4*>(chunk)[(fragment * bits_of(format) / 4 + vector) * 32 + lane_index()];
+}
+
+// In the first set.
+__forceinline__ const u32* scales_of_lane(Format format, const u8* chunk) {
+  return reinterpret_cast<const u32*>(chunk + code_bytes_of(format)) + lane_index() / 4 * 2;
+}
+
 template <Format kFormat, bool kFp16>
 class PackedDecoder {
  public:
@@ -24,25 +33,19 @@ class PackedDecoder {
     constexpr u32 kWordPairs = 4 / kVectors;
     u32 sets[2] = {};
     if constexpr (has_scales(kFormat)) {
-      const u32* const scales =
-          reinterpret_cast<const u32*>(chunk + code_bytes_of(kFormat)) + lane_index() / 4 * 2;
-      sets[0] = scales[fragment];
-      sets[1] = scales[last_set_ + fragment];
+      sets[0] = scales_of_lane(kFormat, chunk)[fragment];
+      sets[1] = scales_of_lane(kFormat, chunk)[last_set_ + fragment];
     }
     DecodedFragment out;
 #pragma unroll
     for (u32 vector = 0; vector < kVectors; ++vector) {
-      const uint4 loaded =
-          reinterpret_cast<const uint4*>(chunk)[(fragment * kVectors + vector) * 32 + lane_index()];
+      const uint4 loaded = codes_of_lane(kFormat, chunk, fragment, vector);
       const u32 words[] = {loaded.x, loaded.y, loaded.z, loaded.w};
 #pragma unroll
       for (u32 i = 0; i < 4 * kWordPairs; ++i) {
-        const u32 index = vector * 4 * kWordPairs + i;
-        const auto [first, second] = fields_of(kFormat, kFp16, i % kWordPairs);
-        const u32 word = words[i / kWordPairs];
-        const bool lower = index % 2 != 0;
-        (lower ? out.lower : out.upper)[index / 2] =
-            scaled(first.from(word) | second.from(word), scale_pair(sets, index / 4), lower);
+        const auto [lower, pair] = PairPlace::of(kFormat, vector * 4 * kWordPairs + i);
+        const u32 codes = pair_in<kFormat, kFp16>(words[i / kWordPairs], i % kWordPairs);
+        (lower ? out.lower : out.upper)[pair] = scaled(codes, scale_pair(sets, pair / 2), lower);
       }
     }
     return out;

@@ -1,5 +1,5 @@
-// A mixture-of-experts block on weights of any format, which moe_pack() reorders once at load time. Tokens
-// stay in 16 bits throughout. Slots, routers and bad expert ids are as in ingot/moe.h.
+// A mixture-of-experts block on weights of any format, which moe_pack() reorders once at load time. By
+// default tokens stay in 16 bits throughout. Slots, routers and bad expert ids are as in ingot/moe.h.
 //
 // Each function throws Error before launching anything.
 #pragma once
@@ -109,6 +109,9 @@ struct MoeBlockArgs {
 
   ActivationArgs act{};
   bool weights_on_input = false;  // f[e](topk_weights[t, j] * x[t]), as in Llama 4
+  // For fp8_block and fp8_channel. Where that is faster, each product's input is rounded to E4M3 (W8A8), with
+  // a scale for each row.
+  bool quantize_activations = false;
 
   // The rest are as in MoeLayerArgs.
   MoeRouter router{};
@@ -124,8 +127,7 @@ struct MoeBlockArgs {
   std::int64_t global_experts = 0;           //: 0..2147483647
 };
 
-// Enqueues three kernels, one more for the router of many tokens, or none if there are no tokens. It is
-// routed as the operator moe_layer, with packed=on.
+// It is routed as the operator moe_layer, with packed=on, whose program gives the kernels that it enqueues.
 INGOT_API void moe_block(Runtime& runtime, const MoeBlockArgs& args, const Launch& launch = {});
 
 // From the sizes alone. What is enough for a batch is enough for a smaller one.

@@ -2,7 +2,6 @@
 // combine.
 #include "runtime/ops/activation.h"
 #include "runtime/ops/moe/layer_route.h"
-#include "runtime/ops/moe/router.h"
 #include "runtime/ops/moe/tiling.h"
 #include "runtime/ops/moe/workspace.h"
 
@@ -34,11 +33,13 @@ struct BlockWorkspace : WorkspaceParts {
         tiles(take_words(2 * slots)),
         tile_slots(take_words(slots + std::min(slots, args.routed.experts) * kMostTileRows)),
         finished_items(take_words(slots + shared_rows)),
-        counts(take_words(slots != 0 ? 2 : 0)) {}
+        token_scales(take_words(args.tokens)),
+        activated_scales(take_words(slots + shared_rows)),
+        counts(take_words(slots != 0 ? 3 : 0)) {}
 
   std::int64_t slots;
   std::int64_t shared_rows;
-  std::int64_t results;
+  std::int64_t results;  // before that, any tokens in E4M3
   std::int64_t activated;
   std::int64_t shared_activated;
   std::int64_t ids;  // this and the next are the router's
@@ -48,6 +49,8 @@ struct BlockWorkspace : WorkspaceParts {
   std::int64_t tiles;
   std::int64_t tile_slots;
   std::int64_t finished_items;
+  std::int64_t token_scales;
+  std::int64_t activated_scales;
   std::int64_t counts;
 };
 
@@ -57,6 +60,8 @@ void check_experts(const MoeBlockArgs& args) {
   moe_experts::check_packed(args.routed);
   if (args.routed.no_gate != (args.act.activation == Activation::relu2))
     refuse("activation", "must be relu2 if, and only if, the experts have no gate");
+  if (args.quantize_activations && args.routed.weights > WeightFormat::fp8_channel)
+    refuse("quantize_activations", "needs weights of fp8_block or fp8_channel");
   if (shared.experts == 0) {
     if (shared.data != nullptr) refuse("shared.experts", "must be 1 for a shared expert, not 0");
     if (args.shared_gate != nullptr) refuse("shared_gate", "needs a shared expert");
@@ -86,6 +91,7 @@ class BlockCall : public DeclaredCall<BlockCall, MoeBlockArgs, BlockBinding> {
     args_.batch_invariant |= engine.settings().batch_invariant;
     check_expert_map(args, Nulls::refused);
     check(args_, Nulls::refused);
+    check_range("x_row_stride", args_.x_row_stride, 0, INT32_MAX);  // so that it fits 32 bits in bytes
     if (moe_layer::has_router(args)) check_router(moe_layer::route_of(args_, args.routed.experts));
     if (args.tokens == 0) return;
     FeatureValues values = moe_layer::features_of(args);
@@ -99,14 +105,19 @@ class BlockCall : public DeclaredCall<BlockCall, MoeBlockArgs, BlockBinding> {
     plan_sort(engine, steps.sort, routed);
     combine_.emplace(engine, steps.combine, routed, Nulls::allowed);
     plan_products(engine, steps.products, values[moe_layer::kValidRows], routed);
+    if (steps.quantize) plan_quantize(engine, *steps.quantize, routed);
   }
 
-  void bind(const Args& args, BlockBinding& binding) const;
+  void bind(Args args, BlockBinding& binding) const;
 
   void launch(const BlockBinding& binding, const Launch& launch) const {
     if (route_) launch_bound(*route_, binding.sort.router, step_of(launch, true, false));
     launch_bound(sort_, binding.sort, step_of(launch, !route_, false));
-    kernel->launch(grid, &binding.experts, step_of(launch, false, false));
+    if (quantize_.kernel != nullptr) {
+      launch_quantized(binding, step_of(launch, false, false));
+    } else {
+      kernel->launch(grid, &binding.experts, step_of(launch, false, false));
+    }
     launch_bound(*combine_, binding.combine, step_of(launch, false, true));
   }
 
@@ -142,10 +153,20 @@ class BlockCall : public DeclaredCall<BlockCall, MoeBlockArgs, BlockBinding> {
     use_blocks(items, launch);
   }
 
+  void plan_quantize(Engine& engine, const FeatureValues& features, const Launch& launch) {
+    Shape shape(engine, moe_experts::kDefinition, features, launch);
+    quantize_.select(engine, shape.op, shape.given, shape.values, launch);
+    quantize_.grid = {device->persistent_blocks(quantize_.build,
+                                                parts_of(map_.slots * 32, quantize_.build.threads), launch)};
+  }
+
+  void launch_quantized(const BlockBinding& binding, const Launch& launch) const;
+
   BlockWorkspace map_;
   Routing routing_ = Routing::none;
   std::optional<RouteCall> route_;
   RoutedCall sort_;
+  RoutedCall quantize_;
   u32 sorting_blocks_ = 0;
   ExpertsParams tiling_{};
   std::optional<CombineCall> combine_;
@@ -157,34 +178,31 @@ void bind_products(const MoeBlockArgs& args, const PackedExperts& experts, u16* 
   gate_up.weights = static_cast<const u8*>(experts.data);
   down.weights = gate_up.weights + gate_up.layout.bytes();
   gate_up.expert_bytes = down.expert_bytes = static_cast<u64>(experts.expert_bytes);
-  gate_up.in = static_cast<const u16*>(args.x);
-  gate_up.in_stride = static_cast<u32>(args.x_row_stride);
-  gate_up.k = down.out_stride = static_cast<u32>(experts.hidden);
+  gate_up.in = static_cast<const u8*>(args.x);
+  gate_up.in_stride_bytes = static_cast<u32>(args.x_row_stride * 2);
+  down.out_stride = static_cast<u32>(experts.hidden);
+  gate_up.in_bytes = down.out_stride * 2;
   gate_up.ending = experts.no_gate ? Ending::kRelu2 : Ending::kGated;
-  down.in = gate_up.out = activated;
-  down.k = down.in_stride = gate_up.out_stride = static_cast<u32>(experts.intermediate);
+  gate_up.out = activated;
+  gate_up.out_stride = static_cast<u32>(experts.intermediate);
+  down.in = static_cast<const u8*>(static_cast<void*>(activated));
+  down.in_bytes = down.in_stride_bytes = gate_up.out_stride * 2;
   down.out = results;
   gate_up.slots_per_row = down.slots_per_row = 1;
 }
 
-void BlockCall::bind(const Args& args, BlockBinding& binding) const {
+void BlockCall::bind(Args args, BlockBinding& binding) const {
   const Workspace workspace{args.workspace};
   const bool fp16 = args.routed.token_type == InputType::fp16;
   const bool gated = args.shared_gate != nullptr;
   SortParams& sort = binding.sort;
-  const void* ids = args.topk_ids;
-  const float* weights = args.topk_weights;
-  if (routing_ != Routing::none) {
-    MoeRouteArgs route = moe_layer::route_of(args, args.routed.experts);
-    ids = route.topk_ids = workspace.at<void>(map_.ids);
-    weights = route.topk_weights = workspace.at<float>(map_.weights);
-    RouteCall::bind(route, sort.router);
-  }
+  moe_layer::bind_router(args, args.routed.experts, workspace.at(map_.ids), workspace.at<float>(map_.weights),
+                         sort.router);
 
   ExpertsParams& experts = binding.experts = tiling_;
   Schedule& schedule = experts.schedule;
   schedule.tickets = workspace.at<u32>(map_.counts);
-  schedule.routed_tiles = schedule.tickets + 1;
+  schedule.routed_tiles = schedule.tickets + 2;
   schedule.tiles = workspace.at<RowTile>(map_.tiles);
   schedule.slots = workspace.at<u32>(map_.tile_slots);
   schedule.finished_items = workspace.at<u32>(map_.finished_items);
@@ -194,7 +212,7 @@ void BlockCall::bind(const Args& args, BlockBinding& binding) const {
   bind_products(args, args.routed, workspace.at<u16>(map_.activated), results, products[kGateUp],
                 products[kDown]);
   products[kGateUp].slots_per_row = static_cast<u32>(args.top_k);
-  if (args.weights_on_input) products[kGateUp].slot_weights = std::exchange(weights, nullptr);
+  if (args.weights_on_input) products[kGateUp].slot_weights = std::exchange(args.topk_weights, nullptr);
   if (args.shared.experts != 0) {
     bind_products(args, args.shared, workspace.at<u16>(map_.shared_activated),
                   results + map_.slots * args.routed.hidden, products[kSharedGateUp], products[kSharedDown]);
@@ -205,9 +223,9 @@ void BlockCall::bind(const Args& args, BlockBinding& binding) const {
                       .experts = args.routed.experts,
                       .top_k = args.top_k,
                       .x = args.x,
-                      .topk_ids = ids,
+                      .topk_ids = args.topk_ids,
                       .rows = workspace.at<std::int32_t>(map_.rows),
-                      .id_type = routing_ != Routing::none ? ExpertIdType::int32 : args.id_type,
+                      .id_type = args.id_type,
                       .alignment = schedule.tile_rows,
                       .x_row_stride = args.x_row_stride,
                       .status = args.status,
@@ -225,13 +243,58 @@ void BlockCall::bind(const Args& args, BlockBinding& binding) const {
   combine.m = map_.slots + map_.shared_rows;
   combine.d = results;
   combine.rows = sort.dispatch.rows;
-  combine.topk_weights = weights;
+  combine.topk_weights = args.topk_weights;
   combine.out = args.out;
   combine.out_row_stride = args.out_row_stride;
   CombineCall::bind(combine, binding.combine);
   binding.combine.has_shared = args.shared.experts != 0;
   binding.combine.fp16 = fp16;
   binding.combine.shared_weights = sort.shared_weights;
+}
+
+// A row's scale needs all of its columns, so the quantiser runs before each side of the activation.
+void BlockCall::launch_quantized(const BlockBinding& binding, const Launch& launch) const {
+  const Workspace workspace{args_.workspace};
+  // Points the product at the codes, and gives the quantiser's job.
+  const auto quantized = [&](Product& product, std::int64_t rows, std::int64_t codes, u32 stride,
+                             float* scales) {
+    const Rows job{.in = product.in,
+                   .out = workspace.at<u8>(codes),
+                   .scales = scales,
+                   .live = nullptr,
+                   .in_stride_bytes = product.in_stride_bytes,
+                   .out_stride_bytes = stride,
+                   .rows = static_cast<u32>(rows),
+                   .columns = product.in_bytes / 2};
+    product.in = job.out;
+    product.in_scales = scales;
+    product.in_stride_bytes = stride;
+    product.in_bytes = job.columns;
+    return job;
+  };
+  for (const u32 first : {kSharedGateUp, kSharedDown}) {
+    ExpertsParams experts = binding.experts;
+    Product& shared = experts.products[first];
+    Product& routed = experts.products[first + 1];
+    QuantizeParams quantize{{}, binding.sort.fp16};
+    if (first == kSharedGateUp) {
+      for (Product* product : {&shared, &routed}) {
+        quantize.matrices[0] =
+            quantized(*product, args_.tokens, map_.results, static_cast<u32>(args_.routed.hidden),
+                      workspace.at<float>(map_.token_scales));
+      }
+    } else {
+      float* const scales = workspace.at<float>(map_.activated_scales);
+      quantize.matrices[0] = quantized(routed, map_.slots, map_.activated, routed.in_stride_bytes, scales);
+      quantize.matrices[0].live = binding.sort.dispatch.rows;
+      quantize.matrices[1] = quantized(shared, map_.shared_rows, map_.shared_activated,
+                                       shared.in_stride_bytes, scales + map_.slots);
+      ++experts.schedule.tickets;
+    }
+    for (const u32 other : {0U, 1U}) experts.products[kSharedDown - first + other].column_tiles = 0;
+    launch_bound(quantize_, quantize, launch);
+    kernel->launch(grid, &experts, launch);
+  }
 }
 
 }  // namespace

@@ -3,7 +3,6 @@
 #include "runtime/ops/activation.h"
 #include "runtime/ops/grouped_fp8_gemm/operator.h"
 #include "runtime/ops/moe/layer_route.h"
-#include "runtime/ops/moe/router.h"
 #include "runtime/ops/moe/workspace.h"
 
 namespace ingot::ops::moe {
@@ -69,7 +68,7 @@ class LayerCall : public DeclaredCall<LayerCall, MoeLayerArgs, LayerBinding, Moe
     check_operands(args, nulls);
   }
 
-  void bind(const Args& args, LayerBinding& binding) const;
+  void bind(Args args, LayerBinding& binding) const;
 
   void launch(const LayerBinding& binding, const Launch& launch) const {
     if (steps_->route) launch_bound(*steps_->route, binding.first.router, step_of(launch, true, false));
@@ -105,24 +104,18 @@ class LayerCall : public DeclaredCall<LayerCall, MoeLayerArgs, LayerBinding, Moe
   std::optional<Steps> steps_;
 };
 
-void LayerCall::bind(const Args& args, LayerBinding& binding) const {
+void LayerCall::bind(Args args, LayerBinding& binding) const {
   if (args.workspace == nullptr) return;  // a prepared call that gets one at each launch
   const Workspace workspace{args.workspace};
   const WorkspaceMap& map = steps_->map;
 
-  const void* ids = args.topk_ids;
-  const float* weights = args.topk_weights;
-  if (moe_layer::has_router(args)) {
-    MoeRouteArgs route = moe_layer::route_of(args, args.experts);
-    ids = route.topk_ids = workspace.at(map.activated);
-    weights = route.topk_weights = workspace.at<float>(map.slot_weights);
-    RouteCall::bind(route, binding.first.router);
-  }
+  moe_layer::bind_router(args, args.experts, workspace.at(map.activated),
+                         workspace.at<float>(map.slot_weights), binding.first.router);
 
   MoeDispatchArgs dispatch = steps_->dispatch.args();
   dispatch.x = args.x;
   dispatch.x_scales = args.x_scales;
-  dispatch.topk_ids = ids;
+  dispatch.topk_ids = args.topk_ids;
   dispatch.a = workspace.at(map.wide_rows);
   dispatch.a_scales = workspace.at(map.token_scales);
   dispatch.m_indices = workspace.at<std::int32_t>(map.m_indices);
@@ -158,7 +151,7 @@ void LayerCall::bind(const Args& args, LayerBinding& binding) const {
   MoeCombineArgs combine = steps_->combine.args();
   combine.d = workspace.at(map.wide_rows);
   combine.rows = dispatch.rows;
-  combine.topk_weights = weights;
+  combine.topk_weights = args.topk_weights;
   combine.out = args.out;
   CombineCall::bind(combine, binding.combine);
 }

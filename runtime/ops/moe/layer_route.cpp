@@ -6,7 +6,6 @@
 #include "runtime/ops/activation.h"
 #include "runtime/ops/grouped_fp8_gemm/operator.h"
 #include "runtime/ops/moe/packed.h"
-#include "runtime/ops/moe/router.h"
 
 namespace ingot::ops::moe_layer {
 namespace {
@@ -66,6 +65,21 @@ GroupedFp8GemmArgs product_of(const MoeLayerArgs& args, std::int64_t m, std::int
   return product;
 }
 
+// As checkpoints have them, or as tensor parallelism cuts those. It lacks `expert_bytes`.
+PackedExperts experts_in(const FeatureValues& completed, std::int64_t count, std::int64_t intermediate) {
+  if (intermediate == 0) return {};
+  const auto weights = static_cast<WeightFormat>(size_in(completed, kWeights));
+  return {.weights = weights,
+          .token_type = static_cast<InputType>(size_in(completed, kType)),
+          .experts = count,
+          .hidden = size_in(completed, kHidden),
+          .intermediate = intermediate,
+          .group_size = weights == WeightFormat::fp8_block ? std::gcd<std::int64_t>(intermediate, 128)
+                        : weights == WeightFormat::int4    ? 32
+                                                           : 0,
+          .no_gate = static_cast<Activation>(size_in(completed, kActivation)) == Activation::relu2};
+}
+
 void complete_features(FeatureValues& values) {
   if (std::isnan(values[kValidRows])) values[kValidRows] = values[kTokens] * values[kTopK];
   values[kRowsPerExpert] = values[kValidRows] / values[kExperts];
@@ -76,6 +90,12 @@ void complete_features(FeatureValues& values) {
                                 values[kSharedIntermediate] == 0;
     values[kPacked] = fits_moe_layer ? 0 : 1;
   }
+  if (std::isnan(values[kQuantized]))
+    values[kQuantized] =
+        moe_experts::fits_fp8_mma(experts_in(values, 1, args.intermediate)) &&
+                moe_experts::fits_fp8_mma(experts_in(values, 1, size_in(values, kSharedIntermediate)))
+            ? 1
+            : 0;
   dispatch_of(args);  // refuses an alignment that gives too many rows
 }
 
@@ -86,6 +106,8 @@ std::vector<FeatureValues> features_of_steps(const Program& program, const Featu
   if (completed[kPacked] != 0) {
     const PackedSteps packed(program, completed);
     features = {packed.sort, packed.products, moe::features_of(packed.combine)};
+    if (packed.quantize)
+      features.insert(features.begin() + 1, {*packed.quantize, packed.products, *packed.quantize});
   } else {
     features = {moe::features_of(steps.dispatch, dispatch_job(routing)),
                 grouped_fp8_gemm::features_of(steps.gate_up), grouped_fp8_gemm::features_of(steps.down),
@@ -116,7 +138,9 @@ FeatureValues features_of(const MoeBlockArgs& args) {
   return with_valid_rows(
       features_from(args.tokens, routed.experts, args.top_k, routed.hidden, routed.intermediate,
                     routed.weights, activation_of(args.act), 0, 0, args.batch_invariant, has_router(args),
-                    routed.token_type, args.shared.experts * args.shared.intermediate, true),
+                    routed.token_type, args.shared.experts * args.shared.intermediate, true,
+                    args.quantize_activations && moe_experts::fits_fp8_mma(routed) &&
+                        (args.shared.experts == 0 || moe_experts::fits_fp8_mma(args.shared))),
       args, routed.experts);
 }
 
@@ -137,21 +161,9 @@ MoeLayerArgs arguments_of(const FeatureValues& completed) {
 
 MoeBlockArgs block_arguments_of(const FeatureValues& completed) {
   const MoeLayerArgs layer = arguments_of(completed);
-  const auto weights = static_cast<WeightFormat>(size_in(completed, kWeights));
   const auto experts_of = [&](std::int64_t count, std::int64_t intermediate) {
-    if (intermediate == 0) return PackedExperts{};
-    // As checkpoints have them, or as tensor parallelism cuts those.
-    const std::int64_t block = std::gcd(intermediate, 128);
-    PackedExperts experts{.weights = weights,
-                          .token_type = static_cast<InputType>(size_in(completed, kType)),
-                          .experts = count,
-                          .hidden = layer.hidden,
-                          .intermediate = intermediate,
-                          .group_size = weights == WeightFormat::fp8_block ? block
-                                        : weights == WeightFormat::int4    ? 32
-                                                                           : 0,
-                          .no_gate = layer.act.activation == Activation::relu2};
-    experts.expert_bytes = packed_expert_bytes(experts);
+    PackedExperts experts = experts_in(completed, count, intermediate);
+    if (intermediate != 0) experts.expert_bytes = packed_expert_bytes(experts);
     return experts;
   };
   return {.tokens = layer.tokens,
@@ -159,6 +171,7 @@ MoeBlockArgs block_arguments_of(const FeatureValues& completed) {
           .routed = experts_of(layer.experts, layer.intermediate),
           .shared = experts_of(1, size_in(completed, kSharedIntermediate)),
           .act = layer.act,
+          .quantize_activations = completed[kQuantized] != 0,
           .router = layer.router,
           .valid_rows = layer.valid_rows,
           .batch_invariant = layer.batch_invariant};
@@ -171,13 +184,18 @@ Routing routing_of(const Program& program, const FeatureValues& completed) {
 
 PackedSteps::PackedSteps(const Program& program, const FeatureValues& completed)
     : sort(features_from(moe::Job::sort, completed[kTokens], completed[kHidden], completed[kTopK])),
-      products(moe_experts::features_of(program.steps.rbegin()[1].name == "many_rows"
-                                            ? moe_experts::Job::many_rows
-                                            : moe_experts::Job::few_rows,
-                                        static_cast<InputType>(size_in(completed, kType)))),
       combine{.tokens = size_in(completed, kTokens),
               .hidden = size_in(completed, kHidden),
-              .top_k = size_in(completed, kTopK)} {}
+              .top_k = size_in(completed, kTopK)} {
+  using moe_experts::Job;
+  const auto type = static_cast<InputType>(size_in(completed, kType));
+  const std::string_view last = program.steps.rbegin()[1].name;
+  products = moe_experts::features_of(last == "few_rows"    ? Job::few_rows
+                                      : last == "many_rows" ? Job::many_rows
+                                                            : Job::many_fp8_rows,
+                                      type);
+  if (last == "down") quantize = moe_experts::features_of(Job::quantize, type);
+}
 
 StepArguments::StepArguments(const MoeLayerArgs& args)
     : route(route_of(args, args.experts)),

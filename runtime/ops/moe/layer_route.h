@@ -3,6 +3,7 @@
 
 #include "ingot/moe_block.h"
 #include "runtime/engine/engine.h"
+#include "runtime/ops/moe/router.h"
 #include "runtime/ops/moe/routing.h"
 
 namespace ingot::ops::moe_layer {
@@ -25,6 +26,7 @@ enum FeatureIndex : std::size_t {
   kType,
   kSharedIntermediate,
   kPacked,
+  kQuantized,
   kValidRows,
   kRowsPerExpert,
 };
@@ -53,6 +55,18 @@ MoeRouteArgs route_of(const auto& args, std::int64_t experts) {
           .router = args.router};
 }
 
+// The router's call, if the layer has one. It writes to `ids` and `weights`, which then stand for the
+// caller's.
+void bind_router(auto& args, std::int64_t experts, void* ids, float* weights,
+                 kernels::moe_routing::RouterParams& params) {
+  if (!has_router(args)) return;
+  MoeRouteArgs route = route_of(args, experts);
+  args.topk_ids = route.topk_ids = ids;
+  args.topk_weights = route.topk_weights = weights;
+  args.id_type = route.id_type;
+  moe::RouteCall::bind(route, params);
+}
+
 // The steps of a program for weights that are not packed, but for their pointers.
 struct StepArguments {
   // Throws Error(invalid_argument) if the rows cannot be counted.
@@ -71,6 +85,7 @@ struct PackedSteps {
 
   FeatureValues sort;
   FeatureValues products;
+  std::optional<FeatureValues> quantize;  // before each of two launches of the products
   MoeCombineArgs combine;
 };
 

@@ -11,7 +11,7 @@ static_assert(static_cast<Format>(WeightFormat::bf16) == Format::kHalf);
 static_assert(static_cast<kernels::moe_experts::ScaleType>(ingot::ScaleType::e8m0) ==
               kernels::moe_experts::ScaleType::kE8m0);
 
-constexpr std::array<std::string_view, 3> kLaunchParams = {"WGMMA", "TILE_M", "WARPS"};
+constexpr std::array<std::string_view, 4> kLaunchParams = {"WGMMA", "QUANTIZED", "TILE_M", "WARPS"};
 
 std::int64_t gate_up_rows(const PackedExperts& experts) {
   return experts.intermediate * (experts.no_gate ? 1 : 2);
@@ -19,7 +19,7 @@ std::int64_t gate_up_rows(const PackedExperts& experts) {
 
 PackedLayout layout_of(const PackedExperts& experts, std::int64_t rows, std::int64_t columns) {
   // The scale of a larger group is stored again in each chunk.
-  const auto group = std::gcd<std::int64_t>(scale_columns(experts.weights, experts.group_size), kChunk);
+  const auto group = std::gcd<std::int64_t>(scale_columns(experts.weights, experts.group_size), 2 * kChunk);
   return PackedLayout::of(static_cast<Format>(experts.weights), static_cast<u32>(group),
                           static_cast<u32>(rows), static_cast<u32>(columns), experts.biased);
 }
@@ -91,6 +91,10 @@ ExpertLayout::ExpertLayout(const PackedExperts& experts, std::string_view prefix
   const bool grouped = experts.weights == WeightFormat::fp8_block || experts.weights == WeightFormat::int4;
   if (grouped && experts.group_size == 0) refuse(name("group_size"), "must be given for fp8_block and int4");
   if (!grouped && experts.group_size != 0) refuse(name("group_size"), "is only for fp8_block and int4");
+}
+
+bool fits_fp8_mma(const PackedExperts& experts) {
+  return experts.weights <= WeightFormat::fp8_channel && experts.group_size % kChunk == 0;
 }
 
 void check_packed(const PackedExperts& experts, std::string_view prefix) {

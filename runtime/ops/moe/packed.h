@@ -9,8 +9,8 @@ namespace ingot::ops::moe_experts {
 extern const OperatorDefinition kDefinition;
 
 // In the order of the manifest.
-enum class Job { few_rows, many_rows, pack };
-enum LaunchParam : std::size_t { kWgmma, kTileM, kWarps };
+enum class Job { few_rows, many_rows, many_fp8_rows, quantize, pack };
+enum LaunchParam : std::size_t { kWgmma, kQuantized, kTileM, kWarps };
 
 inline FeatureValues features_of(Job job, InputType type) { return features_from(job, type); }
 
@@ -25,6 +25,9 @@ struct ExpertLayout {
   kernels::gemm::PackedLayout gate_up;
   kernels::gemm::PackedLayout down;
 };
+
+// Whether FP8 MMAs can take the codes as they are.
+bool fits_fp8_mma(const PackedExperts& experts);
 
 // The same checks, and that of `expert_bytes`.
 void check_packed(const PackedExperts& experts, std::string_view prefix = "");

@@ -12,7 +12,6 @@ using namespace kernels::moe_experts;
 // Of a stage. Several must fit, and each should outweigh the cost of its barriers.
 constexpr u32 kStageWeightBytes = 37 << 10;
 constexpr u32 kStageTokenBytes = 16 << 10;
-constexpr u32 kTokenChunkBytes = kChunk * 2;
 // A block takes about as long to fetch an item's rows as to read half of this.
 constexpr u32 kLeastItemBytes = 48 << 10;
 // With so many items for each SM, the last ones leave little idle.
@@ -28,7 +27,7 @@ void cut(Product& product, double row_tiles, double rows_per_tile, const Machine
   const u32 warps = std::min(static_cast<u32>(machine.program[kWarps]), stage_chunks);
   const u32 warp_chunks = std::min(stage_chunks / warps, 2U);
   // A longer stage has room for fewer rows, and a tile should hold well over the average.
-  const u32 unsplit_rows = kStageTokenBytes / kTokenChunkBytes / warp_chunks;
+  const u32 unsplit_rows = kStageTokenBytes / kSlabBytes / warp_chunks;
   const auto with_room = static_cast<u32>(unsplit_rows / (2 * rows_per_tile));
   const u32 most_splits = wgmma ? 1 : std::min({warps, layout.chunks, with_room});
   product.splits = 1;
@@ -41,6 +40,7 @@ void cut(Product& product, double row_tiles, double rows_per_tile, const Machine
   product.tile_panels = warps / product.splits;
   product.column_tiles = ceil_div(layout.panels, product.tile_panels);
   product.warp_chunks = std::min(warp_chunks, ceil_div(layout.chunks, product.splits));
+  product.stage_slabs = ceil_div(product.stage_chunks(), machine.program[kQuantized] != 0 ? 2U : 1U);
 }
 
 }  // namespace
@@ -68,13 +68,13 @@ ExpertsParams tile_products(const MoeBlockArgs& args, double valid_rows, const M
   if (args.shared.experts != 0) add(args.shared, kSharedGateUp);
 
   // An expert that has more rows than a tile is decoded again for each tile.
-  const u32 room = std::clamp(kStageTokenBytes / kTokenChunkBytes / longest_stage / 8 * 8, 8U, most_rows);
+  const u32 room = std::clamp(kStageTokenBytes / kSlabBytes / longest_stage / 8 * 8, 8U, most_rows);
   p.tokens = static_cast<u32>(args.tokens);
   p.schedule.tile_rows = wgmma ? most_rows : std::min(room, p.tokens);
   p.schedule.shared_tiles = args.shared.experts != 0 ? ceil_div(p.tokens, p.schedule.tile_rows) : 0;
   for (const Product& product : p.products) {
-    const u32 bytes = product.stage_chunks() * p.schedule.tile_rows * kTokenChunkBytes +
-                      product.tile_panels * product.pitch();
+    const u32 bytes =
+        product.stage_slabs * p.schedule.tile_rows * kSlabBytes + product.tile_panels * product.pitch();
     p.stage_bytes = std::max(p.stage_bytes, ceil_div(bytes, 1024U) * 1024);
   }
   const u32 reserved = reserved_bytes(!wgmma, static_cast<u32>(machine.program[kWarps]));

@@ -410,7 +410,7 @@ struct Binding<MoePackArgs> {
 template <>
 struct Binding<MoeBlockArgs> {
   using Target = Runtime;
-  static constexpr std::size_t kArguments = 42;
+  static constexpr std::size_t kArguments = 43;
   static constexpr std::array<TensorParameter, 12> kTensors = {{{"x", true, false, false}, {"topk_ids", false, false, false}, {"topk_weights", false, false, false}, {"out", true, false, false}, {"data", false, false, false}, {"shared", false, false, false}, {"shared_gate", false, false, false}, {"logits", false, false, false}, {"score_bias", false, false, false}, {"workspace", false, false, false}, {"status", false, false, false}, {"expert_map", false, false, false}}};
   static constexpr std::array<Rename, 21> kRenames = {{{"tokens", "x", "tokens"}, {"experts", "routed", "experts"}, {"data", "routed"}, {"expert_bytes", "routed", "expert_bytes"}, {"shared.weights", "shared_weights"}, {"shared.token_type", "shared_token_type"}, {"shared.experts", "shared", "experts"}, {"shared.hidden", "shared_hidden"}, {"shared.intermediate", "shared_intermediate"}, {"shared.group_size", "shared_group_size"}, {"shared.no_gate", "shared_no_gate"}, {"shared.biased", "shared_biased"}, {"shared.expert_bytes", "shared", "expert_bytes"}, {"logit_type", "logits", "logit_type"}, {"logit_row_stride", "logits", "logit_row_stride"}, {"score_bias_type", "score_bias", "type"}, {"workspace_bytes", "workspace", "bytes"}, {"id_type", "topk_ids", "id_type"}, {"x_row_stride", "x", "row_stride"}, {"out_row_stride", "out", "row_stride"}, {"global_experts", "expert_map", "global_experts"}}};
   static constexpr auto kRun = moe_block;
@@ -434,13 +434,14 @@ struct Binding<MoeBlockArgs> {
     reader.option(28, "swiglu_limit", args.act.swiglu_limit);
     reader.option(29, "swiglu_alpha", args.act.swiglu_alpha);
     reader.option(30, "weights_on_input", args.weights_on_input);
-    reader.option(31, "scoring", args.router.scoring, {{"none", Scoring::none}, {"softmax", Scoring::softmax}, {"sigmoid", Scoring::sigmoid}, {"sqrt_softplus", Scoring::sqrt_softplus}});
-    reader.option(32, "groups", args.router.groups);
-    reader.option(33, "top_groups", args.router.top_groups);
-    reader.option(34, "renormalize", args.router.renormalize);
-    reader.option(35, "scaling_factor", args.router.scaling_factor);
-    reader.option(36, "valid_rows", args.valid_rows);
-    reader.option(37, "batch_invariant", args.batch_invariant);
+    reader.option(31, "quantize_activations", args.quantize_activations);
+    reader.option(32, "scoring", args.router.scoring, {{"none", Scoring::none}, {"softmax", Scoring::softmax}, {"sigmoid", Scoring::sigmoid}, {"sqrt_softplus", Scoring::sqrt_softplus}});
+    reader.option(33, "groups", args.router.groups);
+    reader.option(34, "top_groups", args.router.top_groups);
+    reader.option(35, "renormalize", args.router.renormalize);
+    reader.option(36, "scaling_factor", args.router.scaling_factor);
+    reader.option(37, "valid_rows", args.valid_rows);
+    reader.option(38, "batch_invariant", args.batch_invariant);
     adapt(reader, args);
     reader.pointer(0, args.x);
     reader.pointer(1, args.topk_ids);

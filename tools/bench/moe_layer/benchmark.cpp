@@ -56,8 +56,9 @@ class ProblemTrial : public Trial {
     const auto call = [this, launch] { run(launch); };
     problem.poison();
     call();
+    program_ = program_for(runtime_, shape_, launch);
     const auto [error, most] = error_and_bound();
-    return {program_for(runtime_, shape_, launch),
+    return {program_,
             error < most && problem.kept_within_workspace(),
             {{"workspace_bytes", problem.args.workspace_bytes}, {"worst_token_error", rounded(error, 6)}},
             call};
@@ -79,6 +80,7 @@ class ProblemTrial : public Trial {
   Runtime& runtime_;
   Shape shape_;
   Batch batch_;
+  std::string program_;  // that was last checked
 };
 
 class LayerTrial final : public ProblemTrial<LayerProblem> {
@@ -128,7 +130,7 @@ class BlockTrial final : public ProblemTrial<BlockProblem> {
     Work work = work_of(batch_, to_size(weights_of(args.routed)), bytes_of(args.routed));
     work.bytes += bytes_of(args.shared);
     work.operations += 2 * static_cast<double>(args.tokens * weights_of(args.shared));
-    work.type = Multiplied::half;
+    if (!args.quantize_activations) work.type = Multiplied::half;
     return work;
   }
 
@@ -136,7 +138,7 @@ class BlockTrial final : public ProblemTrial<BlockProblem> {
 
  private:
   [[nodiscard]] std::pair<double, double> error_and_bound() const override {
-    return {problem.worst_token_error(batch_), most_token_error(problem.args.routed.token_type)};
+    return problem.error_and_bound(batch_, program_);
   }
 };
 

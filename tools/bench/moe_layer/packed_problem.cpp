@@ -7,6 +7,8 @@
 #include <numeric>
 #include <random>
 
+#include "tools/bench/fp8_quantize/reference.h"
+
 namespace ingot::bench::moe {
 namespace {
 
@@ -89,9 +91,10 @@ RandomMatrices::RandomMatrices(const PackedExperts& experts, std::size_t of_rows
       const std::size_t row = i / columns;
       const float scale =
           all[(row / rows * blocks + row % rows / saving.block_rows) * groups + i % columns / group];
-      values_[i] = nearest(experts.token_type, double{values_[i]} * nearest(experts.token_type, scale));
+      values_[i] *= nearest(experts.token_type, scale);
     }
   }
+  for (const float value : values_) rounded_values_.push_back(nearest(experts.token_type, value));
 
   // So that results are of the size of the inputs.
   const double squares = std::inner_product(values_.begin(), values_.end(), values_.begin(), 0.0);
@@ -118,15 +121,24 @@ ExpertMatrices RandomMatrices::upload(const Gpu& gpu, std::deque<Buffer>& held) 
           .bias = repeated(biases, all_rows * 4)};
 }
 
-Doubles RandomMatrices::times(std::size_t expert, std::span<const double> vector) const {
+Doubles RandomMatrices::times(std::size_t expert, Doubles vector, bool quantized, double weight) const {
+  if (quantized) {
+    for (double& value : vector) value = nearest(experts_.token_type, value);
+    const double largest =
+        std::abs(std::ranges::max(vector, {}, [](double value) { return std::abs(value); }));
+    const float scale = fp8::scale_of(static_cast<float>(largest), 1e-10F, false);
+    for (double& value : vector)
+      value = double{nearest(InputType::e4m3, static_cast<float>(value) / scale)} * scale;
+  }
+  const Floats& values = quantized ? values_ : rounded_values_;
   Doubles sums(std::min(rows, distinct_rows_));
   Doubles product(rows);
   for (std::size_t row = 0; row < rows; ++row) {
     const std::size_t index = expert * rows + row;
     if (row < sums.size())
       sums[row] =
-          std::inner_product(vector.begin(), vector.end(), &values_[index % distinct_rows_ * columns], 0.0);
-    product[row] = sums[row % sums.size()] * factors[index / factor_rows_ % factors.size()] +
+          std::inner_product(vector.begin(), vector.end(), &values[index % distinct_rows_ * columns], 0.0);
+    product[row] = weight * sums[row % sums.size()] * factors[index / factor_rows_ % factors.size()] +
                    (biases.empty() ? 0 : biases[index % distinct_rows_]);
   }
   return product;
@@ -155,16 +167,16 @@ void RandomExperts::pack(const Gpu& gpu, Runtime& runtime) const {
   gpu.synchronize();
 }
 
-Doubles RandomExperts::output(std::size_t expert, std::span<const double> token,
-                              const ActivationArgs& activation) const {
-  const Doubles both = gate_up.times(expert, token);
+Doubles RandomExperts::output(std::size_t expert, const Doubles& token, const ActivationArgs& activation,
+                              bool quantized, double weight) const {
+  const Doubles both = gate_up.times(expert, token, quantized, weight);
   Doubles hidden(down.columns);
   for (std::size_t i = 0; i < hidden.size(); ++i) {
     hidden[i] = packed.no_gate        ? std::pow(std::max(both[i], 0.0), 2)
                 : saving_.interleaved ? activated(activation, both[2 * i], both[2 * i + 1])
                                       : activated(activation, both[i], both[hidden.size() + i]);
   }
-  return down.times(expert, hidden);
+  return down.times(expert, hidden, quantized);
 }
 
 BlockProblem::BlockProblem(const Gpu& gpu, Runtime& runtime, const MoeBlockArgs& sizes, const Saving& saving,
@@ -194,38 +206,36 @@ void BlockProblem::load(const Batch& batch) {
   upload(batch, args.routed.token_type);
 }
 
-double BlockProblem::worst_token_error(const Batch& batch) const {
+std::pair<double, double> BlockProblem::error_and_bound(const Batch& batch, std::string_view program) const {
+  const bool quantized = program.ends_with("fp8_rows");
   std::map<std::pair<std::size_t, std::size_t>, Doubles> outputs;  // of each distinct token and expert
   const InputType type = args.routed.token_type;
-  return moe::worst_token_error(
-      batch, out.download<std::uint16_t>(), type, [&](std::size_t token, const Adder& add) {
+  const double error =
+      worst_token_error(batch, out.download<std::uint16_t>(), type, [&](std::size_t token, const Adder& add) {
         const std::size_t first = token * batch.hidden % batch.x.size();
-        const auto scaled = [&](double weight) {
-          Doubles values(batch.hidden);
-          for (std::size_t i = 0; i < values.size(); ++i)
-            values[i] = weight * nearest(type, batch.x[first + i]);
-          return values;
-        };
+        Doubles values(batch.hidden);
+        for (std::size_t i = 0; i < values.size(); ++i) values[i] = nearest(type, batch.x[first + i]);
         const auto known = [&](const RandomExperts& experts, std::size_t expert,
                                std::size_t key) -> const Doubles& {
           Doubles& output = outputs[{first, key}];
-          if (output.empty()) output = experts.output(expert, scaled(1), args.act);
+          if (output.empty()) output = experts.output(expert, values, args.act, quantized);
           return output;
         };
         for (std::size_t slot = token * batch.top_k; slot < (token + 1) * batch.top_k; ++slot) {
           if (!batch.is_served(slot)) continue;
           const std::size_t expert = to_size(batch.ids[slot]);
           if (args.weights_on_input) {
-            add(1, routed.output(expert, scaled(batch.weights[slot]), args.act));
+            add(1, routed.output(expert, values, args.act, quantized, batch.weights[slot]));
           } else {
             add(batch.weights[slot], known(routed, expert, expert));
           }
         }
         if (!shared) return;
         const double logit =
-            gate_.empty() ? INFINITY : std::inner_product(gate_.begin(), gate_.end(), scaled(1).begin(), 0.0);
+            gate_.empty() ? INFINITY : std::inner_product(gate_.begin(), gate_.end(), values.begin(), 0.0);
         add(1 / (1 + std::exp(-logit)), known(*shared, 0, SIZE_MAX));
       });
+  return {error, quantized ? kMostTokenError : most_token_error(type)};
 }
 
 }  // namespace ingot::bench::moe

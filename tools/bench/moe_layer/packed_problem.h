@@ -23,7 +23,10 @@ class RandomMatrices {
 
   // The buffers are added to `held`.
   ExpertMatrices upload(const Gpu& gpu, std::deque<Buffer>& held) const;
-  [[nodiscard]] std::vector<double> times(std::size_t expert, std::span<const double> vector) const;
+  // With `weight` times the vector. If `quantized`, that is rounded to E4M3 first, and the weights are not
+  // rounded.
+  [[nodiscard]] std::vector<double> times(std::size_t expert, std::vector<double> vector, bool quantized,
+                                          double weight = 1) const;
 
   std::size_t rows;
   std::size_t columns;
@@ -41,6 +44,7 @@ class RandomMatrices {
   std::size_t scale_bytes_ = 0;  // of all experts
   std::size_t factor_rows_ = 0;  // that share a factor
   Floats values_;
+  Floats rounded_values_;
 };
 
 class RandomExperts {
@@ -49,8 +53,9 @@ class RandomExperts {
 
   // Also waits, and frees the checkpoint's copy.
   void pack(const Gpu& gpu, Runtime& runtime) const;
-  [[nodiscard]] std::vector<double> output(std::size_t expert, std::span<const double> token,
-                                           const ActivationArgs& activation) const;
+  [[nodiscard]] std::vector<double> output(std::size_t expert, const std::vector<double>& token,
+                                           const ActivationArgs& activation, bool quantized,
+                                           double weight = 1) const;
 
   PackedExperts packed;
   RandomMatrices gate_up;
@@ -73,7 +78,8 @@ class BlockProblem : public BatchBuffers {
 
   void gate_shared_expert();
   void load(const Batch& batch);
-  [[nodiscard]] double worst_token_error(const Batch& batch) const;
+  // The worst token's, for the result of that program.
+  [[nodiscard]] std::pair<double, double> error_and_bound(const Batch& batch, std::string_view program) const;
   [[nodiscard]] bool kept_within_workspace() const { return kept_within(moe_block_workspace_bytes(args)); }
 
   MoeBlockArgs args;

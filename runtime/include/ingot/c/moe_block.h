@@ -90,6 +90,7 @@ typedef struct ingot_moe_block_args {
   int64_t batch_invariant;
   const int32_t* expert_map;
   int64_t global_experts;
+  int64_t quantize_activations;
 } ingot_moe_block_args;
 
 INGOT_API ingot_status ingot_packed_expert_bytes(const ingot_packed_experts* experts, int64_t* bytes);

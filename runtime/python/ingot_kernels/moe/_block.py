@@ -71,6 +71,10 @@ def moe_block(
         return out
     shared = experts.shared or _NO_SHARED
     options.update(zip(_FIELDS, (*routed, *shared), strict=True))
-    options.update(shared_gate=experts.shared_gate, weights_on_input=experts.weights_on_input)
+    options.update(
+        shared_gate=experts.shared_gate,
+        weights_on_input=experts.weights_on_input,
+        quantize_activations=experts.quantizes_activations,
+    )
     _BLOCK.run(_arguments.moe_block(x, out, topk_ids, topk_weights, **options))
     return out

@@ -64,6 +64,7 @@ class Experts:
     weights_on_input: bool = False
     shared: Packed | None = None
     shared_gate: Tensor | None = None
+    may_quantize: bool = False
 
     @property
     def weights(self) -> Format:
@@ -71,7 +72,7 @@ class Experts:
 
     @property
     def quantizes_activations(self) -> bool:
-        return not isinstance(self.routed, Packed)
+        return self.may_quantize or not isinstance(self.routed, Packed)
 
     def workspace_bytes(self, tokens: int, top_k: int) -> int:
         """Enough for up to that many tokens."""
