@@ -141,7 +141,7 @@ def draw(reports: list[Row], file: Path) -> None:
         axes.set_xlabel("The best peer's time over Ingot's")
         axes.spines[["top", "right", "left"]].set_visible(False)
         for heading, x in COLUMNS.items():
-            axes.text(x, -1, heading, transform=axes.get_yaxis_transform(), va="center", color=MUTED)
+            axes.text(x, -2, heading, transform=axes.get_yaxis_transform(), va="center", color=MUTED)
         figure.text(0.015, 1 - 0.25 / height, "Ingot beside the fastest peer on each shape", size=11)
         figure.legend(loc="lower center", ncols=len(STYLES), frameon=False, borderaxespad=0.2)
         figure.savefig(file, bbox_inches="tight", metadata={"Date": None} if file.suffix == ".svg" else None)

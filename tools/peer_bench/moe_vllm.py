@@ -2,7 +2,6 @@
 
 import functools
 import json
-import math
 from importlib import import_module
 from pathlib import Path
 from typing import Any
@@ -51,8 +50,11 @@ def _activation(shape: Shape) -> tuple[Any, float | None, float, float]:
 
 def triton_configurations(shape: Shape) -> list[Configuration]:
     """vLLM's own choice, and the nearest row of its table for each Hopper GPU: few shapes have one for all."""
-    # For a few tokens in INT4, its own choice lacks keys that its Triton kernel needs.
-    tiles: list[Configuration | None] = [] if shape.weights == "int4" else [None]
+    few_rows = shape.tokens * shape.top_k <= 16 * shape.experts
+    if shape.weights == "int4":  # It chooses N and K. Its M for a few tokens is meant for another kernel.
+        heights = (16,) if few_rows else (32, 64)
+        return [{"tiles": {"BLOCK_SIZE_M": m, "GROUP_SIZE_M": 1, "SPLIT_K": 1}} for m in heights]
+    tiles: list[Configuration | None] = [None]
     for file in sorted(Path(fused_moe().__file__).with_name("configs").glob("*device_name=NVIDIA_H*")):
         experts, width, _, *kind = file.stem.replace(" ", "").split(",")
         same_sizes = (experts, width) == (f"E={shape.experts}", f"N={shape.intermediate}")
@@ -60,7 +62,7 @@ def triton_configurations(shape: Shape) -> list[Configuration]:
             table = {int(tokens): row for tokens, row in json.loads(file.read_text()).items() if tokens.isdigit()}
             tiles.append(table[min(table, key=lambda tokens: abs(tokens - shape.tokens))])
     if not shape.w8a8:  # for which it has the fewest tables
-        for m, n, k, warps, stages in _FEW_ROWS if shape.tokens * shape.top_k <= 16 * shape.experts else _MANY_ROWS:
+        for m, n, k, warps, stages in _FEW_ROWS if few_rows else _MANY_ROWS:
             sizes = {"BLOCK_SIZE_M": m, "BLOCK_SIZE_N": n, "BLOCK_SIZE_K": k, "GROUP_SIZE_M": 1, "SPLIT_K": 1}
             tiles.append({**sizes, "num_warps": warps, "num_stages": stages})
     return [{"tiles": each} for index, each in enumerate(tiles) if each not in tiles[:index]]
@@ -169,9 +171,8 @@ def marlin(shape: Shape, checkpoint: Checkpoint, hidden: int, intermediate: int)
 
 
 def triton_kernels_configurations(shape: Shape) -> list[Configuration]:
-    """Its own routing takes only a top_k that is a power of two, and is then the fewer kernels."""
-    own_routing = math.log2(shape.top_k).is_integer()
-    return [{"warps": warps, "own_routing": own_routing} for warps in ((4, 8) if shape.weights == "mxfp4" else (8,))]
+    """MXFP4 is reordered for a number of warps."""
+    return [{"warps": warps} for warps in ((4, 8) if shape.weights == "mxfp4" else (8,))]
 
 
 def _triton_kernels_weights(checkpoint: Checkpoint, warps: int, interleaved: bool) -> list[Configuration]:
@@ -192,7 +193,7 @@ def _triton_kernels_weights(checkpoint: Checkpoint, warps: int, interleaved: boo
     return products
 
 
-def triton_kernels(shape: Shape, checkpoint: Checkpoint, warps: int, own_routing: bool) -> Layer:
+def triton_kernels(shape: Shape, checkpoint: Checkpoint, warps: int) -> Layer:
     """It fuses only gpt-oss's activation. The others are vLLM's kernels."""
     glue = fused_moe("experts.gpt_oss_triton_kernels_moe")  # which makes triton_kernels importable
     import_module("triton_kernels.matmul_ogs_details.opt_flags").update_opt_flags_constraints({"split_k": 1})
@@ -203,17 +204,19 @@ def triton_kernels(shape: Shape, checkpoint: Checkpoint, warps: int, own_routing
         fused = glue.FusedActivation(swiglu, (alpha, limit), 2)
     gate_up, down = checkpoint.once(_triton_kernels_weights, warps, fused is not None)
 
+    topk, routing = import_module("triton_kernels.topk").topk, import_module("triton_kernels.routing")
+
+    # Given ids, its top-k kernel only marks them in a bit matrix, far sooner than vLLM's kernel for that does.
     @functools.cache
-    def as_logits(ids: Tensor, weights: Tensor) -> Tensor:
-        """Its routing takes the weights as logits. The first call makes them, outside the graph."""
-        return weights.new_zeros(len(ids), shape.experts).scatter_(1, ids.long(), weights.log())
+    def topk_operands(ids: Tensor) -> Configuration:
+        """It takes a power of two of them, so some repeat. The first call makes these, outside the graph."""
+        k = 1 << (shape.top_k - 1).bit_length()
+        logits = torch.zeros(len(ids), shape.experts, device=ids.device)
+        return {"x": logits, "k": k, "y_indx": ids.repeat(1, 2)[:, :k].contiguous()}
 
     def layer(x: Tensor, ids: Tensor, weights: Tensor, out: Tensor) -> None:
-        if own_routing:
-            logits = as_logits(ids, weights)
-            routes, gather, scatter = import_module("triton_kernels.routing").routing(logits, shape.top_k, False, ids)
-        else:
-            routes, gather, scatter = glue.make_routing_data(ids, weights, shape.experts)
+        *_, chosen = topk(apply_softmax=False, **topk_operands(ids))
+        routes, gather, scatter = routing.routing_from_bitmatrix(chosen, weights, ids, shape.experts, shape.top_k)
         rows = glue.matmul_ogs(x, routing_data=routes, gather_indx=gather, fused_activation=fused, **gate_up)
         if fused is None:
             both, rows = rows, rows.new_empty(len(rows), shape.intermediate)
