@@ -81,6 +81,18 @@ def test_quantised_activations_do_not_pass_for_16_bits(weights):
     assert 2 * MOST_16_BIT_DIFFERENCE < worst_token_difference(problem.definition(True), problem.definition()) < 0.1
 
 
+@pytest.mark.parametrize(("quantized", "activations"), [(False, "bf16"), (True, "fp8")])
+def test_a_library_that_may_quantise_rows_is_held_to_the_definition_that_it_chose(monkeypatch, quantized, activations):
+    shape = Shape(activations, **SIZES | {"intermediate": 192})
+    problem = Problem(shape, seed=1, device="cpu")
+    monkeypatch.setattr(moe_suite, "_problem", lambda *_: problem)
+    monkeypatch.setattr(moe_suite, "captured", lambda call: call)
+    result = problem.definition(quantized, by_row=True)
+    library = Library("", "", lambda *_: lambda *operands: operands[3].copy_(result), may_quantize_rows=True)
+    _, verdict = moe_suite._checked_graph(library, {}, shape, 1)
+    assert verdict["activations"] == activations and verdict["difference"] < 2**-8
+
+
 def test_the_floor_counts_the_active_experts_and_the_rate_of_the_type_that_is_multiplied():
     shape, weights = Shape("small", **SIZES | {"tokens": 1}), 2 * 3 * 256 * 128
     fp8, mxfp4 = (Problem(replace(shape, weights=each), seed=1, device="cpu") for each in ("fp8_block", "mxfp4"))

@@ -96,14 +96,18 @@ class Problem:
     def active_experts(self) -> list[int]:
         return sorted(set(self.topk_ids.flatten().tolist()))
 
-    def definition(self, quantized: bool = False) -> Tensor:
-        """In FP32 throughout; or with each product's input quantised to FP8, and the values before that in BF16."""
+    def definition(self, quantized: bool = False, by_row: bool = False) -> Tensor:
+        """In FP32 throughout; or with each product's input quantised to FP8, and the values before that in BF16.
+
+        Those inputs have a scale for each row, or for block FP8 by default one for each block.
+        """
+        in_blocks = self.shape.weights == "fp8_block" and not by_row
 
         def stored(x: Tensor) -> Tensor:
             return x.bfloat16().float() if quantized else x
 
         def operand(x: Tensor) -> Tensor:
-            return _rounded(x, BLOCK if self.shape.weights == "fp8_block" else x.shape[1]) if quantized else x
+            return _rounded(x, BLOCK if in_blocks else x.shape[1]) if quantized else x
 
         x = operand(self.x.float())
         out = torch.zeros_like(x)

@@ -62,9 +62,9 @@ def _problem(shape: Shape, seed: int) -> Problem:
     return Problem(shape, seed)
 
 
-@functools.lru_cache(maxsize=2)
-def _definition(shape: Shape, seed: int, quantized: bool) -> torch.Tensor:
-    return _problem(shape, seed).definition(quantized)
+@functools.lru_cache(maxsize=3)
+def _definition(shape: Shape, seed: int, quantized: bool, by_row: bool = False) -> torch.Tensor:
+    return _problem(shape, seed).definition(quantized, by_row)
 
 
 def _checked_graph(library: Library, configuration: Configuration, shape: Shape, seed: int) -> tuple[Call, Row]:
@@ -76,6 +76,8 @@ def _checked_graph(library: Library, configuration: Configuration, shape: Shape,
     out.fill_(torch.nan)
     replay()
     difference = worst_token_difference(out, _definition(shape, seed, quantized))
+    if library.may_quantize_rows and difference > MOST_16_BIT_DIFFERENCE:
+        quantized, difference = True, worst_token_difference(out, _definition(shape, seed, True, True))
     return replay, {
         "configuration": configuration,
         "activations": "fp8" if quantized else "bf16",
