@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 import torch
-from fake_gpu import empty
+from fake_gpu import aligned, empty
 from places import BUILD, ROOT
 
 HERE = Path(__file__).parent
@@ -60,12 +60,14 @@ def test_the_frameworks_own_layers_choose_and_call_ingot(python_in, tmp_path, fr
     assert status == 0, output
 
 
-def test_sglangs_own_layer_and_sampler_are_right_on_a_gpu(gpu, python_in):
+@pytest.mark.parametrize("framework", ["vllm-0.26", "sglang-1.0"])
+def test_the_frameworks_own_layers_are_right_on_a_gpu(gpu, python_in, framework):
     if torch.cuda.get_device_capability() != (9, 0):
         pytest.skip("these parts serve only sm_90")
     visible = {"CUDA_VISIBLE_DEVICES": os.environ.get("CUDA_VISIBLE_DEVICES", "0")}
-    tests = HERE / "frameworks/in_sglang_on_gpu.py"
-    status, output = python_in("sglang-1.0", "-m", "pytest", "-q", "--tb=short", tests, switch="all", **visible)
+    tests = HERE / f"frameworks/in_{framework.partition('-')[0]}_on_gpu.py"
+    status, output = python_in(framework, "-m", "pytest", "-q", "--tb=short", "-rPs", tests, switch="all", **visible)
+    print(output)
     assert status == 0, output
 
 
@@ -132,11 +134,18 @@ def test_bad_data_at_every_step_is_logged_ever_more_rarely_and_never_in_a_captur
     assert [record.args[1] for record in caplog.records] == [2, 5, 11, 23, 47, 95]
 
 
-def test_the_experts_trace_in_place_and_do_not_release_the_next_kernel(fake, allocated):
-    from ingot_plugins._serving import run_experts
-    from test_moe_calls import layer
+@pytest.mark.parametrize(("dtype", "launches"), [(torch.float8_e4m3fn, 4), (torch.bfloat16, 3)])
+def test_the_experts_trace_in_place_and_do_not_release_the_next_kernel(fake, allocated, dtype, launches):
+    from ingot_plugins import _moe
 
-    tensors, launches = list(layer().values()), fake.launches
+    layer = torch.nn.Module()
+    for name, rows in (("w13_weight", 256), ("w2_weight", 128)):
+        setattr(layer, name, torch.nn.Parameter(aligned(2, rows, 128, dtype=dtype), False))
+        if dtype != torch.bfloat16:
+            setattr(layer, f"{name}_scale_inv", torch.nn.Parameter(empty(2, rows // 128, 1), False))
+    assert _moe.take_over(layer, top_k=1, dtype=torch.bfloat16, activation="swiglu") is None
+    x, ids, before = aligned(5, 128, dtype=torch.bfloat16), empty(5, 1, dtype=torch.int32), fake.launches
+    weights = empty(5, 1)
     torch.compiler.reset()
-    torch.compile(lambda: run_experts(*tensors, tensors[0]), backend="eager", fullgraph=True)()
-    assert (fake.launches - launches, fake.last.release_early) == (4, False)
+    torch.compile(lambda: _moe.run(layer, x, ids, weights, x), backend="eager", fullgraph=True)()
+    assert (fake.launches - before, fake.last.release_early) == (launches, False)

@@ -1,19 +1,23 @@
 """The plug-in for transformers, and tools/examples/qwen3_moe, on a small model with random weights."""
 
+import copy
 import json
 import runpy
 import sys
 
+import checkpoints
 import pytest
 import torch
 from fake_gpu import OnGpu0
 from places import ROOT
+from test_moe_checkpoints import assert_as_near_as_the_module, batch, module_of, with_choices
 
 transformers = pytest.importorskip("transformers")
 CLIENT = ROOT / "tools/examples/qwen3_moe"
-sys.path.append(str(CLIENT))
+sys.path += [str(CLIENT), str(ROOT / "tests/python/frameworks")]
 import accuracy  # noqa: E402
 import comparing  # noqa: E402
+from expert_cases import Case, Saved, compute_at_once, format_of, swiglu, swiglu_oai  # noqa: E402
 from ingot_plugins.transformers import IngotSampler, serve_experts  # noqa: E402
 from loading import load, quantize_experts, round_experts  # noqa: E402
 from measuring import Difference  # noqa: E402
@@ -29,6 +33,7 @@ SMALL = {
     "moe_intermediate_size": 256,
     "norm_topk_prob": True,
 }
+UE8M0 = {"block_size": (128, 128), "scale_fmt": "ue8m0"}
 # Activations are rounded to E4M3 twice in each layer, by about 2.7% each time; the weights are the same.
 MOST_MEDIAN_DIFFERENCE = 0.06
 
@@ -108,9 +113,8 @@ def test_an_fp8_checkpoint_generates_through_ingot_as_it_is(fake, load_on_fake_g
         model.train()(torch.zeros(1, 1, dtype=torch.long).as_subclass(OnGpu0))
 
 
-def test_the_example_quantises_16_bit_experts_which_the_plugin_leaves_alone(fake, load_on_fake_gpu, folder):
+def test_the_example_quantises_16_bit_experts_for_the_plugin(fake, load_on_fake_gpu, folder):
     model = load_on_fake_gpu(folder)
-    assert serve_experts(model) == 0
     quantize_experts(model)
     assert serve_experts(model) == 2
     before = fake.launches
@@ -118,12 +122,24 @@ def test_the_example_quantises_16_bit_experts_which_the_plugin_leaves_alone(fake
     assert fake.launches - before == 3 * (SMALL["num_hidden_layers"] * 4 + 1)
 
 
+def test_packed_experts_generate_are_held_once_and_cannot_be_saved(fake, load_on_fake_gpu, folder):
+    model = load_on_fake_gpu(folder)
+    size = sum(each.nbytes for each in model.parameters())
+    assert serve_experts(model) == serve_experts(model) == 2
+    assert sum(each.nbytes for each in model.parameters()) < 1.02 * size
+    before = fake.launches
+    generate_on_fake_gpu(model)
+    assert fake.launches - before == 3 * (SMALL["num_hidden_layers"] * 3 + 1)
+    with pytest.raises(RuntimeError, match="Ingot has packed these experts"):
+        model.save_pretrained(folder / "again")
+
+
 @pytest.mark.parametrize(
     ("changes", "reason"),
     [
-        ({"swiglu_limit": 10.0}, "the activation is clamped"),
-        ({"act_fn": torch.nn.GELU()}, "the activation is not SwiGLU"),
-        ({"activation_scheme": "static"}, "the weights are not FP8 in blocks"),
+        ({"act_fn": torch.nn.GELU()}, "Ingot does not have this activation"),
+        ({"act_fn": torch.nn.GELU("tanh"), "limit": 10.0}, "Ingot does not have this activation"),
+        ({"down_proj_scale_inv": torch.nn.Parameter(torch.ones(8, 3, 3))}, "'down' has scales of the shape"),
     ],
 )
 def test_a_layer_that_ingot_cannot_serve_keeps_its_implementation(load_on_fake_gpu, folder, capsys, changes, reason):
@@ -133,6 +149,85 @@ def test_a_layer_that_ingot_cannot_serve_keeps_its_implementation(load_on_fake_g
         setattr(all_experts(model)[1], name, value)
     assert serve_experts(model) == 1 and f"stock: {reason}" in capsys.readouterr().err
     assert [experts.config._experts_implementation for experts in all_experts(model)] == ["ingot", "grouped_mm"]
+
+
+@pytest.fixture
+def serve(place, monkeypatch):
+    """Puts a block where kernels run, and has Ingot serve it."""
+    if not torch.cuda.is_available():
+        monkeypatch.setattr(torch.cuda, "get_device_capability", lambda device=None: (9, 0))
+        monkeypatch.setattr(OnGpu0, "is_cuda", True, raising=False)
+        compute_at_once(monkeypatch)
+
+    def serve(block):
+        for module in block.modules():
+            for name, each in list(module.named_parameters(recurse=False)):
+                setattr(module, name, torch.nn.Parameter(place(each.data), requires_grad=False))
+        block.dtype = torch.bfloat16
+        assert serve_experts(block.eval()) == 1
+
+    return serve
+
+
+@pytest.mark.parametrize(
+    ("name", "config"),
+    [
+        ("qwen3_moe.Qwen3MoeExperts", {}),
+        ("deepseek_v4.DeepseekV4Experts", {"swiglu_limit": 1.0}),
+        ("minimax_m3_vl.MiniMaxM3VLExperts", {"swiglu_limit": 2.0, "swiglu_alpha": 1.3}),
+        ("gpt_oss.GptOssExperts", {}),
+        ("gemma4.Gemma4TextExperts", {"hidden_activation": "gelu_pytorch_tanh"}),
+        ("nemotron_h.NemotronHExperts", {"mlp_hidden_act": "relu2", "moe_latent_size": None}),
+        ("llama4.Llama4TextMoe", {}),
+    ],
+)
+def test_each_models_experts_in_16_bits_give_its_own_result(place, serve, name, config):
+    module, whole = module_of(name, **config), "llama4" in name
+    for parameter in module.parameters():
+        parameter.copy_((torch.randn_like(parameter) / 12).bfloat16())
+    served, inputs = copy.deepcopy(module).bfloat16(), batch()
+    served.config = transformers.PreTrainedConfig()
+    serve(served if whole else torch.nn.ModuleDict({"experts": served}))
+    if whole:
+        ours, forward = served(place(inputs[0]))[0], lambda module, dtype: module(inputs[0].to(dtype))[0]
+    else:
+        ours, forward = served(*map(place, inputs)), with_choices(*inputs)
+    assert_as_near_as_the_module(ours.cpu().as_subclass(torch.Tensor), module, forward)
+
+
+@pytest.mark.parametrize(
+    ("case", "options", "config"),
+    [
+        (Case(checkpoints.block_fp8, None, "w8a8"), {"block_size": (128, 128)}, {}),
+        (Case(checkpoints.deepseek_v4_fp8, None, "w8a8", swiglu(1.5)), UE8M0, {"swiglu_limit": 1.5}),
+        (
+            Case(checkpoints.deepseek_v4_fp4, None, "mxfp4", swiglu(1.5)),
+            UE8M0,
+            {"swiglu_limit": 1.5, "expert_dtype": "fp4"},
+        ),
+        (
+            Case(checkpoints.mxfp8, None, "mxfp8", swiglu_oai(2.0, 1.3)),
+            UE8M0 | {"block_size": (1, 32)},
+            {"swiglu_limit": 2.0, "swiglu_alpha": 1.3},
+        ),
+        (Case(checkpoints.modelopt_fp8, None, "fp8_channel"), {"activation_scheme": "static"}, {}),
+    ],
+)
+def test_each_kind_of_fp8_experts_gives_the_checkpoints_result(place, serve, case, options, config):
+    from transformers.integrations import finegrained_fp8, moe
+
+    kind = type("Experts", (finegrained_fp8.FP8Experts,), {})
+    moe.use_experts_implementation(kind, experts_interface=finegrained_fp8.ALL_FP8_EXPERTS_FUNCTIONS)
+    sizes = {"hidden_size": 256, "moe_intermediate_size": 128, "num_experts": 3}
+    experts, saved = kind(transformers.Qwen3MoeConfig(**sizes, **config), **options), Saved(case, 3, 256, 128)
+    for name, shards in (("gate_up_proj", ("w1", "w3")), ("down_proj", ("w2",))):
+        for field, parameter in enumerate((getattr(experts, name), getattr(experts, f"{name}_scale_inv"))):
+            parts = [list(saved.tensors[each, shard].values())[field] for each in range(3) for shard in shards]
+            parameter.data = torch.stack(parts).view(parameter.dtype).view(parameter.shape)
+    serve(torch.nn.ModuleDict({"experts": experts}))
+    inputs = batch(256)
+    assert format_of(experts) == case.weights
+    saved.check(experts(*map(place, inputs)).cpu().as_subclass(torch.Tensor), *inputs)
 
 
 def test_on_random_weights_a_rounding_passes_and_a_lost_expert_fails(tmp_path, monkeypatch):

@@ -27,7 +27,7 @@ def _down(layer: Any) -> accuracy.Matrix:
 
 def _error_of(layer: Any, tokens: int) -> float:
     def forward(x: Tensor, ids: Tensor, weights: Tensor) -> Any:
-        return layer.forward_modular(x, weights, ids.int())
+        return layer.quant_method.apply(layer, x, weights, ids.int(), None, None)
 
     gate_up = layer.w13_weight, layer.w13_weight_scale_inv
     return accuracy.layer_error(forward, gate_up, _down(layer), tokens, layer.moe_config.experts_per_token)

@@ -5,19 +5,13 @@ from typing import Any
 
 import ingot_kernels
 import torch
-from ingot_kernels import moe, sampling
+from ingot_kernels import sampling
 from torch import Tensor
 
 from . import _allreduce
 
 _logger = logging.getLogger("ingot")
 _logged_events = 0
-
-
-def run_experts(x: Tensor, ids: Tensor, weights: Tensor, *operands: Any, **options: Any) -> Tensor:
-    """`moe_layer`. It starts early, but releases at its end: the framework's next kernel may be any."""
-    routing = ids.contiguous(), weights.float().contiguous()
-    return moe.moe_layer(x.contiguous(), *routing, *operands, pdl=None, **options)
 
 
 def draw(logits: Tensor, *, top_k: int | Tensor | None, top_p: float | Tensor | None, **options: Any) -> Tensor:
@@ -38,11 +32,17 @@ def log_invalid_data() -> None:
     if events <= 2 * _logged_events or torch.cuda.is_current_stream_capturing():
         return
     _logged_events = events
+    log_causes()
+
+
+def log_causes() -> None:
+    """Waits for the GPU, and takes the report of any bad data so far."""
     try:
         ingot_kernels.check()
     except ingot_kernels.Error as error:
         if error.code != "invalid_data":
             raise
+        events = ingot_kernels.counters()["invalid_data"]
         _logger.warning("Ingot: %s (%d events so far, padding rows included)", error, events)
 
 

@@ -7,27 +7,23 @@ import torch
 from ingot_kernels import sampling
 from sglang.srt.batch_invariant_ops import is_batch_invariant_mode_enabled
 from sglang.srt.distributed.parallel_state import GroupCoordinator
-from sglang.srt.layers.moe.fused_moe_triton.layer import FusedMoE
-from sglang.srt.layers.moe.moe_runner.triton import fused_experts_none_to_triton
-from sglang.srt.layers.moe.moe_runner.triton_utils import fused_moe
 from sglang.srt.layers.quantization import marlin_utils_fp4
 from sglang.srt.layers.quantization.compressed_tensors.schemes import (
     CompressedTensorsW4A16Fp4,
     compressed_tensors_w4a16_nvfp4,
 )
-from sglang.srt.layers.quantization.fp8 import Fp8MoEMethod
 from sglang.srt.layers.quantization.modelopt_quant import ModelOptFp4LinearMethod, ModelOptNvFp4A16LinearMethod
 from sglang.srt.layers.sampler import Sampler
 from sglang.srt.layers.utils.common import copy_or_rebind_param
 from sglang.srt.model_executor.model_runner import ModelRunner
 from sglang.srt.model_executor.model_runner_components import load_model_utils
-from sglang.srt.runtime_context import get_exec, get_lora, get_parallel
+from sglang.srt.runtime_context import get_exec, get_parallel
 from torch import Tensor
 
-from . import _allreduce, _nvfp4
-from ._choice import NOT_BLOCK_FP8, Verdict, first_reason, start, why_not_gpu, why_not_moe, why_not_sampling
+from . import _allreduce, _nvfp4, _sglang_moe
+from ._choice import Verdict, start, why_not_gpu, why_not_sampling
 from ._hooks import wrap
-from ._serving import draw, run_experts, step
+from ._serving import draw, step
 
 # Those that may take Marlin, and what each calls its product.
 _NVFP4_METHODS = {
@@ -41,7 +37,7 @@ def install(parts: set[str]) -> None:
     wrap(load_model_utils, "load_model_with_memory_saver", functools.partial(_start, parts))
     wrap(ModelRunner, "forward", step)
     if "moe" in parts:
-        wrap(fused_moe, "fused_experts", _experts)
+        _sglang_moe.install()
     if "sampling" in parts:
         wrap(Sampler, "_sample_from_probs", _sample)
     if "fp4" in parts:
@@ -58,11 +54,7 @@ def _start(parts: set[str], stock: Any, **arguments: Any) -> Any:
     loaded = stock(**arguments)
     verdicts: list[Verdict] = []
     if "moe" in parts:
-        layers: list[Any] = [layer for layer in loaded.model.modules() if isinstance(layer, FusedMoE)]
-        for layer in layers:
-            reason = why_not_gpu() or _why_not_experts(layer)
-            layer.moe_runner_config.ingot_serves = reason is None
-            verdicts.append(("moe", reason))
+        verdicts += _sglang_moe.verdicts(loaded.model)
     if "sampling" in parts and not arguments["is_draft_worker"]:
         reason = why_not_gpu() or why_not_sampling(arguments["model_config"].vocab_size)
         Sampler.ingot_serves = reason is None
@@ -90,45 +82,6 @@ def _takes_flashinfer(stock: Any, dtype: torch.dtype) -> bool:
 def _prepare_nvfp4(stock: Any, layer: Any) -> None:
     if not _nvfp4.prepare(layer, copy_or_rebind_param, _fp4_backend_named):
         stock(layer)
-
-
-def _why_not_experts(layer: Any) -> str | None:
-    method, config = layer.quant_method, layer.moe_runner_config
-    if type(method) is not Fp8MoEMethod:
-        return f"the weights' method is {type(method).__name__}, not Fp8MoEMethod"
-    if layer.w2_weight.dtype != torch.float8_e4m3fn or method.w2_weight_block_size:
-        return NOT_BLOCK_FP8
-    experts, hidden, intermediate = layer.w2_weight.shape
-    function = getattr(getattr(method, "runner", None), "fused_func", None)
-    return why_not_moe(
-        block=method.weight_block_size,
-        dtype=config.params_dtype,
-        swiglu=config.activation == "silu" and config.is_gated,
-        modifiers=(config.gemm1_alpha, config.gemm1_beta, config.gemm1_clamp_limit, config.swiglu_limit),
-        bias=layer.with_bias,
-        hidden=hidden,
-        intermediate=intermediate,
-        experts=experts,
-        top_k=config.top_k,
-    ) or first_reason(
-        (function is not fused_experts_none_to_triton, "the runner is not Triton, or ranks exchange tokens"),
-        (get_lora().enable_lora, "LoRA is on"),
-        (config.no_combine or config.apply_router_weight_on_input, "the model weighs the experts in its own way"),
-    )
-
-
-def _experts(stock: Any, *positional: Any, **call: Any) -> Any:
-    """SGLang's runner names every argument. Ids are this rank's, with -1 for the others' experts."""
-    config: Any = call.get("moe_runner_config")
-    if positional or not getattr(config, "ingot_serves", False) or config.no_combine:
-        return stock(*positional, **call)
-    x, (weights, ids, _) = call["hidden_states"], call["topk_output"]
-    if config.routed_scaling_factor not in (None, 1.0):
-        weights = weights.float() * config.routed_scaling_factor
-    operands = call["w1"], call["w1_scale"], call["w2"], call["w2_scale"], x if config.inplace else None
-    valid_rows = (ids.numel() * config.num_local_experts + config.num_experts - 1) // config.num_experts
-    invariant = is_batch_invariant_mode_enabled()
-    return run_experts(x, ids, weights, *operands, valid_rows=valid_rows, batch_invariant=invariant)
 
 
 def _sample(stock: Any, sampler: Any, probs: Tensor, batch: Any, positions: Tensor, simple_case: bool) -> Any:

@@ -1,69 +1,121 @@
 """The plug-in for transformers, which has no entry points: a program calls it. See docs/frameworks.md."""
 
 import copy
+import functools
 from typing import Any, cast
 
 import torch
+from ingot_kernels import moe
 from torch import Tensor
+from torch.nn import functional
 from transformers import LogitsProcessor
-from transformers.activations import SiLUActivation
-from transformers.integrations.finegrained_fp8 import ALL_FP8_EXPERTS_FUNCTIONS, FP8Experts
+from transformers.integrations.finegrained_fp8 import ALL_FP8_EXPERTS_FUNCTIONS
+from transformers.integrations.moe import ALL_EXPERTS_FUNCTIONS
 
-from ._choice import NOT_BLOCK_FP8, Verdict, start, why_not_gpu, why_not_moe
+from . import _moe
+from ._choice import Verdict, first_reason, start, why_not_gpu
 from ._hooks import require_release
-from ._serving import draw, log_invalid_data, run_experts
+from ._serving import draw, log_invalid_data
 
 __all__ = ["IngotSampler", "serve_experts"]
 
 
 def serve_experts(model: Any) -> int:
-    """Has Ingot serve the experts of a loaded FP8 model where it can, prints the table, and returns how many layers."""
+    """Has Ingot serve the experts of a loaded model where it can, prints the table, and returns how many layers."""
     require_release("transformers", "5.17")
-    ALL_FP8_EXPERTS_FUNCTIONS.register("ingot", _forward)
+    for functions in (ALL_EXPERTS_FUNCTIONS, ALL_FP8_EXPERTS_FUNCTIONS):
+        functions.register("ingot", _forward)
     by_device: dict[torch.device, list[Verdict]] = {}
-    for name, experts in model.named_modules():
-        if name.endswith(".experts"):
-            device = next(experts.parameters()).device
-            reason = _why_not(experts, model.dtype)
-            by_device.setdefault(device, []).append(("moe", reason))
-            if reason is None:
-                # A configuration of its own, so that the model's other layers keep their implementation.
-                experts.config = copy.copy(experts.config)
-                experts.config._experts_implementation_internal = "ingot"
-                # Under expert parallelism, the id after the last stands for other ranks' experts.
-                experts.ingot_map = experts.down_proj.new_tensor([*range(experts.num_experts), -1], dtype=torch.int32)
+    for block in list(model.modules()):
+        if isinstance(experts := getattr(block, "experts", None), torch.nn.Module):
+            reason = None if hasattr(experts, "ingot_layout") else _take_over(block, experts, model.dtype)
+            by_device.setdefault(next(experts.parameters()).device, []).append(("moe", reason))
     for device, verdicts in by_device.items():
         start(verdicts, device.index)
     return sum(reason is None for verdicts in by_device.values() for _, reason in verdicts)
 
 
-def _why_not(experts: Any, dtype: torch.dtype) -> str | None:
-    if not isinstance(experts, FP8Experts) or experts.down_proj.dtype != torch.float8_e4m3fn:
-        return NOT_BLOCK_FP8
-    if not experts.down_proj.is_cuda:
-        return "the weights are not on a GPU"
-    count, hidden, intermediate = experts.down_proj.shape
-    return why_not_gpu(experts.down_proj.device) or why_not_moe(
-        block=experts.block_size if experts.activation_scheme == "dynamic" else None,
+def _take_over(block: Any, experts: Any, dtype: torch.dtype) -> str | None:
+    llama4 = type(experts).__name__ == "Llama4TextExperts"  # which has no experts interface
+    if not (llama4 or hasattr(experts, "is_concatenated")):
+        return f"{type(experts).__name__} does not have transformers' experts interface"
+    gated, interleaved = llama4 or experts.has_gate, not (llama4 or experts.is_concatenated)
+    activation = _activation(experts, gated, interleaved)
+    if reason := first_reason(
+        (not experts.down_proj.is_cuda, "the weights are not on a GPU"),
+        (hasattr(experts.down_proj, "to_local"), "the weights are distributed tensors"),
+        (not activation, _moe.OTHER_ACTIVATION),
+    ):
+        return reason
+
+    def as_saved(name: str, parameter: Tensor) -> Tensor:
+        if name.endswith("scale_inv") and experts.block_size is None and experts.down_proj.is_floating_point():
+            return parameter.data.flatten(1)  # one for each matrix
+        return parameter.data.mT if name.endswith("proj") and (llama4 or experts.is_transposed) else parameter.data
+
+    count = len(experts.down_proj)
+    if reason := why_not_gpu(experts.down_proj.device) or _moe.take_over(
+        experts,
+        ("gate_up_proj" if gated else "up_proj", "down_proj"),
+        top_k=block.top_k if llama4 else getattr(experts.config, "num_experts_per_tok", 1),
+        weights_on_input=llama4,
+        as_saved=as_saved,
         dtype=dtype,
-        swiglu=experts.has_gate and isinstance(experts.act_fn, SiLUActivation | torch.nn.SiLU),
-        modifiers=(experts.swiglu_alpha, experts.swiglu_limit),
-        bias=experts.has_bias,
-        hidden=hidden,
-        intermediate=intermediate,
-        experts=count,
-        top_k=getattr(experts.config, "num_experts_per_tok", 1),
-    )
+        interleaved=interleaved,
+        **(activation or {}),
+    ):
+        return reason
+    if experts.ingot_layout.packed:
+        experts.register_state_dict_pre_hook(_moe.refuse_change)
+    if llama4:
+        block.forward = functools.partial(_forward_llama4, block)
+        return None
+    # A configuration of its own, so that the model's other layers keep their implementation.
+    experts.config = copy.copy(experts.config)
+    experts.config._experts_implementation_internal = "ingot"
+    # Under expert parallelism, the id after the last stands for other ranks' experts.
+    places = experts.down_proj.new_tensor([*range(count), -1], dtype=torch.int32)
+    experts.register_buffer("ingot_map", places, persistent=False)
+    return None
+
+
+def _activation(experts: Any, gated: bool, interleaved: bool) -> dict[str, Any] | None:
+    """Each model has its own code for it, so that is tried on a grid against each of Ingot's."""
+    values = torch.logspace(-2, 3, 41, dtype=torch.float64, device="cpu")
+    gate, up = torch.cartesian_prod(*[torch.cat([-values, values])] * 2).T
+    if not gated:
+        return _moe.activation("relu2", None) if experts.act_fn(up).allclose(up.relu().square()) else None
+    if hasattr(experts, "_apply_gate"):
+        got = experts._apply_gate(torch.stack([gate, up], int(interleaved)).flatten()[None])[0]
+    else:
+        got = experts.act_fn(gate) * up
+    limit = getattr(experts, "limit", None) or getattr(experts, "swiglu_limit", None)
+    alpha = getattr(experts, "alpha", None) or getattr(experts, "swiglu_alpha", None)
+    low, within = (gate.clamp(max=limit), up.clamp(-limit, limit)) if limit else (gate, up)
+    known = {
+        ("swiglu", limit, None): functional.silu(low) * within,
+        ("swiglu_oai", limit, alpha): low * torch.sigmoid((alpha or 1) * low) * (within + 1),
+        ("geglu_tanh", None, None): functional.gelu(gate, approximate="tanh") * up,
+    }
+    return next((_moe.activation(*how) for how, wanted in known.items() if got.allclose(wanted)), None)
+
+
+def _run(experts: Any, x: Tensor, *routing: Tensor, **options: Any) -> Tensor:
+    if experts.training and torch.is_grad_enabled():
+        raise RuntimeError("Ingot's experts have no gradients: call model.eval(), or load the model again to train it")
+    return _moe.run(experts, x.detach(), *routing, **options)
 
 
 def _forward(experts: Any, hidden_states: Tensor, top_k_index: Tensor, top_k_weights: Tensor) -> Tensor:
-    if experts.training and torch.is_grad_enabled():
-        raise RuntimeError("Ingot's experts have no gradients: call model.eval(), or load the model again to train it")
-    # FP32 holds scales of any saved type exactly.
-    gate_up = experts.gate_up_proj.detach(), experts.gate_up_proj_scale_inv.detach().float()
-    down = experts.down_proj.detach(), experts.down_proj_scale_inv.detach().float()
-    routing = top_k_index, top_k_weights.detach()
-    return run_experts(hidden_states.detach(), *routing, *gate_up, *down, expert_map=experts.ingot_map)
+    return _run(experts, hidden_states, top_k_index, top_k_weights.detach(), expert_map=experts.ingot_map)
+
+
+def _forward_llama4(block: Any, hidden_states: Tensor) -> tuple[Tensor, Tensor]:
+    """The stock block sends every token through every expert."""
+    x = hidden_states.flatten(0, -2)
+    _, logits = block.router(x)
+    routed = _run(block.experts, x, logits=logits.detach(), router=moe.Router(block.top_k, "sigmoid"))
+    return block.shared_expert(x) + routed, logits
 
 
 class IngotSampler(LogitsProcessor):

@@ -2,9 +2,13 @@
 
 import types
 
+import checkpoints
+import expert_cases as cases
 import ingot_kernels
 import pytest
 import torch
+from expert_cases import Case, Saved, format_of
+from expert_cases import emulator as emulator
 from hopper_host import add_flashinfer, add_second_rank, spy
 from sglang_host import VOCABULARY
 from sglang_host import load as load
@@ -16,67 +20,141 @@ from sglang.srt.layers.linear import ReplicatedLinear
 from sglang.srt.layers.logits_processor import LogitsProcessorOutput
 from sglang.srt.layers.moe.moe_runner.triton_utils import fused_moe
 from sglang.srt.layers.moe.topk import StandardTopKOutput
-from sglang.srt.layers.quantization import fp4_utils, marlin_utils_fp4, modelopt_quant
+from sglang.srt.layers.moe.utils import MoeRunnerBackend
+from sglang.srt.layers.quantization import QUANTIZATION_METHODS, fp4_utils, marlin_utils_fp4, modelopt_quant
+from sglang.srt.layers.quantization.mxfp4 import Mxfp4Config
 from sglang.srt.layers.sampler import create_sampler
-from sglang.srt.runtime_context import get_parallel
+from sglang.srt.model_executor.model_runner_components.weight_updater import _unsupported_derived_weight_cache_error
+from sglang.srt.runtime_context import get_exec, get_flags, get_parallel
 from sglang.srt.sampling.sampling_batch_info import SamplingBatchInfo, SamplingFacts
 
 pytestmark = pytest.mark.usefixtures("fake", "server")
 
 
-def run(layer, x):
-    return layer(x, StandardTopKOutput(torch.full((5, 2), 0.5), torch.tensor([[1, 6]] * 5, dtype=torch.int32), None))
+def deepseek_v4_fp4(n, k):
+    fields, values = checkpoints.deepseek_v4_fp4(n, k)
+    return {"weight": fields["weight"], "weight_scale_inv": fields["scale"]}, values
 
 
-@pytest.mark.parametrize("inplace", [False, True])
-def test_experts_write_sglangs_output_with_the_routed_factor(fake, load, monkeypatch, inplace):
-    (layer,), table = load({"routed_scaling_factor": 3.0, "inplace": inplace})
-    assert table == ["moe 1 Ingot", "sampling 1 Ingot"]
-    calls, launches = spy(monkeypatch, ingot_kernels.moe, "moe_layer"), fake.launches
-    x, loads = torch.ones(5, 256, dtype=torch.bfloat16), ingot_kernels.counters()["loads"]
-    out = run(layer, x)
-    ((arguments, keywords),) = calls
-    wanted = layer.w13_weight, layer.w13_weight_scale_inv, layer.w2_weight, layer.w2_weight_scale_inv
-    assert [each.data_ptr() for each in arguments[3:7]] == [each.data_ptr() for each in wanted]
-    assert (arguments[2].unique().item(), keywords["valid_rows"], out.data_ptr() == x.data_ptr()) == (1.5, 10, inplace)
-    assert (fake.launches - launches, ingot_kernels.counters()["loads"]) == (4, loads)
+SCALED = {"routed_scaling_factor": 3.0}
+GPT_OSS = cases.swiglu_oai(), {"gemm1_alpha": 1.702, "gemm1_clamp_limit": 7.0, "with_bias": True}
+MINIMAX = {"gemm1_alpha": 1.3, "gemm1_beta": 1.0, "gemm1_clamp_limit": 2.0, "gate_up_interleaved": False}
+NEMOTRON = cases.relu2, {"activation": "relu2", "is_gated": False}
+LLAMA = {"apply_router_weight_on_input": True}
+DEEPSEEK_V4 = cases.swiglu(1.5), SCALED | {"swiglu_limit": 1.5}
+MXFP8 = {"quant_method": "mxfp8", "activation_scheme": "dynamic", "weight_block_size": [1, 32]}
+NVFP4 = cases.modelopt("NVFP4") | {"quant_method": "modelopt_fp4"}
+CASES = {
+    "gemma4": Case(checkpoints.sixteen_bits, None, "bf16", cases.geglu, {"activation": "gelu_tanh"}),
+    "fp8_block": Case(checkpoints.block_fp8, cases.BLOCKS, "w8a8", *DEEPSEEK_V4),
+    "fp8_tensor": Case(cases.per_tensor_fp8, cases.PER_TENSOR | {"activation_scheme": "static"}, "fp8_channel"),
+    "llama4": Case(checkpoints.compressed_channel_fp8, cases.CHANNELS, "fp8_channel", options=LLAMA),
+    "nemotron_fp8": Case(cases.per_tensor_fp8, cases.modelopt("FP8"), "fp8_channel", *NEMOTRON),
+    "minimax_m3": Case(checkpoints.mxfp8, MXFP8, "mxfp8", cases.swiglu_oai(2.0, 1.3), MINIMAX),
+    "gpt_oss_bf16": Case(checkpoints.sixteen_bits, None, "bf16", *GPT_OSS),
+    "int4": Case(checkpoints.compressed_int4, cases.int4(), "int4", options=SCALED),
+    "compressed_nvfp4": Case(checkpoints.compressed_nvfp4, cases.COMPRESSED_NVFP4, "nvfp4", options=SCALED),
+    "compressed_mxfp4": Case(
+        checkpoints.compressed_mxfp4, cases.COMPRESSED_MXFP4, "mxfp4", options=SCALED | {"serves_fused_mxfp4": False}
+    ),
+    "marlin_nvfp4": Case(checkpoints.modelopt_nvfp4, NVFP4, "nvfp4", options=SCALED),
+    "marlin_gpt_oss": Case(cases.mxfp4, {"quant_method": "mxfp4"}, "mxfp4", *GPT_OSS, intermediate=96),
+    "marlin_deepseek_v4": Case(
+        deepseek_v4_fp4, cases.BLOCKS | {"routed_experts_quant_method": "mxfp4"}, "mxfp4", *DEEPSEEK_V4
+    ),
+}
 
 
-def test_a_rank_of_two_gets_its_own_experts_ids(load, monkeypatch):
-    monkeypatch.setattr("sglang.srt.layers.moe.token_dispatcher.standard.get_device", lambda: "cpu")
-    monkeypatch.setattr("ingot_plugins._allreduce.join", lambda *_, **__: [])  # this rank has no group
-    with get_parallel().override(
-        tp_size=2, attn_tp_size=2, moe_ep_size=2, tp_group=None, attn_tp_group=None, moe_ep_group=None
-    ):
-        (layer,), table = load({})
-        calls = spy(monkeypatch, ingot_kernels.moe, "moe_layer")
-        run(layer, torch.ones(5, 256, dtype=torch.bfloat16))
-    ((arguments, keywords),) = calls
-    assert (table[0], len(arguments[3]), arguments[1][0].tolist(), keywords["valid_rows"]) == (
-        "moe 1 Ingot",
-        4,
-        [1, -1],
-        5,
-    )
+def inputs(hidden=256):
+    torch.manual_seed(1)
+    weights, ids = torch.randn(5, 4).softmax(1).topk(2)
+    return (2 * torch.randn(5, hidden)).bfloat16(), ids.int(), weights
+
+
+def run(layer, x, ids, weights):
+    return layer(x, StandardTopKOutput(weights, ids, None))
+
+
+@pytest.fixture
+def load_case(load):
+    def load_case(case, hidden=256, **options):
+        size, options = case.intermediate or 128, case.options | options
+        saved = Saved(case, 4, hidden, size, options.get("with_bias", False))
+        sizes = {"num_experts": 4, "hidden_size": hidden, "intermediate_size": size}
+        fill = saved.fill_as_gpt_oss if "with_bias" in options else saved.fill
+        (layer,), table = load(sizes | options, scheme=case.scheme, fill=fill)
+        return saved, layer, table[:1]
+
+    return load_case
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_each_format_and_activation_gives_the_checkpoints_result(emulator, load_case, monkeypatch, name):
+    case, hidden = CASES[name], 160 if "gpt_oss" in name else 256
+    if name.startswith("marlin"):  # as SGLang chooses on Hopper, or as the user must for DeepSeek V4
+        monkeypatch.setattr(get_flags().moe, "runner_backend", MoeRunnerBackend.MARLIN)
+    monkeypatch.setitem(QUANTIZATION_METHODS, "mxfp4", Mxfp4Config)  # as if it saw a GPU
+    saved, layer, verdict = load_case(case, hidden)
+    assert (verdict, format_of(layer)) == (["moe 1 Ingot"], case.weights)
+    x, ids, weights = inputs(hidden)
+    scaled = weights * case.options.get("routed_scaling_factor", 1)
+    got = run(layer, x.clone(), ids, scaled if layer.should_fuse_routed_scaling_factor_in_topk else weights)
+    saved.check(got, x, ids, scaled, on_input=case.options == LLAMA)
 
 
 @pytest.mark.parametrize(
-    ("options", "block", "reason"),
+    ("name", "inplace", "writes_input", "launches"),
+    [("fp8_block", False, False, 4), ("fp8_block", True, True, 4), ("int4", True, False, 3)],
+)
+def test_experts_are_preloaded_and_write_where_sglangs_would(fake, load_case, name, inplace, writes_input, launches):
+    _, layer, _ = load_case(CASES[name], inplace=inplace)
+    (x, *routing), before, loads = inputs(), fake.launches, ingot_kernels.counters()["loads"]
+    assert (run(layer, x, *routing).data_ptr() == x.data_ptr()) == writes_input
+    assert (fake.launches - before, ingot_kernels.counters()["loads"]) == (launches, loads)
+    assert bool(_unsupported_derived_weight_cache_error(layer)) == (name == "int4")
+
+
+@pytest.mark.parametrize(("split", "intermediate", "weights"), [("ep", 128, "w8a8"), ("tp", 384, "fp8_block")])
+def test_the_ranks_shares_add_up(emulator, load_case, monkeypatch, split, intermediate, weights):
+    monkeypatch.setattr("sglang.srt.layers.moe.token_dispatcher.standard.get_device", lambda: "cpu")
+    monkeypatch.setattr("ingot_plugins._allreduce.join", lambda *_, **__: [])  # these ranks have no group
+    case, total = Case(checkpoints.block_fp8_in_bf16, cases.BLOCKS, weights, intermediate=intermediate), 0
+    groups = dict.fromkeys(("tp_group", "attn_tp_group", "moe_ep_group", "moe_tp_group"))
+    for rank in range(2):
+        place = {
+            f"{each}_{key}": value
+            for each in ("tp", "attn_tp", f"moe_{split}")
+            for key, value in (("size", 2), ("rank", rank))
+        }
+        with get_parallel().override(**place, **groups):
+            saved, layer, _ = load_case(case)
+            assert (layer.ingot_moe_reason or format_of(layer)) == weights
+            total += run(layer, *inputs()).float()
+    saved.check(total, *inputs())
+
+
+@pytest.mark.parametrize(
+    ("options", "reason"),
     [
-        ({"swiglu_limit": 10.0}, 128, "the activation is clamped or scaled"),
-        ({"activation": "gelu"}, 128, "the activation is not SwiGLU"),
-        ({"with_bias": True}, 128, "the experts have biases"),
-        ({"apply_router_weight_on_input": True}, 128, "the model weighs the experts in its own way"),
-        ({}, 64, "the weights are not FP8 in blocks of 128 x 128"),
+        ({"gemm1_clamp_limit": 10.0}, "Ingot does not have this activation"),
+        ({"gemm1_alpha": 1.702, "gemm1_clamp_limit": 7.0}, "Ingot does not have this activation"),
+        ({"activation": "gelu"}, "Ingot does not have this activation"),
+        ({"with_bias": True, **LLAMA}, "the model runs its experts in its own way"),
     ],
 )
-def test_other_experts_stay_on_sglangs_kernel(fake, load, monkeypatch, options, block, reason):
-    (layer,), table = load(options, block=block)
+def test_other_experts_stay_on_sglangs_kernel(fake, load, monkeypatch, options, reason):
+    (layer,), table = load(options)
     assert table[0] == f"moe 1 stock: {reason}"
     stock_calls, launches = [], fake.launches
     monkeypatch.setattr(fused_moe, "inplace_fused_experts", lambda *call, **_: stock_calls.append(call))  # Triton's
-    run(layer, torch.ones(5, 256, dtype=torch.bfloat16))
+    run(layer, *inputs())
     assert (len(stock_calls), fake.launches) == (1, launches)
+
+
+def test_with_eplb_only_experts_that_need_no_packing_are_served(load_case):
+    with get_exec().moe.override(enable_eplb=True):
+        verdicts = [load_case(CASES[name])[2][0] for name in ("fp8_block", "gemma4")]
+    assert verdicts == ["moe 1 Ingot", "moe 1 stock: EPLB moves the weights"]
 
 
 def fp4_linear(method, scale):

@@ -4,6 +4,7 @@ Only the hardware is stood in for: the GPU, and vLLM's compiled extensions, whic
 """
 
 import dataclasses
+import functools
 import itertools
 import sys
 import types
@@ -13,7 +14,6 @@ import ingot_kernels
 import numpy as np
 import pytest
 import torch
-import transformers
 from hopper_host import add_flashinfer, add_second_rank, spy
 
 for extension in ("_C_stable_libtorch", "vllm_flash_attn._vllm_fa2_C", "vllm_flash_attn._vllm_fa3_C"):
@@ -21,157 +21,193 @@ for extension in ("_C_stable_libtorch", "vllm_flash_attn._vllm_fa2_C", "vllm_fla
 torch.ops._C.cutlass_scaled_mm_supports_fp8 = torch.ops._C.cutlass_scaled_mm_supports_block_fp8 = lambda _: True
 torch.ops._C.cutlass_scaled_mm_supports_fp4 = lambda _: False
 
-import vllm.platforms  # noqa: E402
+from expert_cases import emulator as emulator  # noqa: E402
+from expert_cases import format_of, int4  # noqa: E402
 from vllm import SamplingParams, distributed, envs  # noqa: E402
-from vllm.config import DeviceConfig, LoRAConfig, ModelConfig, VllmConfig, set_current_vllm_config  # noqa: E402
-from vllm.model_executor.layers.fused_moe import layer as moe_layers  # noqa: E402
+from vllm.config import LoRAConfig, ModelConfig  # noqa: E402
+from vllm.model_executor.layers.fused_moe.runner import moe_runner  # noqa: E402
 from vllm.model_executor.layers.linear import ReplicatedLinear  # noqa: E402
-from vllm.model_executor.layers.quantization.fp8 import Fp8Config  # noqa: E402
 from vllm.model_executor.layers.quantization.modelopt import ModelOptNvFp4Config  # noqa: E402
-from vllm.model_executor.model_loader import base_loader  # noqa: E402
-from vllm.plugins import load_general_plugins  # noqa: E402
-from vllm.v1.worker.workspace import init_workspace_manager  # noqa: E402
+from vllm.model_executor.model_loader import base_loader, reload  # noqa: E402
+from vllm_host import CASES, OLD, STOCK_FACTORS, VOCABULARY, Block  # noqa: E402
+from vllm_host import config as config  # noqa: E402
+from vllm_host import load as load  # noqa: E402
+from vllm_host import model_config as model_config  # noqa: E402
 
-STOCK_FACTORS = envs.compile_factors()
-load_general_plugins()
-
-OLD = vllm.__version__.startswith("0.26")
-FusedMoE = moe_layers.FusedMoE if OLD else moe_layers.FusedMoEFactory
-CPU, BF16, VOCABULARY = torch.device("cpu"), torch.bfloat16, 1000
+CPU, BF16 = torch.device("cpu"), torch.bfloat16
 pytestmark = pytest.mark.usefixtures("fake")
-
-
-@pytest.fixture(scope="module")
-def model_config(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("model")
-    transformers.Qwen3MoeConfig(vocab_size=VOCABULARY, architectures=["Qwen3MoeForCausalLM"]).save_pretrained(folder)
-    from vllm.model_executor.models import ModelRegistry, qwen3_moe
-
-    # As a class, so that vLLM starts no process to inspect it.
-    ModelRegistry.register_model("Qwen3MoeForCausalLM", qwen3_moe.Qwen3MoeForCausalLM)
-    with set_current_vllm_config(VllmConfig(device_config=DeviceConfig("cpu"))), pytest.MonkeyPatch.context() as patch:
-        patch.setattr(type(vllm.platforms.current_platform), "is_cuda_alike", lambda _: False)
-        patch.setattr(type(vllm.platforms.current_platform), "use_custom_op_collectives", lambda _: False)
-        distributed.init_distributed_environment(1, 0, f"file://{folder}/store", 0, "gloo")
-        distributed.initialize_model_parallel(1, 1)
-    init_workspace_manager(CPU)
-    return ModelConfig(str(folder), skip_tokenizer_init=True, dtype=BF16)
+# vLLM has registered its ops for CUDA tensors.
+torch.library.impl("vllm::moe_forward", "cpu", moe_runner._moe_forward)
+torch.library.impl("vllm::moe_forward_shared", "cpu", moe_runner._moe_forward_shared)
 
 
 @pytest.fixture(autouse=True)
-def config(model_config):
-    config = VllmConfig(device_config=DeviceConfig("cpu"))
-    config.model_config = model_config
-    with set_current_vllm_config(config):
-        yield config
-
-
-@pytest.fixture
-def load(config, capsys):
-    """Takes layers through the loader's last step, and returns the table's rows, but that for a lone rank."""
-
-    def load(*layers):
-        base_loader.process_weights_after_loading(torch.nn.ModuleList(layers), config.model_config, CPU)
-        table = capsys.readouterr().err.partition("Kernel\n")[2]
-        return [" ".join(line.split()) for line in table.splitlines() if "tensor-parallel size, 1" not in line]
-
-    return load
-
-
-def experts(name="a", block=128, **options):
-    scheme = Fp8Config(is_checkpoint_fp8_serialized=True, weight_block_size=block and [block, block])
-    sizes = {"num_experts": 8, "top_k": 2, "hidden_size": 256, "intermediate_size": 256, "params_dtype": BF16}
-    return FusedMoE(**{**sizes, "quant_config": scheme, "prefix": f"layers.0.{name}", **options}).routed_experts
-
-
-def run(layer, top_k=2):
-    routing = torch.full((5, top_k), 0.5), torch.zeros(5, top_k, dtype=torch.int32)
-    return layer.quant_method.apply(layer, torch.ones(5, 256, dtype=BF16), *routing, None, None)
+def ingot_routes(monkeypatch):
+    """As by default in 0.26. vLLM's own routers are compiled kernels."""
+    monkeypatch.setenv("VLLM_MOE_SKIP_PADDING", "0")
 
 
 def test_compiled_graphs_are_kept_apart_from_the_stock_servers():
     assert envs.compile_factors() != STOCK_FACTORS
 
 
-def test_experts_are_preloaded_and_write_vllms_output_in_four_launches(fake, load, monkeypatch):
-    layer = experts()
-    assert load(layer, experts("b")) == ["moe 2 Ingot", "sampling 1 Ingot"]
-    assert {each["op"] for each in ingot_kernels.loaded_programs()} >= {"moe_routing", "grouped_fp8_gemm", "sampling"}
-    calls, launches, counters = (
-        spy(monkeypatch, ingot_kernels.moe, "moe_layer"),
-        fake.launches,
-        ingot_kernels.counters(),
-    )
-    out = run(layer)
-    ((arguments, _),) = calls
-    wanted = layer.w13_weight, layer.w13_weight_scale_inv, layer.w2_weight, layer.w2_weight_scale_inv, out
-    assert [each.data_ptr() for each in arguments[3:]] == [each.data_ptr() for each in wanted]
-    assert (fake.launches - launches, fake.last.kernel) == (4, b"ingot_moe_routing_combine")
-    assert not fake.last.release_early and ingot_kernels.counters()["loads"] == counters["loads"]
-
-
-@pytest.mark.parametrize("expert_parallel", [False, True])
-def test_a_rank_of_two_serves_its_share(config, load, monkeypatch, expert_parallel):
-    config.parallel_config.enable_expert_parallel = expert_parallel
-    layer = experts(tp_size=2)
-    assert load(layer)[0] == "moe 1 Ingot"
-    calls = spy(monkeypatch, ingot_kernels.moe, "moe_layer")
-    run(layer)
-    ((arguments, keywords),) = calls
-    assert arguments[5].shape == ((4, 256, 256) if expert_parallel else (8, 256, 128))
-    assert (
-        keywords["expert_map"].tolist() == [0, 1, 2, 3, -1, -1, -1, -1]
-        if expert_parallel
-        else not keywords["expert_map"]
-    )
-
-
-def test_a_routers_weight_on_the_input_is_applied_once(load, monkeypatch):
-    layer = experts(top_k=1, apply_router_weight_on_input=True)
-    load(layer)
-    calls = spy(monkeypatch, ingot_kernels.moe, "moe_layer")
-    run(layer, top_k=1)
-    x, _, weights = calls[0][0][:3]
-    assert (x.unique().item(), weights.unique().item()) == (0.5, 1)
+@pytest.mark.parametrize("name", CASES)
+def test_each_format_and_activation_gives_the_checkpoints_result(emulator, load, name):
+    block = Block(CASES[name])
+    assert load(block.layer)[0] == "moe 1 Ingot"
+    assert format_of(block.experts) == CASES[name].weights
+    assert block.experts.quant_method.is_monolithic != ("custom_routing_function" in CASES[name].options)
+    block.check()
 
 
 @pytest.mark.parametrize(
-    ("options", "reason"),
+    ("name", "products", "count"), [("fp8_block", "grouped_fp8_gemm", 4), ("int4", "moe_experts", 3)]
+)
+def test_experts_are_preloaded_held_once_and_compiled_with_no_other_kernel(fake, load, name, products, count):
+    block = Block(CASES[name])
+    before = sum(each.nbytes for each in block.layer.parameters())
+    assert load(block.layer, Block(CASES[name], prefix="b").layer) == ["moe 2 Ingot", "sampling 1 Ingot"]
+    assert {each["op"] for each in ingot_kernels.loaded_programs()} == {"moe_routing", products, "sampling"}
+    assert sum(each.nbytes for each in block.layer.parameters()) < 1.1 * before
+    launches, loads = fake.launches, ingot_kernels.counters()["loads"]
+    block.forward = torch.compile(block.layer, backend="aot_eager", fullgraph=True)
+    block(*block.inputs())
+    assert (fake.launches - launches, fake.last.kernel) == (count, b"ingot_moe_routing_combine")
+    assert not fake.last.release_early and ingot_kernels.counters()["loads"] == loads
+
+
+@pytest.mark.parametrize(
+    ("name", "intermediate", "ranks", "expert_parallel", "weights"),
     [
-        ({"swiglu_limit": 10.0}, "the activation is clamped or scaled"),
-        ({"activation": "gelu"}, "the activation is not SwiGLU"),
-        ({"has_bias": True}, "the experts have biases"),
-        ({"block": 64}, "the weights are not FP8 in blocks of 128 x 128"),
-        ({"quant_config": None}, "the weights are not FP8 in blocks of 128 x 128"),
+        ("fp8_block", 128, 2, True, "w8a8"),
+        ("fp8_block", 384, 2, False, "fp8_block"),
+        ("int4", 128, 2, True, "int4"),
+        ("gpt_oss", 160, 2, False, "mxfp4"),
     ],
 )
-def test_other_experts_stay_on_vllms_kernel(load, options, reason):
-    other = experts("b", **options)
-    assert load(experts(), other)[:2] == ["moe 1 Ingot", f"moe 1 stock: {reason}"]
-    assert type(other.quant_method.moe_kernel.fused_experts).__module__.startswith("vllm.")
+def test_the_ranks_shares_add_up(
+    emulator, config, load, monkeypatch, name, intermediate, ranks, expert_parallel, weights
+):
+    config.parallel_config.enable_expert_parallel = expert_parallel
+    case, total = CASES[name]._replace(intermediate=intermediate, weights=weights), 0
+    monkeypatch.setattr(moe_runner, "tensor_model_parallel_all_reduce", lambda x: x)
+    for rank in range(ranks):
+        monkeypatch.setattr(
+            "vllm.model_executor.layers.fused_moe.config.get_tensor_model_parallel_rank", lambda rank=rank: rank
+        )
+        block = Block(case, prefix=str(rank), tp_size=ranks)
+        assert (load(block.layer)[0], format_of(block.experts)) == ("moe 1 Ingot", weights)
+        total += block(*block.inputs()).float()
+    block.check(total)
 
 
-def test_a_model_in_fp16_stays_on_vllms_kernel(config, load, monkeypatch):
-    monkeypatch.setattr(config.model_config, "dtype", torch.float16)
-    assert load(experts())[0] == "moe 1 stock: the activations are torch.float16, not torch.bfloat16"
+def test_vllms_shared_expert_is_added(emulator, load, monkeypatch):
+    monkeypatch.setenv("VLLM_DISABLE_SHARED_EXPERTS_STREAM", "1")
+    block = Block(CASES["int4"], shared_experts=torch.nn.Identity())
+    load(block.layer)
+    x, logits = block.inputs()
+    together = block(x, logits)
+    block.layer._shared_experts, block.layer._forward_entry = None, torch.ops.vllm.moe_forward
+    assert torch.equal(together, block(x, logits) + x)
+
+
+def test_vllm_routes_if_it_leaves_out_padding_returns_its_choices_or_hashes(config, load, monkeypatch):
+    def routes(prefix, **options):
+        block = Block(CASES["deepseek_v4_fp8"], prefix=prefix, **options)
+        assert load(block.layer)[0] == "moe 1 Ingot"
+        return not block.experts.quant_method.is_monolithic
+
+    assert not routes("a") and routes("b", hash_indices_table=torch.zeros(9, 2, dtype=torch.int32))
+    with monkeypatch.context() as patch:
+        patch.setenv("VLLM_MOE_SKIP_PADDING", "1")
+        assert routes("c")
+    monkeypatch.setattr(config.model_config if OLD else config.aux_output_config, "enable_return_routed_experts", True)
+    assert routes("d")
+
+
+@pytest.mark.parametrize("name", ["fp8_block", "modelopt_nvfp4"])
+def test_a_reload_layer_by_layer_gives_the_new_weights_at_the_old_addresses(emulator, config, load, name):
+    block = Block(CASES[name], fill=lambda each: each.float().flip(0).to(each.dtype) if each.dim() else each * 2)
+    model = torch.nn.ModuleList([block.layer])
+    reload.record_metadata_for_reloading(model)
+    load(block.layer)
+    addresses = [each.data_ptr() for each in model.parameters()]
+    reload.initialize_layerwise_reload(model)
+    block.fill()
+    reload.layerwise.finalize_layerwise_processing(model, config.model_config)
+    assert [each.data_ptr() for each in model.parameters()] == addresses
+    block.check()
+
+
+def test_any_other_reload_of_packed_experts_fails(load):
+    block = Block(CASES["bf16"])
+    load(block.layer)
+    with pytest.raises(RuntimeError, match="Ingot has packed these experts"):
+        block.fill()
+
+
+@pytest.fixture
+def verdict(load, monkeypatch):
+    """Of a layer that Ingot must leave as it was. vLLM's own next step would need its compiled kernels."""
+
+    def verdict(block):
+        method, before, given = type(block.experts.quant_method), dict(block.experts.named_parameters()), []
+        monkeypatch.setattr(method, "process_weights_after_loading", lambda _, layer: given.append(layer))
+        row = load(block.layer)[0]
+        assert given == [block.experts] and type(block.experts.quant_method) is method
+        assert all(getattr(block.experts, name) is each for name, each in before.items())
+        return row.removeprefix("moe 1 stock: ")
+
+    return verdict
+
+
+@pytest.mark.parametrize(
+    ("name", "changes", "options", "reason"),
+    [
+        ("bf16", {}, {"activation": "gelu"}, "Ingot does not have this activation"),
+        ("minimax_m3", {}, {"swiglu_beta": 0.5}, "Ingot does not have this activation"),
+        ("int4", {}, {"activation": "swigluoai"}, "Ingot does not have this activation"),
+        ("bf16", {"intermediate": 48}, {}, "'intermediate' must be a multiple of 32"),
+        ("int4", {"scheme": int4(num_bits=8)}, {"fill": None}, "the weights are integers of other than 4 bits"),
+        ("int4", {"scheme": int4(symmetric=False)}, {}, "'gate_up.weight_zero_point' belongs to a kind"),
+        ("bf16", {}, {"fill": lambda each: each * torch.nan}, "'weights' cannot be served"),
+    ],
+)
+def test_other_experts_stay_on_vllms_kernel(emulator, verdict, name, changes, options, reason):
+    assert verdict(Block(CASES[name]._replace(**changes), **options)).startswith(reason)
+
+
+@pytest.mark.skipif(not OLD, reason="0.36 has no such layers")
+def test_int4_with_permuted_columns_stays_on_vllms_kernel(verdict):
+    assert verdict(Block(CASES["int4"]._replace(scheme=int4(actorder="group")))) == "the weights' columns are permuted"
+
+
+@pytest.mark.parametrize(
+    ("setting", "value", "reason", "even_unpacked"),
+    [
+        ("lora_config", LoRAConfig(), "LoRA is on", True),
+        ("kernel_config.moe_backend", "triton", "--moe-backend names triton", True),
+        ("parallel_config.enable_eplb", True, "EPLB moves the weights", False),
+        ("offload_config.uva.cpu_offload_gb", 1, "weights are offloaded", False),
+        ("model_config.enable_sleep_mode", True, "the weights may be replaced", False),
+    ],
+)
+def test_settings_that_need_vllms_own_weights_keep_them(
+    config, load, verdict, monkeypatch, setting, value, reason, even_unpacked
+):
+    *owners, name = setting.split(".")
+    monkeypatch.setattr(functools.reduce(getattr, owners, config), name, value)
+    assert verdict(Block(CASES["bf16"])) == reason
+    unpacked = Block(CASES["fp8_block"], prefix="b")
+    assert load(unpacked.layer)[0] == (f"moe 1 stock: {reason}" if even_unpacked else "moe 1 Ingot")
 
 
 def test_another_gpu_keeps_all_of_vllms_kernels(load, monkeypatch):
     monkeypatch.setattr(torch.cuda, "get_device_capability", lambda device=None: (8, 9))
-    assert load(experts()) == [
+    assert load(Block(CASES["fp8_block"]).layer) == [
         f"{part} 1 stock: this part serves only sm_90, not sm_89" for part in ("allreduce", "moe", "sampling")
     ]
     assert not ingot_kernels.loaded_programs()
-
-
-def test_experts_with_lora_stay_on_vllms_kernel(config, load):
-    config.lora_config = LoRAConfig()
-    assert load(experts())[0] == "moe 1 stock: LoRA is on"
-
-
-def test_a_back_end_that_the_user_names_is_kept(config, load):
-    config.kernel_config.moe_backend = "triton"
-    assert load(experts())[0] == "moe 1 stock: --moe-backend names triton"
 
 
 def fp4_linear():
@@ -381,9 +417,9 @@ def test_the_worker_looks_for_bad_data_at_each_step(fake, load, caplog):
     from vllm.v1.core.sched.output import SchedulerOutput
     from vllm.v1.worker.gpu_worker import Worker
 
-    layer = experts()
-    load(layer)
-    run(layer)
+    block = Block(CASES["fp8_block"])
+    load(block.layer)
+    block(*block.inputs())
     fake.last.invalid[0] += 1
     with pytest.raises(AttributeError):  # from the stock step, since this worker has no GPU to start on
         Worker.__new__(Worker).execute_model(SchedulerOutput.make_empty())
@@ -447,19 +483,22 @@ def test_the_benchmark_fills_vllms_model_changes_it_and_times_its_steps(config, 
 
 @pytest.mark.skipif(not OLD, reason="the peer benchmark takes 0.26")
 def test_the_peer_benchmark_calls_tritons_experts_with_the_tuned_tiles(monkeypatch):
-    import moe_libraries
+    import moe_vllm
     from moe_problems import Problem, Shape
     from vllm.model_executor.layers.fused_moe.experts import triton_moe
 
-    own, *tuned = moe_libraries._triton_configurations(Shape("q30b", 4, 2048, 768, 128, 8))
+    own, *tuned = moe_vllm.triton_configurations(Shape("q30b", 4, 2048, 768, 128, 8))
     assert own == {"tiles": None} and tuned and all("BLOCK_SIZE_M" in each["tiles"] for each in tuned)
     problem, products, sums = Problem(Shape("small", 1, 512, 128, 8, 2), 1, "cpu"), [], []
-    monkeypatch.setattr(moe_libraries, "_quantize", lambda x: (x.to(torch.float8_e4m3fn), torch.ones(1, 4)))
+    quantized = problem.x.to(torch.float8_e4m3fn), torch.ones(1, 4)
+    monkeypatch.setattr(moe_vllm.fused_moe("utils"), "moe_kernel_quantize_input", lambda *_: quantized)
     monkeypatch.setattr(triton_moe, "invoke_fused_moe_triton_kernel", lambda *call, **_: products.append(call))
     monkeypatch.setattr(triton_moe.ops, "silu_and_mul_per_block_quant", lambda x, **_: (x, None))
     monkeypatch.setattr(triton_moe.ops, "moe_sum", lambda _, out: sums.append(out))
-    layer = moe_libraries._triton(problem.shape, problem.gate_up, problem.down, **tuned[0])
+    layer = moe_vllm.triton(problem.shape, problem.checkpoint, **tuned[0])
     layer(problem.x, problem.topk_ids, problem.topk_weights, problem.x)
-    for call, (codes, scales) in zip(products, (problem.gate_up, problem.down), strict=True):
-        assert call[1] is codes and call[4] is scales and call[11] is tuned[0]["tiles"]
+    for call, projection in zip(products, (problem.checkpoint.gate_up, problem.checkpoint.down), strict=True):
+        codes, scales, *_ = projection.tensors
+        assert torch.equal(call[1].float(), codes.float()) and torch.equal(call[4], scales)
+        assert call[11] is tuned[0]["tiles"]
     assert products[1][5] is problem.topk_weights and sums[0] is problem.x

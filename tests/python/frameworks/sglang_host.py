@@ -6,6 +6,8 @@ It is never shown a GPU, or it would import its compiled extensions. Its layers 
 import pytest
 import torch
 import transformers
+from expert_cases import BLOCKS
+from safetensors.torch import save_file
 
 torch.cuda.is_available = lambda: False
 
@@ -38,24 +40,33 @@ def server(tmp_path_factory):
 
 
 @pytest.fixture
-def load(tmp_path, capsys, monkeypatch):
-    """Has SGLang load a model with a layer for each set of options. Returns the layers and the table's rows."""
+def load(tmp_path_factory, capsys, monkeypatch):
+    """Has SGLang load a model with a layer for each set of options. Returns the layers and the table's rows.
 
-    def load(*layers, block=128, others=list):
+    `fill` takes each layer in place of a checkpoint.
+    """
+
+    def load(*layers, scheme=BLOCKS, fill=None, others=list):
         class Model(torch.nn.ModuleList):
             def __init__(self, config, quant_config):
                 sizes = {"num_experts": 8, "top_k": 2, "hidden_size": 256, "intermediate_size": 256, "layer_id": 0}
                 super().__init__(FusedMoE(**{**sizes, "quant_config": quant_config, **each}) for each in layers)
                 self.extend(others())
 
+            def load_weights(self, _):
+                for layer in list(self)[: len(layers)]:
+                    fill(layer)
+
         monkeypatch.setitem(ModelRegistry.models, "Qwen3MoeForCausalLM", Model)
-        scheme = {"quant_method": "fp8", "activation_scheme": "dynamic", "weight_block_size": [block, block]}
+        folder = tmp_path_factory.mktemp("model")  # SGLang remembers each one's configuration
+        save_file({"unused": torch.zeros(1)}, folder / "model.safetensors")
+        quantization = {"quantization_config": scheme} if scheme else {}
         transformers.Qwen3MoeConfig(
-            vocab_size=VOCABULARY, architectures=["Qwen3MoeForCausalLM"], quantization_config=scheme
-        ).save_pretrained(tmp_path)
+            vocab_size=VOCABULARY, architectures=["Qwen3MoeForCausalLM"], **quantization
+        ).save_pretrained(folder)
         loaded = model_runner.load_model_with_memory_saver(
-            model_config=ModelConfig(str(tmp_path), dtype="bfloat16"),
-            load_config=LoadConfig(load_format="dummy"),
+            model_config=ModelConfig(str(folder), dtype="bfloat16"),
+            load_config=LoadConfig(load_format="auto" if fill else "dummy"),
             device="cpu",
             gpu_id=0,
             memory_saver_adapter=TorchMemorySaverAdapter.create(enable=False),

@@ -108,6 +108,47 @@ def _on_device(projection: Projection, dtype: torch.dtype, device: torch.device 
     )
 
 
+def from_fused(
+    gate_up: dict[str, Tensor],
+    down: dict[str, Tensor],
+    *,
+    activation: Activation,
+    dtype: torch.dtype,
+    interleaved: bool = False,
+    unpadded: tuple[int, int] | None = None,
+    **options: Any,
+) -> Experts:
+    """For the plug-ins: a rank's tensors as a server holds them, under a checkpoint's names for the fields.
+
+    Experts whose activations are quantised keep these very codes, and these scales if they are in float32.
+
+    Args:
+        unpadded: The hidden and intermediate sizes. Rows and columns beyond them are left out.
+    """
+    first, second = read_projection("gate_up", gate_up, dtype), read_projection("down", down, dtype)
+    halves, whole = 1 if activation == "relu2" else 2, (second.rows, second.columns)
+    hidden, size = map(min, whole, unpadded or whole)
+    if (first.weights, first.rows, first.columns) != (second.weights, halves * whole[1], whole[0]):
+        raise refusal("gate_up", f"must be {second.weights} of {halves * whole[1]} x {whole[0]}, to fit down")
+    if 2 * (whole[1] % first.block[0]) > first.block[0] and halves == 2:
+        raise refusal("gate_up", "has as many scales whether or not the gate and up share a block")
+    cuts = () if (hidden, size) == whole else (hidden, size, whole[1])
+    block = (
+        math.gcd(first.block[0], second.block[0], *cuts),
+        math.gcd(first.block[1], second.block[1], *cuts),
+    )
+    first, second = first.refined(block), second.refined(block)
+    if cuts:
+        spans = (
+            [(0, 2 * size)] if interleaved else [(each * whole[1], each * whole[1] + size) for each in range(halves)]
+        )
+        first = joined("gate_up", [first.with_rows(*span).with_columns(0, hidden) for span in spans], 1)
+        second = second.with_rows(0, hidden).with_columns(0, size)
+    matrices = [_on_device(each, dtype, each.matrices.codes.device) for each in (first, second)]
+    options |= {"activation": activation, "dtype": dtype, "block": block, "interleaved": interleaved}
+    return from_tensors(matrices[0], matrices[1], second.weights, **options)
+
+
 def from_checkpoint(
     tensors: Mapping[str, Tensor],
     prefix: str = "",

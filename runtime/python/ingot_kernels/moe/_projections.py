@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -17,7 +18,7 @@ _SCALES = ("weight_scale_inv", "scale_inv", "weight_scale", "scale", "scales")
 # The first two are for activations, which stay in 16 bits or get scales of their own.
 _UNUSED = ("input_scale", "input_global_scale", "weight_shape")
 _KNOWN = {*_CODES, *_SCALES, *_UNUSED, "weight_scale_2", "weight_global_scale", "bias"}
-_FP8_BLOCKS = ((128, 128), (1, 32), (1, 128), (64, 64), (32, 32), (1, 64))
+_FP8_BLOCKS = tuple(itertools.product((128, 64, 32, 1), (128, 64, 32)))
 
 
 class Projection(NamedTuple):

@@ -1,112 +1,224 @@
-"""vLLM's experts in block FP8."""
+"""vLLM's experts. Ingot takes a layer's tensors as they were loaded, before vLLM would reorder them for its kernel."""
 
+import functools
+import math
 from collections.abc import Iterator
 from typing import Any
 
 import torch
+from ingot_kernels import moe
 from torch import Tensor
 from vllm import envs
-from vllm.model_executor.layers.fused_moe import RoutedExperts, modular_kernel
-from vllm.model_executor.layers.fused_moe.activation import MoEActivation
-from vllm.model_executor.layers.fused_moe.experts.triton_moe import TritonExperts
-from vllm.model_executor.layers.fused_moe.oracle import fp8 as oracle
-from vllm.model_executor.layers.fused_moe.topk_weight_and_reduce import TopKWeightAndReduceNoOP
-from vllm.model_executor.layers.quantization.utils.quant_utils import kFp8Dynamic128Sym, kFp8Static128BlockSym
+from vllm.config import get_current_vllm_config
+from vllm.model_executor.layers.fused_moe import FusedMoEMethodBase, RoutedExperts
+from vllm.model_executor.layers.fused_moe.runner.moe_runner import MoERunner
+from vllm.model_executor.layers.quantization.fp8 import Fp8MoEMethod
+from vllm.model_executor.model_loader import utils
 
-from .._choice import BLOCK, NOT_BLOCK_FP8, Verdict, first_reason, why_not_gpu, why_not_moe
+from .. import _moe
+from .._choice import Verdict, first_reason, why_not_gpu
 from .._hooks import wrap
-from .._serving import run_experts
+
+_GPT_OSS_METHOD = "GptOssMxfp4MoEMethod"
+_METHODS = (
+    "UnquantizedFusedMoEMethod",
+    "Fp8MoEMethod",
+    "Mxfp4MoEMethod",
+    "PackedMxfp4MoEMethod",
+    _GPT_OSS_METHOD,
+    "ModelOptFp8MoEMethod",
+    "ModelOptMxFp8FusedMoE",
+    "ModelOptNvFp4FusedMoE",
+    *(
+        f"CompressedTensors{each}MoEMethod"
+        for each in ("W8A8Fp8", "W8A8Mxfp8", "W4A4Mxfp4", "W4A4Nvfp4", "WNA16", "WNA16Marlin")
+    ),
+)
+# Other subclasses call the kernel, or read the weights, in ways of their own.
+_CLASSES = {
+    *("MoERunner", "RoutedExperts", "GptOssRoutedExperts", "DbrxExperts"),
+    *("TransformersMoERunner", "TransformersRoutedExperts"),
+}
+_ACTIVATIONS = {
+    "silu": "swiglu",
+    "swigluoai_uninterleave": "swiglu_oai",
+    "gelu_tanh": "geglu_tanh",
+    "relu2_no_mul": "relu2",
+}
 
 
 def install(release: str) -> None:
-    wrap(oracle, "select_fp8_moe_backend", _select)
+    wrap(utils, "process_weights_after_loading", _take_over_layers)
     if release == "0.26":
-        wrap(modular_kernel.FusedMoEKernelModularImpl, "_fused_experts", _write_in_place)
+        wrap(Fp8MoEMethod, "create_weights", _create_with_finer_blocks)
 
 
 def verdicts(model: torch.nn.Module, _: Any) -> Iterator[Verdict]:
     for layer in model.modules():
         if isinstance(layer, RoutedExperts):
-            kernel = getattr(layer.quant_method, "moe_kernel", None)
-            served = isinstance(getattr(kernel, "fused_experts", None), IngotExperts)
-            yield "moe", None if served else getattr(layer.moe_config, "ingot_reason", None) or NOT_BLOCK_FP8
+            yield "moe", getattr(layer, "ingot_moe_reason", "the model runs its experts in its own way")
 
 
-def _why_not(config: Any, block: Any, *modifiers: float | None) -> str | None:
-    parallel = config.moe_parallel_config
+def _why_not(layer: Any) -> str | None:
+    """What is known before the weights are."""
+    config, parallel = layer.moe_config, layer.moe_config.moe_parallel_config
+    exchanged = (
+        parallel.use_all2all_kernels or parallel.is_sequence_parallel or parallel.dp_size * parallel.pcp_size > 1
+    )
+    own_way = (
+        type(layer).__name__ not in _CLASSES
+        or layer.expert_map_manager.num_fused_shared_experts
+        or getattr(config, "_defer_moe_finalize", False)
+        or getattr(get_current_vllm_config().kernel_config, "monokernel", False)
+    )
     return (
         why_not_gpu()
-        or why_not_moe(
-            block=block,
-            dtype=config.in_dtype,
-            swiglu=config.activation == MoEActivation.SILU,
-            modifiers=(config.swiglu_limit, config.swiglu_alpha, config.swiglu_beta, *modifiers),
-            bias=config.has_bias,
-            hidden=config.hidden_dim,
-            intermediate=config.intermediate_size_per_partition,
-            experts=config.num_local_experts,
-            top_k=config.experts_per_token,
-        )
+        or _moe.why_not_method(layer.quant_method, _METHODS)
         or first_reason(
             (config.moe_backend != "auto", f"--moe-backend names {config.moe_backend}"),
             (config.is_lora_enabled, "LoRA is on"),
-            (parallel.use_all2all_kernels or parallel.dp_size * parallel.pcp_size > 1, "ranks exchange tokens"),
+            (exchanged, "ranks exchange tokens"),
+            (own_way, "the model runs its experts in its own way"),
+            (getattr(layer.quant_method, "csf_scales", False), "the scales are compressed"),
+            (not _activation(layer), _moe.OTHER_ACTIVATION),
         )
     )
 
 
-def _select(stock: Any, config: Any, weight_key: Any, activation_key: Any, **options: Any) -> Any:
-    choice = stock(config, weight_key, activation_key, **options)
-    # NONE stands for weights that are about to be quantised to another format.
-    in_blocks = (weight_key, activation_key) == (kFp8Static128BlockSym, kFp8Dynamic128Sym) and choice[0].name != "NONE"
-    config.ingot_reason = _why_not(config, BLOCK if in_blocks else None)
-    # For Triton, vLLM leaves the weights as the checkpoint has them, which is Ingot's layout.
-    return choice if config.ingot_reason else (oracle.Fp8MoeBackend.TRITON, IngotExperts)
+def _why_not_pack(layer: Any) -> str | None:
+    config = get_current_vllm_config()
+    offload = config.offload_config
+    return first_reason(
+        (layer.moe_config.moe_parallel_config.enable_eplb, "EPLB moves the weights"),
+        (offload.uva.cpu_offload_gb or offload.prefetch.offload_group_size, "weights are offloaded"),
+        (config.model_config.enable_sleep_mode or config.weight_transfer_config, "the weights may be replaced"),
+    )
 
 
-class IngotExperts(modular_kernel.FusedMoEExpertsModular):  # type: ignore[misc]
-    expects_unquantized_inputs = True
-    activation_format = staticmethod(TritonExperts.activation_format)
-    # Abstract, but asked only by vLLM's own choice, which `_select` overrules.
-    _supports_current_device = _supports_no_act_and_mul = _supports_quant_scheme = None
-    _supports_activation = _supports_parallel_config = None
-
-    def __new__(cls, moe_config: Any, quant_config: Any) -> Any:
-        """Only here is the true block known: 0.26 selects any as 128 x 128."""
-        modifiers = quant_config.gemm1_clamp_limit, quant_config.gemm1_alpha, quant_config.gemm1_beta
-        moe_config.ingot_reason = _why_not(moe_config, quant_config.block_shape, *modifiers)
-        return TritonExperts(moe_config, quant_config) if moe_config.ingot_reason else super().__new__(cls)
-
-    def finalize_weight_and_reduce_impl(self) -> Any:
-        return TopKWeightAndReduceNoOP()
-
-    def workspace_shapes(self, tokens: int, _: int, hidden: int, *__: Any) -> tuple[tuple[int, ...], ...]:
-        """Ingot takes its workspace from PyTorch's allocator."""
-        return (0,), (0,), (tokens, hidden)
-
-    def apply(
-        self,
-        *,
-        output: Tensor,
-        hidden_states: Tensor,
-        w1: Tensor,
-        w2: Tensor,
-        topk_weights: Tensor,
-        topk_ids: Tensor,
-        expert_map: Tensor | None,
-        apply_router_weight_on_input: bool,
-        **_: Any,
-    ) -> None:
-        if apply_router_weight_on_input:  # which vLLM has done
-            topk_weights = torch.ones_like(topk_weights)
-        operands = w1, self.w1_scale, w2, self.w2_scale, output
-        options = {"expert_map": expert_map, "batch_invariant": bool(envs.VLLM_BATCH_INVARIANT)}
-        run_experts(hidden_states, topk_ids, topk_weights, *operands, **options)
+def _activation(layer: Any) -> dict[str, Any] | None:
+    name, method = layer.activation.value, type(layer.quant_method).__name__
+    limit, alpha, beta = layer.swiglu_limit, layer.swiglu_alpha, layer.swiglu_beta
+    if name == "swigluoai" or method == _GPT_OSS_METHOD:
+        # Its numbers are fixed. Whether other methods interleave the gate and up depends on their kernel.
+        known = name == "swigluoai" and method in (_GPT_OSS_METHOD, "UnquantizedFusedMoEMethod")
+        plain = (limit, alpha, beta) == (None, None, None)
+        return {"activation": "swiglu_oai", "interleaved": True} if known and plain else None
+    kind = _ACTIVATIONS.get(name)
+    return _moe.activation(kind, limit, alpha) if (beta or 0) == (kind == "swiglu_oai") else None
 
 
-def _write_in_place(stock: Any, kernel: Any, *, a1q: Tensor, output_alias: Tensor, **arguments: Any) -> Any:
-    """0.26 would have the experts write to its workspace, and then copy that."""
-    if not isinstance(kernel.fused_experts, IngotExperts):
-        return stock(kernel, a1q=a1q, output_alias=output_alias, **arguments)
-    kernel.fused_experts.apply(output=output_alias, hidden_states=a1q, **arguments)
-    return output_alias
+def _take_over(layer: Any, why_not_pack: str | None = None) -> str | None:
+    config = layer.moe_config
+    # gpt-oss's ranks take whole groups of 32, so some have more than an equal share.
+    intermediate = math.ceil(config.intermediate_size / config.tp_size / 32) * 32
+    return _moe.take_over(
+        layer,
+        top_k=layer.top_k,
+        weights_on_input=layer.apply_router_weight_on_input,
+        why_not_pack=why_not_pack,
+        dtype=config.in_dtype,
+        unpadded=(config.hidden_dim_unpadded, intermediate),
+        **(_activation(layer) or {}),
+    )
+
+
+def _take_over_layers(stock: Any, model: Any, *others: Any) -> None:
+    for runner in model.modules():
+        if isinstance(runner, MoERunner) and type(runner).__name__ in _CLASSES:
+            layer = runner.routed_experts
+            if hasattr(layer, "ingot_moe_reason"):  # a reload of the weights keeps the choice
+                continue
+            layer.ingot_moe_reason = _why_not(layer) or _take_over(layer, _why_not_pack(layer))
+            if layer.ingot_moe_reason is None:
+                method = layer.quant_method
+                method.__class__ = _served(method.__class__)
+                # Not as an attribute of a module, which would list the router's parameters again.
+                vars(method)["ingot_router"] = runner.router if _may_route(runner) else None
+    stock(model, *others)
+
+
+def _may_route(runner: Any) -> bool:
+    """Whether Ingot's router can stand for vLLM's. That one may also leave out padding rows, which saves more."""
+    config, layer = get_current_vllm_config(), runner.routed_experts
+    returns_choices = getattr(config, "aux_output_config", config.model_config).enable_return_routed_experts
+    return not (
+        returns_choices
+        or envs.VLLM_MOE_SKIP_PADDING
+        or runner.router.eplb_state
+        or runner.shared_expert_gate
+        or layer.apply_router_weight_on_input
+        or layer.global_num_experts > 1024
+        or _router(runner.router) is None
+    )
+
+
+def _router(router: Any) -> moe.Router | None:
+    kind, groups = type(router).__name__, (1, 0)
+    if kind == "GroupedTopKRouter":
+        groups, experts = (router.num_expert_group, router.topk_group), router.global_num_experts
+        if groups[0] > min(32, experts - 1) or experts % groups[0] or router.top_k * groups[0] > groups[1] * experts:
+            return None
+    elif kind == "FusedTopKBiasRouter":
+        if router._hash_indices_table is not None or getattr(router, "bias_vl", None) is not None:
+            return None
+    elif kind != "FusedTopKRouter":
+        return None
+    scoring, bias = router.scoring_func.replace("sqrt", "sqrt_"), getattr(router, "e_score_correction_bias", None)
+    factor = getattr(router, "routed_scaling_factor", 1.0)
+    return moe.Router(router.top_k, scoring, None if bias is None else bias.data, *groups, router.renormalize, factor)
+
+
+def _run(layer: Any, x: Tensor, *routing: Tensor, **options: Any) -> Tensor:
+    invariant = bool(envs.VLLM_BATCH_INVARIANT)
+    return _moe.run(layer, x, *routing, expert_map=layer.expert_map, batch_invariant=invariant, **options)
+
+
+class _Served(FusedMoEMethodBase):  # type: ignore[misc]
+    """What changes in the quantisation method of a layer that Ingot serves. It never makes a kernel of vLLM's."""
+
+    ingot_router: Any
+    supports_internal_mk = skip_forward_padding = True
+    has_unpadded_output = supports_pre_processed_weights = False
+
+    @property
+    def is_monolithic(self) -> bool:
+        return self.ingot_router is not None
+
+    def get_fused_moe_quant_config(self, layer: Any) -> None:
+        return None
+
+    def process_weights_after_loading(self, layer: Any) -> None:
+        """A reload layer by layer brings back the checkpoint's tensors, and copies what they become into the old."""
+        if layer.ingot_layout.packed and not hasattr(layer, "ingot_packed") and (reason := _take_over(layer)):
+            raise RuntimeError(f"Ingot cannot serve the new weights of {layer.layer_name}: {reason}")
+
+    def apply(self, layer: Any, x: Tensor, topk_weights: Tensor, topk_ids: Tensor, *_: Any, **__: Any) -> Tensor:
+        return _run(layer, x, topk_ids, topk_weights)
+
+    def apply_monolithic(self, layer: Any, x: Tensor, router_logits: Tensor, input_ids: Any = None) -> Tensor:
+        return _run(layer, x, logits=router_logits.contiguous(), router=_router(self.ingot_router))
+
+
+@functools.cache
+def _served(method: type) -> type:
+    """It keeps the name, by which vLLM's loaders tell the format."""
+    return type(method.__name__, (_Served, method), {})
+
+
+def _create_with_finer_blocks(stock: Any, method: Any, layer: Any, **sizes: Any) -> None:
+    """0.26 refuses a rank's share that cuts a block of scales. Smaller blocks with repeated scales are the same."""
+    side = math.gcd(sizes["intermediate_size_per_partition"], 128)
+    if method.weight_block_size != [128, 128] or side not in (32, 64) or _why_not(layer) or _why_not_pack(layer):
+        return stock(method, layer, **sizes)  # type: ignore[no-any-return]
+    method.weight_block_size, load = [side, side], sizes["weight_loader"]
+    whole = layer.moe_config.intermediate_size // side, math.ceil(sizes["hidden_size"] / side)
+
+    @functools.wraps(load)
+    def load_finer(param: Any, loaded_weight: Tensor, weight_name: str, shard_id: str, *rest: Any, **named: Any) -> Any:
+        if "scale" in weight_name:
+            rows, columns = reversed(whole) if shard_id == "w2" else whole
+            loaded_weight = loaded_weight.float().repeat_interleave(128 // side, -2).repeat_interleave(128 // side, -1)
+            loaded_weight = loaded_weight[..., :rows, :columns]
+        return load(param, loaded_weight, weight_name, shard_id, *rest, **named)
+
+    stock(method, layer, **sizes | {"weight_loader": load_finer})
