@@ -57,22 +57,28 @@ __forceinline__ void tma_load_for_pair(void* shared, const TensorMap& map, Corne
 }
 
 // For data that nothing will read again, and that L2 should drop first.
-__forceinline__ void tma_load_once(void* shared, const TensorMap& map, Corner at, Mbarrier& barrier) {
+__forceinline__ u64 evict_first() {
   u64 policy;
   asm("createpolicy.fractional.L2::evict_first.b64 %0;" : "=l"(policy));
+  return policy;
+}
+
+__forceinline__ void tma_load_once(void* shared, const TensorMap& map, Corner at, Mbarrier& barrier) {
   asm volatile(INGOT_TMA_LOAD ".L2::cache_hint [%0], [%1, {%2, %3, %4}], [%5], %6;" ::INGOT_TMA_OPERANDS,
-               "l"(policy)
+               "l"(evict_first())
                : "memory");
 }
 
 // Addresses and size are multiples of 16 bytes. Adds its bytes to those that the barrier expects.
-__forceinline__ void bulk_load(void* shared, const void* global, u32 bytes, Mbarrier& barrier) {
+__forceinline__ void bulk_load(void* shared, const void* global, u32 bytes, Mbarrier& barrier, bool once = false) {
+#define INGOT_BULK_LOAD "cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes"
+#define INGOT_BULK_OPERANDS "r"(shared_address(shared)), "l"(global), "r"(bytes), "r"(barrier.address())
   barrier.expect(bytes);
-  asm volatile(
-      "cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%1], %2, [%3];" ::"r"(
-          shared_address(shared)),
-      "l"(global), "r"(bytes), "r"(barrier.address())
-      : "memory");
+  if (once) {
+    asm volatile(INGOT_BULK_LOAD ".L2::cache_hint [%0], [%1], %2, [%3], %4;" ::INGOT_BULK_OPERANDS, "l"(evict_first()) : "memory");
+  } else {
+    asm volatile(INGOT_BULK_LOAD " [%0], [%1], %2, [%3];" ::INGOT_BULK_OPERANDS : "memory");
+  }
 }
 
 // To the twin of `shared` in block `rank` of the cluster, whose twin of the barrier counts the bytes.
