@@ -61,19 +61,18 @@ class Consumer {
       if (splits > 1) add_up(sums, splits, rows);
     }
     if (panel >= panels || split != 0) return;
-    const PanelOutput to{product, stage_.tokens() + offset + last_chunks * product.layout.chunk_bytes,
-                         item.slots, rows, item.first_panel + panel};
+    const PanelOutput<ListedSlots> to{product,
+                                      product.out,
+                                      product.out_stride,
+                                      stage_.tokens() + offset + last_chunks * product.layout.chunk_bytes,
+                                      item.first_panel + panel,
+                                      {item.slots, rows}};
     if constexpr (kQuantized) weigh_inputs<kRows>(sums, [&](u32 i) { return of_token(item.scales, i); });
     if (product.slot_weights != nullptr)
-      weigh_inputs<kRows>(
-          sums, [&](u32 i) { return to.is_live(i) ? __ldcg(product.slot_weights + to.slot(i)) : 0; });
-    constexpr u32 kBatch = kSplits ? 8 : kRows;
-    switch (product.ending) {
-      using enum Ending;
-      case kLinear: return store_panel<kFp16, kLinear, kRows, kBatch>(sums, to, p_.gating);
-      case kGated: return store_panel<kFp16, kGated, kRows, kBatch>(sums, to, p_.gating);
-      default: return store_panel<kFp16, kRelu2, kRows, kBatch>(sums, to, p_.gating);
-    }
+      weigh_inputs<kRows>(sums, [&](u32 i) {
+        return to.rows.is_live(i) ? __ldcg(product.slot_weights + to.rows.slot(i)) : 0;
+      });
+    store_panel<kFp16, kRows, kSplits ? 8 : kRows>(sums, to, p_.gating);
   }
 
   // Takes each stage's chunks from `first` to `end`. Stays at the last stage, which holds the trailers, and
@@ -96,24 +95,13 @@ class Consumer {
 #pragma unroll
     for (u32 first = 0; first < kTileM; first += 8) {
       if (first != 0 && first >= rows) break;
-      const auto own = [&](u32 fragment) { return sums[fragment] + first / 2; };
       sync_threads(1, kWarps * 32);
-#pragma unroll
-      for (u32 i = 0; i < 2; ++i)
-        partials_[warp_][i][lane_index()] = {own(i)[0], own(i)[1], own(i)[2], own(i)[3]};
+      put_sums(sums, partials_[warp_], lane_index(), first);
       sync_threads(1, kWarps * 32);
       if ((warp_ & (splits - 1)) != 0) continue;
 #pragma unroll 3
-      for (u32 other = warp_ + 1; other < warp_ + splits; ++other) {
-#pragma unroll
-        for (u32 i = 0; i < 2; ++i) {
-          const float4 partial = partials_[other][i][lane_index()];
-          own(i)[0] += partial.x;
-          own(i)[1] += partial.y;
-          own(i)[2] += partial.z;
-          own(i)[3] += partial.w;
-        }
-      }
+      for (u32 other = warp_ + 1; other < warp_ + splits; ++other)
+        add_sums(sums, partials_[other], lane_index(), first);
     }
   }
 

@@ -8,7 +8,8 @@
 namespace ingot::kernels::moe_experts {
 
 using gemm::Format, gemm::kChunk, gemm::kPackedRows, gemm::PackedLayout;
-using moe_routing::RowTile, moe_routing::Schedule;
+using moe_routing::CombineParams, moe_routing::DispatchParams, moe_routing::RouterParams,
+    moe_routing::RowTile, moe_routing::Schedule, moe_routing::SortParams;
 
 // A stage has its tokens in slabs, each with this much of every row of the tile.
 constexpr u32 kSlabBytes = 128;
@@ -33,11 +34,12 @@ struct Product {
   Ending ending;
   u32 column_tiles;  // 0 if the layer lacks this product
   u32 tile_panels;
-  u32 splits;  // a power of two
+  u32 splits;
   u32 warp_chunks;
   u32 stage_slabs;  // of tokens
 
   [[nodiscard]] constexpr u32 stage_chunks() const { return splits * warp_chunks; }
+  [[nodiscard]] constexpr u32 input_pitch() const { return layout.chunks * kSlabBytes + 16; }
   // Of a panel in a stage.
   [[nodiscard]] constexpr u32 pitch() const {
     return stage_chunks() * layout.chunk_bytes + layout.trailer_bytes;
@@ -58,6 +60,28 @@ struct ExpertsParams {
   u32 tokens;
   u32 stages;
   u32 stage_bytes;  // its tokens, and then its weights
+};
+
+constexpr u32 kDecodeTokens = 2;
+constexpr u32 kDecodeWarps = 16;
+constexpr u32 kDecodePieces = kDecodeWarps * 32;  // that a block takes at a time
+constexpr u32 kDecodePanels = 2;                  // of the down product, likewise
+constexpr u32 kMostDecodeStages = 4;
+// The rest of a block's shared memory is for the inputs and the stages.
+constexpr u32 kDecodeReservedBytes = 13568;
+
+// The decode kernel does the jobs of three, with no Schedule. Each warp has stages of its own. A panel is cut
+// into Product::splits pieces.
+struct DecodeParams {
+  SortParams sort;
+  ExpertsParams experts;
+  CombineParams combine;
+  ProductIndex first_product;  // of this launch's two
+  u32 at_a_time[2];            // of a block's units, or in the second launch of its panels
+  u32 input_bytes;
+  u32 shared_input;  // where that of the shared expert's down product starts
+
+  [[nodiscard]] constexpr bool is_down() const { return first_product == kSharedDown; }
 };
 
 // Rows of 16 bits that become E4M3, each with a scale. `out` may be `in`, with the same stride.

@@ -58,15 +58,14 @@ struct StageCursor {
   }
 };
 
-// Weights that no later tile needs leave L2 first, which keeps the products' rows there.
-__forceinline__ void load_weights(const Product& product, RowTile rows, u32 first_panel, StageCursor& stage) {
-  const bool once = rows.rows < stage.p.schedule.tile_rows;
+__forceinline__ void load_weights(const Product& product, u32 expert, bool once, u32 first_panel,
+                                  StageCursor& stage) {
   const PackedLayout& layout = product.layout;
   const u32 panel = first_panel + lane_index();
   const bool live = lane_index() < product.tile_panels && panel < layout.panels;
   const u32 offset = stage.panel_offset(product, lane_index());
   const u32 step = product.stage_chunks() * layout.chunk_bytes;
-  const u8* from = product.weights + rows.expert * product.expert_bytes + u64{panel} * layout.panel_bytes();
+  const u8* from = product.weights + expert * product.expert_bytes + u64{panel} * layout.panel_bytes();
 #pragma unroll 1
   for (u32 left = layout.panel_bytes(); left != 0; from += step, stage.advance()) {
     const u32 bytes = left <= step + layout.trailer_bytes ? left : step;
@@ -117,7 +116,9 @@ __forceinline__ void schedule_items(const ExpertsParams& p, ItemQueue<kTileM>& q
       item->counter = tile + (routed ? schedule.shared_tiles : 0);
     }
     item.publish();
-    load_weights(product, rows, first_panel, stage);
+    // Weights that no later tile needs leave L2 first, which keeps the products' rows there. With tiles of
+    // many rows, that is slower.
+    load_weights(product, rows.expert, kTileM <= 32 && rows.rows < schedule.tile_rows, first_panel, stage);
   }
 }
 

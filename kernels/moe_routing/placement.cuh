@@ -17,10 +17,28 @@ __forceinline__ u64 id_at(const DispatchParams& p, u32 slot) {
   return static_cast<i64>(static_cast<const Id*>(p.ids)[slot]);
 }
 
+__forceinline__ u64 id_of(const DispatchParams& p, u32 slot) {
+  return p.wide_ids ? id_at<i64>(p, slot) : id_at<i32>(p, slot);
+}
+
 // The expert here that an id stands for. -1 stays, and what the map lacks stays out of range.
 __forceinline__ u64 local_expert(const DispatchParams& p, u64 id) {
   if (p.expert_map == nullptr || id == ~u64{0}) return id;
   return id < p.global_experts ? static_cast<i64>(p.expert_map[id]) : kMostExperts;
+}
+
+// The same, or kNoRow or kInvalidRow.
+__forceinline__ u32 served_expert(const DispatchParams& p, u64 id) {
+  const u64 expert = local_expert(p, id);
+  return expert < p.experts ? static_cast<u32>(expert) : expert == ~u64{0} ? kNoRow : kInvalidRow;
+}
+
+// The whole warp calls this.
+__forceinline__ void report_bad_ids(const DispatchParams& p, const LaunchState& launch, bool bad) {
+  if (const u32 invalid = ballot(bad); invalid != 0 && lane_index() == 0) {
+    if (p.status != nullptr) atomicOr(p.status, kExpertOutOfRange);
+    count_invalid(launch, Cause::kExpertId, __popc(invalid));
+  }
 }
 
 // The whole block calls each function, unless it says otherwise.
@@ -52,10 +70,7 @@ class Placement {
     for (u32 batch = first_slot; batch < end_slot; batch += 32) {
       const u32 slot = batch + lane_index();
       const u32 row = place(p, slot, end_slot);
-      if (const u32 invalid = ballot(row == kInvalidRow); invalid != 0 && lane_index() == 0) {
-        if (p.status != nullptr) atomicOr(p.status, kExpertOutOfRange);
-        count_invalid(launch, Cause::kExpertId, __popc(invalid));
-      }
+      report_bad_ids(p, launch, row == kInvalidRow);
       if (slot < end_slot) placed(slot, row);
     }
   }
@@ -79,17 +94,14 @@ class Placement {
  private:
   // A lane with no slot gets kNoRow.
   __forceinline__ u32 place(const DispatchParams& p, u32 slot, u32 end_slot) {
-    const u64 id = local_expert(p, slot >= end_slot ? ~u64{0}
-                                   : p.wide_ids     ? id_at<i64>(p, slot)
-                                                    : id_at<i32>(p, slot));
-    const bool served = id < p.experts;
-    const u32 expert = served ? static_cast<u32>(id) : kNoRow;
+    const u32 expert = served_expert(p, slot < end_slot ? id_of(p, slot) : ~u64{0});
+    const bool served = expert < kInvalidRow;
     const u32 alike = __match_any_sync(kAllLanes, expert);
-    const u32 row = served ? next_[expert] + __popc(alike & ((1U << lane_index()) - 1)) : kNoRow;
+    const u32 row = served ? next_[expert] + __popc(alike & ((1U << lane_index()) - 1)) : expert;
     __syncwarp();
     if (served && alike >> lane_index() == 1) next_[expert] = row + 1;
     __syncwarp();
-    return served || id == ~u64{0} ? row : kInvalidRow;
+    return row;
   }
 
   // For now, next_ counts the slots before the block's first, and end_ the others.

@@ -1,6 +1,5 @@
 // The router alone: a warp for each token.
 #include "kernels/common/entry.cuh"
-#include "kernels/common/invalid.cuh"
 #include "kernels/moe_routing/router.cuh"
 
 namespace ingot::kernels::moe_routing {
@@ -12,18 +11,8 @@ INGOT_KERNEL(const __grid_constant__ RouterParams p, const LaunchState launch) {
   prefetch_bias(p);
   join_stream_order(launch);
 #pragma unroll 1
-  for (u32 token = blockIdx.x * kWarps + warp; token < p.tokens; token += gridDim.x * kWarps) {
-    const Choice choice = router.choose(p, token);
-    if (!choice.valid && lane_index() == 0) count_invalid(launch, Cause::kRouterLogit);
-    if (lane_index() >= p.top_k) continue;
-    const u32 slot = token * p.top_k + lane_index();
-    p.weights[slot] = choice.weight;
-    if (p.wide_ids) {
-      static_cast<i64*>(p.ids)[slot] = choice.expert;
-    } else {
-      static_cast<u32*>(p.ids)[slot] = choice.expert;
-    }
-  }
+  for (u32 token = blockIdx.x * kWarps + warp; token < p.tokens; token += gridDim.x * kWarps)
+    store_choice(p, launch, token, router.choose(p, token));
 }
 
 }  // namespace ingot::kernels::moe_routing

@@ -39,17 +39,21 @@ class Router {
       for (u32 expert = lane_index(); expert < p.experts; expert += 32) total += expf(logits_[expert] - top);
       total = sum_of_lanes(total);
     }
-    const auto score = [&](u32 expert) { return score_of(p.scoring, logits_[expert], top, total); };
     // With no bias the logits give the order, which rounded scores would turn into ties.
+    if (p.bias != nullptr) {
+      with_score(p.scoring, top, total, [&](auto score) {
 #pragma unroll 4
-    for (u32 expert = lane_index(); expert < p.experts; expert += 32)
-      key(expert) =
-          signed_key(p.bias == nullptr ? logits_[expert] : score(expert) + __uint_as_float(key(expert)));
+        for (u32 expert = lane_index(); expert < p.experts; expert += 32)
+          key(expert) = signed_key(score(logits_[expert]) + __uint_as_float(key(expert)));
+      });
+    }
     __syncwarp();
     if (p.top_groups < p.groups) drop_groups(p);
 
     const u32 expert = take_best(p);
-    float weight = lane_index() < p.top_k ? score(expert) : 0;
+    float weight = 0;
+    with_score(p.scoring, top, total,
+               [&](auto score) { weight = lane_index() < p.top_k ? score(logits_[expert]) : 0; });
     if (p.renormalize) weight /= sum_of_lanes(weight) + 1e-20F;
     return {expert, weight * p.scaling_factor, true};
   }
@@ -72,39 +76,73 @@ class Router {
     return over_warp(value, [](float x, float y) { return x + y; });
   }
 
-  static __forceinline__ float score_of(Scoring scoring, float logit, float top, float total) {
-    const float power = expf(scoring == Scoring::kSoftmax   ? logit - top
-                             : scoring == Scoring::kSigmoid ? -logit
-                                                            : logit);
-    if (scoring == Scoring::kSqrtSoftplus) return sqrtf(logit > 20 ? logit : log1pf(power));
-    return scoring == Scoring::kSoftmax ? power / total : 1 / (1 + power);
+  // Runs `body(score)`. One warp's time is all latency, so its loops must be free of branches.
+  static __forceinline__ void with_score(Scoring scoring, float top, float total, auto body) {
+    if (scoring == Scoring::kSqrtSoftplus)
+      return body([](float logit) { return sqrtf(logit > 20 ? logit : log1pf(expf(logit))); });
+    const bool softmax = scoring == Scoring::kSoftmax;
+    body([=](float logit) {
+      const float power = expf(softmax ? logit - top : -logit);
+      return ratio(softmax ? power : 1, softmax ? total : 1 + power);
+    });
+  }
+
+  // Rounded as a division is, but with no slow path. The divisor is at least 1, and may be infinite.
+  static __forceinline__ float ratio(float dividend, float divisor) {
+    float inverse;
+    asm("rcp.approx.f32 %0, %1;" : "=f"(inverse) : "f"(divisor));
+    divisor = fminf(divisor, kLargest);
+    inverse = fmaf(fmaf(-divisor, inverse, 1), inverse, inverse);
+    const float estimate = dividend * inverse;
+    return fmaf(fmaf(-divisor, estimate, dividend), inverse, estimate);
   }
 
   // Padded, so that neither a lane's experts nor those of 32 lanes share a bank.
   __forceinline__ u32& key(u32 expert) { return keys_[expert + expert / 32]; }
 
-  // Leaves the bias in the keys. Returns the greatest logit, which is not finite for a token that is invalid.
+  static constexpr u32 kInFlight = 8;
+
+  // A lane's elements from `first` on, 32 apart. It reads halves, so that no type needs a branch.
+  struct Elements {
+    u32 low[kInFlight] = {};
+    u32 high[kInFlight] = {};
+
+    __forceinline__ void load(const u8* row, Element type, u32 first, u32 count) {
+      const u32 wide = type == Element::fp32 ? 1 : 0;
+#pragma unroll
+      for (u32 i = 0; i < kInFlight; ++i) {
+        const u16* const halves =
+            reinterpret_cast<const u16*>(row) + (min(first + 32 * i, count - 1) << wide);
+        low[i] = halves[0];
+        high[i] = halves[wide];
+      }
+    }
+
+    __forceinline__ float operator()(Element type, u32 i) const {
+      const float other = __uint_as_float(high[i] << 16 | (type == Element::fp32 ? low[i] : 0));
+      return type == Element::fp16 ? widen(type, high[i]) : other;
+    }
+  };
+
+  // Leaves any bias in the keys, or else the logits' own. Returns the greatest logit, which is not finite for
+  // a token that is invalid.
   __forceinline__ float load(const RouterParams& p, u32 token) {
-    constexpr u32 kInFlight = 8;
-    const u8* const row = p.logits + token * p.logit_row_bytes;
     float top = minus_infinity();
     bool bad = false;
 #pragma unroll 1
     for (u32 first = lane_index(); first < p.experts; first += 32 * kInFlight) {
-      float logits[kInFlight];
-      float biases[kInFlight] = {};
-      const auto expert = [&](u32 i) { return min(first + 32 * i, p.experts - 1); };
+      Elements logits;
+      Elements biases;
+      logits.load(p.logits + token * p.logit_row_bytes, p.logit_type, first, p.experts);
+      if (p.bias != nullptr) biases.load(p.bias, p.bias_type, first, p.experts);
 #pragma unroll
       for (u32 i = 0; i < kInFlight; ++i) {
-        logits[i] = load_element(row, p.logit_type, expert(i));
-        if (p.bias != nullptr) biases[i] = load_element(p.bias, p.bias_type, expert(i));
-      }
-#pragma unroll
-      for (u32 i = 0; i < kInFlight; ++i) {
-        logits_[first + 32 * i] = logits[i];
-        key(first + 32 * i) = __float_as_uint(biases[i]);
-        top = fmaxf(top, logits[i]);
-        bad |= !(max_or_nan(logits[i], biases[i]) <= kLargest);
+        const float logit = logits(p.logit_type, i);
+        const float bias = biases(p.bias_type, i);
+        logits_[first + 32 * i] = logit;
+        key(first + 32 * i) = p.bias != nullptr ? __float_as_uint(bias) : signed_key(logit);
+        top = fmaxf(top, logit);
+        bad |= !(max_or_nan(logit, bias) <= kLargest);
       }
     }
     return from_signed_key(__reduce_max_sync(kAllLanes, bad ? ~0U : signed_key(top)));
@@ -162,23 +200,34 @@ class Router {
   u32 keys_[kMostRouted / 32 * 33];
 };
 
+// The whole warp calls this.
+__forceinline__ void store_choice(const RouterParams& p, const LaunchState& launch, u32 token,
+                                  const Choice& choice) {
+  if (lane_index() >= p.top_k) return;
+  const u32 slot = token * p.top_k + lane_index();
+  if (p.wide_ids) {
+    static_cast<i64*>(p.ids)[slot] = choice.expert;
+  } else {
+    static_cast<u32*>(p.ids)[slot] = choice.expert;
+  }
+  p.weights[slot] = choice.weight;
+  if (!choice.valid && lane_index() == 0) count_invalid(launch, Cause::kRouterLogit);
+}
+
 // For a block that must know the choices of all tokens.
 template <u32 kBlockWarps>
 struct FewTokensRouter {
   u32 ids[kMostFusedTokens * kMostTopK];
   Router routers[kBlockWarps];
 
-  // The whole block calls this. The first block writes the weights.
+  // The whole block calls this. The first block writes the choices out.
   __forceinline__ void choose_all(const RouterParams& p, const LaunchState& launch) {
     const u32 warp = warp_index();
 #pragma unroll 1
     for (u32 token = warp; token < p.tokens; token += kBlockWarps) {
       const Choice choice = routers[warp].choose(p, token);
-      if (lane_index() >= p.top_k) continue;
-      ids[token * p.top_k + lane_index()] = choice.expert;
-      if (blockIdx.x != 0) continue;
-      p.weights[token * p.top_k + lane_index()] = choice.weight;
-      if (!choice.valid && lane_index() == 0) count_invalid(launch, Cause::kRouterLogit);
+      if (lane_index() < p.top_k) ids[token * p.top_k + lane_index()] = choice.expert;
+      if (blockIdx.x == 0) store_choice(p, launch, token, choice);
     }
     __syncthreads();
   }

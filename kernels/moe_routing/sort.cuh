@@ -1,10 +1,9 @@
 // Sorts the slots by expert into tiles, which the experts' kernel then gathers by index. It may run the
 // router of a few tokens first. Blocks after those that sort compute the shared expert's gates.
 #include "kernels/common/entry.cuh"
-#include "kernels/common/halves.cuh"
-#include "kernels/common/quantize.cuh"
 #include "kernels/moe_routing/placement.cuh"
 #include "kernels/moe_routing/router.cuh"
+#include "kernels/moe_routing/shared_gate.cuh"
 
 namespace ingot::kernels::moe_routing {
 
@@ -14,31 +13,12 @@ struct Shared {
 };
 
 // A warp takes a token.
-__forceinline__ void gate_shared_expert(const SortParams& p) {
-  const DispatchParams& given = p.dispatch;
+__forceinline__ void gate_tokens(const SortParams& p) {
   const u32 warps = (gridDim.x - p.sorting_blocks) * kWarps;
 #pragma unroll 1
-  for (u32 token = (blockIdx.x - p.sorting_blocks) * kWarps + warp_index(); token < given.tokens;
-       token += warps) {
-    const u16* const x = static_cast<const u16*>(given.x) + u64{token} * given.x_row_stride;
-    float sum = 0;
-#pragma unroll 8
-    for (u32 column = lane_index() * 8; column < given.hidden; column += 32 * 8) {
-      const uint4 a = *reinterpret_cast<const uint4*>(x + column);
-      const uint4 b = *reinterpret_cast<const uint4*>(p.shared_gate + column);
-      const auto add = [&](u32 of_a, u32 of_b) {
-        const float2 first = unpack_pair(p.fp16, of_a);
-        const float2 second = unpack_pair(p.fp16, of_b);
-        sum = fmaf(first.y, second.y, fmaf(first.x, second.x, sum));
-      };
-      add(a.x, b.x);
-      add(a.y, b.y);
-      add(a.z, b.z);
-      add(a.w, b.w);
-    }
-    sum = over_warp(sum, [](float a, float b) { return a + b; });
-    if (lane_index() == 0) p.shared_weights[token] = sigmoid(sum);
-  }
+  for (u32 token = (blockIdx.x - p.sorting_blocks) * kWarps + warp_index(); token < p.dispatch.tokens;
+       token += warps)
+    gate_shared_expert(p, token);
 }
 
 __forceinline__ void start_schedule(const SortParams& p, const DispatchParams& dispatch,
@@ -62,7 +42,7 @@ INGOT_KERNEL(const __grid_constant__ SortParams p, const LaunchState launch) {
   if (p.routes) prefetch_bias(p.router);
   shared.placement.clear(dispatch);
   join_stream_order(launch);
-  if (blockIdx.x >= p.sorting_blocks) return gate_shared_expert(p);
+  if (blockIdx.x >= p.sorting_blocks) return gate_tokens(p);
   if (p.routes) {
     shared.router.choose_all(p.router, launch);
     dispatch.ids = shared.router.ids;

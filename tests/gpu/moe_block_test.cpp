@@ -40,9 +40,20 @@ struct Block : BlockProblem {
     return out.download<std::uint16_t>();
   }
 
+  [[nodiscard]] bool fits_decode(const Batch& batch) const {
+    const auto chunks = [&](std::int64_t columns) {
+      return static_cast<std::int64_t>(batch.tokens) * ((columns + 63) / 64);
+    };
+    return batch.tokens <= 2 &&
+           std::max(chunks(args.routed.hidden),
+                    args.top_k * chunks(args.routed.intermediate) + chunks(args.shared.intermediate)) <= 192;
+  }
+
   void check(const Batch& batch, int max_sms = 0) {
-    for (const std::string program : {"packed_few_rows", "packed_many_rows", "packed_many_fp8_rows"}) {
-      if (program != "packed_few_rows" && !testbed.is_hopper()) continue;
+    for (const std::string program :
+         {"packed_decode", "packed_few_rows", "packed_many_rows", "packed_many_fp8_rows"}) {
+      if (program == "packed_decode" && !fits_decode(batch)) continue;
+      if (contains(program, "many") && !testbed.is_hopper()) continue;
       if (program == "packed_many_fp8_rows" && !args.quantize_activations) continue;
       INFO(program << ", " << batch.tokens << " tokens");
       run(batch, program, max_sms);
@@ -64,6 +75,7 @@ TEST_CASE("packed experts of every format and token type follow their definition
       // Both K end within a chunk.
       Block block(*testbed, {.tokens = 7, .top_k = 2, .routed = experts_of(weights, type, 2, 160, 96)});
       block.check(block.draw(7));
+      block.check(block.draw(2));
     }
   }
   CHECK(complaint_of(engine_of(testbed->runtime)).empty());
@@ -112,6 +124,21 @@ TEST_CASE("packed experts are right in tiles of any fill, and for slots that are
   CHECK(contains(complaint_of(engine_of(testbed->runtime)), "an expert id in topk_ids"));
 }
 
+TEST_CASE("two tokens may have a slot in every lane, and name an expert twice") {
+  const auto testbed = Testbed::open();
+  if (!testbed) return;
+  Block block(*testbed, {.tokens = 2, .top_k = 16, .routed = experts_of(int4, InputType::bf16, 32, 96, 32)},
+              {.period = 61});
+  for (const unsigned tokens : {2U, 1U}) {
+    Batch batch = block.draw(tokens);
+    for (const std::size_t experts : {32U, 3U}) {
+      for (std::size_t slot = 0; slot < batch.ids.size(); ++slot)
+        batch.ids[slot] = static_cast<std::int64_t>(slot * 37 % experts);
+      block.check(batch, 1);
+    }
+  }
+}
+
 TEST_CASE("packed experts are right however K is split and the stages wrap") {
   const auto testbed = Testbed::open();
   if (!testbed) return;
@@ -123,6 +150,7 @@ TEST_CASE("packed experts are right however K is split and the stages wrap") {
     INFO(experts.hidden << " x " << experts.intermediate);
     Block block(*testbed, {.tokens = sized(600, 20), .top_k = 2, .routed = experts}, {.period = 61});
     block.check(block.draw(1));
+    block.check(block.draw(2), 2);
     block.check(block.draw(9), 2);
     block.check(block.draw(sized(600U, 20U)));
   }
@@ -145,6 +173,7 @@ TEST_CASE("packed experts take every activation, with biases, as any checkpoint 
     experts.no_gate = act.activation == relu2;
     Block block(*testbed, {.tokens = 5, .top_k = 2, .routed = experts, .act = act}, saving);
     block.check(block.draw(5));
+    block.check(block.draw(2));
   }
 }
 
@@ -161,6 +190,7 @@ TEST_CASE("a shared expert of another format joins the sum, gated or not, and we
     block.check(block.draw(type == InputType::bf16 ? 140 : 3, Load::stray));
     block.args.weights_on_input = true;
     block.check(block.draw(6, Load::stray));
+    block.check(block.draw(2, Load::stray));
   }
 }
 
@@ -172,7 +202,8 @@ TEST_CASE(
   const Buffer map(testbed->gpu, std::vector<std::int32_t>{-1, 2, 0, -1, -1, 1});
   const Buffer logits(testbed->gpu, bench::random_values(InputType::fp32, 240, {6, 0, 1}));
   const MoeRouter router{.scoring = Scoring::sigmoid, .logits = logits.data(), .logit_type = InputType::fp32};
-  for (const auto& [tokens, on_input] : {std::pair{1, false}, {16, true}, {17, false}, {40, true}}) {
+  for (const auto& [tokens, on_input] :
+       {std::pair{1, false}, {2, true}, {16, true}, {17, false}, {40, true}}) {
     INFO(tokens << " tokens");
     block.load(block.draw(to_size(tokens)));
     MoeBlockArgs args = block.args;
@@ -216,7 +247,9 @@ TEST_CASE("a token leaves a batch-invariant block with the same bits alone, in a
 TEST_CASE("a graph of two blocks, in place on one workspace, follows new choices at each replay") {
   const auto testbed = Testbed::open();
   if (!testbed) return;
-  Block block(*testbed, {.tokens = 12, .top_k = 2, .routed = experts_of(nvfp4, InputType::bf16, 5, 128, 64)});
+  const unsigned tokens = GENERATE(2U, 12U);
+  Block block(*testbed,
+              {.tokens = tokens, .top_k = 2, .routed = experts_of(nvfp4, InputType::bf16, 5, 128, 64)});
   MoeBlockArgs args = block.args;
   args.out = block.x.data();
   Launch launch = testbed->gpu.launch();
@@ -224,14 +257,14 @@ TEST_CASE("a graph of two blocks, in place on one workspace, follows new choices
     for (int i = 0; i < 2; ++i) moe_block(testbed->runtime, args, launch);
   };
   launch.pdl = true;
-  block.run(block.draw(12));
+  block.run(block.draw(tokens));
   const Graph graph(testbed->gpu, twice);
   launch.pdl = false;
   for (const unsigned seed : {2U, 3U}) {
-    block.load(block.draw(12, Load::even, seed));
+    block.load(block.draw(tokens, Load::even, seed));
     twice();
     const Halves wanted = block.x.download<std::uint16_t>();
-    block.load(block.draw(12, Load::even, seed));
+    block.load(block.draw(tokens, Load::even, seed));
     graph.replay();
     CHECK((block.x.download<std::uint16_t>() == wanted));
     CHECK(std::isnormal(bench::from_bf16(wanted.back())));

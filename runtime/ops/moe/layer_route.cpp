@@ -81,6 +81,11 @@ PackedExperts experts_in(const FeatureValues& completed, std::int64_t count, std
 }
 
 void complete_features(FeatureValues& values) {
+  const auto chunks = [&](FeatureIndex columns) {
+    return std::ceil(values[columns] / kernels::gemm::kChunk);
+  };
+  values[kInputChunks] = values[kTokens] * std::max(chunks(kHidden), values[kTopK] * chunks(kIntermediate) +
+                                                                         chunks(kSharedIntermediate));
   if (std::isnan(values[kValidRows])) values[kValidRows] = values[kTokens] * values[kTopK];
   values[kRowsPerExpert] = values[kValidRows] / values[kExperts];
   const MoeLayerArgs args = arguments_of(values);
@@ -105,6 +110,7 @@ std::vector<FeatureValues> features_of_steps(const Program& program, const Featu
   std::vector<FeatureValues> features;
   if (completed[kPacked] != 0) {
     const PackedSteps packed(program, completed);
+    if (packed.decodes) return {packed.products, packed.products};
     features = {packed.sort, packed.products, moe::features_of(packed.combine)};
     if (packed.quantize)
       features.insert(features.begin() + 1, {*packed.quantize, packed.products, *packed.quantize});
@@ -183,14 +189,16 @@ Routing routing_of(const Program& program, const FeatureValues& completed) {
 }
 
 PackedSteps::PackedSteps(const Program& program, const FeatureValues& completed)
-    : sort(features_from(moe::Job::sort, completed[kTokens], completed[kHidden], completed[kTopK])),
+    : decodes(program.steps.back().name == "down_combine"),
+      sort(features_from(moe::Job::sort, completed[kTokens], completed[kHidden], completed[kTopK])),
       combine{.tokens = size_in(completed, kTokens),
               .hidden = size_in(completed, kHidden),
               .top_k = size_in(completed, kTopK)} {
   using moe_experts::Job;
   const auto type = static_cast<InputType>(size_in(completed, kType));
   const std::string_view last = program.steps.rbegin()[1].name;
-  products = moe_experts::features_of(last == "few_rows"    ? Job::few_rows
+  products = moe_experts::features_of(decodes               ? Job::decode
+                                      : last == "few_rows"  ? Job::few_rows
                                       : last == "many_rows" ? Job::many_rows
                                                             : Job::many_fp8_rows,
                                       type);

@@ -29,6 +29,7 @@ enum FeatureIndex : std::size_t {
   kQuantized,
   kValidRows,
   kRowsPerExpert,
+  kInputChunks,
 };
 
 // As the call gives them.
@@ -83,6 +84,7 @@ struct StepArguments {
 struct PackedSteps {
   PackedSteps(const Program& program, const FeatureValues& completed);
 
+  bool decodes;  // which is two launches of the products, and nothing else
   FeatureValues sort;
   FeatureValues products;
   std::optional<FeatureValues> quantize;  // before each of two launches of the products

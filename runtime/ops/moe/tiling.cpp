@@ -19,6 +19,20 @@ constexpr double kWaves = 3;
 // A batch-invariant call sums as a batch of this size would.
 constexpr double kInvariantTokens = 16;
 
+// The decode kernel's stages are as long as so many allow, since each costs its warp a fixed time.
+constexpr u32 kLeastDecodeStages = 2;
+
+ExpertsParams with_layouts(const MoeBlockArgs& args) {
+  ExpertsParams p{};
+  for (const auto& [packed, index] : {std::pair(&args.routed, kGateUp), {&args.shared, kSharedGateUp}}) {
+    if (packed->experts == 0) continue;
+    const ExpertLayout layout(*packed);
+    p.products[index].layout = layout.gate_up;
+    p.products[index + kSharedDown].layout = layout.down;
+  }
+  return p;
+}
+
 // Narrows the tiles, and so splits K among more warps, until there are items enough.
 void cut(Product& product, double row_tiles, double rows_per_tile, const Machine& machine) {
   const PackedLayout& layout = product.layout;
@@ -52,20 +66,14 @@ ExpertsParams tile_products(const MoeBlockArgs& args, double valid_rows, const M
   if (args.batch_invariant) valid_rows = kInvariantTokens * static_cast<double>(args.top_k);
   const double active_experts = experts * -std::expm1(-valid_rows / experts);
   const double row_tiles = std::max({active_experts, valid_rows / most_rows, 1.0});
-  ExpertsParams p{};
+  ExpertsParams p = with_layouts(args);
   u32 longest_stage = 1;
-  const auto add = [&](const PackedExperts& packed, u32 index) {
-    const ExpertLayout layout(packed);
-    p.products[index].layout = layout.gate_up;
-    p.products[index + kSharedDown].layout = layout.down;
-    for (Product* product : {&p.products[index], &p.products[index + kSharedDown]}) {
-      cut(*product, row_tiles, std::max(valid_rows / row_tiles, 1.0), machine);
-      longest_stage = std::max(longest_stage, product->stage_chunks());
-    }
-  };
-  add(args.routed, kGateUp);
-  // Its items run beside the routed ones, so they need be no smaller.
-  if (args.shared.experts != 0) add(args.shared, kSharedGateUp);
+  // A shared expert's items run beside the routed ones, so they need be no smaller.
+  for (Product& product : p.products) {
+    if (product.layout.panels == 0) continue;
+    cut(product, row_tiles, std::max(valid_rows / row_tiles, 1.0), machine);
+    longest_stage = std::max(longest_stage, product.stage_chunks());
+  }
 
   // An expert that has more rows than a tile is decoded again for each tile.
   const u32 room = std::clamp(kStageTokenBytes / kSlabBytes / longest_stage / 8 * 8, 8U, most_rows);
@@ -80,6 +88,30 @@ ExpertsParams tile_products(const MoeBlockArgs& args, double valid_rows, const M
   const u32 reserved = reserved_bytes(!wgmma, static_cast<u32>(machine.program[kWarps]));
   p.stages = std::min((machine.shared_bytes - reserved) / p.stage_bytes, kMostStages);
   return p;
+}
+
+void tile_decode(const MoeBlockArgs& args, u32 shared_bytes, DecodeParams& p) {
+  const auto tokens = static_cast<u32>(args.tokens);
+  const u32 slots = tokens * static_cast<u32>(args.top_k);
+  p.experts = with_layouts(args);
+  const auto& [shared_gate_up, gate_up, shared_down, down] = p.experts.products;
+  p.shared_input = slots * down.input_pitch();
+  p.input_bytes =
+      std::max(tokens * gate_up.input_pitch(), p.shared_input + tokens * shared_down.input_pitch());
+  const u32 of_warp = (shared_bytes - kDecodeReservedBytes - p.input_bytes) / kDecodeWarps;
+  for (Product& product : p.experts.products) {
+    const PackedLayout& layout = product.layout;
+    if (layout.panels == 0) continue;
+    product.splits =
+        ceil_div(layout.chunks,
+                 std::max((of_warp / kLeastDecodeStages - layout.trailer_bytes) / layout.chunk_bytes, 1U));
+    product.warp_chunks = ceil_div(layout.chunks, product.splits);
+    p.experts.stage_bytes =
+        std::max(p.experts.stage_bytes, product.warp_chunks * layout.chunk_bytes + layout.trailer_bytes);
+  }
+  p.experts.stages = std::min(of_warp / p.experts.stage_bytes, kMostDecodeStages);
+  p.at_a_time[0] = kDecodePieces / std::max(shared_gate_up.splits, gate_up.splits);
+  p.at_a_time[1] = std::min(kDecodePieces / (shared_down.splits + slots * down.splits), kDecodePanels);
 }
 
 }  // namespace ingot::ops::moe_experts
