@@ -27,6 +27,7 @@ class _Layout(NamedTuple):
     packed: tuple[Any, ...] | None
     activation: tuple[Any, float, float]
     weights_on_input: bool
+    may_quantize: bool
 
 
 def activation(kind: str | None, limit: float | None, alpha: float | None = None) -> dict[str, Any] | None:
@@ -94,9 +95,11 @@ def take_over(
     options |= {"weights_on_input": weights_on_input and top_k > 1}
     log_causes()  # or packing would take earlier bad data for its own
     try:
-        experts = from_fused(gate_up, down, quantize_activations=True if why_not_pack else None, **options)
+        experts = from_fused(
+            gate_up, down, quantize_activations=None, packed=False if why_not_pack else None, **options
+        )
     except ArgumentError as error:
-        return why_not_pack if error.argument == "quantize_activations" else str(error)
+        return why_not_pack if error.argument == "packed" else str(error)
 
     routed, held, packed = experts.routed, (*names[0], *names[1]), None
     if isinstance(routed, Packed):
@@ -111,7 +114,7 @@ def take_over(
             if tensor.data_ptr() != parameters[name].data_ptr():
                 setattr(layer, name, Parameter(tensor, requires_grad=False))
     how = experts.activation, experts.swiglu_limit, experts.swiglu_alpha
-    layer.ingot_layout = _Layout(held, packed, how, weights_on_input)
+    layer.ingot_layout = _Layout(held, packed, how, weights_on_input, experts.may_quantize)
     ingot_kernels.preload("moe_experts" if packed else "grouped_fp8_gemm", device=codes.device.index)
     return None
 
@@ -120,11 +123,12 @@ def run(
     layer: Any, x: Tensor, ids: Tensor | None = None, weights: Tensor | None = None, *out: Any, **options: Any
 ) -> Tensor:
     """`moe_block`. It starts early, but releases at its end: the framework's next kernel may be any."""
-    names, packed, (kind, limit, alpha), on_input = layer.ingot_layout
+    names, packed, (kind, limit, alpha), on_input, quantize = layer.ingot_layout
     tensors: Any = tuple(getattr(layer, name).detach() for name in names)
     if ids is not None and weights is not None:
         if on_input and not packed:
             x, weights = x * weights.to(x.dtype), torch.ones_like(weights)
         ids, weights = ids.contiguous(), weights.float().contiguous()
-    experts = moe.Experts(Packed(*tensors, *packed) if packed else tensors, kind, limit, alpha, on_input)
+    routed = Packed(*tensors, *packed) if packed else tensors
+    experts = moe.Experts(routed, kind, limit, alpha, on_input, may_quantize=quantize)
     return moe.moe_block(x.contiguous(), experts, ids, weights, *out, pdl=None, **options)

@@ -55,6 +55,7 @@ class Experts:
 
     Attributes:
         routed: Packed weights, or the four tensors of `moe_layer`, whose activations are quantised.
+        may_quantize: Whether packed weights are multiplied by FP8 activations where that is faster.
     """
 
     routed: Packed | tuple[Tensor, Tensor, Tensor, Tensor]
@@ -161,16 +162,6 @@ def _pack(
     return packed
 
 
-def _why_activations_stay(gate_up: Matrices, down: Matrices, *reasons: tuple[object, str]) -> str | None:
-    """Why `moe_layer`, which quantises them, cannot take these experts."""
-    checks = (
-        *reasons,
-        (down.codes.shape[-1] % 128, "an intermediate size that is a multiple of 128"),
-        (any(each is not None for each in (*gate_up[2:], *down[2:])), "experts with no factors and no biases"),
-    )
-    return next((needs for fails, needs in checks if fails), None)
-
-
 def _block_scales(name: str, given: Matrices) -> Tensor:
     scales, (experts, rows, columns) = given.scales, given.codes.shape
     if given.codes.dtype != torch.float8_e4m3fn:
@@ -201,21 +192,23 @@ def from_tensors(
     block: tuple[int, int] | None = None,
     interleaved: bool = False,
     quantize_activations: bool | None = False,
+    packed: bool | None = None,
     weights_on_input: bool = False,
     shared: Experts | None = None,
     shared_gate: Tensor | None = None,
 ) -> Experts:
     """Takes tensors that are on the GPU. It waits for the GPU, to refuse weights that are not finite.
 
-    Unless it quantises activations, the result holds a reordered copy, and the tensors may be freed.
-
     Args:
         gate_up: The gate's rows first, or with `interleaved` the even ones. For "relu2", only the up projection.
         dtype: Of the tokens: bfloat16, which is the default, or float16.
         block: The rows and columns that share a scale. By default 128 x 128 for "fp8_block", and 1 x 32 for "int4".
-        quantize_activations: To FP8, for "fp8_block" only. None does so if `moe_layer` can take the experts.
+        quantize_activations: Lets "fp8_block" and "fp8_channel" multiply in FP8. None does so for those, and is no
+            error for others.
+        packed: Whether the result holds a reordered copy, so that the tensors may be freed. By default it does unless
+            `moe_layer` can read them as they are.
         weights_on_input: A token is multiplied by the router's weight before its expert, as in Llama 4.
-        shared: One expert, of any format, that every token passes through. Its activations must not be quantised.
+        shared: One expert, of any format, that every token passes through. It must be packed.
         shared_gate: [hidden]. The sigmoid of its product with a token multiplies the shared expert's result.
     """
     dtype = dtype or torch.bfloat16
@@ -228,28 +221,35 @@ def from_tensors(
     how = activation, swiglu_limit or 0.0, swiglu_alpha or 0.0
     _core.check_activation(get_args(Activation).index(activation), *how[1:])
     block = block or {"fp8_block": (128, 128), "int4": (1, 32)}.get(weights)
-    if quantize_activations is not False:
-        needs = _why_activations_stay(
-            gate_up,
-            down,
-            ((weights, block) != ("fp8_block", (128, 128)), "fp8_block weights in blocks of 128 x 128"),
-            (dtype != torch.bfloat16, "bfloat16 tokens"),
-            (activation == "relu2" or interleaved, "a gate in the first half of the rows"),
-            (weights_on_input or shared or shared_gate is not None, "no shared expert and no weights on the input"),
+    fp8 = weights in ("fp8_block", "fp8_channel")
+    if quantize_activations and not fp8:
+        raise refusal("quantize_activations", "needs fp8_block or fp8_channel weights")
+    quantize = fp8 and quantize_activations is not False
+    if not packed:
+        of_moe_layer = (
+            (quantize and (weights, block) == ("fp8_block", (128, 128)), "W8A8 in blocks of 128 x 128"),
+            (dtype == torch.bfloat16, "bfloat16 tokens"),
+            (activation != "relu2" and not interleaved, "a gate in the first half of the rows"),
+            (down.codes.shape[-1] % 128 == 0, "an intermediate size that is a multiple of 128"),
+            (all(each is None for each in (*gate_up[2:], *down[2:])), "no factors and no biases"),
+            (not (weights_on_input or shared) and shared_gate is None, "no shared expert and no weights on the input"),
         )
+        needs = next((words for met, words in of_moe_layer if not met), None)
         if needs is None:
             scales = _block_scales("gate_up", gate_up), _block_scales("down", down)
             return Experts((gate_up.codes.contiguous(), scales[0], down.codes.contiguous(), scales[1]), *how)
-        if quantize_activations:
-            raise refusal("quantize_activations", f"needs {needs}")
+        if packed is False:
+            raise refusal("packed", f"can be False only for experts with {needs}")
     packed_shared = None
     if shared is not None:
         if not isinstance(shared.routed, Packed) or len(shared.routed.data) != 1:
-            raise refusal("shared", "must be one expert whose activations are not quantised")
+            raise refusal("shared", "must be one packed expert")
         if (shared.activation, shared.swiglu_limit, shared.swiglu_alpha) != how:
             raise refusal("shared", "must have the activation of the routed experts")
         packed_shared = shared.routed
     if shared_gate is not None:
         shared_gate = shared_gate.detach().to(dtype).flatten()
     routed = _pack(gate_up, down, weights, dtype, block, activation == "relu2", interleaved)
-    return Experts(routed, *how, weights_on_input, packed_shared, shared_gate)
+    return Experts(
+        routed, *how, weights_on_input, packed_shared, shared_gate, quantize and (shared is None or shared.may_quantize)
+    )
