@@ -326,17 +326,31 @@ TEST_CASE("R8: a batch-invariant grouped GEMM gives a row the same bits in any b
           "[large]") {
   const auto testbed = Testbed::open();
   if (!testbed) return;
+  // The tuned table may well take one program for all of these batches.
+  const Scratch scratch;
+  RuntimeOptions options = shared_cache_options();
+  options.route_files = {scratch.write("table.json", R"({"schema": 1, "op": "grouped_fp8_gemm", "rules": [
+      {"id": "few", "env": {"device": ["sm_90"]}, "when": {"rows_per_group": {"max": 32}},
+       "use": ["few_rows_n64", "swiglu_few_rows_n64"]},
+      {"id": "many", "env": {"device": ["sm_90"]}, "use": ["many_rows", "swiglu_many_rows"]}]})")};
+  Runtime crossing(options);
   for (const ScaleFormat format : kScaleFormats) {
     for (const Epilogue epilogue : {Epilogue::none, Epilogue::swiglu}) {
       INFO("format " << static_cast<int>(format) << ", epilogue " << static_cast<int>(epilogue));
       const GroupedBatches batches(testbed->gpu, format, epilogue);
       Ledger ledger;
+      std::set<std::string> routed;
       for (const std::int64_t rows : expert_rows()) {
         INFO("routed, with " << rows << " rows");
-        CHECK(batches.changed_rows(rows, ledger, [&](const GroupedFp8GemmArgs& args) {
-          grouped_fp8_gemm(testbed->runtime, args, testbed->gpu.launch());
-        }) == 0);
+        for (Runtime* runtime : {&testbed->runtime, &crossing}) {
+          CHECK(batches.changed_rows(rows, ledger, [&](const GroupedFp8GemmArgs& args) {
+            const auto call = prepare_grouped_fp8_gemm(*runtime, args, testbed->gpu.launch());
+            routed.emplace(call.program());
+            call.launch(testbed->gpu.stream());
+          }) == 0);
+        }
       }
+      if (testbed->is_hopper()) CHECK(routed.size() > 1);
 
       const auto subjects = testbed->subjects(batches.arguments());
       if (testbed->is_hopper()) CHECK(subjects.size() > 1);

@@ -45,7 +45,7 @@ TEST_CASE_METHOD(LayerRouteFixture, "moe_layer's feature indices are the manifes
   const Features& features = engine_of(runtime).registry().defined_by(kDefinition).manifest.features;
   CHECK(names_of(std::array{kTokens, kExperts, kTopK, kHidden, kIntermediate, kWeights, kActivation, kScales,
                             kAlignment, kBatchInvariant, kRouter, kType, kSharedIntermediate, kPacked,
-                            kValidRows, kRowsPerExpert},
+                            kQuantized, kValidRows, kRowsPerExpert, kInputChunks},
                  [&](FeatureIndex index) { return features[index].name; }) ==
         features.names(Features::Scope::call));
 }
@@ -88,6 +88,47 @@ TEST_CASE_METHOD(LayerRouteFixture, "a layer's recorded shape explains the very 
     explained.insert(op + "/" + steps[i]["program"].get<std::string>());
   }
   CHECK(explained == loaded_by(runtime));
+}
+
+TEST_CASE_METHOD(LayerRouteFixture, "a block of packed experts runs the steps that its shape explains") {
+  const auto [tokens, weights, quantize, program] = GENERATE(table<int, WeightFormat, bool, std::string>({
+      {2, WeightFormat::mxfp4, false, "packed_decode"},
+      {3, WeightFormat::fp8_channel, true, "packed_few_rows"},
+      {4096, WeightFormat::fp8_channel, false, "packed_many_rows"},
+      {4096, WeightFormat::fp8_channel, true, "packed_many_fp8_rows"},
+  }));
+  MoeBlockArgs block{.tokens = tokens,
+                     .top_k = 8,
+                     .x = layer.x,
+                     .topk_ids = layer.topk_ids,
+                     .topk_weights = layer.topk_weights,
+                     .out = layer.out,
+                     .routed = {.weights = weights,
+                                .experts = 128,
+                                .hidden = 4096,
+                                .intermediate = 256,
+                                .data = apart<std::byte>(10)},
+                     .quantize_activations = quantize,
+                     .workspace = layer.workspace};
+  block.routed.expert_bytes = packed_expert_bytes(block.routed);
+  block.workspace_bytes = moe_block_workspace_bytes(block);
+  options.record_shapes = scratch / "shapes.jsonl";
+  Runtime runtime(options);
+  moe_block(runtime, block);
+
+  const Shape shape = read_shapes(options.record_shapes, engine_of(runtime).registry(), "").at(0);
+  const Report explained = Report::parse(runtime.explain_route("moe_layer", shape.name, "sm_90"));
+  CHECK(explained["program"] == program);
+  std::set<std::string> of_steps;
+  for (const Report& step : explained["steps"])
+    of_steps.insert(step["op"].get<std::string>() + "/" + step["program"].get<std::string>());
+  CHECK(of_steps == loaded_by(runtime));
+
+  block.routed.weights = WeightFormat::bf16;
+  block.routed.expert_bytes = packed_expert_bytes(block.routed);
+  block.quantize_activations = true;
+  check_error(error_of([&] { moe_block(runtime, block); }), ErrorCode::invalid_argument,
+              {"'quantize_activations' needs weights of fp8_block or fp8_channel"});
 }
 
 TEST_CASE_METHOD(LayerRouteFixture, "a layer's shapes prewarm the programs of its steps, and no others") {

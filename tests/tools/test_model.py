@@ -12,9 +12,9 @@ SIZES = {
 }
 
 
-def compressed(**weights):
+def compressed(activations=None, **weights):
     groups = {"dense": {"targets": ["re:.*attn.*"], "weights": {"type": "int", "num_bits": 8}}}
-    groups["moe"] = {"targets": ["re:.*experts.*"], "weights": weights}
+    groups["moe"] = {"targets": ["re:.*experts.*"], "weights": weights, "input_activations": activations}
     return {"quantization_config": {"quant_method": "compressed-tensors", "config_groups": groups}}
 
 
@@ -33,7 +33,7 @@ def explain(ingot, config, *words, **options):
             "0001",
             "grouped_fp8",
         ),
-        ({"quantization_config": FP8, "mlp_only_layers": [1]}, 8, "intermediate=192", "1011", "packed_few_rows"),
+        ({"quantization_config": FP8, "mlp_only_layers": [1]}, 8, "intermediate=192", "1011", "packed_decode"),
         (
             {"quantization_config": FP8, "expert_dtype": "fp4", "swiglu_limit": 10},
             1,
@@ -83,9 +83,16 @@ def explain(ingot, config, *words, **options):
         (
             compressed(type="float", num_bits=8, strategy="block"),
             1,
-            "weights=fp8_block packed=on",
+            "weights=fp8_block packed=on quantized=off",
             "1111",
             "packed_few_rows",
+        ),
+        (
+            compressed({"num_bits": 8}, type="float", num_bits=8, strategy="block"),
+            1,
+            "weights=fp8_block",
+            "1111",
+            "grouped_fp8",
         ),
     ],
 )
@@ -105,6 +112,9 @@ def test_words_override_the_model_and_modelopts_own_file_is_read(ingot):
     assert [call["program"] for call in report["calls"]] == ["packed_many_rows"]
     text = ingot("routes", "explain", "--arch", "sm_100", "--model", ingot.home).stdout
     assert "Layers with experts: 0-3" in text and "sort, few_rows_bf16, combine" in text
+    assert "shared expert" not in text
+    path = ingot.write("config.json", SIZES | {"n_shared_experts": 1})
+    assert "leave the shared expert" in ingot("routes", "explain", "--arch", "sm_90", "--model", path).stdout
 
 
 @pytest.mark.parametrize(
@@ -115,6 +125,9 @@ def test_words_override_the_model_and_modelopts_own_file_is_read(ingot):
         ({"quantization_config": {"quant_method": "awq"}}, "quantised by 'awq'"),
         (compressed(type="int", num_bits=4, symmetric=False), "no zero points"),
         (compressed(type="int", num_bits=8), "no experts in int8"),
+        (compressed(type="int", num_bits=4, group_size=16), "groups of 16"),
+        (compressed(type="int", num_bits=4, group_size=32, actorder="group"), "no permuted columns"),
+        ({"moe_intermediate_size": 16}, "less than 32 for each of 1 ranks"),
         ({"moe_intermediate_size": 1400}, "multiple of 32"),
     ],
 )

@@ -77,7 +77,7 @@ std::string activation_of(const Json& config) {
 }
 
 // The group that names the experts, or else the first.
-std::string compressed_format(const Json& quantization) {
+const Json& group_of_experts(const Json& quantization) {
   const auto& groups = quantization.at("config_groups").members();
   if (groups.empty()) quantization.reject("'config_groups' is empty");
   const auto of_experts = std::ranges::find_if(groups, [](const Json& group) {
@@ -86,11 +86,19 @@ std::string compressed_format(const Json& quantization) {
              target.string().find("shared") == std::string::npos;
     });
   });
-  const Json& weights = (of_experts != groups.end() ? *of_experts : groups.front()).at("weights");
+  return of_experts != groups.end() ? *of_experts : groups.front();
+}
+
+std::string compressed_format(const Json& weights) {
   const std::int64_t group = size_of(weights, {"group_size"}, 0);
   std::string kind = fmt::format("{}{}", string_of(weights, {"type"}), size_of(weights, {"num_bits"}));
   const Json* const symmetric = first_of(weights, {"symmetric"});
   if (symmetric != nullptr && !symmetric->boolean()) symmetric->reject("Ingot serves no zero points");
+  if (const Json* order = first_of(weights, {"actorder"});
+      order != nullptr && order->is_string() && (order->string() == "group" || order->string() == "dynamic"))
+    order->reject("Ingot serves no permuted columns");
+  if (kind == "int4" && group % 32 != 0)
+    weights.reject(fmt::format("Ingot serves no INT4 in groups of {}", group));
   if (kind == "int4") return kind;
   if (kind == "float4") return group == 16 ? "nvfp4" : "mxfp4";
   if (kind != "float8") weights.reject("Ingot serves no experts in " + kind);
@@ -99,7 +107,7 @@ std::string compressed_format(const Json& quantization) {
 
 std::string format_of(const Json& config, const Json& quantization) {
   const std::string method = string_of(quantization, {"quant_algo", "quant_method"});
-  if (method == "compressed-tensors") return compressed_format(quantization);
+  if (method == "compressed-tensors") return compressed_format(group_of_experts(quantization).at("weights"));
   if (method == "fp8") {
     if (string_of(config, {"expert_dtype"}) == "fp4") return "mxfp4";
     const Json* const block = first_of(quantization, {"weight_block_size"});
@@ -131,13 +139,18 @@ Model::Model(const std::string& file, int ranks) {
   if (quantization == nullptr && fs::exists(beside))
     quantization = &modelopt.emplace(Json::parse(read_file(beside), beside)).at("quantization");
   const std::string weights = quantization != nullptr ? format_of(config, *quantization) : "bf16";
-  const bool weight_only_fp8 = weights == "fp8_block" && string_of(*quantization, {"quant_method"}) != "fp8";
+  const bool weight_only_fp8 = weights.starts_with("fp8") &&
+                               string_of(*quantization, {"quant_method"}) == "compressed-tensors" &&
+                               first_of(group_of_experts(*quantization), {"input_activations"}) == nullptr;
 
   const std::int64_t experts = size_of(config, {"n_routed_experts", "num_local_experts", "num_experts"});
   // The largest share, if they cannot be equal multiples of 32.
   const std::int64_t intermediate =
       size_of(config, {"moe_intermediate_size", "expert_intermediate_size", "intermediate_size"});
   const std::int64_t unit = std::int64_t{32} * ranks;
+  if (intermediate < unit)
+    config.reject(fmt::format("an intermediate size of {} leaves less than 32 for each of {} ranks",
+                              intermediate, ranks));
   const bool fp16 = string_of(first_of(config, {"dtype", "torch_dtype"}) != nullptr ? config : root,
                               {"dtype", "torch_dtype"}) == "float16";
   words = {
@@ -149,7 +162,7 @@ Model::Model(const std::string& file, int ranks) {
       "weights=" + weights,
       "activation=" + activation_of(config),
       fp16 ? "type=fp16" : "type=bf16"};
-  if (weight_only_fp8) words.emplace_back("packed=on");
+  if (weight_only_fp8) words.insert(words.end(), {"packed=on", "quantized=off"});
   has_experts = layers_with_experts(config);
   has_shared_expert = size_of(config, {"n_shared_experts", "shared_expert_intermediate_size"}, 0) != 0;
 }

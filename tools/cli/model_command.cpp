@@ -62,6 +62,11 @@ int explain_model(const Arguments& arguments, Engine& engine) {
       "{}\n\n",
       ranges_of(model.has_experts, true), ranges_of(model.has_experts, false), join(words, " "));
   print_table(rows, {"tokens", "program", "target", "kernels"});
+  if (model.has_shared_expert &&
+      std::ranges::none_of(words, [](const std::string& word) { return word.starts_with("shared_"); }))
+    show(
+        "\nThe plug-ins leave the shared expert to the server. Add shared_intermediate=SIZE to include "
+        "it.\n");
   return kSuccess;
 }
 
