@@ -74,6 +74,7 @@ FORMATS = {
     "compressed_nvfp4": "nvfp4",
     "compressed_int4": "int4",
 }
+W8A8 = ("block_fp8", "block_fp8_in_bf16", "deepseek_v4_fp8", "modelopt_fp8")
 
 
 @pytest.mark.parametrize(
@@ -86,7 +87,7 @@ def test_each_kind_of_checkpoint_is_told_apart_and_gives_the_models_result(place
     tensors, *values = saved_experts(getattr(checkpoints, kind), EXPERTS, HIDDEN, 160)
     module.gate_up_proj.data, module.down_proj.data = values
     experts, inputs = load(place, tensors, dtype=dtype, **SWIGLU), batch(dtype=dtype)
-    assert (experts.weights, experts.quantizes_activations) == (FORMATS[kind], False)
+    assert (experts.weights, experts.may_quantize) == (FORMATS[kind], kind in W8A8)
     assert_as_near_as_the_module(run(place, experts, *inputs), module, with_choices(*inputs), dtype)
 
 
@@ -306,11 +307,89 @@ def test_each_models_whole_block_with_its_router_and_shared_expert(place, name):
     def forward(module, dtype):
         return module(x[None].to(dtype), *token_ids)[0].view(x.shape)
 
+    assert experts.quantizes_activations == (model.kinds[0] in W8A8)
+    # Packed experts multiply so few tokens in 16 bits.
+    in_fp8 = name in ("Qwen3 MoE", "MiniMax M2")
     # In 16 bits the module may choose other experts, and then its error bounds nothing.
-    assert error(ours, forward(module, torch.float32)) < (0.06 if experts.quantizes_activations else 0.01)
-    assert experts.quantizes_activations == (name in ("Qwen3 MoE", "MiniMax M2"))
-    if not experts.quantizes_activations:
+    assert error(ours, forward(module, torch.float32)) < (0.06 if in_fp8 else 0.01)
+    if not in_fp8:
         assert_as_near_as_the_module(ours, module, forward)
+
+
+@pytest.mark.parametrize(
+    ("kinds", "options", "quantizes"),
+    [
+        (FP8, {}, True),
+        (FP8, {"quantize_activations": False}, False),
+        (("modelopt_fp8",) * 2, {}, True),
+        (("compressed_channel_fp8",) * 2, {}, False),
+        (("compressed_channel_fp8",) * 2, {"quantize_activations": True}, True),
+        (("block_fp8", "sixteen_bits"), {"quantize_activations": True}, False),
+    ],
+)
+def test_a_large_batch_with_a_shared_expert_is_w8a8_if_it_may_be(place, kinds, options, quantizes):
+    module, tensors = block_of(Model("deepseek_v3.DeepseekV3MoE", kinds, SIGMOID), TOP_K, 128, 256)
+    experts, x = load(place, tensors, **SWIGLU, **options), (2 * torch.randn(100, 128)).bfloat16()
+    _, weights, ids = module.gate(x.float())
+    ours = run(place, experts, x, ids, weights)
+    hopper = not torch.cuda.is_available() or torch.cuda.get_device_capability() == (9, 0)
+    least, most = (0.02, 0.06) if quantizes and hopper else (0, 0.01)
+    assert least < error(ours, module(x[None].float())[0]) < most
+    inputs, out = (place(x), experts, place(ids), place(weights)), place(torch.zeros_like(x))
+    torch.compiler.reset()
+    torch.compile(lambda: moe.moe_block(*inputs, out), backend="eager", fullgraph=True)()
+    ingot_kernels.check()
+    assert torch.equal(out.cpu().float(), ours)
+
+
+def test_block_fp8_is_packed_if_the_caller_says_so_and_unpacked_experts_have_no_shared_one(place):
+    module, tensors = block_of(MODELS["Qwen3 MoE"], EXPERTS)
+    experts, inputs = load(place, tensors, packed=True, **SWIGLU), batch(256)
+    assert experts.may_quantize
+    assert_as_near_as_the_module(run(place, experts, *inputs), module.experts, with_choices(*inputs))
+    with pytest.raises(ArgumentError, match="'packed' can be False only for experts with no shared expert"):
+        load(place, block_of(MODELS["Kimi K2"])[1], packed=False, **SWIGLU)
+
+
+@pytest.mark.parametrize(("hidden", "intermediate"), [(256, 128), (128, 128)])
+def test_llama_4_loads_in_fbgemms_fused_form(place, hidden, intermediate):
+    module, tensors = module_of("qwen3_moe.Qwen3MoeExperts", hidden, intermediate), {}
+    for name, rows, columns, scales in (
+        ("gate_up_proj", 2 * intermediate, hidden, (1, -1)),
+        ("down_proj", hidden, intermediate, (-1, 1)),
+    ):
+        fields, values = checkpoints.compressed_channel_fp8(EXPERTS * rows, columns)
+        getattr(module, name).data = values.view(EXPERTS, rows, columns)
+        tensors[f"experts.{name}"] = fields["weight"].view(EXPERTS, rows, columns).mT
+        tensors[f"experts.{name}_scale"] = fields["weight_scale"].view(EXPERTS, *scales)
+    inputs = batch(hidden)
+    ours = sum(run(place, load(place, tensors, tp_rank=rank, tp_size=2, **SWIGLU), *inputs) for rank in range(2))
+    assert_as_near_as_the_module(ours, module, with_choices(*inputs))
+
+
+@pytest.mark.parametrize("intermediate", [96, 224])
+def test_fused_block_fp8_is_refused_if_its_halves_may_have_been_quantised_apart(place, intermediate):
+    tensors = saved_experts(checkpoints.block_fp8, 1, 256, intermediate)[0]
+    for field in ("weight", "weight_scale_inv"):
+        halves = [tensors.pop(f"experts.0.{name}_proj.{field}") for name in ("gate", "up")]
+        tensors[f"experts.0.gate_up_proj.{field}"] = torch.cat(halves)
+    with pytest.raises(ArgumentError, match="gate_up_proj' has as many scales whether or not"):
+        load(place, tensors, **SWIGLU)
+
+
+@pytest.mark.parametrize(
+    ("name", "missing", "options", "words"),
+    [
+        ("Kimi K2", ("shared",), {"with_shared": True}, "no shared expert"),
+        ("Kimi K2", ("experts.6", "experts.7"), {}, "nothing under 'experts.6'"),
+        ("Llama 4 in FP8", ("experts.7",), {}, "nothing under 'experts.7'"),
+        ("Llama 4", (), {"experts": [0, -1], "with_shared": False}, "nothing under 'experts.-1'"),
+    ],
+)
+def test_a_block_that_lacks_an_expert_is_refused(place, name, missing, options, words):
+    tensors = {key: each for key, each in block_of(MODELS[name])[1].items() if not key.startswith(missing)}
+    with pytest.raises(ArgumentError, match=words):
+        load(place, tensors, **SWIGLU, **options)
 
 
 def test_gemma_4s_experts_load_from_beside_their_layers_other_tensors_and_take_its_routers_choices(place):

@@ -25,6 +25,7 @@ _NAME = re.compile(
     r"(?:experts\.)?(?:(?P<owner>\d+|shared_experts?)\.)?(?P<projection>(?:gate_up|gate|up|down)_proj|w[123])(?:[._](?P<field>\w+))?"
 )
 _OF_THE_ROUTER = re.compile(r"(gate|router)\..*|e_score_correction_bias")
+_OF_W8A8 = {"weight_scale_inv", "scale_inv", "scale", "input_scale"}
 
 
 def _sorted_out(tensors: Mapping[str, Tensor], prefix: str) -> dict[str, Saved]:
@@ -43,16 +44,32 @@ def _sorted_out(tensors: Mapping[str, Tensor], prefix: str) -> dict[str, Saved]:
     return owners
 
 
+def _numbers(
+    tensors: Mapping[str, Tensor], prefix: str, owners: dict[str, Saved], experts: Sequence[int] | None
+) -> list[int]:
+    """Of the experts to load, which must all be there."""
+    there = set(owners)
+    if there == {""}:
+        fused = (each for fields in owners[""].values() for each in fields.values() if each.dim())
+        there = set(map(str, range(max(map(len, fused), default=0))))
+    routed = (len(tensors.get(f"{prefix}{name}.weight", ())) for name in ("gate", "router"))
+    numbers = list(range(max(1, len(there), *routed)) if experts is None else experts)
+    if missing := [each for each in numbers if str(each) not in there]:
+        raise refusal("tensors", f"have nothing under '{prefix}experts.{missing[0]}'")
+    return numbers
+
+
 def _in_usual_order(saved: Saved) -> Saved:
     """Llama 4, and gpt-oss in 16 bits, save [experts, columns, rows]. gpt-oss also interleaves the gate and up."""
     fused, down = (saved.get(name, {}) for name in ("gate_up_proj", "down_proj"))
     shapes = [fields["weight"].shape for fields in (fused, down) if "weight" in fields]
     transposed = len(shapes) == 2 and len(shapes[1]) == 3 and shapes[0][1:] == (shapes[1][2], 2 * shapes[1][1])
     if transposed:
-        saved = {
-            name: {field: each.mT if each.dim() == 3 else each for field, each in fields.items()}
-            for name, fields in saved.items()
-        }
+        for fields in (fused, down):
+            # fbgemm has a scale for each row, along another axis in each projection.
+            if "scale" in fields and fields["scale"].shape[1:].numel() == fields["weight"].shape[-1]:
+                fields["scale"] = fields["scale"].flatten(1)
+            fields |= {field: each.mT for field, each in fields.items() if each.dim() == 3}
     if "blocks" in fused or (transposed and "bias" in fused):
         fused = saved.pop("gate_up_proj")
         for first, name in enumerate(("gate_proj", "up_proj")):
@@ -70,6 +87,29 @@ def _span(intermediate: int, rank: int, ranks: int) -> tuple[int, int]:
     return units * rank // ranks * 32, units * (rank + 1) // ranks * 32
 
 
+def _read(name: str, saved: Saved, dtype: torch.dtype) -> dict[str, Projection]:
+    """Projections that fit one another."""
+    read = {each: read_projection(f"{name}.{each}", fields, dtype) for each, fields in saved.items()}
+    down = read["down_proj"]
+    for projection, each in read.items():
+        fused = projection == "gate_up_proj"
+        shape = (down.columns * (2 if fused else 1), down.rows)
+        if each.weights != down.weights or (each is not down and (each.rows, each.columns) != shape):
+            raise refusal(
+                f"{name}.{projection}", f"must be {down.weights} of {shape[0]} x {shape[1]}, to fit down_proj"
+            )
+        if fused and 2 * (down.columns % each.block[0]) > each.block[0]:
+            raise refusal(f"{name}.{projection}", "has as many scales whether or not the gate and up share a block")
+    return read
+
+
+def _refined(read: dict[str, Projection], rows: Sequence[int], columns: Sequence[int]) -> dict[str, Projection]:
+    """With one size of block, which a cut at any of those rows and columns leaves whole."""
+    heights, widths = zip(*(each.block for each in read.values()), strict=True)
+    block = math.gcd(*rows, *heights), math.gcd(*columns, *widths)
+    return {projection: each.refined(block) for projection, each in read.items()}
+
+
 def _shard(name: str, saved: Saved, gated: bool, dtype: torch.dtype, *tp: int) -> tuple[Projection, Projection]:
     """A rank's part of the gate and up, and of down."""
     wanted = (
@@ -77,18 +117,10 @@ def _shard(name: str, saved: Saved, gated: bool, dtype: torch.dtype, *tp: int) -
     )
     if set(saved) not in wanted:
         raise refusal(name, f"must have {sorted(wanted[0])} for this activation, but it has {sorted(saved)}")
-    read = {each: read_projection(f"{name}.{each}", fields, dtype) for each, fields in saved.items()}
-    down, size = read["down_proj"], read["down_proj"].columns
-    for projection, each in read.items():
-        shape = (size * (2 if projection == "gate_up_proj" else 1), down.rows)
-        if each.weights != down.weights or (each is not down and (each.rows, each.columns) != shape):
-            raise refusal(
-                f"{name}.{projection}", f"must be {down.weights} of {shape[0]} x {shape[1]}, to fit down_proj"
-            )
+    read = _read(name, saved, dtype)
+    size = read["down_proj"].columns
     first, end = _span(size, *tp)
-    rows = math.gcd(first, end, size, *(each.block[0] for each in read.values()))
-    block = rows, math.gcd(first, end, *(each.block[1] for each in read.values()))
-    read = {projection: each.refined(block) for projection, each in read.items()}
+    read = _refined(read, (first, end, size), (first, end))
     if fused := read.get("gate_up_proj"):
         if fused.matrices.bias is not None:
             raise refusal(f"{name}.gate_up_proj", "has biases, so its rows may be interleaved or not: use from_tensors")
@@ -125,19 +157,12 @@ def from_fused(
     Args:
         unpadded: The hidden and intermediate sizes. Rows and columns beyond them are left out.
     """
-    first, second = read_projection("gate_up", gate_up, dtype), read_projection("down", down, dtype)
-    halves, whole = 1 if activation == "relu2" else 2, (second.rows, second.columns)
+    halves = 1 if activation == "relu2" else 2
+    read = _read("experts", {"gate_up_proj" if halves == 2 else "up_proj": gate_up, "down_proj": down}, dtype)
+    whole = read["down_proj"].rows, read["down_proj"].columns
     hidden, size = map(min, whole, unpadded or whole)
-    if (first.weights, first.rows, first.columns) != (second.weights, halves * whole[1], whole[0]):
-        raise refusal("gate_up", f"must be {second.weights} of {halves * whole[1]} x {whole[0]}, to fit down")
-    if 2 * (whole[1] % first.block[0]) > first.block[0] and halves == 2:
-        raise refusal("gate_up", "has as many scales whether or not the gate and up share a block")
     cuts = () if (hidden, size) == whole else (hidden, size, whole[1])
-    block = (
-        math.gcd(first.block[0], second.block[0], *cuts),
-        math.gcd(first.block[1], second.block[1], *cuts),
-    )
-    first, second = first.refined(block), second.refined(block)
+    first, second = _refined(read, cuts, cuts).values()
     if cuts:
         spans = (
             [(0, 2 * size)] if interleaved else [(each * whole[1], each * whole[1] + size) for each in range(halves)]
@@ -145,7 +170,7 @@ def from_fused(
         first = joined("gate_up", [first.with_rows(*span).with_columns(0, hidden) for span in spans], 1)
         second = second.with_rows(0, hidden).with_columns(0, size)
     matrices = [_on_device(each, dtype, each.matrices.codes.device) for each in (first, second)]
-    options |= {"activation": activation, "dtype": dtype, "block": block, "interleaved": interleaved}
+    options |= {"activation": activation, "dtype": dtype, "block": second.block, "interleaved": interleaved}
     return from_tensors(matrices[0], matrices[1], second.weights, **options)
 
 
@@ -159,6 +184,7 @@ def from_checkpoint(
     weights_on_input: bool = False,
     dtype: torch.dtype | None = None,
     quantize_activations: bool | None = None,
+    packed: bool | None = None,
     tp_rank: int = 0,
     tp_size: int = 1,
     experts: Sequence[int] | None = None,
@@ -169,9 +195,11 @@ def from_checkpoint(
 
     Args:
         tensors: On any device. Those whose names start with `prefix`, such as "model.layers.3.mlp.", must be one
-            block's: its experts, any shared one, and its router, which is passed over.
-        quantize_activations: By default, only for block FP8 that is saved as DeepSeek saves it, which is W8A8, and
-            only if `moe_layer` can take it.
+            block's: its experts, any shared one, and its router. Give all of them, from every file that has some:
+            only the router tells that the last experts are missing, and only `with_shared` that a shared one is.
+        quantize_activations: By default, for FP8 that is saved as W8A8: in DeepSeek's or fbgemm's form, or with an
+            `input_scale`, whose value is not used. It also goes for a shared expert, which must be in FP8 for any
+            activations to be quantised.
         tp_rank: With `tp_size`, takes a share of each intermediate size. The ranks' results must be summed.
         experts: Under expert parallelism, those that this rank holds, in the order of their local ids.
         with_shared: Whether this rank adds the shared expert. With `experts` it has no default, since a sum over
@@ -193,11 +221,13 @@ def from_checkpoint(
     saved_shared, gate = owners.pop("shared", None), tensors.get(f"{prefix}shared_expert_gate.weight")
     if gate is not None and not saved_shared:
         raise refusal(f"{prefix}shared_expert_gate.weight", "is there, but the shared expert is not")
+    if with_shared and not saved_shared:
+        raise refusal("with_shared", f"is True, but 'tensors' have no shared expert under '{prefix}'")
     if saved_shared and experts is not None and with_shared is None:
         raise refusal("with_shared", "must be given with 'experts', so that only one rank adds the shared expert")
-    shared = load({"shared_experts": saved_shared}) if saved_shared and with_shared is not False else None
+    numbers = _numbers(tensors, prefix, owners, experts)
     if set(owners) == {""}:
-        chosen = slice(None) if experts is None else list(experts)
+        chosen = slice(None) if experts is None else numbers
         parts = {
             "experts": {
                 name: {field: each[chosen] if each.numel() > 1 else each for field, each in fields.items()}
@@ -205,16 +235,17 @@ def from_checkpoint(
             }
         }
     else:
-        numbers = [str(each) for each in (range(max(len(owners), 1)) if experts is None else experts)]
-        if missing := [each for each in numbers if each not in owners]:
-            raise refusal("tensors", f"have nothing under '{prefix}experts.{missing[0]}'")
-        parts = {f"experts.{each}": owners[each] for each in numbers}
-    fields = next(iter(parts.values())).get("down_proj", {})
-    if quantize_activations is None and not {"weight_scale_inv", "scale_inv", "scale"} & set(fields):
+        parts = {f"experts.{each}": owners[str(each)] for each in numbers}
+    if quantize_activations is None and _OF_W8A8.isdisjoint(next(iter(parts.values())).get("down_proj", ())):
         quantize_activations = False
+    shared = None
+    if saved_shared and with_shared is not False:
+        leave = False if quantize_activations is False else None  # its format may be any
+        shared = load({"shared_experts": saved_shared}, quantize_activations=leave, packed=True)
     return load(
         parts,
         quantize_activations=quantize_activations,
+        packed=packed,
         weights_on_input=weights_on_input,
         shared=shared,
         shared_gate=None if gate is None or shared is None else gate.to(device),

@@ -169,15 +169,10 @@ def _block_scales(name: str, given: Matrices) -> Tensor:
     wanted = [experts, -(-rows // 128), -(-columns // 128)]
     if scales is None or list(scales.shape) != wanted:
         raise refusal(f"{name}_scales", f"must have the shape {wanted}")
-    scales = float_scales(scales).contiguous()
+    scales = widened(scales).float().contiguous()
     if not scales.isfinite().all():
         raise refusal(f"{name}_scales", "must be finite")
     return scales
-
-
-def float_scales(scales: Tensor) -> Tensor:
-    """Exactly. uint8 stands for E8M0."""
-    return widened(scales.view(torch.float8_e8m0fnu) if scales.dtype == torch.uint8 else scales).float()
 
 
 def from_tensors(
@@ -208,7 +203,8 @@ def from_tensors(
         packed: Whether the result holds a reordered copy, so that the tensors may be freed. By default it does unless
             `moe_layer` can read them as they are.
         weights_on_input: A token is multiplied by the router's weight before its expert, as in Llama 4.
-        shared: One expert, of any format, that every token passes through. It must be packed.
+        shared: One expert, of any format, that every token passes through. It must be packed, and unless it may
+            quantise its activations, no expert does.
         shared_gate: [hidden]. The sigmoid of its product with a token multiplies the shared expert's result.
     """
     dtype = dtype or torch.bfloat16

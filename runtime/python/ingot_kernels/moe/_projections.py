@@ -7,8 +7,8 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING, NamedTuple
 
 from .._errors import refusal
-from .._torch import torch
-from ._experts import Format, Matrices, float_scales
+from .._torch import torch, widened
+from ._experts import Format, Matrices
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -140,7 +140,7 @@ def read_projection(name: str, fields: dict[str, Tensor], dtype: torch.dtype) ->
 
     block = (1, 32)
     if scales is not None:
-        scales = float_scales(scales.view(torch.float8_e4m3fn) if weights == "nvfp4" else scales)
+        scales = widened(scales.view(torch.float8_e4m3fn) if weights == "nvfp4" else scales).float()
         rows = codes.shape[1]
         whole_rows = scales.dim() < 3 or ("weight_scale" in fields and scales.shape[1:] in ((rows, 1), (1, 1)))
         if weights == "fp8_block" and whole_rows:
