@@ -39,7 +39,8 @@ def test_a_shape_may_ask_for_one_load(tmp_path):
 def test_every_row_has_a_vllm_kernel_like_ingots_and_no_peer_quantises_for_a_weight_only_checkpoint():
     for shape in read_shapes(None, []):
         peers = [each for each in LIBRARIES[1:] if each.takes(shape)]
-        assert any(each.package == "vllm" and each.quantizes(shape) == shape.w8a8 for each in peers), shape
+        in_vllm = {each.quantizes(shape) for each in peers if each.package == "vllm"}
+        assert in_vllm == {shape.w8a8, shape.fp8_checkpoint}, shape
         assert shape.weights.startswith("fp8") or not any(each.quantizes(shape) for each in peers), shape
 
 
@@ -81,23 +82,34 @@ def test_quantised_activations_do_not_pass_for_16_bits(weights):
     assert 2 * MOST_16_BIT_DIFFERENCE < worst_token_difference(problem.definition(True), problem.definition()) < 0.1
 
 
-@pytest.mark.parametrize(("quantized", "activations"), [(False, "bf16"), (True, "fp8")])
-def test_a_library_that_may_quantise_rows_is_held_to_the_definition_that_it_chose(monkeypatch, quantized, activations):
-    shape = Shape(activations, **SIZES | {"intermediate": 192})
-    problem = Problem(shape, seed=1, device="cpu")
+def verdict_on(monkeypatch, problem, result):
+    """As if Ingot had given it."""
     monkeypatch.setattr(moe_suite, "_problem", lambda *_: problem)
     monkeypatch.setattr(moe_suite, "captured", lambda call: call)
-    result = problem.definition(quantized, by_row=True)
-    library = Library("", "", lambda *_: lambda *operands: operands[3].copy_(result), may_quantize_rows=True)
-    _, verdict = moe_suite._checked_graph(library, {}, shape, 1)
+    library = replace(LIBRARIES[0], load=lambda *_: lambda *operands: operands[3].copy_(result))
+    return moe_suite._checked_graph(library, {}, problem.shape, 1)[1]
+
+
+@pytest.mark.parametrize(("quantized", "activations"), [(False, "bf16"), (True, "fp8")])
+def test_with_packed_fp8_ingot_is_held_to_the_definition_that_it_chose(monkeypatch, quantized, activations):
+    problem = Problem(Shape(activations, **SIZES | {"intermediate": 192}), seed=1, device="cpu")
+    verdict = verdict_on(monkeypatch, problem, problem.definition(quantized, by_row=True))
     assert verdict["activations"] == activations and verdict["difference"] < 2**-8
 
 
+@pytest.mark.parametrize("weights", ["fp8_block", "mxfp4"])
+def test_ingot_may_not_quantise_rows_of_a_weight_only_format_or_in_place_of_blocks(monkeypatch, weights):
+    problem = Problem(Shape("rows", **SIZES, weights=weights), seed=1, device="cpu")
+    result = problem.definition(True, by_row=True)
+    verdict = verdict_on(monkeypatch, problem, result)
+    assert verdict["difference"] > MOST_16_BIT_DIFFERENCE and (weights == "fp8_block" or not verdict["agrees"])
+
+
 def test_the_floor_counts_the_active_experts_and_the_rate_of_the_type_that_is_multiplied():
-    shape, weights = Shape("small", **SIZES | {"tokens": 1}), 2 * 3 * 256 * 128
-    fp8, mxfp4 = (Problem(replace(shape, weights=each), seed=1, device="cpu") for each in ("fp8_block", "mxfp4"))
-    assert floor_us(mxfp4, Rates(1, 1e9)) == weights / 2 + weights / 32 + 2 * 2 * 256
-    assert (floor_us(fp8, Rates(1e9, 1)), floor_us(mxfp4, Rates(1e9, 1))) == (2 * weights, 4 * weights)
+    problem = Problem(Shape("small", **SIZES | {"tokens": 1}, weights="mxfp4"), seed=1, device="cpu")
+    weights = 2 * 3 * 256 * 128
+    assert floor_us(problem, Rates(1, 1e9), False) == weights / 2 + weights / 32 + 2 * 2 * 256
+    assert [floor_us(problem, Rates(1e9, 1), in_fp8) for in_fp8 in (True, False)] == [2 * weights, 4 * weights]
 
 
 def test_skewed_loads_crowd_a_few_experts_and_each_call_of_a_graph_takes_others():

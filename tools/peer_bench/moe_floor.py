@@ -27,9 +27,9 @@ def gpu_rates() -> Rates:
     return Rates(READ_BYTES / read_us, per_cycle * gpu.multi_processor_count * gpu.clock_rate / 1e3)
 
 
-def floor_us(problem: Problem, rates: Rates) -> float:
+def floor_us(problem: Problem, rates: Rates, in_fp8: bool) -> float:
     """The longer of moving the active experts and the tokens once, and of multiplying in the type that Ingot uses."""
     shape, projections = problem.shape, (problem.checkpoint.gate_up, problem.checkpoint.down)
     moved = len(problem.active_experts()) * sum(each.expert_bytes() for each in projections) + 2 * problem.x.nbytes
     operations = 2 * shape.tokens * shape.top_k * sum(each.parts * each.n * each.k for each in projections)
-    return round(max(moved / rates.bytes_read, operations / rates.fp8_operations * (1 if shape.w8a8 else 2)), 1)
+    return round(max(moved / rates.bytes_read, operations / rates.fp8_operations * (1 if in_fp8 else 2)), 1)

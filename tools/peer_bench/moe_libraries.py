@@ -7,7 +7,6 @@ import math
 import os
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import partial
 from importlib import import_module
 from typing import Any
 
@@ -30,7 +29,7 @@ class Library:
     quantizes: Callable[[Shape], bool] = lambda shape: shape.w8a8
     # Those that are worth trying.
     configurations: Callable[[Shape], list[Configuration]] = lambda _: [{}]
-    # It may instead quantise them with a scale for each row, in the batches where it sees fit.
+    # For packed FP8, it may quantise them with a scale for each row, in the batches where it sees fit.
     may_quantize_rows: bool = False
     version: str = "?"
 
@@ -48,14 +47,10 @@ def _ingot_experts(checkpoint: Checkpoint, activation: Any, w8a8: bool) -> moe.E
     )
 
 
-def _ingot(shape: Shape, checkpoint: Checkpoint, **changes: Any) -> Layer:
-    """With PDL as the plug-ins have it."""
-    experts = replace(checkpoint.once(_ingot_experts, shape.activation, shape.w8a8), **changes)
+def _ingot(shape: Shape, checkpoint: Checkpoint) -> Layer:
+    """With PDL, and with leave to quantise, as the plug-ins have them."""
+    experts = checkpoint.once(_ingot_experts, shape.activation, shape.fp8_checkpoint)
     return lambda x, ids, weights, out: moe.moe_block(x, experts, ids, weights, out, pdl=None)
-
-
-def _packed_fp8(shape: Shape) -> bool:
-    return shape.fp8_checkpoint and not shape.w8a8
 
 
 def _plain_block_fp8(shape: Shape) -> bool:
@@ -63,8 +58,7 @@ def _plain_block_fp8(shape: Shape) -> bool:
 
 
 LIBRARIES = [
-    Library("ingot", "ingot_kernels", _ingot),
-    Library("ingot_w8a8", "ingot_kernels", partial(_ingot, may_quantize=True), _packed_fp8, may_quantize_rows=True),
+    Library("ingot", "ingot_kernels", _ingot, may_quantize_rows=True),
     Library(
         "deep_gemm",
         "deep_gemm",
@@ -112,7 +106,7 @@ LIBRARIES = [
         "humming_w8a8",
         "humming",
         moe_humming.load,
-        _packed_fp8,
+        lambda shape: shape.packed_fp8,
         lambda _: True,
         lambda shape: moe_humming.configurations(shape, True),
     ),

@@ -37,9 +37,14 @@ class Shape:
 
     @property
     def w8a8(self) -> bool:
-        """Whether Ingot quantises the activations, as it does by default wherever it can."""
+        """Whether Ingot reads the weights as they are, and so quantises the activations of every batch."""
         takes_activation = self.activation not in ("relu2", "swiglu_oai")
         return self.weights == "fp8_block" and self.intermediate % BLOCK == 0 and takes_activation
+
+    @property
+    def packed_fp8(self) -> bool:
+        """Ingot then quantises the activations only where that is faster."""
+        return self.fp8_checkpoint and not self.w8a8
 
 
 def _rounded(x: Tensor, group: int) -> Tensor:
@@ -99,7 +104,8 @@ class Problem:
     def definition(self, quantized: bool = False, by_row: bool = False) -> Tensor:
         """In FP32 throughout; or with each product's input quantised to FP8, and the values before that in BF16.
 
-        Those inputs have a scale for each row, or for block FP8 by default one for each block.
+        Those inputs have a scale for each row, or for block FP8 one for each block. `by_row` is as Ingot's packed
+        experts have it: always one for each row, and with the gate and up in FP32.
         """
         in_blocks = self.shape.weights == "fp8_block" and not by_row
 
@@ -113,8 +119,8 @@ class Problem:
         out = torch.zeros_like(x)
         for expert in self.active_experts():
             tokens, choices = torch.where(self.topk_ids == expert)
-            both = stored(self.checkpoint.gate_up.product(x[tokens], expert))
-            activated = operand(stored(_activated(both, self.shape.activation)))
+            both = self.checkpoint.gate_up.product(x[tokens], expert)
+            activated = operand(stored(_activated(both if by_row else stored(both), self.shape.activation)))
             out[tokens] += self.topk_weights[tokens, choices, None] * self.checkpoint.down.product(activated, expert)
         return out
 

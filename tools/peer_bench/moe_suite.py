@@ -76,7 +76,7 @@ def _checked_graph(library: Library, configuration: Configuration, shape: Shape,
     out.fill_(torch.nan)
     replay()
     difference = worst_token_difference(out, _definition(shape, seed, quantized))
-    if library.may_quantize_rows and difference > MOST_16_BIT_DIFFERENCE:
+    if library.may_quantize_rows and shape.packed_fp8 and difference > MOST_16_BIT_DIFFERENCE:
         quantized, difference = True, worst_token_difference(out, _definition(shape, seed, True, True))
     return replay, {
         "configuration": configuration,
@@ -152,7 +152,7 @@ def compare(shape: Shape, libraries: list[Library], repeats: int, seed: int) -> 
         "name": shape.name,
         "group": f"{shape.tokens} token{'s' * (shape.tokens > 1)}",
         "classes": ["skewed" if shape.skewed else "uniform", shape.weights],
-        "floor_us": floor_us(_problem(shape, seed), gpu_rates()),
+        "floor_us": floor_us(_problem(shape, seed), gpu_rates(), rows["ingot"]["activations"] == "fp8"),
         **_error_beside_vllm(rows, libraries),
         "libraries": with_times(rows, times),
     }
