@@ -139,7 +139,10 @@ def test_packed_experts_generate_are_held_once_and_cannot_be_saved(fake, load_on
     [
         ({"act_fn": torch.nn.GELU()}, "Ingot does not have this activation"),
         ({"act_fn": torch.nn.GELU("tanh"), "limit": 10.0}, "Ingot does not have this activation"),
-        ({"down_proj_scale_inv": torch.nn.Parameter(torch.ones(8, 3, 3))}, "'down' has scales of the shape"),
+        (
+            {"down_proj_scale_inv": torch.nn.Parameter(torch.ones(8, 3, 3))},
+            "'experts.down_proj' has scales of the shape",
+        ),
     ],
 )
 def test_a_layer_that_ingot_cannot_serve_keeps_its_implementation(load_on_fake_gpu, folder, capsys, changes, reason):

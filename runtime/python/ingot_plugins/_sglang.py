@@ -43,6 +43,8 @@ def install(parts: set[str]) -> None:
     if "fp4" in parts:
         wrap(marlin_utils_fp4, "prepare_nvfp4_layer_for_marlin", _prepare_nvfp4)
         wrap(compressed_tensors_w4a16_nvfp4, "_use_flashinfer_bf16_fp4", _takes_flashinfer)
+        for method in (ModelOptFp4LinearMethod, ModelOptNvFp4A16LinearMethod):  # the third refuses unequal scales
+            wrap(method, "process_weights_after_loading", _nvfp4.keep_global_scales)
         for method, name in _NVFP4_METHODS.items():
             wrap(method, name, functools.partial(_nvfp4.apply, is_batch_invariant_mode_enabled))
     if "allreduce" in parts:

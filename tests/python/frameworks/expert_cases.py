@@ -1,5 +1,6 @@
 """Layers of experts as checkpoints save them, and what they should give, for any framework."""
 
+import functools
 import os
 from collections.abc import Callable
 from pathlib import Path
@@ -137,13 +138,21 @@ class Saved:
         def stored(values):
             return values.to(self.case.dtype).float() if rounded else values
 
-        def product(rows, *key):
-            rows = accuracy.round_to_fp8(rows) if rounded and self.case.weights == "w8a8" else stored(rows)
-            bias = self.tensors[key].get("bias", torch.zeros(())).to(x.device)
-            return stored(rows @ stored(self.values[key].to(x.device)).T + bias)
+        def operand(rows):
+            if rounded and self.case.weights == "w8a8":
+                return accuracy.round_to_fp8(rows)
+            # Packed FP8 experts quantise whole rows, once each has many.
+            if rounded and self.case.weights.startswith("fp8") and ids.numel() >= 96 * len(experts):
+                scales = stored(rows).abs().amax(1, keepdim=True).clamp(1e-10) / 448
+                return (stored(rows) / scales).to(torch.float8_e4m3fn).float() * scales
+            return stored(rows)
 
-        out = torch.zeros_like(x, dtype=torch.float32)
-        for expert in {each for each, _ in self.values}:
+        def product(rows, *key):
+            bias = self.tensors[key].get("bias", torch.zeros(())).to(x.device)
+            return stored(operand(rows) @ stored(self.values[key].to(x.device)).T + bias)
+
+        out, experts = torch.zeros_like(x, dtype=torch.float32), {each for each, _ in self.values}
+        for expert in experts:
             tokens, choices = torch.where(ids == expert)
             factors = weights[tokens, choices, None].float()
             rows = x[tokens].float() * (factors if on_input else 1)
@@ -160,6 +169,22 @@ class Saved:
     def check(self, got, *inputs, **options):
         error, of_rounding = self.errors(got, *inputs, **options)
         assert error <= accuracy.MOST_ERROR * of_rounding, (error, of_rounding)
+
+
+def fill_fused_linear(layer, save):
+    """Returns the weights that the parts mean together."""
+    torch.manual_seed(0)
+    parts = [save(rows, layer.input_size) for rows in layer.output_sizes]
+    for shard, (fields, _) in enumerate(parts):
+        for name, parameter in layer.named_parameters():
+            parameter.weight_loader(parameter, fields.get(name, torch.ones(())), shard)
+    return torch.cat([values for _, values in parts])
+
+
+def check_linear(forward, weights):
+    x = torch.randn(3, weights.shape[1]).bfloat16()
+    out, wanted = forward(x), x.float() @ weights.T
+    assert (out - wanted).norm() < 2**-8 * wanted.norm()
 
 
 def format_of(layer):
@@ -186,8 +211,13 @@ def compute_at_once(monkeypatch):
     def at_once(x, experts, *arguments, **options):
         """The emulator runs kernels at `check`, by when the call's temporaries would be gone."""
         workspace = x.new_empty(experts.workspace_bytes(len(x), 4), dtype=torch.uint8)
-        out = block(x, experts, *arguments, workspace=workspace, **options)
+        return then_check(block, x, experts, *arguments, workspace=workspace, **options)
+
+    def then_check(call, *arguments, **options):
+        result = call(*arguments, **options)
         ingot_kernels.check()
-        return out
+        return result
 
     monkeypatch.setattr(ingot_kernels.moe, "moe_block", at_once)
+    for module, name in ((ingot_kernels.quantization, "from_modelopt"), (ingot_kernels.gemm, "mm_fp4")):
+        monkeypatch.setattr(module, name, functools.partial(then_check, getattr(module, name)))

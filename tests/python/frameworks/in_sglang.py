@@ -16,7 +16,7 @@ from sglang_host import server as server
 
 # isort: split
 from sglang.srt import distributed
-from sglang.srt.layers.linear import ReplicatedLinear
+from sglang.srt.layers.linear import MergedColumnParallelLinear, ReplicatedLinear
 from sglang.srt.layers.logits_processor import LogitsProcessorOutput
 from sglang.srt.layers.moe.moe_runner.triton_utils import fused_moe
 from sglang.srt.layers.moe.topk import StandardTopKOutput
@@ -191,6 +191,19 @@ def test_nvfp4_layers_are_served_and_one_that_ingot_refuses_goes_to_marlin(fake,
     monkeypatch.delattr(torch.Tensor, "new_empty")  # the stand-in reads addresses, which a trace lacks
     torch.compile(served.forward, backend="eager", fullgraph=True)(x)
     assert fake.launches - launches == 2 and fake.last.kernel.startswith(b"ingot_mm_fp4_few_nvfp4_bf16")
+
+
+@pytest.mark.parametrize(
+    "method", [modelopt_quant.ModelOptFp4LinearMethod, modelopt_quant.ModelOptNvFp4A16LinearMethod]
+)
+def test_a_fused_nvfp4_layers_parts_keep_their_own_global_scales(emulator, monkeypatch, method):
+    monkeypatch.setattr(fp4_utils, "FP4_GEMM_RUNNER_BACKEND", fp4_utils.Fp4GemmRunnerBackend.MARLIN)
+    scheme = modelopt_quant.ModelOptFp4Config(is_checkpoint_nvfp4_serialized=True, group_size=16, exclude_modules=[])
+    scheme.get_quant_method = lambda *_, **__: method(scheme)
+    layer = MergedColumnParallelLinear(256, [192, 64], bias=False, params_dtype=torch.bfloat16, quant_config=scheme)
+    weights = cases.fill_fused_linear(layer, checkpoints.modelopt_nvfp4)
+    layer.quant_method.process_weights_after_loading(layer)
+    cases.check_linear(lambda x: layer(x)[0], weights)
 
 
 @pytest.mark.parametrize(("capability", "takes_flashinfer"), [((10, 0), False), ((12, 0), True)])

@@ -3,6 +3,7 @@
 Only the hardware is stood in for: the GPU, and vLLM's compiled extensions, which link the real driver.
 """
 
+import copy
 import dataclasses
 import functools
 import itertools
@@ -10,6 +11,8 @@ import sys
 import types
 from unittest import mock
 
+import checkpoints
+import expert_cases as cases
 import ingot_kernels
 import numpy as np
 import pytest
@@ -26,7 +29,8 @@ from expert_cases import format_of, int4  # noqa: E402
 from vllm import SamplingParams, distributed, envs  # noqa: E402
 from vllm.config import LoRAConfig, ModelConfig  # noqa: E402
 from vllm.model_executor.layers.fused_moe.runner import moe_runner  # noqa: E402
-from vllm.model_executor.layers.linear import ReplicatedLinear  # noqa: E402
+from vllm.model_executor.layers.linear import MergedColumnParallelLinear, ReplicatedLinear  # noqa: E402
+from vllm.model_executor.layers.quantization import get_quantization_config  # noqa: E402
 from vllm.model_executor.layers.quantization.modelopt import ModelOptNvFp4Config  # noqa: E402
 from vllm.model_executor.model_loader import base_loader, reload  # noqa: E402
 from vllm_host import CASES, OLD, STOCK_FACTORS, VOCABULARY, Block  # noqa: E402
@@ -169,7 +173,7 @@ def verdict(load, monkeypatch):
         ("int4", {}, {"activation": "swigluoai"}, "Ingot does not have this activation"),
         ("bf16", {"intermediate": 48}, {}, "'intermediate' must be a multiple of 32"),
         ("int4", {"scheme": int4(num_bits=8)}, {"fill": None}, "the weights are integers of other than 4 bits"),
-        ("int4", {"scheme": int4(symmetric=False)}, {}, "'gate_up.weight_zero_point' belongs to a kind"),
+        ("int4", {"scheme": int4(symmetric=False)}, {}, "'experts.gate_up_proj.weight_zero_point' belongs"),
         ("bf16", {}, {"fill": lambda each: each * torch.nan}, "'weights' cannot be served"),
     ],
 )
@@ -253,6 +257,24 @@ def test_blackwells_weight_only_kernel_gives_way_to_ingot(load, monkeypatch, cap
     assert f"fp4 1 {verdict}" in load(layer)
     assert stock == ([] if verdict == "Ingot" else [layer])
     assert stock or layer(torch.ones(3, 512, dtype=BF16)).shape == (3, 384)
+
+
+@pytest.mark.parametrize(
+    ("scheme", "save", "launches"),
+    [
+        (CASES["nvfp4"].scheme, cases.nvfp4_with_one_global_scale, 1),
+        (CASES["nvfp4"].scheme, checkpoints.modelopt_nvfp4, 2),
+        (CASES["nvfp4"].scheme | {"quant_algo": "W4A16_NVFP4"}, checkpoints.modelopt_nvfp4, 2),
+        (cases.COMPRESSED_NVFP4, checkpoints.compressed_nvfp4, 2),
+    ],
+)
+def test_a_fused_nvfp4_layers_parts_keep_their_own_global_scales(emulator, load, scheme, save, launches):
+    scheme = get_quantization_config(scheme["quant_method"]).from_config(copy.deepcopy(scheme))
+    options = {"bias": False, "params_dtype": BF16, "quant_config": scheme, "prefix": "a", "return_bias": False}
+    layer = MergedColumnParallelLinear(256, [192, 64], **options)
+    weights = cases.fill_fused_linear(layer, save)
+    assert (load(layer)[0], len(layer.weight_global_scale)) == ("fp4 1 Ingot", launches)
+    cases.check_linear(layer, weights)
 
 
 def test_an_nvfp4_layer_that_ingot_refuses_goes_to_marlin(load, monkeypatch):

@@ -11,6 +11,9 @@ from vllm.model_executor.kernels.linear.nvfp4 import flashinfer
 from vllm.model_executor.kernels.linear.nvfp4.base import NvFp4LinearKernel
 from vllm.model_executor.kernels.linear.nvfp4.humming import HummingNvFp4LinearKernel
 from vllm.model_executor.kernels.linear.nvfp4.marlin import MarlinNvFp4LinearKernel
+from vllm.model_executor.layers.quantization import modelopt
+from vllm.model_executor.layers.quantization.compressed_tensors.schemes import CompressedTensorsW4A4Fp4
+from vllm.model_executor.layers.quantization.quark.schemes.quark_nvfp4 import QuarkNVFP4
 from vllm.model_executor.utils import replace_parameter
 
 from .. import _nvfp4
@@ -20,8 +23,13 @@ from .._hooks import wrap
 
 def install(release: str) -> None:
     kernels: list[Any] = [MarlinNvFp4LinearKernel, HummingNvFp4LinearKernel]
-    if release != "0.26":
+    if release == "0.26":
+        methods = [modelopt.ModelOptNvFp4LinearMethod, modelopt.ModelOptNvFp4W4A16LinearMethod]
+    else:
+        methods = [modelopt.ModelOptLinearMethod]
         kernels.append(flashinfer.FlashInferCuteDslNvFp4W4A16LinearKernel)  # Blackwell's
+    for method in (*methods, CompressedTensorsW4A4Fp4, QuarkNVFP4):
+        wrap(method, "process_weights_after_loading", _nvfp4.keep_global_scales)
     for kernel in kernels:
         wrap(kernel, "process_weights_after_loading", functools.partial(_prepare, kernel))
         wrap(kernel, "apply_weights", functools.partial(_nvfp4.apply, lambda: bool(envs.VLLM_BATCH_INVARIANT)))
