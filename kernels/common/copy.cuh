@@ -69,13 +69,17 @@ __forceinline__ void tma_load_once(void* shared, const TensorMap& map, Corner at
                : "memory");
 }
 
-// Addresses and size are multiples of 16 bytes. Adds its bytes to those that the barrier expects.
-__forceinline__ void bulk_load(void* shared, const void* global, u32 bytes, Mbarrier& barrier, bool once = false) {
 #define INGOT_BULK_LOAD "cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes"
 #define INGOT_BULK_OPERANDS "r"(shared_address(shared)), "l"(global), "r"(bytes), "r"(barrier.address())
+
+// Addresses and size are multiples of 16 bytes. Adds its bytes to those that the barrier expects.
+__forceinline__ void bulk_load(void* shared, const void* global, u32 bytes, Mbarrier& barrier,
+                               bool once = false) {
   barrier.expect(bytes);
   if (once) {
-    asm volatile(INGOT_BULK_LOAD ".L2::cache_hint [%0], [%1], %2, [%3], %4;" ::INGOT_BULK_OPERANDS, "l"(evict_first()) : "memory");
+    asm volatile(INGOT_BULK_LOAD ".L2::cache_hint [%0], [%1], %2, [%3], %4;" ::INGOT_BULK_OPERANDS,
+                 "l"(evict_first())
+                 : "memory");
   } else {
     asm volatile(INGOT_BULK_LOAD " [%0], [%1], %2, [%3];" ::INGOT_BULK_OPERANDS : "memory");
   }

@@ -78,9 +78,10 @@ struct GroupScale {
     return fmaf(-fmaf(estimate, scale, -value), inverse, estimate);
   }
 
-  __forceinline__ u32 quantize(float2 pair) const { return pack_e4m3(divide(pair.x), divide(pair.y)); }
   // Two codes from a pair of BF16, and four from two.
-  __forceinline__ u32 quantize(u32 pair) const { return quantize(float2{low_bf16(pair), high_bf16(pair)}); }
+  __forceinline__ u32 quantize(u32 pair) const {
+    return pack_e4m3(divide(low_bf16(pair)), divide(high_bf16(pair)));
+  }
   __forceinline__ u32 quantize(u32 first, u32 second) const {
     return quantize(first) | quantize(second) << 16;
   }

@@ -14,11 +14,11 @@ namespace ingot::kernels::moe_experts {
 static_assert(INGOT_THREADS == kDecodeWarps * 32 && sizeof(Shared) <= kDecodeReservedBytes);
 
 // A warp sums a token's rows as moe_routing's combine does.
-__forceinline__ void combine(const CombineParams& p, const Shared& shared, const Slots& slots,
-                             float shared_weight, u32 token, u32 first_panel, u32 panels) {
+__forceinline__ void combine(const CombineParams& p, const Shared& shared, const Slots& slots, u32 token,
+                             u32 first_panel, u32 panels) {
   static_assert(kDecodePanels * kPackedRows == 32 * 2);
-  const float own = slots.expert == kInvalidRow ? not_a_number() : p.weights != nullptr ? slots.weight : 1;
-  const u32 absent = ballot(slots.expert == kNoRow);
+  const float own = slots.is_invalid() ? not_a_number() : p.weights != nullptr ? slots.weight : 1;
+  const float shared_weight = p.shared_weights != nullptr ? p.shared_weights[token] : 1;
   float2 sum = {};
   const auto add = [&](u32 row, float weight, bool present) {
     const float2 pair = unpack_pair(FP16, reinterpret_cast<const u32*>(shared.results[row])[lane_index()]);
@@ -26,7 +26,7 @@ __forceinline__ void combine(const CombineParams& p, const Shared& shared, const
   };
 #pragma unroll 4
   for (u32 slot = token * p.top_k; slot < (token + 1) * p.top_k; ++slot)
-    add(slot, from_lane(own, slot), (absent >> slot & 1) == 0);
+    add(slot, from_lane(own, slot), (slots.absent >> slot & 1) == 0);
   add(32 + token, shared_weight, p.has_shared);
   u16* const out = p.out + u64{token} * p.out_row_stride + first_panel * kPackedRows;
   if (lane_index() * 2 < panels * kPackedRows)
@@ -66,7 +66,6 @@ extern "C" __global__ void __launch_bounds__(INGOT_THREADS, 2)
                   : down               ? min(each, all - blockIdx.x * each)
                                        : quotient(all - blockIdx.x + blocks - 1, blocks);
   DecodeWarp<FP16> worker(p, shared, slots);
-  float shared_weight = 1;
 #pragma unroll 1
   for (u32 done = 0; done == 0 || done < own; done += p.at_a_time[down]) {
     const u32 count = min(p.at_a_time[down], own - done);
@@ -79,16 +78,15 @@ extern "C" __global__ void __launch_bounds__(INGOT_THREADS, 2)
       if (done != 0) return;
       join_stream_order(launch);
       if (!down || own == 0) return;
-      if (has_token && p.combine.shared_weights != nullptr) shared_weight = p.combine.shared_weights[warp];
 #pragma unroll 1
       for (u32 routed = 0; routed < 2; ++routed) Input(p, shared, routed).copy_from(products[routed]);
     });
     if (!down) continue;
     __syncthreads();
-    if (has_token) combine(p.combine, shared, slots, shared_weight, warp, first_panel, count);
+    if (has_token) combine(p.combine, shared, slots, warp, first_panel, count);
   }
   if (down || blockIdx.x + 1 != gridDim.x) return;
-  if (warp == 0) moe_routing::report_bad_ids(p.sort.dispatch, launch, slots.expert == kInvalidRow);
+  if (warp == 0) moe_routing::report_bad_ids(p.sort.dispatch, launch, slots.is_invalid());
   if (!has_token) return;
   if (p.sort.routes && !shared.choices.valid[warp] && lane_index() == 0)
     count_invalid(launch, Cause::kRouterLogit);

@@ -42,7 +42,8 @@ struct Choices {
 
 // The whole warp calls each function.
 struct Slots {
-  u32 expert;  // here, or kNoRow or kInvalidRow
+  u32 absent;   // a bit for each slot that is served elsewhere
+  u32 invalid;  // or that names no expert
   float weight = 0;
   u32 tiles;
 
@@ -58,7 +59,9 @@ struct Slots {
       id = chosen != nullptr ? chosen->ids[slot] : moe_routing::id_of(given, slot);
     }
     meanwhile();
-    expert = moe_routing::served_expert(given, id);
+    const u32 expert = moe_routing::served_expert(given, id);
+    absent = ballot(expert == kNoRow);
+    invalid = ballot(expert == kInvalidRow);
     // A token that names an expert again needs another tile.
     const u32 earlier = (1U << slot) - 1;
     u32 mates = earlier + 1;
@@ -73,6 +76,8 @@ struct Slots {
     tiles = __popc(leaders);
     __syncwarp();
   }
+
+  __forceinline__ bool is_invalid() const { return (invalid >> lane_index() & 1) != 0; }
 
   // A bit for each of its slots.
   static __forceinline__ u32 of_token(const DispatchParams& p, u32 token) {

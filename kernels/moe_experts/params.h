@@ -17,8 +17,8 @@ constexpr u32 kSlabBytes = 128;
 // What becomes of a product's sums.
 enum class Ending : u32 { kLinear, kGated, kRelu2 };
 
-// One matrix of all experts, and how its work is cut up. An item is a tile of rows by `tile_panels` panels.
-// Each panel goes to `splits` warps, which take `warp_chunks` chunks of each stage in turn.
+// One matrix of all experts, and how experts.cuh cuts up its work. An item is a tile of rows by `tile_panels`
+// panels. Each panel goes to `splits` warps, which take `warp_chunks` chunks of each stage in turn.
 struct Product {
   const u8* weights;
   u64 expert_bytes;
@@ -71,7 +71,7 @@ constexpr u32 kMostDecodeStages = 4;
 constexpr u32 kDecodeReservedBytes = 13568;
 
 // The decode kernel does the jobs of three, with no Schedule. Each warp has stages of its own. A panel is cut
-// into Product::splits pieces.
+// into Product::splits pieces of Product::warp_chunks chunks.
 struct DecodeParams {
   SortParams sort;
   ExpertsParams experts;
@@ -83,6 +83,9 @@ struct DecodeParams {
 
   [[nodiscard]] constexpr bool is_down() const { return first_product == kSharedDown; }
 };
+
+// The floor of a row's largest magnitude, which keeps its scale's inverse finite.
+constexpr float kLeastRowMagnitude = 0x1p-100F;
 
 // Rows of 16 bits that become E4M3, each with a scale. `out` may be `in`, with the same stride.
 struct Rows {

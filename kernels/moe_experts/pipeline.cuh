@@ -97,8 +97,15 @@ __forceinline__ void schedule_items(const ExpertsParams& p, ItemQueue<kTileM>& q
 
     const Product& product = p.products[index];
     const bool routed = index % 2 != 0;
-    const u32 tile = ticket / product.column_tiles;
-    const u32 first_panel = ticket % product.column_tiles * product.tile_panels;
+    // Neighbouring tiles of rows take each column together, so that a wide expert is read into L2 once for
+    // all.
+    constexpr u32 kTogether = kTileM > 32 ? 8 : 1;
+    const u32 first_tile = ticket / (kTogether * product.column_tiles) * kTogether;
+    const u32 together =
+        kTogether == 1 ? 1 : min(kTogether, (routed ? routed_tiles : schedule.shared_tiles) - first_tile);
+    ticket -= first_tile * product.column_tiles;
+    const u32 tile = first_tile + ticket % together;
+    const u32 first_panel = ticket / together * product.tile_panels;
     const u32 first_row = tile * schedule.tile_rows;
     const RowTile rows =
         routed ? schedule.tiles[tile] : RowTile{0, min(schedule.tile_rows, p.tokens - first_row)};
@@ -188,7 +195,7 @@ __forceinline__ void gather_tokens(const ExpertsParams& p, ItemQueue<kTileM>& qu
       if (kQuantized && piece == 0 && thread / 8 + i * kTeams < rows)
         copy_word_async(item->scales + row, reinterpret_cast<const u32*>(product.in_scales + sources[i]));
     }
-    if (index >= kSharedDown)
+    if (!kQuantized && index >= kSharedDown)
       wait_for_count(p.schedule.finished_items + item->counter, p.products[index - kSharedDown].column_tiles);
     item.release();
 

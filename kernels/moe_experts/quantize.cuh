@@ -26,9 +26,11 @@ struct Piece {
   }
 
   __forceinline__ uint4 codes(bool fp16, const GroupScale& scale) const {
-    const auto word = [&](u32 first, u32 second) {
-      return scale.quantize(unpack_pair(fp16, first)) | scale.quantize(unpack_pair(fp16, second)) << 16;
+    const auto two = [&](u32 pair) {
+      const auto [low, high] = unpack_pair(fp16, pair);
+      return pack_e4m3(scale.divide(low), scale.divide(high));
     };
+    const auto word = [&](u32 first, u32 second) { return two(first) | two(second) << 16; };
     const auto& [a, b] = halves;
     return {word(a.x, b.x), word(a.y, b.y), word(a.z, b.z), word(a.w, b.w)};
   }
@@ -60,7 +62,7 @@ __forceinline__ void quantize_row(const Rows& rows, bool fp16, u32 row, u32 team
 #pragma unroll 1
   for (u32 distance = 1; distance < team_lanes; distance *= 2)
     largest = max(largest, __shfl_xor_sync(kAllLanes, largest, static_cast<i32>(distance)));
-  const GroupScale scale(unpack_pair(fp16, largest >> 17).x, false);
+  const GroupScale scale(unpack_pair(fp16, largest >> 17).x, false, kLeastRowMagnitude);
   if (live && index(0, 0) == 0) rows.scales[row] = scale.scale;
 
   uint4* const out = reinterpret_cast<uint4*>(rows.out + u64{row} * rows.out_stride_bytes);

@@ -70,7 +70,7 @@ struct RouterParams {
   bool wide_ids;
 };
 
-// The ids stay in shared memory, so neither part's are used.
+// The dispatch takes the router's ids from shared memory.
 struct RouteDispatchParams {
   DispatchParams dispatch;
   RouterParams router;

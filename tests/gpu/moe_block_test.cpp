@@ -108,6 +108,28 @@ TEST_CASE("FP8 experts take quantised activations in spans of any length, also i
   testbed->vouch_for_loaded_programs();
 }
 
+TEST_CASE(
+    "a token that is not finite spoils only itself when activations are quantised, and a tiny one is kept") {
+  const auto testbed = Testbed::open();
+  if (!testbed || !testbed->is_hopper()) return;
+  constexpr std::size_t kHidden = 64;
+  Block block(*testbed, {.tokens = 4,
+                         .top_k = 2,
+                         .routed = experts_of(fp8_channel, InputType::bf16, 2, kHidden, 32),
+                         .quantize_activations = true});
+  Batch batch = block.draw(4);
+  for (std::size_t i = 0; i < kHidden; ++i) batch.x[i] *= 0x1p-32F;
+  const Halves clean = block.run(batch, "packed_many_fp8_rows");
+  const auto [error, bound] = block.error_and_bound(batch, "packed_many_fp8_rows");
+  CHECK(error < bound);
+  CHECK(std::isnormal(bench::from_bf16(clean[0])));
+  batch.x[kHidden + 5] = NAN;
+  batch.x[3 * kHidden] = -INFINITY;
+  const Halves spoilt = block.run(batch, "packed_many_fp8_rows");
+  for (std::size_t i = 0; i < clean.size(); ++i)
+    CHECK((i / kHidden % 2 != 0 ? std::isnan(bench::from_bf16(spoilt[i])) : spoilt[i] == clean[i]));
+}
+
 TEST_CASE("packed experts are right in tiles of any fill, and for slots that are not served",
           "[races][proof]") {
   const auto testbed = Testbed::open();
@@ -121,6 +143,10 @@ TEST_CASE("packed experts are right in tiles of any fill, and for slots that are
     block.check(block.draw(tokens, load));
   // One block takes every item, so its queue and its stages wrap.
   block.check(block.draw(85, Load::one_expert), 1);
+  // Over eight tiles of rows, by two of columns.
+  Block many(*testbed,
+             {.tokens = 11, .top_k = 11, .routed = experts_of(mxfp4, InputType::bf16, 11, 288, 32)});
+  many.check(many.draw(1));
   CHECK(contains(complaint_of(engine_of(testbed->runtime)), "an expert id in topk_ids"));
 }
 
@@ -136,6 +162,20 @@ TEST_CASE("two tokens may have a slot in every lane, and name an expert twice") 
         batch.ids[slot] = static_cast<std::int64_t>(slot * 37 % experts);
       block.check(batch, 1);
     }
+  }
+}
+
+TEST_CASE("two tokens fit beside the largest stages at the limit of the decode kernel's inputs") {
+  const auto testbed = Testbed::open();
+  if (!testbed) return;
+  for (PackedExperts experts :
+       {experts_of(bf16, InputType::bf16, 2, 6144, 32), experts_of(bf16, InputType::bf16, 16, 32, 384)}) {
+    experts.biased = true;
+    Block block(*testbed, {.tokens = 2, .top_k = experts.experts, .routed = experts}, {.period = 61});
+    const Batch batch = block.draw(2);
+    block.run(batch, "packed_decode");
+    const auto [error, bound] = block.error_and_bound(batch, "packed_decode");
+    CHECK(error < bound);
   }
 }
 

@@ -123,6 +123,7 @@ TEST_CASE_METHOD(LayerRouteFixture, "a block of packed experts runs the steps th
   for (const Report& step : explained["steps"])
     of_steps.insert(step["op"].get<std::string>() + "/" + step["program"].get<std::string>());
   CHECK(of_steps == loaded_by(runtime));
+  CHECK(runtime.counters().fallbacks == 0);
 
   block.routed.weights = WeightFormat::bf16;
   block.routed.expert_bytes = packed_expert_bytes(block.routed);

@@ -33,7 +33,7 @@ def explain(ingot, config, *words, **options):
             "0001",
             "grouped_fp8",
         ),
-        ({"quantization_config": FP8, "mlp_only_layers": [1]}, 8, "intermediate=192", "1011", "packed_decode"),
+        ({"quantization_config": FP8, "mlp_only_layers": [1]}, 8, "intermediate=192 quantized=on", "1011", "packed_decode"),
         (
             {"quantization_config": FP8, "expert_dtype": "fp4", "swiglu_limit": 10},
             1,
@@ -83,7 +83,7 @@ def explain(ingot, config, *words, **options):
         (
             compressed(type="float", num_bits=8, strategy="block"),
             1,
-            "weights=fp8_block packed=on quantized=off",
+            "weights=fp8_block packed=on",
             "1111",
             "packed_few_rows",
         ),

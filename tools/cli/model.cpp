@@ -151,18 +151,21 @@ Model::Model(const std::string& file, int ranks) {
   if (intermediate < unit)
     config.reject(fmt::format("an intermediate size of {} leaves less than 32 for each of {} ranks",
                               intermediate, ranks));
+  const std::int64_t share = intermediate % 32 != 0 ? intermediate : (intermediate + unit - 1) / unit * 32;
   const bool fp16 = string_of(first_of(config, {"dtype", "torch_dtype"}) != nullptr ? config : root,
                               {"dtype", "torch_dtype"}) == "float16";
   words = {
       fmt::format("experts={}", experts),
       fmt::format("top_k={}", size_of(config, {"num_experts_per_tok", "experts_per_token", "top_k_experts"})),
       fmt::format("hidden={}", size_of(config, {"moe_latent_size", "hidden_size"})),
-      fmt::format("intermediate={}",
-                  intermediate % 32 != 0 ? intermediate : (intermediate + unit - 1) / unit * 32),
+      fmt::format("intermediate={}", share),
       "weights=" + weights,
       "activation=" + activation_of(config),
       fp16 ? "type=fp16" : "type=bf16"};
-  if (weight_only_fp8) words.insert(words.end(), {"packed=on", "quantized=off"});
+  if (weight_only_fp8) words.emplace_back("packed=on");
+  // A rank's share may leave blocks too narrow for FP8 MMAs.
+  if (!weight_only_fp8 && (weights == "fp8_channel" || (weights == "fp8_block" && share % 64 == 0)))
+    words.emplace_back("quantized=on");
   has_experts = layers_with_experts(config);
   has_shared_expert = size_of(config, {"n_shared_experts", "shared_expert_intermediate_size"}, 0) != 0;
 }

@@ -65,21 +65,6 @@ GroupedFp8GemmArgs product_of(const MoeLayerArgs& args, std::int64_t m, std::int
   return product;
 }
 
-// As checkpoints have them, or as tensor parallelism cuts those. It lacks `expert_bytes`.
-PackedExperts experts_in(const FeatureValues& completed, std::int64_t count, std::int64_t intermediate) {
-  if (intermediate == 0) return {};
-  const auto weights = static_cast<WeightFormat>(size_in(completed, kWeights));
-  return {.weights = weights,
-          .token_type = static_cast<InputType>(size_in(completed, kType)),
-          .experts = count,
-          .hidden = size_in(completed, kHidden),
-          .intermediate = intermediate,
-          .group_size = weights == WeightFormat::fp8_block ? std::gcd<std::int64_t>(intermediate, 128)
-                        : weights == WeightFormat::int4    ? 32
-                                                           : 0,
-          .no_gate = static_cast<Activation>(size_in(completed, kActivation)) == Activation::relu2};
-}
-
 void complete_features(FeatureValues& values) {
   const auto chunks = [&](FeatureIndex columns) {
     return std::ceil(values[columns] / kernels::gemm::kChunk);
@@ -95,12 +80,6 @@ void complete_features(FeatureValues& values) {
                                 values[kSharedIntermediate] == 0;
     values[kPacked] = fits_moe_layer ? 0 : 1;
   }
-  if (std::isnan(values[kQuantized]))
-    values[kQuantized] =
-        moe_experts::fits_fp8_mma(experts_in(values, 1, args.intermediate)) &&
-                moe_experts::fits_fp8_mma(experts_in(values, 1, size_in(values, kSharedIntermediate)))
-            ? 1
-            : 0;
   dispatch_of(args);  // refuses an alignment that gives too many rows
 }
 
@@ -167,9 +146,21 @@ MoeLayerArgs arguments_of(const FeatureValues& completed) {
 
 MoeBlockArgs block_arguments_of(const FeatureValues& completed) {
   const MoeLayerArgs layer = arguments_of(completed);
+  const auto weights = static_cast<WeightFormat>(size_in(completed, kWeights));
   const auto experts_of = [&](std::int64_t count, std::int64_t intermediate) {
-    PackedExperts experts = experts_in(completed, count, intermediate);
-    if (intermediate != 0) experts.expert_bytes = packed_expert_bytes(experts);
+    if (intermediate == 0) return PackedExperts{};
+    // As checkpoints have them, or as tensor parallelism cuts those.
+    const std::int64_t block = std::gcd(intermediate, 128);
+    PackedExperts experts{.weights = weights,
+                          .token_type = static_cast<InputType>(size_in(completed, kType)),
+                          .experts = count,
+                          .hidden = layer.hidden,
+                          .intermediate = intermediate,
+                          .group_size = weights == WeightFormat::fp8_block ? block
+                                        : weights == WeightFormat::int4    ? 32
+                                                                           : 0,
+                          .no_gate = layer.act.activation == Activation::relu2};
+    experts.expert_bytes = packed_expert_bytes(experts);
     return experts;
   };
   return {.tokens = layer.tokens,

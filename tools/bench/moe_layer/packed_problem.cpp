@@ -126,7 +126,7 @@ Doubles RandomMatrices::times(std::size_t expert, Doubles vector, bool quantized
     for (double& value : vector) value = nearest(experts_.token_type, value);
     const double largest =
         std::abs(std::ranges::max(vector, {}, [](double value) { return std::abs(value); }));
-    const float scale = fp8::scale_of(static_cast<float>(largest), 1e-10F, false);
+    const float scale = fp8::scale_of(static_cast<float>(largest), 0x1p-100F, false);
     for (double& value : vector)
       value = double{nearest(InputType::e4m3, static_cast<float>(value) / scale)} * scale;
   }
