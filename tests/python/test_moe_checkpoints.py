@@ -9,7 +9,7 @@ import ingot_kernels
 import pytest
 import torch
 from checkpoints import saved_experts
-from ingot_kernels import ArgumentError, moe
+from ingot_kernels import ArgumentError, moe, quantization
 
 pytest.importorskip("transformers")
 EXPERTS, TOP_K, HIDDEN, TOKENS = 3, 2, 160, 5
@@ -185,6 +185,16 @@ def test_activations_are_quantised_only_if_the_checkpoint_or_the_caller_says_so(
     # Rounding both products' inputs to E4M3 costs about 4%.
     least, most = (0.02, 0.06) if quantizes else (0, 0.01)
     assert least < error(run(place, experts, *inputs), with_choices(*inputs)(module, torch.float32)) < most
+
+
+def test_tokens_that_arrive_in_fp8_give_the_same_bits_unless_the_experts_are_packed(place):
+    tensors = saved_experts(checkpoints.block_fp8, EXPERTS, 256, 128)[0]
+    experts, (x, *choices) = load(place, tensors, **SWIGLU), batch(256)
+    codes, scale = quantization.quantize_fp8(place(x))
+    ingot_kernels.check()  # which waits, as the emulator needs before `run` copies them
+    assert run(place, experts, codes, *choices, x_scale=scale).equal(run(place, experts, x, *choices))
+    with pytest.raises(ArgumentError, match="'x_scale' is only for"):
+        run(place, load(place, tensors, packed=True, **SWIGLU), codes, *choices, x_scale=scale)
 
 
 class Model(NamedTuple):

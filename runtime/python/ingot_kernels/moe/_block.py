@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 from .. import _arguments
 from .._call import Call
 from .._errors import refusal
-from .._torch import require_tensor
+from .._torch import new_bfloat16, require_tensor
 from ._experts import Experts, Packed
 from ._layer import LAYER
 from ._router import Router, require_router
@@ -29,6 +29,7 @@ def moe_block(
     *,
     logits: Tensor | None = None,
     router: Router | None = None,
+    x_scale: Tensor | None = None,
     expert_map: Tensor | None = None,
     workspace: Tensor | None = None,
     valid_rows: int | None = None,
@@ -48,7 +49,7 @@ def moe_block(
         raise refusal("experts", f"must be a moe.Experts, not {type(experts).__name__}")
     if out is None:
         require_tensor("x", x, 2)
-        out = x.new_empty(x.shape)
+        out = x.new_empty(x.shape) if x_scale is None else new_bfloat16(x, x.shape)
     options: dict[str, Any] = {
         "logits": logits,
         "workspace": workspace,
@@ -67,8 +68,10 @@ def moe_block(
         options.update(zip(Router._fields, require_router(router), strict=True))
     routed = experts.routed
     if not isinstance(routed, Packed):
-        LAYER.run(_arguments.moe_layer(x, *routed, out, topk_ids, topk_weights, **options))
+        LAYER.run(_arguments.moe_layer(x, *routed, out, topk_ids, topk_weights, x_scale=x_scale, **options))
         return out
+    if x_scale is not None:
+        raise refusal("x_scale", "is only for block FP8 experts that are not packed; give others 16-bit tokens")
     shared = experts.shared or _NO_SHARED
     options.update(zip(_FIELDS, (*routed, *shared), strict=True))
     options.update(
