@@ -32,7 +32,8 @@ struct Product {
   u32 slots_per_row;
   PackedLayout layout;
   Ending ending;
-  u32 column_tiles;  // 0 if the layer lacks this product
+  u32 column_tiles;    // 0 if the layer lacks this product
+  u32 tiles_together;  // of rows, that take each column in turn; only for wgmma
   u32 tile_panels;
   u32 splits;
   u32 warp_chunks;

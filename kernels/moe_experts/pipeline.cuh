@@ -97,12 +97,10 @@ __forceinline__ void schedule_items(const ExpertsParams& p, ItemQueue<kTileM>& q
 
     const Product& product = p.products[index];
     const bool routed = index % 2 != 0;
-    // Neighbouring tiles of rows take each column together, so that a wide expert is read into L2 once for
-    // all.
-    constexpr u32 kTogether = kTileM > 32 ? 8 : 1;
-    const u32 first_tile = ticket / (kTogether * product.column_tiles) * kTogether;
+    const u32 most = kTileM > 32 ? product.tiles_together : 1;
+    const u32 first_tile = ticket / (most * product.column_tiles) * most;
     const u32 together =
-        kTogether == 1 ? 1 : min(kTogether, (routed ? routed_tiles : schedule.shared_tiles) - first_tile);
+        kTileM > 32 ? min(most, (routed ? routed_tiles : schedule.shared_tiles) - first_tile) : 1;
     ticket -= first_tile * product.column_tiles;
     const u32 tile = first_tile + ticket % together;
     const u32 first_panel = ticket / together * product.tile_panels;
@@ -214,7 +212,8 @@ __forceinline__ void gather_tokens(const ExpertsParams& p, ItemQueue<kTileM>& qu
 #pragma unroll
         for (u32 i = 0; i < kOwnRows; ++i) {
           if (i != 0 && i * kTeams >= rows) break;
-          if (first_row + i * kTeams < rows)
+          // A tile for wgmma has room for copies of its last row, which cost less than a branch.
+          if (kFenced || first_row + i * kTeams < rows)
             copy_or_zero_async(to + i * kTeams * kSlabBytes, from + u64{sources[i]} * product.in_stride_bytes,
                                within ? 16 : 0);
         }

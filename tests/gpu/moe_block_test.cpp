@@ -143,10 +143,6 @@ TEST_CASE("packed experts are right in tiles of any fill, and for slots that are
     block.check(block.draw(tokens, load));
   // One block takes every item, so its queue and its stages wrap.
   block.check(block.draw(85, Load::one_expert), 1);
-  // Over eight tiles of rows, by two of columns.
-  Block many(*testbed,
-             {.tokens = 11, .top_k = 11, .routed = experts_of(mxfp4, InputType::bf16, 11, 288, 32)});
-  many.check(many.draw(1));
   CHECK(contains(complaint_of(engine_of(testbed->runtime)), "an expert id in topk_ids"));
 }
 
@@ -194,6 +190,20 @@ TEST_CASE("packed experts are right however K is split and the stages wrap") {
     block.check(block.draw(9), 2);
     block.check(block.draw(sized(600U, 20U)));
   }
+}
+
+TEST_CASE("tiles of rows that go through a wide expert together are each multiplied once", "[large]") {
+  const auto testbed = Testbed::open();
+  if (!testbed || !testbed->is_hopper()) return;
+  if (sized(false, true)) return not_applicable("the emulator would take minutes");
+  // Its matrices take 24 and 12 MB, and the tiles are no multiple of eight.
+  Block block(*testbed,
+              {.tokens = 700,
+               .top_k = 2,
+               .routed = experts_of(fp8_channel, InputType::bf16, 2, 4096, 3072),
+               .quantize_activations = true},
+              {.period = 61});
+  block.check({700, 4096, 2, 2, Load::even, 1, 7});
 }
 
 TEST_CASE("packed experts take every activation, with biases, as any checkpoint saves them") {

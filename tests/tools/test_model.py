@@ -33,7 +33,13 @@ def explain(ingot, config, *words, **options):
             "0001",
             "grouped_fp8",
         ),
-        ({"quantization_config": FP8, "mlp_only_layers": [1]}, 8, "intermediate=192 quantized=on", "1011", "packed_decode"),
+        (
+            {"quantization_config": FP8, "mlp_only_layers": [1]},
+            8,
+            "intermediate=192 quantized=on",
+            "1011",
+            "packed_decode",
+        ),
         (
             {"quantization_config": FP8, "expert_dtype": "fp4", "swiglu_limit": 10},
             1,

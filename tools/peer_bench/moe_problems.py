@@ -50,7 +50,8 @@ class Shape:
 def _rounded(x: Tensor, group: int) -> Tensor:
     """To E4M3, with a scale for each group of columns. The last group may be short."""
     groups = functional.pad(x, (0, -x.shape[1] % group)).view(len(x), -1, group)
-    scales = groups.abs().amax(2, keepdim=True).clamp(1e-10) / 448
+    # On a GPU, PyTorch divides by a number through its inverse, which would move every tie of some rows.
+    scales = groups.abs().amax(2, keepdim=True).clamp(1e-10) / x.new_full((), 448)
     return ((groups / scales).to(torch.float8_e4m3fn).float() * scales).flatten(1)[:, : x.shape[1]]
 
 

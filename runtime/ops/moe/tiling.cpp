@@ -16,6 +16,10 @@ constexpr u32 kStageTokenBytes = 16 << 10;
 constexpr u32 kLeastItemBytes = 48 << 10;
 // With so many items for each SM, the last ones leave little idle.
 constexpr double kWaves = 3;
+// A larger matrix would leave L2 between two tiles of rows, so several go through it together. For smaller
+// ones that is slower.
+constexpr u64 kMatrixBytesInL2 = 16 << 20;
+constexpr u32 kTilesTogether = 8;
 // A batch-invariant call sums as a batch of this size would.
 constexpr double kInvariantTokens = 16;
 
@@ -51,6 +55,7 @@ void cut(Product& product, double row_tiles, double rows_per_tile, const Machine
     const bool worth_halving = u64{panels} * layout.panel_bytes() >= u64{2} * kLeastItemBytes;
     if (panels <= layout.panels && waves >= (worth_halving ? kWaves : 0.6)) break;
   }
+  product.tiles_together = layout.bytes() > kMatrixBytesInL2 ? kTilesTogether : 1;
   product.tile_panels = warps / product.splits;
   product.column_tiles = ceil_div(layout.panels, product.tile_panels);
   product.warp_chunks = std::min(warp_chunks, ceil_div(layout.chunks, product.splits));
