@@ -10,7 +10,7 @@ namespace ingot::kernels::moe_experts {
 
 using moe_routing::kInvalidRow, moe_routing::kNoRow, moe_routing::Router;
 
-// For a dividend below 2^20. It takes a fifth of the time of an integer division.
+// For a dividend below 2^20. Its chain of instructions is shorter than an integer division's.
 __forceinline__ u32 quotient(u32 dividend, u32 divisor) {
   return static_cast<u32>(__fdividef(static_cast<float>(dividend) + 0.5F, static_cast<float>(divisor)));
 }
