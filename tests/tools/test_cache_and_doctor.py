@@ -81,7 +81,14 @@ def test_prune_bounds_the_writable_root_alone(warm, complete_cache):
     assert prune("--older-than", "4d")["removed"] == 0
     assert prune("--older-than", "48h")["removed"] == 1
     assert not oldest.exists()
-    assert 0 < prune("--max-size", "80 KiB")["bytes"] <= 80 * 1024
+    # Which entry is the newest would otherwise depend on the order in which they were compiled.
+    newest, *others = sorted(warm.entries(), key=lambda each: each.stat().st_size)
+    for each in others:
+        os.utime(each, (time.time() - 3600,) * 2)
+    os.utime(newest)
+    limit = -(-newest.stat().st_size // 1024)
+    assert 0 < prune("--max-size", f"{limit} KiB")["bytes"] <= limit * 1024
+    assert warm.entries() == [newest]
     assert prune("--all")["entries"] == []
     assert len(list(complete_cache.glob("v1/*/*.bin"))) == PROGRAMS
 
