@@ -65,20 +65,15 @@ def gpu():
 @pytest.fixture
 def place(request, monkeypatch):
     """Puts a tensor where kernels run: on the GPU, or else on the emulator, which runs them at `check()`."""
-    import ingot_kernels
     import torch
+    from emulated import use_emulator
     from fake_gpu import OnGpu0, aligned
 
     torch.manual_seed(0)
     if torch.cuda.is_available():
         request.getfixturevalue("gpu")
         return torch.Tensor.cuda
-    monkeypatch.setenv("INGOT_DRIVER", str(BUILD / "lib/libingot_emulator.so"))
-    monkeypatch.setenv("INGOT_EMULATOR_HOST_MEMORY", "1")
-    monkeypatch.setenv("INGOT_EMULATOR_TARGET", "sm_90a")
-    monkeypatch.setenv("INGOT_EMULATOR_NVRTC", os.environ.get("INGOT_TEST_NEWER_NVRTC", "libnvrtc.so.13"))
-    monkeypatch.setenv("INGOT_FAKE_SMS", "4")
-    ingot_kernels.configure(cache_dir=Path(CACHE) / "emulated/python", nvrtc=BUILD / "lib/libingot_emulator_nvrtc.so")
+    use_emulator(monkeypatch)
     kept = request.getfixturevalue("allocated")  # until the kernels have run
 
     def place(tensor):

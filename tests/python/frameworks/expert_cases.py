@@ -1,9 +1,7 @@
 """Layers of experts as checkpoints save them, and what they should give, for any framework."""
 
 import functools
-import os
 from collections.abc import Callable
-from pathlib import Path
 from typing import NamedTuple
 
 import accuracy
@@ -11,7 +9,7 @@ import checkpoints
 import ingot_kernels
 import pytest
 import torch
-from places import BUILD, CACHE
+from emulated import use_emulator
 from torch.nn import functional
 
 
@@ -194,12 +192,7 @@ def format_of(layer):
 @pytest.fixture
 def emulator(fake, monkeypatch):
     """For a process with hopper_host. The kernels compute."""
-    monkeypatch.setenv("INGOT_DRIVER", str(BUILD / "lib/libingot_emulator.so"))
-    monkeypatch.setenv("INGOT_EMULATOR_HOST_MEMORY", "1")
-    monkeypatch.setenv("INGOT_EMULATOR_TARGET", "sm_90a")
-    monkeypatch.setenv("INGOT_EMULATOR_NVRTC", os.environ.get("INGOT_TEST_NEWER_NVRTC", "libnvrtc.so.13"))
-    monkeypatch.setenv("INGOT_FAKE_SMS", "4")
-    ingot_kernels.configure(cache_dir=Path(CACHE) / "emulated/python", nvrtc=BUILD / "lib/libingot_emulator_nvrtc.so")
+    use_emulator(monkeypatch)
     compute_at_once(monkeypatch)
 
 
