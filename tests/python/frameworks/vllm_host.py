@@ -146,8 +146,8 @@ class Block:
         else:
             self.saved.fill(self.experts, change)
 
-    def inputs(self, tokens=16, seed=0):
-        """No two of a token's logits tie."""
+    def inputs(self, tokens=16, seed=1):
+        """No two of a token's logits tie. With the weights' seed, 0, a token would be parallel to a row of them."""
         generator, experts = torch.Generator().manual_seed(seed), self.experts.global_num_experts
         x = 2 * torch.randn(tokens, self.hidden, generator=generator)
         logits = torch.rand(tokens, experts, generator=generator).argsort(1) * 4 / experts - 2
