@@ -105,6 +105,20 @@ struct QuantizeParams {
   bool fp16;
 };
 
+constexpr u32 kWidenedColumns = 512;  // that a warp takes at a time
+
+struct WidenParams {
+  const u8* codes;
+  const u32* scales;
+  u16* out;
+  u32 code_row_stride;
+  u32 out_row_stride;
+  u32 tokens;
+  u32 hidden;
+  bool ue8m0;
+  bool fp16;
+};
+
 // As ingot::ScaleType.
 enum class ScaleType : u32 { kBf16, kFp16, kFp32, kE4m3, kE8m0 };
 

@@ -449,7 +449,7 @@ MoePackArgs from_c([[maybe_unused]] const char* name, const ingot_moe_pack_args*
   return args;
 }
 MoeBlockArgs from_c([[maybe_unused]] const char* name, const ingot_moe_block_args* given) {
-  static_assert(sizeof(ingot_moe_block_args) == 288, "it must have no padding");
+  static_assert(sizeof(ingot_moe_block_args) == 312, "it must have no padding");
   const ingot_moe_block_args c = read_struct(name, given, 280);
   check_reserved("reserved12", c.reserved12);
   check_reserved("reserved14", c.reserved14);
@@ -488,6 +488,9 @@ MoeBlockArgs from_c([[maybe_unused]] const char* name, const ingot_moe_block_arg
   convert(c.batch_invariant, args.batch_invariant);
   convert(c.expert_map, args.expert_map);
   convert(c.global_experts, args.global_experts);
+  convert(c.x_in_fp8, args.x_in_fp8);
+  convert(c.scale_format, args.scale_format);
+  convert(c.x_scales, args.x_scales);
   return args;
 }
 Distribution from_c([[maybe_unused]] const char* name, const ingot_distribution* given) {

@@ -338,13 +338,14 @@ void check_values([[maybe_unused]] const MoeBlockArgs& args) {
   check_range("top_groups", args.router.top_groups, 0, 32, 1);
   check_choice("id_type", args.id_type, 0x3, "int32 or int64");
   check_range("global_experts", args.global_experts, 0, 2147483647, 1);
+  check_choice("scale_format", args.scale_format, 0x3, "fp32 or ue8m0");
 }
-Operands<12> operands_of(MoeBlockArgs& args) {
+Operands<13> operands_of(MoeBlockArgs& args) {
   return {args.tokens == 0, {{
-      {.name = "x", .data = args.x, .type = number_of(args.routed.token_type), .shape = {1, args.tokens, args.routed.hidden}, .rank = 2, .meaning = "[tokens, hidden]", .alignment = 16, .row_stride = {"x_row_stride", &args.x_row_stride, 0, false}, .written = false},
+      {.name = "x", .data = args.x, .type = number_of((args.x_in_fp8 ? number_of(Number::e4m3) : number_of(args.routed.token_type))), .shape = {1, args.tokens, args.routed.hidden}, .rank = 2, .meaning = "[tokens, hidden]", .alignment = 16, .row_stride = {"x_row_stride", &args.x_row_stride, 0, false}, .written = false},
       {.name = "topk_ids", .data = args.topk_ids, .type = number_of(args.id_type), .shape = {1, args.tokens, args.top_k}, .rank = 2, .meaning = "[tokens, top_k]", .written = false, .used = (args.router.scoring == Scoring::none), .condition = "scoring is none"},
       {.name = "topk_weights", .data = args.topk_weights, .type = number_of(Number::fp32), .shape = {1, args.tokens, args.top_k}, .rank = 2, .meaning = "[tokens, top_k]", .written = false, .used = (args.router.scoring == Scoring::none), .condition = "scoring is none"},
-      {.name = "out", .data = args.out, .type = number_of(args.routed.token_type), .shape = {1, args.tokens, args.routed.hidden}, .rank = 2, .meaning = "[tokens, hidden]", .alignment = 16, .row_stride = {"out_row_stride", &args.out_row_stride, 0, false}, .written = true, .aliases = {"x"}},
+      {.name = "out", .data = args.out, .type = number_of(args.routed.token_type), .shape = {1, args.tokens, args.routed.hidden}, .rank = 2, .meaning = "[tokens, hidden]", .alignment = 16, .row_stride = {"out_row_stride", &args.out_row_stride, 0, false}, .written = true, .aliases = !args.x_in_fp8 ? Aliases{"x"} : Aliases{}},
       {.name = "data", .data = args.routed.data, .type = number_of(Number::bytes), .shape = {1, args.routed.experts, args.routed.expert_bytes}, .rank = 2, .meaning = "[experts, expert_bytes]", .alignment = 32, .written = false, .optional = false},
       {.name = "shared", .data = args.shared.data, .type = number_of(Number::bytes), .shape = {1, args.shared.experts, args.shared.expert_bytes}, .rank = 2, .meaning = "[experts, expert_bytes]", .alignment = 32, .written = false, .optional = (args.shared.experts == 0)},
       {.name = "shared_gate", .data = args.shared_gate, .type = number_of(args.routed.token_type), .shape = {1, 1, args.routed.hidden}, .rank = 1, .meaning = "[hidden]", .alignment = 16, .written = false, .optional = true},
@@ -353,6 +354,7 @@ Operands<12> operands_of(MoeBlockArgs& args) {
       {.name = "workspace", .data = args.workspace, .type = number_of(Number::bytes), .shape = {1, 1, args.workspace_bytes}, .rank = 1, .meaning = "[workspace_bytes]", .alignment = 256, .written = true},
       {.name = "status", .data = args.status, .type = number_of(Number::uint32), .shape = {1, 1, 1}, .rank = 1, .meaning = "[1]", .written = true, .optional = true},
       {.name = "expert_map", .data = args.expert_map, .type = number_of(Number::int32), .shape = {1, 1, args.global_experts}, .rank = 1, .meaning = "[global_experts]", .written = false, .optional = true},
+      {.name = "x_scales", .data = args.x_scales, .type = number_of(args.scale_format), .shape = {1, args.tokens, (scale_words(args.scale_format, args.routed.hidden))}, .rank = 2, .meaning = (args.scale_format == ScaleFormat::ue8m0) ? "[tokens, ceil(hidden / 512)]" : "[tokens, ceil(hidden / 128)]", .written = false, .used = args.x_in_fp8, .condition = "x_in_fp8"},
   }}};
 }
 void check_values([[maybe_unused]] const SampleArgs& args) {

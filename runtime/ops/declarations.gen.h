@@ -42,7 +42,7 @@ Operands<4> operands_of(MoeCombineArgs& args);
 void check_values(const MoePackArgs& args);
 Operands<9> operands_of(MoePackArgs& args);
 void check_values(const MoeBlockArgs& args);
-Operands<12> operands_of(MoeBlockArgs& args);
+Operands<13> operands_of(MoeBlockArgs& args);
 void check_values(const SampleArgs& args);
 Operands<11> operands_of(SampleArgs& args);
 void replace(const SamplePointers& pointers, SampleArgs& args);

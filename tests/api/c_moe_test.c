@@ -211,9 +211,19 @@ static void test_block(ingot_runtime* runtime, int real) {
   REFUSED_WITH(block, workspace_bytes, args.workspace_bytes - 1);
   OK(ingot_moe_pack(runtime, 0, NULL, &pack, NULL));
   OK(ingot_moe_block(runtime, 0, NULL, &args, NULL));
-  if (!real) return;
-  from_gpu(row, args.out, sizeof(row));
-  CHECK(row[0] == 0x4740 && row[kSide - 1] == 0x4740);
+  if (real) from_gpu(row, args.out, sizeof(row));
+  CHECK(!real || (row[0] == 0x4740 && row[kSide - 1] == 0x4740));
+
+  /* A token in FP8, of twice the value. */
+  const float scale = 2;
+  args.x = pack.gate_up_codes;
+  args.x_scales = real ? on_gpu(&scale, sizeof(scale)) : apart(1, 0);
+  args.x_in_fp8 = 1;
+  REFUSED_WITH(block, x_scales, NULL);
+  REFUSED_WITH(block, scale_format, 2);
+  OK(ingot_moe_block(runtime, 0, NULL, &args, NULL));
+  if (real) from_gpu(row, args.out, sizeof(row));
+  CHECK(!real || (row[0] == 0x4840 && row[kSide - 1] == 0x4840));
 }
 
 int main(int argc, char** argv) {

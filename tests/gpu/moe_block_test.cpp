@@ -2,6 +2,7 @@
 #include <cstring>
 
 #include "tests/gpu/testbed.h"
+#include "tools/bench/fp8_quantize/reference.h"
 #include "tools/bench/moe_layer/packed_problem.h"
 
 namespace ingot::test::moe_packed {
@@ -128,6 +129,113 @@ TEST_CASE(
   const Halves spoilt = block.run(batch, "packed_many_fp8_rows");
   for (std::size_t i = 0; i < clean.size(); ++i)
     CHECK((i / kHidden % 2 != 0 ? std::isnan(bench::from_bf16(spoilt[i])) : spoilt[i] == clean[i]));
+}
+
+// Tokens in E4M3 with their scales, in rows with gaps. The batch gets their values.
+struct Fp8Tokens {
+  static constexpr std::size_t kGap = 16;
+
+  Fp8Tokens(Batch& batch, ScaleFormat of_format) : format(of_format), stride(batch.hidden + kGap) {
+    const std::size_t groups = (batch.hidden + 127) / 128;
+    codes.assign(batch.tokens * stride, 0xFF);
+    for (std::size_t token = 0; token < batch.tokens; ++token) {
+      for (std::size_t group = 0; group < groups; ++group) {
+        const int exponent = -5 - static_cast<int>((token + 2 * group) % 3);
+        const float scale = std::ldexp(format == ScaleFormat::fp32 ? 1.3F : 1, exponent);
+        const bench::Bytes bytes = format == ScaleFormat::fp32
+                                       ? bench::encode(InputType::fp32, bench::Floats{scale})
+                                       : bench::Bytes{static_cast<std::uint8_t>(127 + exponent)};
+        std::ranges::copy(bytes, std::back_inserter(scales));
+        for (std::size_t i = group * 128; i < std::min(group * 128 + 128, batch.hidden); ++i) {
+          float& value = batch.x[token * batch.hidden + i];
+          const std::uint8_t code = codes[token * stride + i] = bench::fp8::code_of(value, scale);
+          value = bench::value_of(InputType::e4m3, code) * scale;
+        }
+      }
+      scales.resize((scales.size() + 3) / 4 * 4, 0xFF);
+    }
+  }
+
+  Halves run(Block& block, const Batch& batch, const std::string& program = "") const {
+    const Buffer x(block.testbed.gpu, codes);
+    const Buffer x_scales(block.testbed.gpu, scales);
+    const MoeBlockArgs kept = block.args;
+    block.args.x = x.data();
+    block.args.x_row_stride = static_cast<std::int64_t>(stride);
+    block.args.x_in_fp8 = true;
+    block.args.scale_format = format;
+    block.args.x_scales = x_scales.data();
+    const Halves out = block.run(batch, program, batch.tokens > 8 ? 1 : 0);
+    block.args = kept;
+    return out;
+  }
+
+  ScaleFormat format;
+  std::size_t stride;
+  bench::Bytes codes;
+  bench::Bytes scales;
+};
+
+TEST_CASE("packed experts give tokens in FP8 the bits of their values in 16 bits", "[races][proof]") {
+  const auto testbed = Testbed::open();
+  if (!testbed) return;
+  for (const auto& [weights, type, format, tokens, program] :
+       {std::tuple{fp8_block, InputType::bf16, ScaleFormat::fp32, 9U, "packed_few_rows"},
+        {fp8_channel, InputType::fp16, ScaleFormat::ue8m0, 5U, "packed_many_fp8_rows"},
+        {mxfp8, InputType::bf16, ScaleFormat::ue8m0, 2U, "packed_decode"},
+        {mxfp4, InputType::fp16, ScaleFormat::fp32, 1U, "packed_decode"},
+        {nvfp4, InputType::bf16, ScaleFormat::fp32, 3U, "packed_many_rows"},
+        {int4, InputType::fp16, ScaleFormat::fp32, 3U, "packed_few_rows"},
+        {bf16, InputType::bf16, ScaleFormat::ue8m0, 3U, "packed_few_rows"}}) {
+    if (contains(program, "many") && !testbed->is_hopper()) continue;
+    INFO("format " << static_cast<int>(weights));
+    // The tokens end within a second word of packed scales.
+    Block block(*testbed,
+                {.tokens = tokens,
+                 .top_k = 2,
+                 .routed = experts_of(weights, type, 2, 672, 32),
+                 .shared = experts_of(weights, type, 1, 672, 32),
+                 .quantize_activations = weights == fp8_channel},
+                {.period = 61});
+    block.gate_shared_expert();
+    Batch batch = block.draw(tokens);
+    const Fp8Tokens narrow(batch, format);
+    const Halves wanted = block.run(batch, program, tokens > 8 ? 1 : 0);
+    CHECK((narrow.run(block, batch, program) == wanted));
+    const auto [error, bound] = block.error_and_bound(batch, program);
+    CHECK(error < bound);
+  }
+  testbed->vouch_for_loaded_programs();
+}
+
+TEST_CASE("a code or a scale that is not finite, or too large, makes only its own token NaN") {
+  const auto testbed = Testbed::open();
+  if (!testbed) return;
+  constexpr std::size_t kHidden = 160;
+  for (const auto& [type, format, no_gate] : {std::tuple{InputType::bf16, ScaleFormat::fp32, false},
+                                              {InputType::fp16, ScaleFormat::ue8m0, false},
+                                              {InputType::fp16, ScaleFormat::fp32, true}}) {
+    PackedExperts experts = experts_of(int4, type, 2, kHidden, 32);
+    experts.no_gate = no_gate;
+    const ActivationArgs act{no_gate ? Activation::relu2 : Activation::swiglu_oai};
+    Block block(*testbed, {.tokens = 6, .top_k = 2, .routed = experts, .act = act});
+    Batch batch = block.draw(6);
+    Fp8Tokens narrow(batch, format);
+    const Halves clean = narrow.run(block, batch);
+    narrow.codes[narrow.stride + 131] = 0x7F;
+    if (format == ScaleFormat::ue8m0) {
+      narrow.scales[3 * 4 + 1] = 255;
+      narrow.scales[5 * 4] = 127 + 16;
+    } else {
+      for (const auto& [index, scale] : {std::pair{3U * 2 + 1, NAN}, {5U * 2, INFINITY}})
+        std::memcpy(&narrow.scales[index * 4], &scale, sizeof(scale));
+    }
+    const Halves spoilt = narrow.run(block, batch);
+    for (std::size_t i = 0; i < clean.size(); ++i) {
+      CHECK(std::isfinite(bench::value_of(type, clean[i])));
+      CHECK((i / kHidden % 2 != 0 ? std::isnan(bench::value_of(type, spoilt[i])) : spoilt[i] == clean[i]));
+    }
+  }
 }
 
 TEST_CASE("packed experts are right in tiles of any fill, and for slots that are not served",

@@ -125,6 +125,17 @@ TEST_CASE_METHOD(LayerRouteFixture, "a block of packed experts runs the steps th
   CHECK(of_steps == loaded_by(runtime));
   CHECK(runtime.counters().fallbacks == 0);
 
+  block.x_in_fp8 = true;
+  check_error(error_of([&] { moe_block(runtime, block); }), ErrorCode::invalid_argument, {"'x_scales'"});
+  block.x_scales = apart<std::byte>(11);
+  moe_block(runtime, block);
+  of_steps.insert("moe_experts/widen");
+  CHECK(of_steps == loaded_by(runtime));
+  CHECK(
+      planned_for(runtime, {.arch = "sm_90", .shapes = options.record_shapes}).contains("moe_experts/widen"));
+  block.x = block.out;
+  check_error(error_of([&] { moe_block(runtime, block); }), ErrorCode::invalid_argument, {"'out'", "'x'"});
+
   block.routed.weights = WeightFormat::bf16;
   block.routed.expert_bytes = packed_expert_bytes(block.routed);
   block.quantize_activations = true;

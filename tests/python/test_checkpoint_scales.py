@@ -69,6 +69,11 @@ def fp8_calls(place):
         down_scale = place(t[..., :1].cpu())
         return moe.moe_layer(a, ids, weights, b, t, down, down_scale, torch.empty_like(x), x_scale=s)
 
+    def block(s, t):
+        matrices = moe.Matrices(b, t), moe.Matrices(down, place(t[..., :1].cpu()))
+        experts = moe.from_tensors(*matrices, "fp8_block", activation="swiglu", packed=True)
+        return done(moe.moe_block(a, experts, ids, weights, x_scale=s))[0]
+
     return {
         "ingot": lambda s, t: gemm.grouped_fp8_gemm(a, b, s, t, labels),
         "swiglu": lambda s, t: gemm.grouped_fp8_gemm_swiglu(a, b, s, t, labels),
@@ -77,12 +82,13 @@ def fp8_calls(place):
         "indptr": lambda s, t: gemm.group_gemm_fp8_nt_groupwise(a, b, s.T, t.mT, offsets),
         "prepared": lambda s, t: gemm.prepare_group_gemm_fp8_nt_groupwise_contiguous_silu_quant(a, b, s, t, labels)(),
         "layer": layer,
+        "block": block,
         "dispatch": lambda s, _: moe.dispatch(a, ids, GROUPS, x_scale=s, layout="indptr").a_scale,
         "requantize": lambda _, t: q.requantize_fp8_blocks(b, t),
     }
 
 
-OTHER_CALLS = ("swiglu", "deep_gemm", "masked", "indptr", "prepared", "layer", "dispatch", "requantize")
+OTHER_CALLS = ("swiglu", "deep_gemm", "masked", "indptr", "prepared", "layer", "block", "dispatch", "requantize")
 
 
 @pytest.mark.parametrize(

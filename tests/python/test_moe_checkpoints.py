@@ -187,14 +187,27 @@ def test_activations_are_quantised_only_if_the_checkpoint_or_the_caller_says_so(
     assert least < error(run(place, experts, *inputs), with_choices(*inputs)(module, torch.float32)) < most
 
 
-def test_tokens_that_arrive_in_fp8_give_the_same_bits_unless_the_experts_are_packed(place):
+def test_tokens_that_arrive_in_fp8_give_the_same_bits(place):
     tensors = saved_experts(checkpoints.block_fp8, EXPERTS, 256, 128)[0]
     experts, (x, *choices) = load(place, tensors, **SWIGLU), batch(256)
     codes, scale = quantization.quantize_fp8(place(x))
     ingot_kernels.check()  # which waits, as the emulator needs before `run` copies them
     assert run(place, experts, codes, *choices, x_scale=scale).equal(run(place, experts, x, *choices))
-    with pytest.raises(ArgumentError, match="'x_scale' is only for"):
-        run(place, load(place, tensors, packed=True, **SWIGLU), codes, *choices, x_scale=scale)
+
+
+@pytest.mark.parametrize(("dtype", "scale_type"), [(torch.bfloat16, torch.float32), (torch.float16, torch.int32)])
+def test_packed_experts_take_tokens_in_fp8_as_their_values(place, dtype, scale_type):
+    experts = load(place, saved_experts(checkpoints.block_fp8, EXPERTS, 256, 96)[0], dtype=dtype, **SWIGLU)
+    x, *choices = batch(256)
+    codes, exponents = x.to(torch.float8_e4m3fn), torch.randint(-2, 2, (TOKENS, 2), dtype=torch.int32)
+    x = (codes.float() * (2.0**exponents).repeat_interleave(128, 1)).to(dtype)
+    words = (exponents[:, :1] + 127) | (exponents[:, 1:] + 127) << 8
+    scale = words if scale_type == torch.int32 else 2.0**exponents
+    assert run(place, experts, codes, *choices, x_scale=scale).equal(run(place, experts, x, *choices))
+    with pytest.raises(ArgumentError, match="'x' must be float8_e4m3fn"):
+        run(place, experts, x, *choices, x_scale=scale)
+    with pytest.raises(ArgumentError, match="'x_scale' must have the shape"):
+        run(place, experts, codes, *choices, x_scale=scale[1:])
 
 
 class Model(NamedTuple):

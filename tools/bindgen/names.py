@@ -37,7 +37,7 @@ PYTHON_NAMES = {
     "moe_layer": {"gate_up_scales": "gate_up_scale", "down_scales": "down_scale", "x_scales": "x_scale"},
     "moe_dispatch": {"a_scales": "a_scale", "x_scales": "x_scale"},
     "moe_pack": {"data": "out", "gate_up_codes": "gate_up", "down_codes": "down"},
-    "moe_block": {"data": "routed"},
+    "moe_block": {"data": "routed", "x_scales": "x_scale"},
     "sample": {"input": "logits", "tokens": "out", "log_probabilities": "logprobs", "order": "filter_apply_order"},
     "filter_tokens": {"input": "logits", "output": "out"},
     "sample_chain": {

@@ -90,14 +90,17 @@ INGOT_API void moe_pack(Runtime& runtime, const MoePackArgs& args, const Launch&
 struct MoeBlockArgs {
   //: empty if tokens == 0; packing = false; optional_data = false
   //: all_experts = (global_experts != 0 ? global_experts : experts)
+  //: x_type = x_in_fp8 ? number_of(e4m3) : number_of(token_type); words = scale_words(scale_format, hidden)
 
   std::int64_t tokens = 0;  //: 0..2^24
   std::int64_t top_k = 0;   //: 1..32  // at most 31 with a shared expert
 
-  const void* x = nullptr;              //: token_type[tokens, hidden]; aligned 16; stride x_row_stride
+  //: x_type[tokens, hidden]; aligned 16; stride x_row_stride
+  const void* x = nullptr;
   const void* topk_ids = nullptr;       //: id_type[tokens, top_k]; only if scoring is none
   const float* topk_weights = nullptr;  //: [tokens, top_k]; only if scoring is none
-  void* out = nullptr;  //: token_type[tokens, hidden]; aligned 16; stride out_row_stride; may be x
+  //: token_type[tokens, hidden]; aligned 16; stride out_row_stride; may be x if !x_in_fp8
+  void* out = nullptr;
 
   PackedExperts routed{};
   // One expert or none, of any format and intermediate size. Several are one whose intermediate size is their
@@ -125,6 +128,12 @@ struct MoeBlockArgs {
   bool batch_invariant = false;
   const std::int32_t* expert_map = nullptr;  //: [global_experts]; optional
   std::int64_t global_experts = 0;           //: 0..2147483647
+
+  // Tokens that arrive in E4M3, as from an all-to-all, have their scales here, as quantize_fp8() gives them.
+  // One more kernel rounds their products to the experts' token type; any that is then not finite gives NaN.
+  bool x_in_fp8 = false;
+  ScaleFormat scale_format = ScaleFormat::fp32;
+  const void* x_scales = nullptr;  //: scale_format[tokens, words]; only if x_in_fp8
 };
 
 // It is routed as the operator moe_layer, with packed=on, whose program gives the kernels that it enqueues.

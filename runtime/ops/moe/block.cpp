@@ -1,5 +1,5 @@
 // The plan of a block of packed experts: the router if it runs apart, the sort, both products, and the
-// combine; or two launches of the decode kernel, which does all of those.
+// combine; or two launches of the decode kernel, which does all of those. Tokens in FP8 are widened first.
 #include "runtime/ops/activation.h"
 #include "runtime/ops/moe/block_binding.h"
 #include "runtime/ops/moe/layer_route.h"
@@ -49,7 +49,9 @@ class BlockCall : public DeclaredCall<BlockCall, MoeBlockArgs, BlockBinding> {
     args_.batch_invariant |= engine.settings().batch_invariant;
     check_expert_map(args, Nulls::refused);
     check(args_, Nulls::refused);
-    check_range("x_row_stride", args_.x_row_stride, 0, INT32_MAX);  // so that it fits 32 bits in bytes
+    // So that the stride of the 16-bit tokens fits 32 bits in bytes.
+    check_range("x_row_stride", args_.x_row_stride, 0, INT32_MAX);
+    if (args.x_in_fp8) check_range("out_row_stride", args_.out_row_stride, 0, INT32_MAX);
     if (moe_layer::has_router(args)) check_router(moe_layer::route_of(args_, args.routed.experts));
     if (args.tokens == 0) return;
     FeatureValues values = moe_layer::features_of(args);
@@ -60,6 +62,10 @@ class BlockCall : public DeclaredCall<BlockCall, MoeBlockArgs, BlockBinding> {
     const moe_layer::PackedSteps steps(program, values);
     Shape products(engine, moe_experts::kDefinition, steps.products, routed);
     route(products);
+    if (args.x_in_fp8) {
+      plan_rows(widen_, engine, moe_experts::features_of(moe_experts::Job::widen, args.routed.token_type),
+                args.tokens * parts_of(args.routed.hidden, kWidenedColumns), routed);
+    }
     planned_.sort.routes = routing == Routing::in_dispatch;
     if (steps.decodes) {
       moe_experts::tile_decode(args_, kFirstDecodeBytes, planned_);
@@ -71,13 +77,17 @@ class BlockCall : public DeclaredCall<BlockCall, MoeBlockArgs, BlockBinding> {
       route_.emplace(engine, moe_layer::route_of(args_, args.routed.experts), routed, Nulls::allowed);
     plan_sort(engine, steps.sort, routed);
     plan_products(products, values[moe_layer::kValidRows], routed);
-    if (steps.quantize) plan_quantize(engine, *steps.quantize, routed);
+    if (steps.quantize) plan_rows(quantize_, engine, *steps.quantize, map_.slots, routed);
     combine_.emplace(engine, steps.combine, routed, Nulls::allowed);
   }
 
   void bind(const Args& args, BlockBinding& binding) const { bind_block(args, map_, binding = planned_); }
 
-  void launch(const BlockBinding& binding, const Launch& launch) const {
+  void launch(const BlockBinding& binding, Launch launch) const {
+    if (args_.x_in_fp8) {
+      launch_bound(widen_, widening_of(args_), step_of(launch, true, false));
+      launch = step_of(launch, false, true);
+    }
     if (!combine_) {
       Build first = build;
       first.shared_bytes = kFirstDecodeBytes;
@@ -131,15 +141,18 @@ class BlockCall : public DeclaredCall<BlockCall, MoeBlockArgs, BlockBinding> {
     use_blocks(items, launch);
   }
 
-  void plan_quantize(Engine& engine, const FeatureValues& features, const Launch& launch) {
+  // A step that converts rows, with work for so many warps.
+  static void plan_rows(RoutedCall& step, Engine& engine, const FeatureValues& features, std::int64_t warps,
+                        const Launch& launch) {
     Shape shape(engine, moe_experts::kDefinition, features, launch);
-    quantize_.select(engine, shape.op, shape.given, shape.values, launch);
-    quantize_.grid = {device->persistent_blocks(quantize_.build,
-                                                parts_of(map_.slots * 32, quantize_.build.threads), launch)};
+    step.select(engine, shape.op, shape.given, shape.values, launch);
+    step.grid = {
+        step.device->persistent_blocks(step.build, parts_of(warps * 32, step.build.threads), launch)};
   }
 
   BlockWorkspace map_;
   BlockBinding planned_{};  // with no operands
+  RoutedCall widen_;
   std::optional<RouteCall> route_;
   RoutedCall sort_;
   RoutedCall quantize_;

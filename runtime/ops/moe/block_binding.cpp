@@ -48,6 +48,10 @@ Rows quantize_input(Product& product, std::int64_t rows, u8* codes, u32 stride_b
 }  // namespace
 
 void bind_block(MoeBlockArgs args, const BlockWorkspace& map, BlockBinding& binding) {
+  if (args.x_in_fp8) {
+    args.x = args.out;
+    args.x_row_stride = args.out_row_stride;
+  }
   const Workspace workspace{args.workspace};
   const bool fp16 = args.routed.token_type == InputType::fp16;
   const bool gated = args.shared_gate != nullptr;
@@ -106,6 +110,18 @@ void bind_block(MoeBlockArgs args, const BlockWorkspace& map, BlockBinding& bind
   binding.combine.has_shared = args.shared.experts != 0;
   binding.combine.fp16 = fp16;
   binding.combine.shared_weights = sort.shared_weights;
+}
+
+WidenParams widening_of(const MoeBlockArgs& args) {
+  return {.codes = static_cast<const u8*>(args.x),
+          .scales = static_cast<const u32*>(args.x_scales),
+          .out = static_cast<u16*>(args.out),
+          .code_row_stride = static_cast<u32>(args.x_row_stride),
+          .out_row_stride = static_cast<u32>(args.out_row_stride),
+          .tokens = static_cast<u32>(args.tokens),
+          .hidden = static_cast<u32>(args.routed.hidden),
+          .ue8m0 = args.scale_format == ScaleFormat::ue8m0,
+          .fp16 = args.routed.token_type == InputType::fp16};
 }
 
 QuantizedSide::QuantizedSide(const MoeBlockArgs& args, const BlockWorkspace& map, const BlockBinding& binding,

@@ -51,6 +51,9 @@ using BlockBinding = kernels::moe_experts::DecodeParams;
 // Adds the pointers, strides and sizes of a checked call to a binding that has its tiling.
 void bind_block(MoeBlockArgs args, const BlockWorkspace& map, BlockBinding& binding);
 
+// For tokens that arrive in FP8. They are widened into `out`, where the other steps then read them.
+kernels::moe_experts::WidenParams widening_of(const MoeBlockArgs& args);
+
 // With FP8 activations, the launches on one side of the activation. A row's scale needs all of its columns,
 // so the quantiser is a kernel of its own.
 struct QuantizedSide {

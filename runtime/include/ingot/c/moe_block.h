@@ -91,6 +91,9 @@ typedef struct ingot_moe_block_args {
   const int32_t* expert_map;
   int64_t global_experts;
   int64_t quantize_activations;
+  int64_t x_in_fp8;
+  int64_t scale_format;
+  const void* x_scales;
 } ingot_moe_block_args;
 
 INGOT_API ingot_status ingot_packed_expert_bytes(const ingot_packed_experts* experts, int64_t* bytes);

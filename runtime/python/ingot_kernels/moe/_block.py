@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 from .. import _arguments
 from .._call import Call
 from .._errors import refusal
-from .._torch import new_bfloat16, require_tensor
+from .._torch import require_tensor
 from ._experts import Experts, Packed
 from ._layer import LAYER
 from ._router import Router, require_router
@@ -42,15 +42,17 @@ def moe_block(
     """Each token through its experts and any shared one, weighted and summed, on the current stream.
 
     Give either `topk_ids` and `topk_weights`, or `logits` and a `router`; the latter gives the bits that `route`'s
-    choices would. With `expert_map`, both cover the experts of all ranks. `x` and `out` have the experts' dtype.
+    choices would. With `expert_map`, both cover the experts of all ranks. `x` and `out` have the experts' dtype,
+    but that `x` is float8_e4m3fn with `x_scale`, whose format is free if the experts are packed.
     The other arguments are `moe_layer`'s, and `experts.workspace_bytes` gives the workspace's size.
     """
     if not isinstance(experts, Experts):
         raise refusal("experts", f"must be a moe.Experts, not {type(experts).__name__}")
     if out is None:
         require_tensor("x", x, 2)
-        out = x.new_empty(x.shape) if x_scale is None else new_bfloat16(x, x.shape)
+        out = x.new_empty(x.shape) if x_scale is None else x.new_empty(x.shape, dtype=experts.dtype)
     options: dict[str, Any] = {
+        "x_scale": x_scale,
         "logits": logits,
         "workspace": workspace,
         "status": status,
@@ -68,13 +70,12 @@ def moe_block(
         options.update(zip(Router._fields, require_router(router), strict=True))
     routed = experts.routed
     if not isinstance(routed, Packed):
-        LAYER.run(_arguments.moe_layer(x, *routed, out, topk_ids, topk_weights, x_scale=x_scale, **options))
+        LAYER.run(_arguments.moe_layer(x, *routed, out, topk_ids, topk_weights, **options))
         return out
-    if x_scale is not None:
-        raise refusal("x_scale", "is only for block FP8 experts that are not packed; give others 16-bit tokens")
     shared = experts.shared or _NO_SHARED
     options.update(zip(_FIELDS, (*routed, *shared), strict=True))
     options.update(
+        x_in_fp8=x_scale is not None,
         shared_gate=experts.shared_gate,
         weights_on_input=experts.weights_on_input,
         quantize_activations=experts.quantizes_activations,

@@ -72,6 +72,12 @@ class Experts:
         return self.routed.weights if isinstance(self.routed, Packed) else "fp8_block"
 
     @property
+    def dtype(self) -> torch.dtype:
+        """Of the tokens."""
+        fp16 = isinstance(self.routed, Packed) and self.routed.token_type == "fp16"
+        return torch.float16 if fp16 else torch.bfloat16
+
+    @property
     def quantizes_activations(self) -> bool:
         return self.may_quantize or not isinstance(self.routed, Packed)
 
