@@ -63,7 +63,7 @@ def test_the_frameworks_own_layers_choose_and_call_ingot(python_in, tmp_path, fr
 @pytest.mark.parametrize("framework", ["vllm-0.26", "sglang-1.0"])
 def test_the_frameworks_own_layers_are_right_on_a_gpu(gpu, python_in, framework):
     if torch.cuda.get_device_capability() != (9, 0):
-        pytest.skip("these parts serve only sm_90")
+        pytest.skip("the sampler, and the choice of vLLM's kernels to compare with, are for sm_90")
     visible = {"CUDA_VISIBLE_DEVICES": os.environ.get("CUDA_VISIBLE_DEVICES", "0")}
     tests = HERE / f"frameworks/in_{framework.partition('-')[0]}_on_gpu.py"
     status, output = python_in(framework, "-m", "pytest", "-q", "--tb=short", "-rPs", tests, switch="all", **visible)

@@ -17,6 +17,7 @@ CLIENT = ROOT / "tools/examples/qwen3_moe"
 sys.path += [str(CLIENT), str(ROOT / "tests/python/frameworks")]
 import accuracy  # noqa: E402
 import comparing  # noqa: E402
+from emulated import use_emulator  # noqa: E402
 from expert_cases import Case, Saved, compute_at_once, format_of, swiglu, swiglu_oai  # noqa: E402
 from ingot_plugins.transformers import IngotSampler, serve_experts  # noqa: E402
 from loading import load, quantize_experts, round_experts  # noqa: E402
@@ -162,12 +163,12 @@ def serve(place, monkeypatch):
         monkeypatch.setattr(OnGpu0, "is_cuda", True, raising=False)
         compute_at_once(monkeypatch)
 
-    def serve(block):
+    def serve(block, layers=1):
         for module in block.modules():
             for name, each in list(module.named_parameters(recurse=False)):
                 setattr(module, name, torch.nn.Parameter(place(each.data), requires_grad=False))
         block.dtype = torch.bfloat16
-        assert serve_experts(block.eval()) == 1
+        assert serve_experts(block.eval()) == layers
 
     return serve
 
@@ -196,6 +197,23 @@ def test_each_models_experts_in_16_bits_give_its_own_result(place, serve, name, 
     else:
         ours, forward = served(*map(place, inputs)), with_choices(*inputs)
     assert_as_near_as_the_module(ours.cpu().as_subclass(torch.Tensor), module, forward)
+
+
+@pytest.mark.parametrize(("capability", "layers"), [((10, 0), 1), ((12, 0), 0)])
+def test_blackwell_is_served_and_a_gpu_that_ingot_lacks_is_not(place, serve, monkeypatch, capability, layers):
+    if torch.cuda.is_available():
+        pytest.skip("the emulator poses as that GPU")
+    use_emulator(monkeypatch, (10, 0))
+    monkeypatch.setattr(torch.cuda, "get_device_capability", lambda device=None: capability)
+    module = module_of("qwen3_moe.Qwen3MoeExperts")
+    for parameter in module.parameters():
+        parameter.copy_((torch.randn_like(parameter) / 12).bfloat16())
+    served, inputs = copy.deepcopy(module).bfloat16(), batch()
+    served.config = transformers.PreTrainedConfig()
+    serve(torch.nn.ModuleDict({"experts": served}), layers)
+    if layers:
+        ours = served(*map(place, inputs)).cpu().as_subclass(torch.Tensor)
+        assert_as_near_as_the_module(ours, module, with_choices(*inputs))
 
 
 @pytest.mark.parametrize(

@@ -142,6 +142,8 @@ int fake_launch_count() { return state->launches; }
 int fake_live_objects() { return state->live_modules + state->live_allocations; }
 void fake_keep_params(std::size_t bytes) { state->params_bytes = bytes; }
 void fake_add_gpu() { state->gpus.emplace_back(); }
+int* fake_major() { return &state->gpus[0].major; }
+int* fake_minor() { return &state->gpus[0].minor; }
 
 // NOLINTBEGIN(readability-inconsistent-declaration-parameter-name)
 CUresult cuDriverGetVersion(int* version) { return give(version, state->version); }

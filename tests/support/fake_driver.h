@@ -110,4 +110,6 @@ INGOT_API int fake_launch_count();
 INGOT_API int fake_live_objects();  // modules and allocations
 INGOT_API void fake_keep_params(std::size_t bytes);
 INGOT_API void fake_add_gpu();
+INGOT_API int* fake_major();  // this and the next are of GPU 0
+INGOT_API int* fake_minor();
 }

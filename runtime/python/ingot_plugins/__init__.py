@@ -15,8 +15,12 @@ _ALL = ("moe", "sampling", "fp4")
 _WORDS = ("all", *_ALL, "allreduce")
 
 
+def switch_words() -> set[str]:
+    return {word.strip() for word in os.environ.get(SWITCH, "").split(",")} - {""}
+
+
 def _requested_parts() -> set[str]:
-    words = {word.strip() for word in os.environ.get(SWITCH, "").split(",")} - {""}
+    words = switch_words()
     if unknown := words - set(_WORDS):
         raise ValueError(f"{SWITCH} must be a list of {', '.join(_WORDS)}, but it has {min(unknown)!r}")
     return words - {"all"} | set(_ALL) if "all" in words else words

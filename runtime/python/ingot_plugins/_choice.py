@@ -7,6 +7,8 @@ from collections.abc import Iterable
 import ingot_kernels
 import torch
 
+from . import SWITCH, switch_words
+
 _OPERATORS = {
     "moe": ("moe_routing",),  # and each layer preloads the products of its format
     "sampling": ("sampling",),
@@ -22,15 +24,21 @@ def first_reason(*checks: tuple[object, str]) -> str | None:
     return next((reason for applies, reason in checks if applies), None)
 
 
-def why_not_gpu(device: torch.device | None = None) -> str | None:
-    major, minor = torch.cuda.get_device_capability(device)
+def why_not_gpu() -> str | None:
+    major, minor = torch.cuda.get_device_capability()
     return None if (major, minor) == (9, 0) else f"this part serves only sm_90, not sm_{major}{minor}"
 
 
-def why_not_gpu_for_fp4() -> str | None:
-    major, minor = torch.cuda.get_device_capability()
+def why_no_kernels(device: torch.device | None = None) -> str | None:
+    major, minor = torch.cuda.get_device_capability(device)
     known = (major, minor) in ((9, 0), (10, 0), (10, 3), (10, 7))
     return None if known else f"Ingot has no kernels for sm_{major}{minor}"
+
+
+def why_not_gpu_for_moe() -> str | None:
+    """The experts have never run on Blackwell or Rubin, where packed ones have only mma.sync."""
+    unasked = why_not_gpu() and "moe" not in switch_words()
+    return why_no_kernels() or first_reason((unasked, f"on this GPU, {SWITCH} must name moe"))
 
 
 def why_not_sampling(vocabulary: int) -> str | None:

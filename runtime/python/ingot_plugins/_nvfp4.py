@@ -7,11 +7,11 @@ import torch
 from ingot_kernels import ArgumentError, gemm, quantization
 from torch import Tensor
 
-from ._choice import first_reason, why_not_gpu_for_fp4
+from ._choice import first_reason, why_no_kernels
 
 
 def why_not(dtype: torch.dtype, backend_named: Callable[[], bool]) -> str | None:
-    return why_not_gpu_for_fp4() or first_reason(
+    return why_no_kernels() or first_reason(
         (backend_named(), "a linear back end is named"),
         (dtype not in (torch.bfloat16, torch.float16), f"the activations are {dtype}"),
     )

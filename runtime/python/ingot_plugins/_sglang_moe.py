@@ -9,10 +9,11 @@ import torch
 from sglang.srt.batch_invariant_ops import is_batch_invariant_mode_enabled
 from sglang.srt.layers.moe.fused_moe_triton.layer import FusedMoE
 from sglang.srt.layers.moe.token_dispatcher.standard import StandardCombineInput, StandardDispatcher
+from sglang.srt.layers.moe.utils import get_moe_a2a_backend
 from sglang.srt.runtime_context import get_exec, get_lora, get_model, get_parallel
 
 from . import _moe
-from ._choice import Verdict, first_reason, why_not_gpu
+from ._choice import Verdict, first_reason, why_not_gpu_for_moe
 from ._hooks import wrap
 
 _GPT_OSS_METHODS = ("UnquantizedFusedMoEMethod", "Mxfp4MoEMethod")
@@ -50,10 +51,22 @@ def _method(layer: Any) -> Any:
     return layer.scheme if wrapper else layer.quant_method
 
 
+def _why_not_runner(layer: Any) -> str | None:
+    """Other runners route for themselves, or take other ids, quantised tokens or another order of the rows."""
+    runner = getattr(layer.runner_backend, "value", "the method's own")
+    # For MXFP8, SGLang's command line allows neither of the usual two.
+    mxfp8 = getattr(layer.quant_method, "use_mxfp8", False)
+    if runner in ("triton", "marlin") or (mxfp8 and runner == "deep_gemm"):
+        return None
+    return f"the runner is {runner}, not {'deep_gemm' if mxfp8 else 'triton or marlin'}"
+
+
 def _why_not(layer: Any) -> str | None:
-    config, runner = layer.moe_runner_config, layer.runner_backend
+    config = layer.moe_runner_config
     # Then only the quantised copy of the layer's input is filled in.
     gathered_in_fp8 = get_parallel().enable_prefill_cp and get_parallel().enable_cp_tp_group_sharing
+    # MegaMoE exchanges them within its own kernel, and leaves the dispatcher standard.
+    exchanged = type(layer.dispatcher) is not StandardDispatcher or not get_moe_a2a_backend().is_none()
     own_way = (
         type(layer) is not FusedMoE
         or config.no_combine
@@ -66,13 +79,12 @@ def _why_not(layer: Any) -> str | None:
         or getattr(layer, "inference_moe_w13_interleaved", False)
     )
     return (
-        why_not_gpu()
+        why_not_gpu_for_moe()
         or _moe.why_not_method(_method(layer), _METHODS)
+        or _why_not_runner(layer)
         or first_reason(
             (get_lora().enable_lora, "LoRA is on"),
-            # The others change the ids, the weights or the order of the rows that the layer is given.
-            (not (runner and (runner.is_triton() or runner.is_marlin())), "the runner is not Triton or Marlin"),
-            (type(layer.dispatcher) is not StandardDispatcher or gathered_in_fp8, "ranks exchange tokens"),
+            (exchanged or gathered_in_fp8, "ranks exchange tokens"),
             (own_way or own_order, "the model runs its experts in its own way"),
             (not _activation(layer), _moe.OTHER_ACTIVATION),
         )

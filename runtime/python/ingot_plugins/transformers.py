@@ -13,7 +13,7 @@ from transformers.integrations.finegrained_fp8 import ALL_FP8_EXPERTS_FUNCTIONS
 from transformers.integrations.moe import ALL_EXPERTS_FUNCTIONS
 
 from . import _moe
-from ._choice import Verdict, first_reason, start, why_not_gpu
+from ._choice import Verdict, first_reason, start, why_no_kernels
 from ._hooks import require_release
 from ._serving import draw, log_invalid_data
 
@@ -54,7 +54,7 @@ def _take_over(block: Any, experts: Any, dtype: torch.dtype) -> str | None:
         return parameter.data.mT if name.endswith("proj") and (llama4 or experts.is_transposed) else parameter.data
 
     count = len(experts.down_proj)
-    if reason := why_not_gpu(experts.down_proj.device) or _moe.take_over(
+    if reason := why_no_kernels(experts.down_proj.device) or _moe.take_over(
         experts,
         ("gate_up_proj" if gated else "up_proj", "down_proj"),
         top_k=block.top_k if llama4 else getattr(experts.config, "num_experts_per_tok", 1),

@@ -196,6 +196,13 @@ def emulator(fake, monkeypatch):
     compute_at_once(monkeypatch)
 
 
+def pose_as(monkeypatch, capability):
+    """After `emulator`: another GPU, on which the switch names the experts."""
+    monkeypatch.setattr(torch.cuda, "get_device_capability", lambda device=None: capability)
+    monkeypatch.setenv("INGOT_SERVE", "all,moe")
+    use_emulator(monkeypatch, capability)
+
+
 def compute_at_once(monkeypatch):
     """On the emulator, where each program is compiled only if it is called."""
     monkeypatch.setattr(ingot_kernels, "preload", lambda *_, **__: None)

@@ -1,5 +1,6 @@
 """The plug-in in SGLang's own loader, layers and sampler. test_plugins.py runs this in a process of its own."""
 
+import re
 import types
 
 import checkpoints
@@ -20,12 +21,19 @@ from sglang.srt.layers.linear import MergedColumnParallelLinear, ReplicatedLinea
 from sglang.srt.layers.logits_processor import LogitsProcessorOutput
 from sglang.srt.layers.moe.moe_runner.triton_utils import fused_moe
 from sglang.srt.layers.moe.topk import StandardTopKOutput
-from sglang.srt.layers.moe.utils import MoeRunnerBackend
-from sglang.srt.layers.quantization import QUANTIZATION_METHODS, fp4_utils, marlin_utils_fp4, modelopt_quant
+from sglang.srt.layers.moe.utils import MoeA2ABackend, MoeRunnerBackend
+from sglang.srt.layers.quantization import (
+    QUANTIZATION_METHODS,
+    fp4_utils,
+    fp8,
+    marlin_utils_fp4,
+    modelopt_quant,
+    unquant,
+)
 from sglang.srt.layers.quantization.mxfp4 import Mxfp4Config
 from sglang.srt.layers.sampler import create_sampler
 from sglang.srt.model_executor.model_runner_components.weight_updater import _unsupported_derived_weight_cache_error
-from sglang.srt.runtime_context import get_exec, get_flags, get_parallel
+from sglang.srt.runtime_context import get_exec, get_flags, get_parallel, override_platform
 from sglang.srt.sampling.sampling_batch_info import SamplingBatchInfo, SamplingFacts
 
 pytestmark = pytest.mark.usefixtures("fake", "server")
@@ -51,6 +59,7 @@ CASES = {
     "llama4": Case(checkpoints.compressed_channel_fp8, cases.CHANNELS, "fp8_channel", options=LLAMA),
     "nemotron_fp8": Case(cases.per_tensor_fp8, cases.modelopt("FP8"), "fp8_channel", *NEMOTRON),
     "minimax_m3": Case(checkpoints.mxfp8, MXFP8, "mxfp8", cases.swiglu_oai(2.0, 1.3), MINIMAX),
+    "deep_gemm_minimax_m3": Case(checkpoints.mxfp8, MXFP8, "mxfp8", cases.swiglu_oai(2.0, 1.3), MINIMAX | SCALED),
     "gpt_oss_bf16": Case(checkpoints.sixteen_bits, None, "bf16", *GPT_OSS),
     "int4": Case(checkpoints.compressed_int4, cases.int4(), "int4", options=SCALED),
     "compressed_nvfp4": Case(checkpoints.compressed_nvfp4, cases.COMPRESSED_NVFP4, "nvfp4", options=SCALED),
@@ -88,11 +97,20 @@ def load_case(load):
     return load_case
 
 
+@pytest.fixture
+def blackwell(emulator, monkeypatch):
+    cases.pose_as(monkeypatch, (10, 0))
+    with override_platform(is_sm100=True, is_sm100_or_sm110=True, is_blackwell=True, has_flashinfer=True):
+        yield
+
+
 @pytest.mark.parametrize("name", CASES)
-def test_each_format_and_activation_gives_the_checkpoints_result(emulator, load_case, monkeypatch, name):
+@pytest.mark.parametrize("host", ["emulator", "blackwell"])
+def test_each_format_and_activation_gives_the_checkpoints_result(request, load_case, monkeypatch, host, name):
+    request.getfixturevalue(host)
     case, hidden = CASES[name], 160 if "gpt_oss" in name else 256
-    if name.startswith("marlin"):  # as SGLang chooses on Hopper, or as the user must for DeepSeek V4
-        monkeypatch.setattr(get_flags().moe, "runner_backend", MoeRunnerBackend.MARLIN)
+    if runner := re.match("marlin|deep_gemm", name):  # as SGLang chooses for the model, or as the user must
+        monkeypatch.setattr(get_flags().moe, "runner_backend", MoeRunnerBackend(runner[0]))
     monkeypatch.setitem(QUANTIZATION_METHODS, "mxfp4", Mxfp4Config)  # as if it saw a GPU
     saved, layer, verdict = load_case(case, hidden)
     assert (verdict, format_of(layer)) == (["moe 1 Ingot"], case.weights)
@@ -100,6 +118,9 @@ def test_each_format_and_activation_gives_the_checkpoints_result(emulator, load_
     scaled = weights * case.options.get("routed_scaling_factor", 1)
     got = run(layer, x.clone(), ids, scaled if layer.should_fuse_routed_scaling_factor_in_topk else weights)
     saved.check(got, x, ids, scaled, on_input=case.options == LLAMA)
+    assert {each["target"] for each in ingot_kernels.loaded_programs()} == {
+        "sm_100a" if host == "blackwell" else "sm_90a"
+    }
 
 
 @pytest.mark.parametrize(
@@ -149,6 +170,33 @@ def test_other_experts_stay_on_sglangs_kernel(fake, load, monkeypatch, options, 
     monkeypatch.setattr(fused_moe, "inplace_fused_experts", lambda *call, **_: stock_calls.append(call))  # Triton's
     run(layer, *inputs())
     assert (len(stock_calls), fake.launches) == (1, launches)
+
+
+@pytest.mark.parametrize(
+    ("name", "setting", "value", "reason"),
+    [
+        ("fp8_block", "runner_backend", "flashinfer_trtllm", "the runner is flashinfer_trtllm, not triton or marlin"),
+        ("fp8_block", "runner_backend", "deep_gemm", "the runner is deep_gemm, not triton or marlin"),
+        ("gemma4", "runner_backend", "flashinfer_trtllm_routed", "the runner is flashinfer_trtllm_routed, not triton"),
+        ("minimax_m3", "runner_backend", "flashinfer_trtllm", "the runner is flashinfer_trtllm, not deep_gemm"),
+        ("marlin_nvfp4", "runner_backend", "flashinfer_trtllm", "the runner is flashinfer_trtllm, not triton"),
+        ("fp8_block", "a2a_backend", "megamoe", "ranks exchange tokens"),
+        ("fp8_block", "INGOT_SERVE", "all", "on this GPU, INGOT_SERVE must name moe"),
+    ],
+)
+def test_on_blackwell_other_experts_reach_sglang_as_loaded(
+    blackwell, load_case, monkeypatch, name, setting, value, reason
+):
+    if setting == "INGOT_SERVE":
+        monkeypatch.setenv(setting, value)
+    else:
+        monkeypatch.setattr(get_flags().moe, setting, (MoeA2ABackend if "a2a" in setting else MoeRunnerBackend)(value))
+    given = []
+    for method in (fp8.Fp8MoEMethod, unquant.UnquantizedFusedMoEMethod, modelopt_quant.ModelOptNvFp4FusedMoEMethod):
+        monkeypatch.setattr(method, "process_weights_after_loading", lambda _, layer: given.append(layer))
+    _, layer, (verdict,) = load_case(CASES[name])
+    assert verdict.startswith(f"moe 1 stock: {reason}")
+    assert given == [layer] and layer.w13_weight.numel()
 
 
 def test_with_eplb_only_experts_that_need_no_packing_are_served(load_case):

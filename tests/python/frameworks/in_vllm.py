@@ -32,7 +32,10 @@ from vllm.model_executor.layers.fused_moe.runner import moe_runner  # noqa: E402
 from vllm.model_executor.layers.linear import MergedColumnParallelLinear, ReplicatedLinear  # noqa: E402
 from vllm.model_executor.layers.quantization import get_quantization_config  # noqa: E402
 from vllm.model_executor.layers.quantization.modelopt import ModelOptNvFp4Config  # noqa: E402
+from vllm.model_executor.layers.quantization.utils import flashinfer_mxint4_moe  # noqa: E402
 from vllm.model_executor.model_loader import base_loader, reload  # noqa: E402
+from vllm.platforms import current_platform  # noqa: E402
+from vllm.platforms.interface import DeviceCapability  # noqa: E402
 from vllm_host import CASES, OLD, STOCK_FACTORS, VOCABULARY, Block  # noqa: E402
 from vllm_host import config as config  # noqa: E402
 from vllm_host import load as load  # noqa: E402
@@ -62,6 +65,72 @@ def test_each_format_and_activation_gives_the_checkpoints_result(emulator, load,
     assert format_of(block.experts) == CASES[name].weights
     assert block.experts.quant_method.is_monolithic != ("custom_routing_function" in CASES[name].options)
     block.check()
+
+
+@pytest.fixture
+def blackwell(emulator, monkeypatch, request):
+    """With FlashInfer, so that vLLM chooses its kernels, and sizes and lays out the tensors for them."""
+    capability = getattr(request, "param", (10, 0))
+    cases.pose_as(monkeypatch, capability)
+    as_vllm_has_it = classmethod(lambda *_, **__: DeviceCapability(*capability))
+    monkeypatch.setattr(type(current_platform), "get_device_capability", as_vllm_has_it)
+    monkeypatch.setattr("ingot_plugins._allreduce.join", lambda *_, **__: [])  # which would head the table
+    for module in [each for name, each in sys.modules.items() if name.startswith("vllm.")]:
+        for probe in [each for each in vars(module) if each.startswith("has_flashinfer")]:
+            monkeypatch.setattr(module, probe, lambda: True)
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_on_blackwell_each_format_and_activation_gives_the_checkpoints_result(blackwell, load, name):
+    block = Block(CASES[name])
+    assert (load(block.layer)[0], format_of(block.experts)) == ("moe 1 Ingot", CASES[name].weights)
+    block.check()
+    assert {each["target"] for each in ingot_kernels.loaded_programs()} == {"sm_100a"}
+
+
+def test_int4_that_is_not_transposed_for_marlin_is_read_as_it_is(blackwell, load, monkeypatch):
+    monkeypatch.setattr(flashinfer_mxint4_moe, "is_flashinfer_mxint4_moe_available", lambda: True)  # it is optional
+    block = Block(CASES["int4"]._replace(options={}))
+    assert block.experts.quant_method.experts_cls.__name__.startswith("TrtLlm")
+    assert not block.experts.w13_weight_packed.is_transposed and load(block.layer)[0] == "moe 1 Ingot"
+    block.check()
+
+
+@pytest.mark.parametrize(
+    ("blackwell", "name", "hidden", "intermediate"),
+    [((10, 0), "gpt_oss", 160, 96), ((10, 3), "bf16", 256, 96), ((10, 7), "deepseek_v4_fp4", 384, 160)],
+    indirect=["blackwell"],
+)
+def test_the_padding_for_blackwells_kernels_is_left_out(blackwell, load, monkeypatch, name, hidden, intermediate):
+    empty = torch.empty
+    monkeypatch.setattr(torch, "empty", lambda *sizes, **options: empty(*sizes, **options).fill_(100))
+    block = Block(CASES[name], (4, 2, hidden, intermediate))
+    assert block.experts.quant_method.experts_cls.__name__.startswith("TrtLlm")
+    assert block.experts.w13_weight.shape[1] > 2 * intermediate or (OLD and name == "bf16")
+    assert load(block.layer)[0] == "moe 1 Ingot"
+    block.check()
+
+
+def test_padding_does_not_make_up_a_size_that_ingot_refuses(blackwell, verdict):
+    block = Block(CASES["bf16"]._replace(intermediate=48))
+    assert verdict(block).startswith("'intermediate' must be a multiple of 32")
+
+
+def test_on_blackwell_the_experts_must_be_named(blackwell, verdict, monkeypatch):
+    named = envs.compile_factors()
+    monkeypatch.setenv("INGOT_SERVE", "all")
+    assert verdict(Block(CASES["fp8_block"])) == "on this GPU, INGOT_SERVE must name moe"
+    assert envs.compile_factors() != named
+
+
+@pytest.mark.skipif(OLD, reason="0.26 has no such models")
+def test_models_that_count_on_blackwells_kernels_keep_them(blackwell, load, verdict):
+    deferring = Block(CASES["nvfp4"])
+    deferring.experts.moe_config.defer_moe_finalize()
+    assert verdict(deferring) == "the model runs its experts in its own way"
+    block, flint = Block(CASES["bf16"], prefix="b"), torch.nn.Module()
+    flint.experts, flint.bf16_decode, block.layer = block.layer, torch.nn.Identity(), flint
+    assert verdict(block) == "the model runs its experts in its own way"
 
 
 @pytest.mark.parametrize(
@@ -209,7 +278,9 @@ def test_settings_that_need_vllms_own_weights_keep_them(
 def test_another_gpu_keeps_all_of_vllms_kernels(load, monkeypatch):
     monkeypatch.setattr(torch.cuda, "get_device_capability", lambda device=None: (8, 9))
     assert load(Block(CASES["fp8_block"]).layer) == [
-        f"{part} 1 stock: this part serves only sm_90, not sm_89" for part in ("allreduce", "moe", "sampling")
+        "allreduce 1 stock: this part serves only sm_90, not sm_89",
+        "moe 1 stock: Ingot has no kernels for sm_89",
+        "sampling 1 stock: this part serves only sm_90, not sm_89",
     ]
     assert not ingot_kernels.loaded_programs()
 

@@ -10,14 +10,14 @@ from vllm.distributed import get_tensor_model_parallel_rank
 from vllm.model_executor.model_loader import utils
 from vllm.v1.worker.gpu_worker import Worker
 
-from .. import SWITCH, _choice
+from .. import SWITCH, _choice, switch_words
 from .._hooks import wrap
 from .._serving import step
 
 
 def install(parts: set[str], release: str) -> None:
     # vLLM keys its compiled graphs by these. One that was traced with other kernels must not be used again.
-    envs.environment_variables[SWITCH] = lambda: f"{sorted(parts)} {ingot_kernels.__version__}"
+    envs.environment_variables[SWITCH] = lambda: f"{sorted(switch_words())} {ingot_kernels.__version__}"
     modules = [importlib.import_module(f".{part}", __name__) for part in sorted(parts)]
     for module in modules:
         module.install(release)

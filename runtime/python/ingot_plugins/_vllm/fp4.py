@@ -17,7 +17,7 @@ from vllm.model_executor.layers.quantization.quark.schemes.quark_nvfp4 import Qu
 from vllm.model_executor.utils import replace_parameter
 
 from .. import _nvfp4
-from .._choice import Verdict, why_not_gpu_for_fp4
+from .._choice import Verdict, why_no_kernels
 from .._hooks import wrap
 
 
@@ -41,7 +41,7 @@ def verdicts(model: torch.nn.Module, _: Any) -> Iterator[Verdict]:
         if hasattr(layer, "ingot_reason"):
             yield "fp4", layer.ingot_reason  # type: ignore[misc]
         elif isinstance(kernel, NvFp4LinearKernel):
-            yield "fp4", why_not_gpu_for_fp4() or f"vLLM chose {type(kernel).__name__}"
+            yield "fp4", why_no_kernels() or f"vLLM chose {type(kernel).__name__}"
 
 
 def _prepare(known: type, stock: Any, kernel: Any, layer: Any) -> None:

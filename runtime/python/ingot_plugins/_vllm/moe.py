@@ -16,7 +16,7 @@ from vllm.model_executor.layers.quantization.fp8 import Fp8MoEMethod
 from vllm.model_executor.model_loader import utils
 
 from .. import _moe
-from .._choice import Verdict, first_reason, why_not_gpu
+from .._choice import Verdict, first_reason, why_not_gpu_for_moe
 from .._hooks import wrap
 
 _GPT_OSS_METHOD = "GptOssMxfp4MoEMethod"
@@ -72,7 +72,7 @@ def _why_not(layer: Any) -> str | None:
         or getattr(get_current_vllm_config().kernel_config, "monokernel", False)
     )
     return (
-        why_not_gpu()
+        why_not_gpu_for_moe()
         or _moe.why_not_method(layer.quant_method, _METHODS)
         or first_reason(
             (config.moe_backend != "auto", f"--moe-backend names {config.moe_backend}"),
@@ -109,8 +109,9 @@ def _activation(layer: Any) -> dict[str, Any] | None:
 
 def _take_over(layer: Any, why_not_pack: str | None = None) -> str | None:
     config = layer.moe_config
-    # gpt-oss's ranks take whole groups of 32, so some have more than an equal share.
-    intermediate = math.ceil(config.intermediate_size / config.tp_size / 32) * 32
+    # gpt-oss's ranks take whole groups of 32, so some have more than an equal share. Others' padding may be rubbish.
+    unit = 32 if type(layer.quant_method).__name__ == _GPT_OSS_METHOD else 1
+    intermediate = math.ceil(config.intermediate_size / config.tp_size / unit) * unit
     return _moe.take_over(
         layer,
         top_k=layer.top_k,
@@ -123,8 +124,10 @@ def _take_over(layer: Any, why_not_pack: str | None = None) -> str | None:
 
 
 def _take_over_layers(stock: Any, model: Any, *others: Any) -> None:
+    # On Blackwell, Flint decodes with a kernel of its own, from the weights as vLLM reorders them.
+    also_read = [each.experts for each in model.modules() if getattr(each, "bf16_decode", None) is not None]
     for runner in model.modules():
-        if isinstance(runner, MoERunner) and type(runner).__name__ in _CLASSES:
+        if isinstance(runner, MoERunner) and type(runner).__name__ in _CLASSES and runner not in also_read:
             layer = runner.routed_experts
             if hasattr(layer, "ingot_moe_reason"):  # a reload of the weights keeps the choice
                 continue
