@@ -56,6 +56,20 @@ __forceinline__ void tma_load_for_pair(void* shared, const TensorMap& map, Corne
                : "memory");
 }
 
+// Blackwell's: four rows of a tensor of two dimensions, whose box is one row. The barrier is as for
+// tma_load_for_pair if kGroup is 2.
+template <u32 kGroup>
+__forceinline__ void tma_gather(void* shared, const TensorMap& map, u32 x, const u32 (&rows)[4],
+                                Mbarrier& barrier) {
+  u32 counter = barrier.address();
+  if constexpr (kGroup == 2) asm("mapa.shared::cluster.u32 %0, %0, 0;" : "+r"(counter));
+  asm volatile(
+      "cp.async.bulk.tensor.2d.shared::cluster.global.tile::gather4.mbarrier::complete_tx::bytes"
+      ".cta_group::%8 [%0], [%1, {%2, %3, %4, %5, %6}], [%7];" ::"r"(shared_address(shared)),
+      "l"(&map), "r"(x), "r"(rows[0]), "r"(rows[1]), "r"(rows[2]), "r"(rows[3]), "r"(counter), "n"(kGroup)
+      : "memory");
+}
+
 // For data that nothing will read again, and that L2 should drop first.
 __forceinline__ u64 evict_first() {
   u64 policy;
@@ -93,6 +107,16 @@ __forceinline__ void send_to_block(u32 rank, uint4* shared, const uint4& value, 
       "}" ::"r"(rank),
       "r"(shared_address(shared)), "r"(barrier.address()), "r"(value.x), "r"(value.y), "r"(value.z),
       "r"(value.w)
+      : "memory");
+}
+
+// The same for bytes that are in this block already. The address and the size are multiples of 16.
+__forceinline__ void copy_to_block(u32 rank, const void* shared, u32 bytes, Mbarrier& barrier) {
+  asm volatile(
+      "{ .reg .b32 to, twin; mapa.shared::cluster.u32 to, %1, %0; mapa.shared::cluster.u32 twin, %2, %0;"
+      "  cp.async.bulk.shared::cluster.shared::cta.mbarrier::complete_tx::bytes [to], [%1], %3, [twin]; "
+      "}" ::"r"(rank),
+      "r"(shared_address(shared)), "r"(barrier.address()), "r"(bytes)
       : "memory");
 }
 

@@ -22,6 +22,20 @@ enum class ScaleRuns : u32 { kNone, kAlongM, kAlongK };
 // What `labels` holds: each row's expert id, each expert's count of rows, or each expert's first row.
 enum class Layout : u32 { kContiguous, kMasked, kIndptr };
 
+// Where A has one row for each token, and not one for each row of the product. The scales are not gathered.
+struct Gather {
+  const u32* rows;  // the row of A for each row of the product; null if they are the same
+  const u8* a;      // dense
+  u32 k;
+};
+
+// Only a gated product, which is a layer's first, has the code to gather.
+template <class Config>
+constexpr const u32* gathered_rows(const auto& p) {
+  if constexpr (Config::Epilogue::kGated) return p.gather.rows;
+  return nullptr;
+}
+
 // An array of scale words: FP32, or four UE8M0 codes each.
 template <class Word>
 struct ScaleArray {

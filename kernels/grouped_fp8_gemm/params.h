@@ -10,7 +10,7 @@ using gemm::kLabelMisplaced, gemm::kLabelOutOfRange, gemm::kScaleBlock, gemm::kS
 using gemm::Layout, gemm::ScaleArray, gemm::ScaleRuns;
 
 struct Params {
-  TensorMap a;  // (k, m, 1) bytes; box 128 x A_BOX_ROWS
+  TensorMap a;  // (k, m, 1) bytes; box 128 x A_BOX_ROWS. For Blackwell's gather, (k, m) and 128 x 1
   TensorMap b;  // (k, n, groups) bytes; box 128 x min(tile_n, 128)
   union {
     TensorMap d;       // for programs with TMA_STORE: (n, m, 1) BF16; box kStoreColumns x kStoreRows
@@ -37,6 +37,7 @@ struct Params {
   u32 most_rows;         // that a count or an offset may give
   u32 tile_n;            // the columns of a tile
   Gating gating;
+  gemm::Gather gather;  // only for SwiGLU
 };
 
 }  // namespace ingot::kernels::grouped_fp8_gemm

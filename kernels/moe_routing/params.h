@@ -47,6 +47,8 @@ struct DispatchParams {
   u32 global_experts;
   const i32* expert_map;  // may be null
   const u32* x_scales;    // if the tokens are E4M3 already; dense, and packed or not as `scales`
+  // If not null, `a` gets one row for each token, and this the token of each row that has one.
+  u32* row_tokens;
 };
 
 enum class Scoring : u32 { kSoftmax = 1, kSigmoid, kSqrtSoftplus };

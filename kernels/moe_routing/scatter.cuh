@@ -1,5 +1,5 @@
-// Quantises each token once, unless it comes in FP8, and writes it to the row of each of its slots. A block
-// has a span of tokens.
+// Quantises each token once, unless it comes in FP8, and writes it to the row of each of its slots, or
+// only once for a product that gathers. Either way each row gets the scales. A block has a span of tokens.
 #pragma once
 
 #include "kernels/common/entry.cuh"
@@ -53,7 +53,7 @@ struct Piece {
   }
 
   // The whole warp calls this.
-  __forceinline__ void store(const DispatchParams& p, const u32* round_rows) const {
+  __forceinline__ void store(const DispatchParams& p, Span round, const u32* round_rows) const {
     uint4 codes = slice.vectors[0];
     GroupScale scale(0, false);
     if (p.x_scales == nullptr) {
@@ -65,10 +65,13 @@ struct Piece {
       scale.scale = __uint_as_float(p.packed ? (word >> column / kScaleBlock % 4 * 8 & 0xFF) << 23 : word);
     }
     const u32* const rows = round_rows + token * p.top_k;
-    if (column < p.hidden) {
+    const auto store_to = [&](u64 row) { *reinterpret_cast<uint4*>(p.a + row * p.hidden + column) = codes; };
+    if (column < p.hidden && p.row_tokens != nullptr) {
+      store_to(round.first + token);
+    } else if (column < p.hidden) {
 #pragma unroll 4
       for (u32 j = 0; j < p.top_k; ++j) {
-        if (rows[j] < p.m) *reinterpret_cast<uint4*>(p.a + u64{rows[j]} * p.hidden + column) = codes;
+        if (rows[j] < p.m) store_to(rows[j]);
       }
     }
     // The lanes that share a scale each store it for other slots.
@@ -89,6 +92,7 @@ __forceinline__ void place_round(const DispatchParams& p, const LaunchState& lau
   shared.placement.place_all(p, launch, first_slot, round.end * p.top_k, [&](u32 slot, u32 row) {
     shared.rows[slot - first_slot] = row;
     p.rows[slot] = static_cast<i32>(row);
+    if (p.row_tokens != nullptr && row < p.m) p.row_tokens[row] = slot / p.top_k;
   });
 }
 
@@ -119,7 +123,7 @@ __forceinline__ void scatter(const DispatchParams& p, const LaunchState& launch,
 #pragma unroll 1
     for (u32 index = warp; round.first + piece.token < round.end;) {
       const Piece next(p, round, index += kWarps);
-      piece.store(p, shared.rows);
+      piece.store(p, round, shared.rows);
       piece = next;
     }
     if (round.end == end) return;

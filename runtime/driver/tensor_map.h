@@ -18,6 +18,7 @@ struct TensorView {
   std::array<cuuint64_t, 2> stride_bytes{};  // of all but the first
   std::array<cuuint32_t, 3> box{};
   CUtensorMapSwizzle swizzle = CU_TENSOR_MAP_SWIZZLE_128B;
+  cuuint32_t rank = 3;  // or 2, if the last size is 1
 };
 
 // What lies outside the tensor reads as zero. L2 fetches 256 bytes at a
@@ -27,9 +28,9 @@ inline void encode_tensor_map(const Driver& driver, const TensorView& view, kern
   CUtensorMap encoded;
   constexpr std::array<cuuint32_t, 3> kEveryElement = {1, 1, 1};
   driver.check(
-      driver.cuTensorMapEncodeTiled(&encoded, view.type, 3, const_cast<void*>(view.base), view.sizes.data(),
-                                    view.stride_bytes.data(), view.box.data(), kEveryElement.data(),
-                                    CU_TENSOR_MAP_INTERLEAVE_NONE, view.swizzle,
+      driver.cuTensorMapEncodeTiled(&encoded, view.type, view.rank, const_cast<void*>(view.base),
+                                    view.sizes.data(), view.stride_bytes.data(), view.box.data(),
+                                    kEveryElement.data(), CU_TENSOR_MAP_INTERLEAVE_NONE, view.swizzle,
                                     CU_TENSOR_MAP_L2_PROMOTION_L2_256B, CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE),
       "encoding a tensor map");
   map = std::bit_cast<kernels::TensorMap>(encoded);

@@ -18,13 +18,17 @@ Action in_each_lane(Body body) {
   };
 }
 
-// A tensor map and coordinates, as operands name them.
+// A tensor map and coordinates, as operands name them. Of a gather's rows, it is the `nth`.
 struct Box {
-  Box(Warp& warp, Operands operands, u32 lane) {
+  Box(Warp& warp, Operands operands, u32 lane, std::optional<u32> nth = {}) {
     std::memcpy(&map, locate(warp, Space::generic, operands[0], lane, sizeof(map), 64), sizeof(map));
-    if (map.mark != TensorMap::kMark || map.rank != operands.size() - 1)
-      fail("that is no tensor map of %zu dimensions", operands.size() - 1);
+    const std::size_t rank = nth ? 2 : operands.size() - 1;
+    if (map.mark != TensorMap::kMark || map.rank != rank)
+      fail("that is no tensor map of %zu dimensions", rank);
     for (u32 axis = 0; axis < map.rank; ++axis) corner[axis] = warp.read<s32>(operands[1 + axis], lane);
+    if (!nth) return;
+    if (map.box[1] != 1) fail("a gather needs a box of one row");
+    corner[1] = warp.read<s32>(operands[2 + *nth], lane);
   }
 
   // Gives `body` each chunk's offset from `address`, and what there is of it in global memory.
@@ -75,25 +79,31 @@ void deliver(Warp& warp, const Delivery& delivery, Fill fill) {
 }
 
 Action decode_bulk_load(Opcode& opcode, u32 rank) {
-  const Space space = opcode.take("shared::cta")       ? Space::block
-                      : opcode.take("shared::cluster") ? Space::cluster
-                                                       : Space::generic;
+  const Space space = opcode.take("shared::cluster") ? Space::cluster
+                      : opcode.take("shared::cta")   ? Space::block
+                                                     : Space::generic;
   const bool multicast = opcode.take("multicast::cluster");
   const bool pair = rank != 0 && opcode.take_any({"cta_group::1", "cta_group::2"}) == "cta_group::2";
-  if (!opcode.take("global")) return {};
+  const u32 gathered = rank == 2 && opcode.take("tile::gather4") ? 4 : 0;
+  const u32 coordinates = gathered != 0 ? 1 + gathered : rank;
+  const bool from_block = rank == 0 && space == Space::cluster && opcode.take("shared::cta");
+  if (!from_block && !opcode.take("global")) return {};
   return in_each_lane([=](Warp& warp, Operands operands, u32 lane) {
     Machine& machine = warp.block.machine;
-    const Operands rest = operands.subspan(rank != 0 ? 2 + rank : 3);
+    const Operands rest = operands.subspan(rank != 0 ? 2 + coordinates : 3);
     Delivery delivery{shared_address(warp, space, operands[0], lane),      0,  rank != 0 ? 128 : kChunkBytes,
                       shared_address(warp, Space::cluster, rest[0], lane), {}, pair};
     if (multicast) delivery.blocks = warp.read<u16>(rest[1], lane);
     if (rank == 0) {
       const u32 bytes = delivery.bytes = warp.read<u32>(operands[2], lane);
       if (bytes % kChunkBytes != 0) fail("a bulk copy of %u bytes is no multiple of 16", bytes);
-      const u8* const from = locate(warp, Space::global, operands[1], lane, bytes, kChunkBytes);
+      const u8* const from =
+          locate(warp, from_block ? Space::block : Space::global, operands[1], lane, bytes, kChunkBytes);
       deliver(warp, delivery, [from, bytes](u8* to) { std::memcpy(to, from, bytes); });
-    } else {
-      const Box box(warp, operands.subspan(1, 1 + rank), lane);
+    }
+    for (u32 nth = 0; rank != 0 && nth < std::max(gathered, 1U); ++nth, delivery.address += delivery.bytes) {
+      const Box box(warp, operands.subspan(1, 1 + coordinates), lane,
+                    gathered != 0 ? std::optional(nth) : std::nullopt);
       delivery.bytes = box.map.box_bytes();
       deliver(warp, delivery, [&machine, box, address = delivery.address](u8* to) {
         box.for_each_chunk(machine.memory, address, [&](u32 offset, const u8* from, u32 bytes) {
@@ -102,8 +112,8 @@ Action decode_bulk_load(Opcode& opcode, u32 rank) {
         });
       });
     }
-    machine.counts.bytes_delivered +=
-        u64{delivery.bytes} * static_cast<u32>(std::popcount(delivery.blocks.value_or(1)));
+    machine.counts.bytes_delivered += u64{delivery.bytes} * std::max(gathered, 1U) *
+                                      static_cast<u32>(std::popcount(delivery.blocks.value_or(1)));
   });
 }
 

@@ -12,7 +12,7 @@
 //   kSizedAtLaunch  Split-K.
 //
 // Config: Params, Rows, Epilogue, kTileM, kTileN, kStages, kCluster, kBoxRows, kTallBoxRows.
-// Params: a, a_tall, b, n, k_blocks, and what the parts ask for.
+// Params: a, a_tall, b, n, k_blocks, gather if gated, and what the parts ask for.
 #pragma once
 
 #include "kernels/common/copy.cuh"
@@ -107,6 +107,7 @@ struct Fp8Pipeline {
   }
 
   // Rows past the last live one's box keep what an earlier tile left, which affects only their own results.
+  // If the rows are gathered, each lane has a box of four.
   __forceinline__ void load_operands(const Params& p) {
     Cursor<Stages> stage{stages};
     const KRange range(p);
@@ -120,7 +121,14 @@ struct Fp8Pipeline {
     for_each_tile(queue, [&](const Tile& queued, const u32*) {
       const Tile tile = own_rows(queued);
       const bool tall = queued.rows > 2 * C::kBoxRows;
-      const u32 box_rows = tall ? C::kTallBoxRows : C::kBoxRows;
+      const u32* const indices = gathered_rows<C>(p);
+      const u32 box_rows = indices != nullptr ? 4 : tall ? C::kTallBoxRows : C::kBoxRows;
+      const u32 own_row = lane_index() * 4;
+      const bool gathers = indices != nullptr && own_row < tile.rows;
+      u32 sources[4] = {};
+#pragma unroll
+      for (u32 i = 0; gathers && i < 4; ++i)
+        sources[i] = indices[tile.first_row + min(own_row + i, tile.rows - 1)];
       const u32 bytes = (Items::width(p) + ((queued.rows + box_rows - 1) & -box_rows)) * kScaleBlock;
 #pragma unroll 1
       for (u32 k = range.first * kScaleBlock; k < range.end * kScaleBlock;
@@ -132,9 +140,10 @@ struct Fp8Pipeline {
           for (u32 block = 0; block < kWeightBlocks / kGroup; ++block)
             load(stage->weights[block], p.b, {k, weight_row(p, tile, block + rank_in_group()), tile.expert});
 #pragma unroll 1
-          for (u32 row = 0; row < tile.rows; row += box_rows)
+          for (u32 row = 0; indices == nullptr && row < tile.rows; row += box_rows)
             load(stage->tokens[row], tall ? p.a_tall : p.a, {k, tile.first_row + row});
         }
+        if (gathers) tma_gather<kGroup>(stage->tokens[own_row], p.a, k, sources, stage.full());
         __syncwarp();
       }
     });

@@ -33,6 +33,7 @@ struct Cooperative {
     u8 a[kTileM][kScaleBlock];
     u8 b[kTileN][kScaleBlock];
     alignas(16) float scales[kTileM];
+    Mbarrier copied;  // the gathered rows
 
     static constexpr u32 kSharers = kCluster;
     static constexpr bool kWideScaleCopies = true;
@@ -40,9 +41,12 @@ struct Cooperative {
     static constexpr u32 scale_index(u32 row) { return row / 16 * 16 + row % 8 * 2 + row / 8 % 2; }
     static constexpr u32 blocks(u32 /*rows*/) { return 1; }
 
-    __forceinline__ void load(const Params& p, Mbarrier& full, const Tile& tile, u32 k) {
-      const u32 rows = ceil_div<u32>(tile.rows, C::kBoxRows) * C::kBoxRows;
-      full.arrive_expecting((kTileN + rows) * kScaleBlock);
+    __forceinline__ u8* tokens(u32 /*block*/) { return a[0]; }
+
+    __forceinline__ void load(const Params& p, Mbarrier& full, const Tile& tile, u32 k, bool gathered) {
+      const u32 rows = gathered ? 0 : ceil_div<u32>(tile.rows, C::kBoxRows) * C::kBoxRows;
+      const u32 passed_on = gathered ? (kSharers - 1) * RowShare<kSharers>(tile.rows).count : 0;
+      full.arrive_expecting((kTileN + rows + passed_on) * kScaleBlock);
       tma_load(b, p.b, {k, tile.first_column, tile.expert}, full);
 #pragma unroll 1
       for (u32 row = blockIdx.x % kCluster * C::kBoxRows; row < rows; row += kCluster * C::kBoxRows) {

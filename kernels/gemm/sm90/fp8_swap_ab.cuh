@@ -36,19 +36,22 @@ struct SwapAb {
   struct Stage {
     u8 operands[2 * kThinBlockBytes];
     alignas(16) float scales[kTileM];  // with two blocks, the second's start halfway
+    Mbarrier copied;                   // the gathered rows
 
     static constexpr u32 kSharers = 1;
     static constexpr bool kWideScaleCopies = false;
     static constexpr u32 scale_index(u32 row) { return row; }
     static constexpr u32 blocks(u32 rows) { return rows <= kThinRows ? 2 : 1; }
 
+    __forceinline__ u8* tokens(u32 block) { return operands + block * kThinBlockBytes + kWeightBytes; }
+
     // A block past the end of K arrives as zeros.
-    __forceinline__ void load(const Params& p, Mbarrier& full, const Tile& tile, u32 first_k) {
+    __forceinline__ void load(const Params& p, Mbarrier& full, const Tile& tile, u32 first_k, bool gathered) {
       const u32 count = blocks(tile.rows);
       // Short boxes read less padding, but each copy takes time to issue.
       const bool tall = tile.rows > 2 * C::kBoxRows;
       const u32 box_rows = tall ? C::kTallBoxRows : C::kBoxRows;
-      const u32 rows = (tile.rows + box_rows - 1) & -box_rows;
+      const u32 rows = gathered ? 0 : (tile.rows + box_rows - 1) & -box_rows;
       full.arrive_expecting(count * (kWeightBytes + rows * kScaleBlock));
 #pragma unroll 1
       for (u32 block = 0; block < count; ++block) {

@@ -177,9 +177,10 @@ __forceinline__ float4 unpack_scales(float word) {
 
 // Takes four K blocks into registers at a time, a lane for every 32nd row. A stage holds
 // Stage::blocks(rows) of them: one, or two of at most 32 rows, the second's scales starting halfway.
-template <class Queue, class Chunks, class Stages>
+// `complete(tile, stage)` runs before each stage is published.
+template <class Queue, class Chunks, class Stages, class Complete>
 __forceinline__ void combine_scales(const auto& p, ScaleRuns runs, Queue& queue, Chunks& chunks,
-                                    Stages& stages) {
+                                    Stages& stages, Complete complete) {
   using Stage = typename Stages::Payload;
   constexpr u32 kRows = Queue::Payload::kRows;
   Cursor<Chunks> chunk{chunks};
@@ -221,6 +222,7 @@ __forceinline__ void combine_scales(const auto& p, ScaleRuns runs, Queue& queue,
         for (u32 i = 0; i < kRows / 32; ++i) scales[i * 32] = scale_product(p, a[i].x, b.x);
         // A block past the end of K has zeros for operands, but rubbish here.
         if (paired) scales[kRows / 2] = block + 1 < p.k_blocks ? scale_product(p, a[0].y, b.y) : 0;
+        complete(tile, stage);
         stage.publish();
 #pragma unroll
         for (float4& next : a) shift(next, step);

@@ -126,7 +126,7 @@ Call::Call(Engine& engine, const Args& args, const Launch& launch, Nulls nulls) 
                                     launch)};
 }
 
-void Call::bind(const Args& args, Binding& binding) const {
+void Call::bind(const Args& args, Binding& binding, const u32* a_rows) const {
   const bool masked = args.layout == GroupLayout::masked;
   const bool swiglu = args.epilogue == Epilogue::swiglu;
   Params& p = binding.params;
@@ -151,6 +151,7 @@ void Call::bind(const Args& args, Binding& binding) const {
   p.out_row_bytes = static_cast<u64>(args.d_row_stride) * (swiglu ? 1 : 2);
   if (swiglu) {
     p.gating = gating_of(args.act);
+    p.gather = {a_rows, static_cast<const u8*>(args.a), static_cast<u32>(args.k)};
     p.out_scales = row_scales(p, static_cast<u32*>(args.d_scales), args.d_scale_layout, args.d_scale_stride,
                               args.d_scale_group_stride);
   }
@@ -170,9 +171,14 @@ void Call::encode_maps(const Args& args, Binding& binding) const {
                  .sizes = {k, p.m, 1},
                  .stride_bytes = {static_cast<u64>(args.a_row_stride)},
                  .box = {kScaleBlock, param(kABoxRows), 1}};
+    TensorView tall = a;
+    tall.box[1] = param(kATallRows);
+    if (tall.box[1] != 0) encode_tensor_map(driver, tall, p.a_tall);
+    if (p.gather.rows != nullptr) {
+      a.rank = 2;
+      a.box[1] = 1;
+    }
     encode_tensor_map(driver, a, p.a);
-    a.box[1] = param(kATallRows);
-    if (a.box[1] != 0) encode_tensor_map(driver, a, p.a_tall);
   }
   if (changed(binding.b, args.b)) {
     encode_tensor_map(

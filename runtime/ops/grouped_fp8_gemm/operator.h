@@ -41,8 +41,9 @@ class Call : public DeclaredCall<Call, GroupedFp8GemmArgs, Binding, GroupedFp8Ge
 
   [[nodiscard]] u32 tile_n() const { return tile_n_; }
 
-  // Encodes only the tensor maps whose array has changed.
-  void bind(const Args& args, Binding& binding) const;
+  // Encodes only the tensor maps whose array has changed. With SwiGLU and a dense `a`, row i of the product
+  // may take row `a_rows[i]` of it. Those indices are not checked, and a binding always has them or never.
+  void bind(const Args& args, Binding& binding, const u32* a_rows = nullptr) const;
 
  private:
   void encode_maps(const Args& args, Binding& binding) const;

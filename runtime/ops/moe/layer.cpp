@@ -15,6 +15,7 @@ struct WorkspaceMap : WorkspaceParts {
   WorkspaceMap(const MoeLayerArgs& args, const moe_layer::StepArguments& steps) {
     const std::int64_t m = steps.dispatch.m;
     wide_rows = take(m * args.hidden * 2);
+    row_tokens = wide_rows + m * args.hidden;
     token_scales = take_words(m * scale_words(args.scale_format, args.hidden));
     activated = take(m * args.intermediate);
     activated_scales =
@@ -26,6 +27,7 @@ struct WorkspaceMap : WorkspaceParts {
 
   // The quantised tokens, and once they have been read, the down projection's result.
   std::int64_t wide_rows;
+  std::int64_t row_tokens;  // in the half of those that the tokens leave
   std::int64_t token_scales;
   std::int64_t activated;  // before that, the router's expert ids
   std::int64_t activated_scales;
@@ -54,7 +56,9 @@ class LayerCall : public DeclaredCall<LayerCall, MoeLayerArgs, LayerBinding, Moe
     Routing routing = Routing::none;
     if (args.tokens != 0) {
       FeatureValues values = moe_layer::features_of(args);
-      routing = moe_layer::routing_of(moe_layer::choose_program(engine, values, launch), values);
+      const Program& program = moe_layer::choose_program(engine, values, launch);
+      routing = moe_layer::routing_of(program, values);
+      gathers_ = moe_layer::gathers(program);
     }
     Launch routed = launch;
     routed.program = {};
@@ -102,6 +106,7 @@ class LayerCall : public DeclaredCall<LayerCall, MoeLayerArgs, LayerBinding, Moe
   };
 
   std::optional<Steps> steps_;
+  bool gathers_ = false;
 };
 
 void LayerCall::bind(Args args, LayerBinding& binding) const {
@@ -123,12 +128,13 @@ void LayerCall::bind(Args args, LayerBinding& binding) const {
   dispatch.status = args.status;
   dispatch.expert_map = args.expert_map;
   DispatchCall::bind(dispatch, binding.first.dispatch);
+  if (gathers_) binding.first.dispatch.row_tokens = workspace.at<u32>(map.row_tokens);
 
   const auto bind_product = [](const grouped_fp8_gemm::Call& step, const GroupedFp8GemmPointers& pointers,
-                               auto& bound) {
+                               auto& bound, const u32* a_rows = nullptr) {
     GroupedFp8GemmArgs product = step.args();
     replace(pointers, product);
-    step.bind(product, bound);
+    step.bind(product, bound, a_rows);
   };
   bind_product(steps_->gate_up,
                {.a = dispatch.a,
@@ -138,7 +144,7 @@ void LayerCall::bind(Args args, LayerBinding& binding) const {
                 .m_indices = dispatch.m_indices,
                 .d = workspace.at(map.activated),
                 .d_scales = workspace.at(map.activated_scales)},
-               binding.gate_up);
+               binding.gate_up, binding.first.dispatch.row_tokens);
   bind_product(steps_->down,
                {.a = workspace.at(map.activated),
                 .a_scales = workspace.at(map.activated_scales),

@@ -179,6 +179,10 @@ Routing routing_of(const Program& program, const FeatureValues& completed) {
   return program.steps.front().name == "route" ? Routing::apart : Routing::in_dispatch;
 }
 
+bool gathers(const Program& program) {
+  return std::ranges::any_of(program.steps, [](const auto& step) { return step.name == "gather_gate_up"; });
+}
+
 PackedSteps::PackedSteps(const Program& program, const FeatureValues& completed)
     : decodes(program.steps.back().name == "down_combine"),
       sort(features_from(moe::Job::sort, completed[kTokens], completed[kHidden], completed[kTopK])),

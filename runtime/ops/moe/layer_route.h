@@ -49,6 +49,10 @@ constexpr moe::Job dispatch_job(Routing routing) {
   return routing == Routing::in_dispatch ? moe::Job::route_dispatch : moe::Job::dispatch;
 }
 
+// Whether a program for weights that are not packed leaves each token one row, which the first product
+// gathers.
+bool gathers(const Program& program);
+
 MoeRouteArgs route_of(const auto& args, std::int64_t experts) {
   return {.tokens = args.tokens,
           .experts = args.global_experts != 0 ? args.global_experts : experts,

@@ -74,7 +74,8 @@ void DispatchCall::bind(const Args& args, DispatchParams& params) {
             .packed = args.scale_format == ScaleFormat::ue8m0,
             .global_experts = static_cast<u32>(args.global_experts),
             .expert_map = args.expert_map,
-            .x_scales = static_cast<const u32*>(args.x_scales)};
+            .x_scales = static_cast<const u32*>(args.x_scales),
+            .row_tokens = nullptr};
 }
 
 CombineCall::CombineCall(Engine& engine, const Args& args, const Launch& launch, Nulls nulls)
