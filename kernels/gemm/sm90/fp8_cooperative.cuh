@@ -6,7 +6,8 @@
 // neighbouring columns of the same rows and share the activations by multicast, which is legal for any ids.
 //
 // If gated, one block of a pair takes 128 gate columns and the other their up columns. One block taking both
-// in turn would read the activations twice, too far apart for L2 to keep them.
+// in turn would read the activations twice, too far apart for L2 to keep them. The warps exchange their
+// results through the rows of A in the tile's last stage, which leaves room for one more stage.
 //
 // Config: kBoxRows. Params: d, unless gated.
 #pragma once
@@ -59,7 +60,7 @@ struct Cooperative {
   using Sum = float[kTileN / 2];
 
   struct Shared : Pipeline {
-    StoreBuffer store_buffers[kConsumers][kStoreBuffers];
+    StoreBuffer store_buffers[Epilogue::kGated ? 1 : kConsumers][kStoreBuffers];
     Exchange exchanges[kConsumers];
 
     __forceinline__ void init(const Params& p, u32 warp) {
@@ -76,8 +77,9 @@ struct Cooperative {
   WgmmaTile b{stage->b};
   // Shuffled, as the tiles' addresses are, to keep it in a register.
   u32 scale_pair = from_lane(warp * 8 + lane_index() / 4, lane_index());
-  PairedActivation<C> paired{p, shared.exchanges[warp], shared.store_buffers[warp]};
+  PairedActivation<C> paired{p, shared.exchanges[warp]};
 
+  // If gated, it stays at the last stage.
   __forceinline__ void multiply(Sum& sum) {
 #pragma unroll 1
     for (u32 left = p.k_blocks; left > 0; --left) {
@@ -92,7 +94,7 @@ struct Cooperative {
 
       const float2 scale = reinterpret_cast<const float2*>(stage->scales)[scale_pair];
       wgmma_wait(product);
-      stage.template release<kCluster>();
+      if (!Epilogue::kGated || left > 1) stage.template release<kCluster>();
 #pragma unroll
       for (u32 i = 0; i < kTileN / 2; ++i) sum[i] = fmaf(product[i], i % 4 < 2 ? scale.x : scale.y, sum[i]);
     }
@@ -144,18 +146,20 @@ struct Cooperative {
     Sum sum = {};
     multiply(sum);
     const u32 live_in_warp = from_lane(live[warp / 2] >> warp % 2 * 16 & 0xFFFF, 0);
-    if (live_in_warp == 0) return;
     if constexpr (Epilogue::kGated) {
-      paired.finish(sum, tile, warp * kStoreRows, live_in_warp);
-    } else {
+      sync_threads(1 + warp / 4, 128);  // the whole warpgroup's MMAs have read A
+      if (live_in_warp != 0) {
+        paired.finish(sum, tile, warp * kStoreRows, live_in_warp,
+                      reinterpret_cast<StoreBuffer*>(stage->a)[warp]);
+      }
+      fence_shared_for_tma();
+      stage.template release<kCluster>();
+    } else if (live_in_warp != 0) {
       store(sum, tile, live_in_warp);
     }
   }
 
-  __forceinline__ void finish() const {
-    wait_tma_store_reads();
-    if constexpr (Epilogue::kGated) paired.outlive_twin();
-  }
+  __forceinline__ void finish() const { wait_tma_store_reads(); }
 };
 
 }  // namespace ingot::kernels::gemm::sm90

@@ -35,38 +35,38 @@ class PairedActivation {
   using Epilogue = typename C::Epilogue;
 
  public:
-  __forceinline__ PairedActivation(const Params& p, Exchange& exchange, StoreBuffer (&buffers)[2])
-      : p_(p), exchange_(exchange), buffers_(buffers) {}
+  __forceinline__ PairedActivation(const Params& p, Exchange& exchange) : p_(p), exchange_(exchange) {}
 
-  // `live` has a bit for each of the 16 rows from the tile's `first_row`.
-  __forceinline__ void finish(const float (&sum)[kScaleBlock / 2], const Tile& tile, u32 first_row,
-                              u32 live) {
+  // `live` has a bit for each of the 16 rows from the tile's `first_row`. The buffer, which lies at the same
+  // place in both blocks, is needed only during the call.
+  __forceinline__ void finish(const float (&sum)[kScaleBlock / 2], const Tile& tile, u32 first_row, u32 live,
+                              StoreBuffer& buffer) {
     const u32 rank = blockIdx.x % 2;
+    uint4* const inbox = reinterpret_cast<uint4*>(&buffer) + lane_index();
+    if (lane_index() == 0) {
+      exchange_.received.arrive_expecting(32 * sizeof(RowPart));
+      exchange_.twin_has_room.arrive_in_block(1 - rank);
+    }
     // Until the exchange, these are the upper and the lower row.
     RowPart gate = rounded(sum, 0);
     RowPart up = rounded(sum, 1);
-    exchange_.twin_has_room.wait(parity_ ^ 1);
-    if (lane_index() == 0) exchange_.received.arrive_expecting(32 * sizeof(RowPart));
+    exchange_.twin_has_room.wait(parity_);
     // Choosing between the two arrays instead would put them on the stack.
     if (rank == 0) {
-      send(1, up);
+      send(1, up, inbox);
     } else {
-      send(0, gate);
+      send(0, gate, inbox);
     }
     exchange_.received.wait(parity_);
     parity_ ^= 1;
 #pragma unroll
     for (u32 i = 0; i < kPieces; ++i) {
-      if (rank == 0) up.pieces[i] = inbox(i);
-      if (rank != 0) gate.pieces[i] = inbox(i);
+      if (rank == 0) up.pieces[i] = inbox[i * 32];
+      if (rank != 0) gate.pieces[i] = inbox[i * 32];
     }
     activate_and_store(gate, up, tile, first_row + rank * 8, tile.first_column - rank * (p_.n / 2),
-                       live >> rank * 8);
-    if (lane_index() == 0) exchange_.twin_has_room.arrive_in_block(1 - rank);
+                       live >> rank * 8, buffer);
   }
-
-  // The block must not end before the twin's last arrival on its barrier.
-  __forceinline__ void outlive_twin() const { exchange_.twin_has_room.wait(parity_ ^ 1); }
 
  private:
   static constexpr u32 kPieces = kScaleBlock / 32;
@@ -87,18 +87,15 @@ class PairedActivation {
     return part;
   }
 
-  __forceinline__ uint4& inbox(u32 piece) const {
-    return reinterpret_cast<uint4*>(&buffers_[1])[piece * 32 + lane_index()];
-  }
-
-  __forceinline__ void send(u32 rank, const RowPart& part) const {
+  __forceinline__ void send(u32 rank, const RowPart& part, uint4* inbox) const {
 #pragma unroll
-    for (u32 i = 0; i < kPieces; ++i) send_to_block(rank, &inbox(i), part.pieces[i], exchange_.received);
+    for (u32 i = 0; i < kPieces; ++i) send_to_block(rank, inbox + i * 32, part.pieces[i], exchange_.received);
   }
 
   // For eight rows.
   __forceinline__ void activate_and_store(const RowPart& gate, const RowPart& up, const Tile& tile,
-                                          u32 first_row, u32 first_column, u32 live) const {
+                                          u32 first_row, u32 first_column, u32 live,
+                                          StoreBuffer& buffer) const {
     const u32 lane = lane_index();
     uint4 values[kPieces];
     u32 magnitudes = 0;
@@ -114,7 +111,6 @@ class PairedActivation {
     if (lane % 4 == 0 && (live >> lane / 4 & 1))
       Epilogue::store_scale(p_, tile, first_row + lane / 4, first_column / kScaleBlock, scale);
 
-    StoreBuffer& buffer = buffers_[0];
     __syncwarp();
 #pragma unroll
     for (u32 i = 0; i < kPieces; i += 2) {
@@ -139,7 +135,6 @@ class PairedActivation {
 
   const Params& p_;
   Exchange& exchange_;
-  StoreBuffer (&buffers_)[2];
   u32 parity_ = 0;
 };
 
