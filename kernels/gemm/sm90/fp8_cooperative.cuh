@@ -48,7 +48,12 @@ struct Cooperative {
       const u32 rows = gathered ? 0 : ceil_div<u32>(tile.rows, C::kBoxRows) * C::kBoxRows;
       const u32 passed_on = gathered ? (kSharers - 1) * RowShare<kSharers>(tile.rows).count : 0;
       full.arrive_expecting((kTileN + rows + passed_on) * kScaleBlock);
-      tma_load(b, p.b, {k, tile.first_column, tile.expert}, full);
+      // So few rows are all that their expert has, or its last. Its weights then leave L2 to the tokens.
+      if (gathered && tile.rows <= kWgmmaM) {
+        tma_load_once(b, p.b, {k, tile.first_column, tile.expert}, full);
+      } else {
+        tma_load(b, p.b, {k, tile.first_column, tile.expert}, full);
+      }
 #pragma unroll 1
       for (u32 row = blockIdx.x % kCluster * C::kBoxRows; row < rows; row += kCluster * C::kBoxRows) {
         tma_load<kCluster>(a[row], p.a, {k, tile.first_row + row}, full);
