@@ -1,4 +1,6 @@
 // Sums each token's rows, weighted, in FP32 and in the order of its slots.
+//
+// Parameters: STREAMING.
 #include "kernels/common/copy.cuh"
 #include "kernels/common/entry.cuh"
 #include "kernels/common/halves.cuh"
@@ -37,6 +39,16 @@ __forceinline__ void add_pair(u32 pair, float weight, float* sum) {
   sum[1] = fmaf(high, weight, sum[1]);
 }
 
+// In a large batch L2 should drop these first, and keep the rows that it has not yet written to memory.
+__forceinline__ uint4 load_row_piece(const u16* from) {
+  if constexpr (STREAMING == 0) return __ldcg(reinterpret_cast<const uint4*>(from));
+  uint4 piece;
+  asm volatile("ld.global.cg.L2::cache_hint.v4.u32 {%0, %1, %2, %3}, [%4], %5;"
+               : "=r"(piece.x), "=r"(piece.y), "=r"(piece.z), "=r"(piece.w)
+               : "l"(from), "l"(evict_first()));
+  return piece;
+}
+
 // The whole warp calls this.
 template <bool kFp16>
 __forceinline__ void combine_piece(const CombineParams& p, const Slot& own, u32 token, u32 column) {
@@ -50,7 +62,7 @@ __forceinline__ void combine_piece(const CombineParams& p, const Slot& own, u32 
     for (u32 i = 0; i < kRowsInFlight; ++i) {
       const u32 row = from_lane(own.row, first + i);
       if (first + i < slots_of_token(p) && row < p.m && column < p.hidden) {
-        values[i] = __ldcg(reinterpret_cast<const uint4*>(p.d + u64{row} * p.hidden + column));
+        values[i] = load_row_piece(p.d + u64{row} * p.hidden + column);
       }
     }
 #pragma unroll

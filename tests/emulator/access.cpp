@@ -39,6 +39,7 @@ Action decode_transfer(Opcode& opcode) {
   const Space space = take_space(opcode);
   const bool polls = opcode.take_ordering();
   opcode.take_any({"ca", "cg", "cs", "nc"});
+  opcode.take("L2::cache_hint");
   const u32 count = opcode.take("v4") ? 4 : opcode.take("v2") ? 2 : 1;
   if (opcode.name == "st")
     return for_type<u8, u16, u32, u64>(as_bits(type),

@@ -92,7 +92,7 @@ void check_dispatch(Testbed& testbed, const Batch& batch, MoeDispatchArgs args, 
   CHECK(contains(complaint_of(engine_of(testbed.runtime)), "an expert id in topk_ids") == (status != 0));
 }
 
-void check_combine(Testbed& testbed, const Batch& batch, int max_sms) {
+void check_combine(Testbed& testbed, const Batch& batch, int max_sms, std::string_view program = {}) {
   Ints starts;
   Ints rows = batch.rows(32, starts);
   const auto m = static_cast<std::size_t>(starts.back());
@@ -121,6 +121,7 @@ void check_combine(Testbed& testbed, const Batch& batch, int max_sms) {
   out.fill(kUntouched);
   Launch launch = testbed.gpu.launch();
   launch.max_sms = max_sms;
+  launch.program = program;
   moe_combine(testbed.runtime,
               {size(batch.tokens), size(batch.hidden), size(batch.top_k), size(m), device_d.data(),
                device_rows.data<std::int32_t>(), weights.data<float>(), out.data(), size(batch.hidden + 8)},
@@ -227,7 +228,9 @@ TEST_CASE("combine sums a token's rows in order, leaves out -1, and gives NaN fo
   for (const Batch& batch : {Batch(1, 4096, 16, 10), Batch(1, 16, 1, 1), Batch(200, 656, 7, 11, Load::stray),
                              Batch(33, 1296, 40, 32, Load::stray)}) {
     INFO(batch.tokens << " tokens of " << batch.hidden);
-    for (const int max_sms : {0, 1}) check_combine(*testbed, batch, max_sms);
+    for (const char* program : {"combine", "combine_streaming"}) {
+      for (const int max_sms : {0, 1}) check_combine(*testbed, batch, max_sms, program);
+    }
   }
   testbed->vouch_for_loaded_programs();
 }
