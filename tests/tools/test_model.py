@@ -111,6 +111,30 @@ def test_explain_says_what_each_layer_runs(ingot, changes, ranks, words, layers,
         assert report["calls"][0]["program"] == program
 
 
+@pytest.mark.parametrize(
+    ("key", "entries", "model_type", "plain"),
+    [
+        ("modules_to_not_convert", ["lm_head", "model.layers.1.mlp.gate", "model.layers.2.mlp.experts"], "", "0010"),
+        ("modules_to_not_convert", ["model.layers.*.mlp.router", ".*self_attn", "mtp.layers.0"], "", "0000"),
+        ("ignored_layers", ["model.language_model.layers.0.mlp.experts.0.down_proj", "layers.3"], "", "1001"),
+        ("ignore", [r"re:.*shared_experts.*", r"re:.*mlp\.(gate|up|gate_up|down)_proj.*", "re:mlp"], "", "0000"),
+        ("ignore", [r"re:model\.layers\.(?!2\.)\d+\.block_sparse_moe"], "", "1101"),
+        ("exclude_modules", ["backbone.layers.1.mixer*", "*.layers.3", "*mlp.gate"], "", "0101"),
+        ("exclude_modules", ["*mlp*", "model.language_model.layers.2.experts*"], "gemma4_text", "0010"),
+        ("exclude_modules", ["*mlp*"], "", "1111"),
+    ],
+)
+def test_experts_that_were_left_unquantised_are_in_16_bits(ingot, key, entries, model_type, plain):
+    report = explain(ingot, SIZES | {"model_type": model_type, "quantization_config": FP8 | {key: entries}})
+    formats = {}
+    for kind in filter(None, (report, report.get("unquantized"))):
+        (weights,) = (word for word in kind["shape"] if word.startswith("weights="))
+        assert kind["calls"][-1]["program"] == ("packed_many_rows" if weights == "weights=bf16" else "grouped_fp8")
+        formats[weights] = "".join(str(int(each)) for each in kind["layers"])
+    wanted = {"weights=bf16": plain, "weights=fp8_block": plain.translate({48: "1", 49: "0"})}
+    assert formats == {weights: layers for weights, layers in wanted.items() if "1" in layers}
+
+
 def test_words_override_the_model_and_modelopts_own_file_is_read(ingot):
     ingot.write("hf_quant_config.json", {"quantization": {"quant_algo": "NVFP4"}})
     report = explain(ingot, SIZES, "tokens=4096", "experts=16")
@@ -133,6 +157,7 @@ def test_words_override_the_model_and_modelopts_own_file_is_read(ingot):
         (compressed(type="int", num_bits=8), "no experts in int8"),
         (compressed(type="int", num_bits=4, group_size=16), "groups of 16"),
         (compressed(type="int", num_bits=4, group_size=32, actorder="group"), "no permuted columns"),
+        ({"quantization_config": FP8 | {"ignore": ["re:("]}}, "'re:(' is no regular expression"),
         ({"moe_intermediate_size": 16}, "less than 32 for each of 1 ranks"),
         ({"moe_intermediate_size": 1400}, "multiple of 32"),
     ],
@@ -144,9 +169,14 @@ def test_a_model_that_cannot_be_served_is_refused_with_the_cause(ingot, changes,
 
 
 @pytest.mark.parametrize(
-    ("config", "products"), [({"quantization_config": FP8}, "grouped_fp8_gemm"), ({}, "moe_experts")]
+    ("config", "products"),
+    [
+        ({"quantization_config": FP8}, ["grouped_fp8_gemm"]),
+        ({}, ["moe_experts"]),
+        ({"quantization_config": FP8 | {"ignored_layers": ["model.layers.0"]}}, ["grouped_fp8_gemm", "moe_experts"]),
+    ],
 )
 def test_prewarm_takes_the_operators_of_the_model(ingot, config, products):
     path = ingot.write("config.json", SIZES | config)
     report = ingot.json("prewarm", "--check", "--arch", "sm_90", "--model", path, status=1)
-    assert {each["op"] for each in report["programs"]} == {"moe_routing", "sampling", products}
+    assert {each["op"] for each in report["programs"]} == {"moe_routing", "sampling", *products}

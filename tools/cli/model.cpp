@@ -8,6 +8,7 @@
 
 #include "runtime/base/files.h"
 #include "runtime/base/json.h"
+#include "tools/cli/unquantized.h"
 
 namespace ingot::cli {
 namespace {
@@ -123,6 +124,20 @@ std::string format_of(const Json& config, const Json& quantization) {
   return named.at(method);
 }
 
+Strings words_of_format(const Json& config, const Json& quantization, std::int64_t intermediate) {
+  const std::string weights = format_of(config, quantization);
+  Strings words = {"weights=" + weights};
+  if (!weights.starts_with("fp8")) return words;
+  if (string_of(quantization, {"quant_method"}) == "compressed-tensors" &&
+      first_of(group_of_experts(quantization), {"input_activations"}) == nullptr) {
+    words.emplace_back("packed=on");
+  } else if (weights == "fp8_channel" ||
+             intermediate % 64 == 0) {  // or a rank's blocks are too narrow for FP8 MMAs
+    words.emplace_back("quantized=on");
+  }
+  return words;
+}
+
 }  // namespace
 
 Model::Model(const std::string& file, int ranks) {
@@ -138,10 +153,6 @@ Model::Model(const std::string& file, int ranks) {
   if (quantization == nullptr) quantization = first_of(config, {"quantization_config"});
   if (quantization == nullptr && fs::exists(beside))
     quantization = &modelopt.emplace(Json::parse(read_file(beside), beside)).at("quantization");
-  const std::string weights = quantization != nullptr ? format_of(config, *quantization) : "bf16";
-  const bool weight_only_fp8 = weights.starts_with("fp8") &&
-                               string_of(*quantization, {"quant_method"}) == "compressed-tensors" &&
-                               first_of(group_of_experts(*quantization), {"input_activations"}) == nullptr;
 
   const std::int64_t experts = size_of(config, {"n_routed_experts", "num_local_experts", "num_experts"});
   // The largest share, if they cannot be equal multiples of 32.
@@ -154,19 +165,30 @@ Model::Model(const std::string& file, int ranks) {
   const std::int64_t share = intermediate % 32 != 0 ? intermediate : (intermediate + unit - 1) / unit * 32;
   const bool fp16 = string_of(first_of(config, {"dtype", "torch_dtype"}) != nullptr ? config : root,
                               {"dtype", "torch_dtype"}) == "float16";
-  words = {
+  const Strings words = {
       fmt::format("experts={}", experts),
       fmt::format("top_k={}", size_of(config, {"num_experts_per_tok", "experts_per_token", "top_k_experts"})),
       fmt::format("hidden={}", size_of(config, {"moe_latent_size", "hidden_size"})),
       fmt::format("intermediate={}", share),
-      "weights=" + weights,
       "activation=" + activation_of(config),
       fp16 ? "type=fp16" : "type=bf16"};
-  if (weight_only_fp8) words.emplace_back("packed=on");
-  // A rank's share may leave blocks too narrow for FP8 MMAs.
-  if (!weight_only_fp8 && (weights == "fp8_channel" || (weights == "fp8_block" && share % 64 == 0)))
-    words.emplace_back("quantized=on");
+  const auto add_kind = [&](const std::vector<bool>& members, const Strings& format) {
+    std::ranges::copy(format, std::back_inserter(kinds.emplace_back(ExpertLayers{members, words}).words));
+  };
+
   has_experts = layers_with_experts(config);
+  std::vector<bool> plain = has_experts;
+  std::vector<bool> quantized(plain.size());
+  if (quantization != nullptr) {
+    const UnquantizedModules unquantized(*quantization);
+    const bool beside_mlp = string_of(config, {"model_type"}).starts_with("gemma");
+    for (std::size_t layer = 0; layer < plain.size(); ++layer) {
+      quantized[layer] = has_experts[layer] && !unquantized.has_experts_of(layer, beside_mlp);
+      plain[layer] = has_experts[layer] && !quantized[layer];
+    }
+    if (plain != has_experts) add_kind(quantized, words_of_format(config, *quantization, share));
+  }
+  if (kinds.empty() || quantized != has_experts) add_kind(plain, {"weights=bf16"});
   has_shared_expert = size_of(config, {"n_shared_experts", "shared_expert_intermediate_size"}, 0) != 0;
 }
 

@@ -34,11 +34,9 @@ Strings filled_in(Strings words, const Strings& more) {
   return words;
 }
 
-}  // namespace
-
-int explain_model(const Arguments& arguments, Engine& engine) {
-  const Model model(arguments.model, arguments.ranks);
-  const Strings words = filled_in(arguments.words, model.words);
+// Also prints it, unless JSON is wanted.
+Report explain_layers(const ExpertLayers& layers, const Arguments& arguments, Engine& engine) {
+  const Strings words = filled_in(arguments.words, layers.words);
   Report calls = Report::array();
   Report rows = Report::array();
   for (const int tokens : {1, 32, 256, 2048, 8192}) {
@@ -53,30 +51,44 @@ int explain_model(const Arguments& arguments, Engine& engine) {
                      }))}});
     if (call.size() == words.size()) break;
   }
+  if (!arguments.json) {
+    show("Layers with experts: {}\nEach is moe_layer {}\n\n", ranges_of(layers.members, true),
+         join(words, " "));
+    print_table(rows, {"tokens", "program", "target", "kernels"});
+    show("\n");
+  }
+  return {{"layers", layers.members}, {"shape", words}, {"calls", calls}};
+}
+
+}  // namespace
+
+int explain_model(const Arguments& arguments, Engine& engine) {
+  const Model model(arguments.model, arguments.ranks);
+  Report report = explain_layers(model.kinds.front(), arguments, engine);
+  report["has_experts"] = model.has_experts;
+  if (model.kinds.size() > 1) report["unquantized"] = explain_layers(model.kinds.back(), arguments, engine);
   if (arguments.json) {
-    print_json({{"has_experts", model.has_experts}, {"shape", words}, {"calls", calls}});
+    print_json(report);
     return kSuccess;
   }
-  show(
-      "Layers with experts: {}\nLayers without, which stay the server's: {}\nEach of the former is moe_layer "
-      "{}\n\n",
-      ranges_of(model.has_experts, true), ranges_of(model.has_experts, false), join(words, " "));
-  print_table(rows, {"tokens", "program", "target", "kernels"});
-  if (model.has_shared_expert &&
-      std::ranges::none_of(words, [](const std::string& word) { return word.starts_with("shared_"); }))
+  show("Layers without, which stay the server's: {}\n", ranges_of(model.has_experts, false));
+  if (model.has_shared_expert && std::ranges::none_of(arguments.words, [](const std::string& word) {
+        return word.starts_with("shared_");
+      }))
     show(
-        "\nThe plug-ins leave the shared expert to the server. Add shared_intermediate=SIZE to include "
+        "The plug-ins leave the shared expert to the server. Add shared_intermediate=SIZE to include "
         "it.\n");
   return kSuccess;
 }
 
 Strings operators_of_model(const Arguments& arguments, const Registry& registry) {
   const Model model(arguments.model, arguments.ranks);
-  const Shape layer = parse_shape_words(filled_in(model.words, {"tokens=1"}), registry, "moe_layer");
+  const Shape layer =
+      parse_shape_words(filled_in(model.kinds.front().words, {"tokens=1"}), registry, "moe_layer");
   const bool packed = completed(layer)[ops::moe_layer::kPacked] != 0;
   Strings operators = {"moe_routing", "sampling"};
   if (!packed) operators.emplace_back("grouped_fp8_gemm");
-  if (packed || model.has_shared_expert) operators.emplace_back("moe_experts");
+  if (packed || model.kinds.size() > 1 || model.has_shared_expert) operators.emplace_back("moe_experts");
   return operators;
 }
 
