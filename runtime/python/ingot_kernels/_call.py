@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 from . import _core
 from ._arguments import SCHEMAS, Arguments
-from ._errors import ArgumentError, refusal
+from ._errors import ArgumentError, DtypeError, refusal
 from ._runtime import runtime
 from ._torch import E8M0, custom_op, is_compiling, torch, widened, widened_number
 
@@ -76,14 +76,12 @@ class Call:
                     passed[index] = each.view(torch.uint8)
         self._op(*passed)
 
-    def retry_widened(self, error: ArgumentError, arguments: Arguments, attempt: Callable[[Arguments], _T]) -> _T:
+    def retry_widened(self, error: DtypeError, arguments: Arguments, attempt: Callable[[Arguments], _T]) -> _T:
         """Follows the refusal of a scale's type, so that calls with float32 scales pay nothing for this.
 
         The copies last for the attempt. PyTorch then gives their memory only to later work on the same stream.
         """
-        refused = arguments[self.names[error.argument]] if error.argument in self.wideners else None
-        # After any other refusal, such as of a tensor with no storage, it may not be safe to read the scales.
-        if not str(error).endswith(f", not {getattr(refused, 'dtype', '?')}".replace("torch.", "")):
+        if error.argument not in self.wideners:
             raise error
         wide, were = list(arguments), {}
         for name, widen in self.wideners.items():
@@ -101,7 +99,7 @@ class Call:
     def run_eagerly(self, arguments: Arguments) -> None:
         try:
             self.native.run(runtime(), arguments)
-        except ArgumentError as error:
+        except DtypeError as error:
             self.retry_widened(error, arguments, partial(self.native.run, runtime()))
 
     def run(self, arguments: Arguments) -> None:
@@ -111,7 +109,7 @@ class Call:
         # As `run_eagerly`, without the time of one more call.
         try:
             self.native.run(runtime(), arguments)
-        except ArgumentError as error:
+        except DtypeError as error:
             self.retry_widened(error, arguments, partial(self.native.run, runtime()))
 
 
@@ -129,7 +127,7 @@ class Prepared:
         self._call = call
         try:
             self._native = call.native.prepare(runtime(), arguments)
-        except ArgumentError as error:
+        except DtypeError as error:
             self._native = call.retry_widened(error, arguments, partial(call.native.prepare, runtime()))
         self.program = self._native.program
         self._arguments = (*arguments[:-1], self.program)
@@ -153,7 +151,7 @@ class Prepared:
             return
         try:
             self._native.launch(self._arguments, replacements)
-        except ArgumentError as error:
+        except DtypeError as error:
             self._call.retry_widened(
                 error, _replaced(self._arguments, replacements), partial(self._launch_widened, replacements)
             )

@@ -21,6 +21,10 @@ class ArgumentError(Error, ValueError):
     __module__ = "ingot_kernels"
 
 
+class DtypeError(ArgumentError):
+    """The extension refused a tensor's element type. By then, it knows all of the call's tensors to be readable."""
+
+
 def refusal(argument: str, rule: str) -> ArgumentError:
     return ArgumentError(f"'{argument}' {rule}", "invalid_argument", argument)
 

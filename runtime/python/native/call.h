@@ -31,6 +31,8 @@ template <class Args>
 auto with_python_names(auto action) {
   try {
     return action();
+  } catch (const DtypeError& error) {
+    throw DtypeError(renamed(error, Binding<Args>::kRenames));
   } catch (const Error& error) {
     throw renamed(error, Binding<Args>::kRenames);
   }

@@ -1,4 +1,5 @@
 #include "runtime/python/native/bindings.h"
+#include "runtime/python/native/tensor.h"
 #include "runtime/python/native/values.h"
 
 namespace ingot::python {
@@ -9,6 +10,7 @@ void raise_in_python(const std::exception_ptr& thrown, void* /*payload*/) {
     std::rethrow_exception(thrown);
   } catch (const Error& error) {
     const char* name = error.code() == ErrorCode::invalid_argument ? "ArgumentError" : "Error";
+    if (dynamic_cast<const DtypeError*>(&error) != nullptr) name = "DtypeError";
     const nb::object type = nb::module_::import_("ingot_kernels._errors").attr(name);
     const nb::object raised =
         type(python_text(error.what()), to_string(error.code()), python_text(error.argument()));

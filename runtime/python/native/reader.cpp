@@ -176,7 +176,7 @@ void Reader::refuse_type(const Tensor& tensor, std::span<const Number> types) {
       if (dtype && (names.empty() || names.back() != name_of(*dtype))) names.push_back(name_of(*dtype));
     }
   }
-  refuse(tensor.name, "must be {}, not {}", either(names), name_of(tensor.dtype));
+  tensor.refuse_dtype(either(names));
 }
 
 void Reader::check_types(std::span<const Operand> operands) const {

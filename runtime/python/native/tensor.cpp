@@ -126,8 +126,13 @@ bool Tensor::has_strides(std::span<const std::int64_t> wanted) const {
   return true;
 }
 
+void Tensor::refuse_dtype(std::string_view wanted) const {
+  throw DtypeError({ErrorCode::invalid_argument,
+                    fmt::format("'{}' must be {}, not {}", name, wanted, name_of(dtype)), std::string(name)});
+}
+
 void Tensor::require(Dtype wanted, std::size_t wanted_dimensions) const {
-  if (dtype != wanted) refuse(name, "must be {}, not {}", name_of(wanted), name_of(dtype));
+  if (dtype != wanted) refuse_dtype(name_of(wanted));
   require_dimensions(wanted_dimensions);
 }
 

@@ -8,6 +8,7 @@
 #include <span>
 #include <string>
 
+#include "ingot/error.h"
 #include "runtime/python/native/bindings.h"
 
 constexpr bool operator==(DLDataType x, DLDataType y) {
@@ -37,6 +38,11 @@ std::string name_of(Dtype dtype);
 // Such as "[2, 3]".
 std::string describe(std::span<const std::int64_t> sizes);
 
+// The refusal of a tensor's element type. By then, all of the call's tensors are known to be readable.
+struct DtypeError : Error {
+  explicit DtypeError(const Error& error) : Error(error) {}
+};
+
 // A tensor on a CUDA device. Its checks throw Error(invalid_argument), naming it.
 struct Tensor {
   static constexpr std::size_t kMostDimensions = 8;
@@ -61,6 +67,7 @@ struct Tensor {
   void require_dimensions(std::size_t wanted) const;
   void require_contiguous() const;
   void require_like(const Tensor& prepared) const;
+  [[noreturn]] void refuse_dtype(std::string_view wanted) const;
   [[noreturn]] void refuse_strides(std::string_view rule) const;
 
   // Of a contiguous tensor with that many elements. One that was not given stays as it is.

@@ -152,7 +152,8 @@ def from_fused(
 ) -> Experts:
     """For the plug-ins: a rank's tensors as a server holds them, under a checkpoint's names for the fields.
 
-    Experts whose activations are quantised keep these very codes, and these scales if they are in float32.
+    Block FP8 that needs no packing keeps these very codes, and these scales if they are in float32. Packed experts hold
+    a copy.
 
     Args:
         unpadded: The hidden and intermediate sizes. Rows and columns beyond them are left out.
