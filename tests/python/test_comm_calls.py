@@ -88,6 +88,16 @@ def test_each_pattern_takes_its_own_tensors_and_leaves_the_rest(fake, workspace,
     assert (fake.last.kernel, fake.last.stream) == (b"ingot_allreduce_fusion_oneshot_bf16", stream_of(0))
 
 
+@pytest.mark.parametrize(("pattern", "dtype"), [(3, torch.bfloat16), (4, torch.uint8), (10, torch.float32)])
+def test_only_the_start_of_a_longer_buffer_is_used(fake, workspace, pattern, dtype):
+    both = empty(2, 4096, dtype=dtype)
+    given = tensors(pattern) | {"quant_out": both.view(-1), "scale_out": both[1]}
+    comm.allreduce_fusion(workspace=workspace, pattern=pattern, **given)  # their rest may overlap
+    assert launched(fake).quant_out == both.data_ptr()
+    with pytest.raises(ArgumentError, match="'quant_out' must have"):
+        comm.allreduce_fusion(workspace=workspace, pattern=pattern, **given | {"quant_out": both[0, :512]})
+
+
 def test_options_reach_the_kernel_eagerly_and_compiled(fake, workspace):
     given = tensors(5) | {"scale_out": empty(8, 32, dtype=torch.uint8), "scale_factor": 2.0, "norm_out": None}
     options = {"rms_eps": 0.25, "weight_bias": 1, "fp32_acc": True, "use_oneshot": False, "launch_with_pdl": True}

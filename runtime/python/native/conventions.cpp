@@ -55,6 +55,9 @@ void view_as_bytes(Tensor& tensor) {
   tensor.dtype = kBytes;
 }
 
+// FlashInfer's callers may give a buffer of bytes that is longer than the call needs.
+void trim(Tensor& bytes, std::int64_t needed) { bytes.shape[0] = std::min(bytes.shape[0], needed); }
+
 // From an int32 tensor's first element to the end of its storage; 0 if its framework does not say.
 std::int64_t room_of(nb::handle words) {
   if (!nb::hasattr(words, "untyped_storage")) return 0;
@@ -155,7 +158,9 @@ void adapt(Reader& tensors, AllreduceFusionArgs& args) {
 
   const bool fp4 = args.pattern == nvfp4 || args.pattern == norm_and_nvfp4;
   view_as_bytes(tensors["quant_out"]);
-  tensors["quant_out"].reshape({tokens, fp4 ? hidden / 2 : hidden});
+  const std::int64_t row_bytes = fp4 ? hidden / 2 : hidden;
+  trim(tensors["quant_out"], tokens * row_bytes);
+  tensors["quant_out"].reshape({tokens, row_bytes});
   Tensor& scales = tensors["scale_out"];
   if (!scales.given) return;
   if (args.pattern == group_fp8 || args.pattern == norm_and_group_fp8) {
@@ -164,6 +169,10 @@ void adapt(Reader& tensors, AllreduceFusionArgs& args) {
     scales.require(kFloat32, scales.dimensions);
   }
   view_as_bytes(scales);
+  if (args.pattern == token_fp8 || args.pattern == norm_and_token_fp8) trim(scales, 4 * tokens);
+  // Other sizes are refused later, under their own names.
+  if (fp4 && hidden > 0 && hidden % 16 == 0 && hidden <= 1 << 20 && tokens <= 1 << 24)
+    trim(scales, fp4_scale_bytes(Fp4Format::nvfp4, args.scale_layout, tokens, hidden));
 }
 
 }  // namespace ingot::python
