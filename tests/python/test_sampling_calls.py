@@ -123,10 +123,13 @@ ORDER = "filter_apply_order=top_k_first"
         ("top_k_sampling_from_probs", f"probs top_k indices=None {DRAW} return_valid=False"),
         ("top_p_sampling_from_probs", f"probs top_p indices=None {DRAW} return_valid=False"),
         ("min_p_sampling_from_probs", f"probs min_p indices=None {DRAW} return_valid=False"),
-        ("top_k_top_p_sampling_from_logits", f"logits top_k top_p indices=None {ORDER} {DRAW}"),
-        ("top_k_top_p_sampling_from_probs", f"probs top_k top_p indices=None {ORDER} {DRAW} return_valid=False"),
+        ("top_k_top_p_sampling_from_logits", f"logits top_k top_p indices=None {ORDER} {DRAW} top_k_max=None"),
+        (
+            "top_k_top_p_sampling_from_probs",
+            f"probs top_k top_p indices=None {ORDER} {DRAW} return_valid=False top_k_max=None",
+        ),
         ("top_p_renorm_probs top_p_renorm_prob", "probs top_p is_deterministic=False"),
-        ("top_k_renorm_probs top_k_renorm_prob", "probs top_k"),
+        ("top_k_renorm_probs top_k_renorm_prob", "probs top_k is_deterministic=False"),
         ("top_k_mask_logits", "logits top_k"),
         (
             "chain_speculative_sampling",

@@ -1,4 +1,7 @@
-"""FlashInfer's names and arguments. Sums are exact, so `deterministic` and `is_deterministic` change nothing."""
+"""FlashInfer's names and arguments. Sums are exact, so `deterministic` and `is_deterministic` change nothing.
+
+Nor does `top_k_max`, which only bounds `top_k`.
+"""
 
 from __future__ import annotations
 
@@ -142,6 +145,7 @@ def top_k_top_p_sampling_from_logits(
     check_nan: bool = False,
     seed: int | Tensor | None = None,
     offset: int | Tensor | None = None,
+    top_k_max: int | None = None,
 ) -> Any:
     """`top_k_top_p_sampling_from_probs` on the softmax of each row."""
     settings = (1.0, top_k, top_p, 0.0)
@@ -160,6 +164,7 @@ def top_k_top_p_sampling_from_probs(
     seed: int | Tensor | None = None,
     offset: int | Tensor | None = None,
     return_valid: bool = False,
+    top_k_max: int | None = None,
 ) -> Any:
     """Draws from what both filters keep. `top_p` is a share of what top-k kept, or of the whole row if "joint"."""
     settings = (1.0, top_k, top_p, 0.0)
@@ -173,7 +178,7 @@ def top_p_renorm_probs(probs: Tensor, top_p: Tensor | float, is_deterministic: b
     return filtered(probs, False, (1.0, 0, top_p, 0.0), widen=True)
 
 
-def top_k_renorm_probs(probs: Tensor, top_k: Tensor | int) -> Tensor:
+def top_k_renorm_probs(probs: Tensor, top_k: Tensor | int, is_deterministic: bool = False) -> Tensor:
     """In the type of `probs`: what top-k keeps, scaled to sum to 1, and zeros."""
     return filtered(probs, False, (1.0, top_k, 1.0, 0.0), widen=False)
 
