@@ -61,8 +61,8 @@ def test_indptr_takes_flashinfers_two_shapes_of_scales(fake, mode):
     with pytest.raises(ArgumentError, match="'a_scale' must have the shape"):
         gemm.group_gemm_fp8_nt_groupwise(**t, scale_major_mode="K" if mode == "MN" else "MN")
     for name, value in (
-        ("mma_sm", 2),
-        ("backend", "cutile"),
+        ("mma_sm", 3),
+        ("backend", "cutie"),
         ("scale_major_mode", "mn"),
         ("m_indptr", t["m_indptr"][:3]),
     ):
@@ -131,3 +131,20 @@ def test_a_bad_masked_call_is_refused_by_name(fake, change, said):
 def test_swiglu_needs_whole_groups_of_gate_and_up_columns(fake):
     with pytest.raises(ArgumentError, match="'b' does not suit: its n must be a multiple of 256"):
         gemm.grouped_fp8_gemm_swiglu(**{**operands(n=384), "out": None})
+
+
+@pytest.mark.parametrize("dynamic", [False, True])
+def test_the_peers_dense_and_psum_calls_trace_whole(fake, dynamic):
+    t = operands()
+    a, b, d = (t["a"], t["a_scale"]), (t["b"], t["b_scale"]), t["out"]
+    dense, packed = (b[0][0], b[1][0]), (b[0], empty(3, 2, 1, dtype=torch.int32))
+
+    def calls(ends):
+        gemm.m_grouped_fp8_gemm_nt_contiguous(a, packed, d, ends, use_psum_layout=True, expected_m_for_psum_layout=9)
+        gemm.fp8_gemm_nt(a, dense, d, d)
+        return gemm.gemm_fp8_nt_groupwise(a[0], dense[0], a[1], dense[1], "K")
+
+    torch.compiler.reset()
+    before = fake.launches
+    out = torch.compile(calls, backend="eager", fullgraph=True, dynamic=dynamic)(empty(3, dtype=torch.int32))
+    assert (out.shape, fake.launches - before) == (d.shape, 4)

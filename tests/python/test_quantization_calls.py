@@ -171,7 +171,7 @@ def test_no_rows_launch_nothing(fake):
         ("gran_k", lambda: q.per_block_cast_to_fp8(empty(4, 128), True, 32)),
         ("use_packed_ue8m0", lambda: q.per_token_cast_to_fp8(empty(4, 512), False, use_packed_ue8m0=True)),
         ("sf", lambda: q.get_mn_major_tma_aligned_packed_ue8m0_tensor(empty(4, 4, dtype=torch.float64))),
-        ("psum_layout", lambda: q.get_mn_major_tma_aligned_packed_ue8m0_tensor(empty(4, 4), empty(1, dtype=INT32))),
+        ("psum_layout", lambda: q.get_mn_major_tma_aligned_packed_ue8m0_tensor(empty(4, 4), empty(1))),
     ],
 )
 def test_a_bad_argument_is_refused_by_name(fake, argument, call):

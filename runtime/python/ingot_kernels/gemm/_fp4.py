@@ -1,9 +1,9 @@
-"""The FP4 GEMM, with FlashInfer's name and arguments. The keywords after `batch_invariant` are Ingot's."""
+"""The FP4 GEMM, with FlashInfer's name and arguments. The keywords after `skip_check` are Ingot's."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any, Literal
+from typing import TYPE_CHECKING, Any, Literal, get_args
 
 from .. import _arguments
 from .._call import Call, Prepared
@@ -14,11 +14,13 @@ from .._torch import is_compiling, require_tensor, torch
 if TYPE_CHECKING:
     from torch import Tensor, dtype
 
-Backend = Literal["auto", "ingot", "cutlass", "cublaslt", "cudnn"]
+Backend = Literal["auto", "ingot", "cublaslt", "cudnn", "cutlass", "cute-dsl", "cutedsl_low_latency", "b12x", "cake"]
+_FLASHINFERS_OWN = get_args(Backend)[4:]
 
 # PyTorch need not be installed.
 _BFLOAT16: Any = getattr(torch, "bfloat16", None)
 _FLOAT16: Any = getattr(torch, "float16", None)
+_TENSOR: Any = getattr(torch, "Tensor", ())
 _DIMENSIONS = range(9)
 
 
@@ -54,7 +56,20 @@ _MM_FP4 = Call("mm_fp4", _run_named)
 _IN_PARTS = Call("mm_fp4", _run_named, "mm_fp4_parts", parts="int[]")
 
 
-def _format(block_size: int, use_nvfp4: bool) -> Literal["nvfp4", "mxfp4"]:
+def _arguments_of(
+    tensors: tuple[Any, ...],
+    block_size: int,
+    use_8x4_sf_layout: bool,
+    backend: str,
+    use_nvfp4: bool,
+    a_scale_layout: Layout | None,
+    b_scale_layout: Layout | None,
+    batch_invariant: bool,
+    enable_pdl: bool | None,
+    max_sms: int,
+    program: str | None,
+) -> _arguments.Arguments:
+    a, b, out, a_descale, b_descale, alpha, workspace = tensors
     if use_nvfp4 and block_size != 16:
         raise refusal(
             "block_size", f"must be 16 with use_nvfp4=True, not {block_size}; MXFP4 has 32 and use_nvfp4=False"
@@ -63,24 +78,34 @@ def _format(block_size: int, use_nvfp4: bool) -> Literal["nvfp4", "mxfp4"]:
         raise refusal(
             "block_size", f"must be 32 with use_nvfp4=False, not {block_size}; NVFP4 has 16 and use_nvfp4=True"
         )
-    return "nvfp4" if use_nvfp4 else "mxfp4"
-
-
-def _8x4(a_descale: Tensor | None, a_scale_layout: Layout | None) -> Layout:
-    if a_descale is None:
-        raise refusal("use_8x4_sf_layout", "is only for FP4 activations")
-    if a_scale_layout not in (None, "8x4"):
-        raise refusal("a_scale_layout", "contradicts use_8x4_sf_layout")
-    return "8x4"
-
-
-def _backend(name: str) -> Any:
-    if name == "trtllm":
+    if use_8x4_sf_layout:
+        if a_descale is None:
+            raise refusal("use_8x4_sf_layout", "is only for FP4 activations")
+        if a_scale_layout not in (None, "8x4"):
+            raise refusal("a_scale_layout", "contradicts use_8x4_sf_layout")
+        a_scale_layout = "8x4"
+    if backend == "trtllm":
         raise refusal(
             "backend",
             'cannot be "trtllm": its weights and their scales have shuffled rows, which no program here reads',
         )
-    return "ingot" if name == "cutlass" else name
+    chosen: Any = "ingot" if backend in _FLASHINFERS_OWN else backend
+    return _arguments.mm_fp4(
+        a, b, out, a_descale, b_descale, alpha, workspace, a_scale_layout, b_scale_layout,
+        "nvfp4" if use_nvfp4 else "mxfp4", chosen, batch_invariant, enable_pdl, max_sms=max_sms, program=program,
+    )  # fmt: skip
+
+
+def _unscaled_product(alpha: Tensor, out: Tensor) -> Tensor:
+    """Room for what an alpha for each row then multiplies, since the kernels have only one."""
+    require_tensor("out", out, 2)
+    if alpha.shape not in ((out.shape[0],), (out.shape[0], 1)):
+        raise refusal("alpha", f"must have 1 element, or one for each row, but its shape is {list(alpha.shape)}")
+    if alpha.dtype != torch.float32 or alpha.device != out.device:
+        raise refusal("alpha", f"must be float32 on {out.device} for each row, not {alpha.dtype} on {alpha.device}")
+    if out.dtype != torch.bfloat16:
+        raise refusal("alpha", f"for each row needs a result in torch.bfloat16, not {out.dtype}")
+    return out.new_empty(out.shape)
 
 
 def _output(a: Tensor, b: Tensor, out_dtype: dtype, out: Tensor | None) -> Tensor:
@@ -111,6 +136,7 @@ def mm_fp4(
     enable_pdl: bool | None = None,
     *,
     batch_invariant: bool = False,
+    skip_check: bool = False,
     a_scale_layout: Layout | None = None,
     b_scale_layout: Layout | None = None,
     parts: Sequence[int] | None = None,
@@ -126,14 +152,16 @@ def mm_fp4(
         a_descale: The bytes of the scales of `a`, contiguous and of any shape. None if `a` has 16 bits.
         b_descale: Those of the weights: `scales.T`, a view of a contiguous matrix, or flat.
         alpha: float32, or a narrower type of a checkpoint's, with one element or one for each of `parts`. None means 1.
+            For a bfloat16 result it may be float32 [m], which takes one more kernel and one more rounding.
         out_dtype: bfloat16 or float16.
         out: [m, n]; allocated if it is not given.
         block_size: 16 for NVFP4, or 32 for MXFP4.
         use_8x4_sf_layout: The same as `a_scale_layout="8x4"`.
-        backend: "auto" follows the route table; "cutlass" is "ingot". One that cannot run the call is refused.
+        backend: "auto" follows the route table; FlashInfer's own are "ingot". One that cannot run it is refused.
         use_nvfp4: False means MXFP4.
         enable_pdl: Programmatic dependent launch. None starts early, but only True releases the next kernel early.
         batch_invariant: A row gets the same bits in a batch of any size, at any position.
+        skip_check: Skips nothing.
         a_scale_layout: By default, "128x4".
         b_scale_layout: A checkpoint's scales are "linear". With FP4 activations the default is FlashInfer's, "128x4".
             With 16 bits, as for `prepare_mm_fp4`.
@@ -147,29 +175,21 @@ def mm_fp4(
         b_scale_layout = "128x4"
     elif b_scale_layout is None and not is_compiling():
         b_scale_layout = _b_layout(b, b_descale)
-    arguments = _arguments.mm_fp4(
-        a,
-        b,
-        out,
-        a_descale,
-        b_descale,
-        alpha,
-        workspace,
-        a_scale_layout=_8x4(a_descale, a_scale_layout) if use_8x4_sf_layout else a_scale_layout,
-        b_scale_layout=b_scale_layout,
-        format=_format(block_size, use_nvfp4),
-        backend=_backend(backend),
-        batch_invariant=batch_invariant,
-        enable_pdl=enable_pdl,
-        max_sms=max_sms,
-        program=program,
-    )
+    product, of_rows = out, None
+    if parts is None and isinstance(alpha, _TENSOR) and alpha.numel() != 1:
+        product, of_rows, alpha = _unscaled_product(alpha, out), alpha, None
+    arguments = _arguments_of(
+        (a, b, product, a_descale, b_descale, alpha, workspace), block_size, use_8x4_sf_layout, backend, use_nvfp4,
+        a_scale_layout, b_scale_layout, batch_invariant, enable_pdl, max_sms, program,
+    )  # fmt: skip
     if parts is None:
         _MM_FP4.run(arguments)
     elif is_compiling():
         _IN_PARTS.traced(*arguments, parts)
     else:
         _run_named(_MM_FP4, dict(zip(_MM_FP4.names, arguments, strict=True), parts=parts))
+    if of_rows is not None:
+        torch.mul(product, of_rows.reshape(-1, 1), out=out)
     return out
 
 
@@ -243,23 +263,8 @@ def prepare_mm_fp4(
         a_scale_layout = layout_of("a_scale_layout", a_descale, a.shape[0])
     if b_scale_layout is None:
         b_scale_layout = _b_layout(b, b_descale)
-    return PreparedMmFp4(
-        _MM_FP4,
-        _arguments.mm_fp4(
-            a,
-            b,
-            out,
-            a_descale,
-            b_descale,
-            alpha,
-            workspace,
-            a_scale_layout=_8x4(a_descale, a_scale_layout) if use_8x4_sf_layout else a_scale_layout,
-            b_scale_layout=b_scale_layout,
-            format=_format(block_size, use_nvfp4),
-            backend=_backend(backend),
-            batch_invariant=batch_invariant,
-            enable_pdl=enable_pdl,
-            max_sms=max_sms,
-            program=program,
-        ),
-    )
+    arguments = _arguments_of(
+        (a, b, out, a_descale, b_descale, alpha, workspace), block_size, use_8x4_sf_layout, backend, use_nvfp4,
+        a_scale_layout, b_scale_layout, batch_invariant, enable_pdl, max_sms, program,
+    )  # fmt: skip
+    return PreparedMmFp4(_MM_FP4, arguments)

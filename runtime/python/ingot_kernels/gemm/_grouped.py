@@ -29,6 +29,13 @@ def expected_rows(expected_m: int, b: Tensor) -> int:
     return expected_m * b.shape[0]
 
 
+def as_one_group(a: Tensor, b: Tensor, b_scale: Tensor) -> tuple[tuple[Tensor, Tensor], Tensor]:
+    """A dense layer's weights and scales, and the `m_indices` that give it every row."""
+    for name, each in (("a", a), ("b", b), ("b_scale", b_scale)):
+        require_tensor(name, each, 2)
+    return (b[None], b_scale[None]), a.new_zeros(a.shape[0], dtype=torch.int32)
+
+
 def new_output(a: Tensor, b: Tensor) -> Tensor:
     require_tensor("a", a, 2, 3)
     require_tensor("b", b, 3)

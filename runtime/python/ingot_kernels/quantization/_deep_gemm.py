@@ -4,8 +4,9 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
+from .._deep_gemm_state import psum_rows
 from .._errors import ArgumentError, refusal, renamed
-from .._torch import require_tensor
+from .._torch import require_tensor, widened
 from ._fp8 import pack_ue8m0, quantize_fp8, quantize_fp8_blocks
 
 if TYPE_CHECKING:
@@ -42,9 +43,10 @@ def per_block_cast_to_fp8(x: Tensor, use_ue8m0: bool, gran_k: int = 128) -> tupl
 
 
 def get_mn_major_tma_aligned_packed_ue8m0_tensor(sf: Tensor, psum_layout: Tensor | None = None) -> Tensor:
-    """`pack_ue8m0`, with each column contiguous and aligned to 16 bytes."""
+    """`pack_ue8m0`, with each column contiguous and aligned to 16 bytes. Rows outside `psum_layout` count as 0."""
     if psum_layout is not None:
-        raise refusal("psum_layout", "must be None: every row is packed")
+        require_tensor("sf", sf, 2)
+        sf = widened(sf).masked_fill(psum_rows("psum_layout", psum_layout, sf)[0][:, None] < 0, 0)
     try:
         return pack_ue8m0(sf, layout="mn_major")
     except ArgumentError as error:

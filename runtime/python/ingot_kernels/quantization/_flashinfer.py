@@ -1,13 +1,14 @@
-"""FlashInfer's names, arguments and shapes for FP4."""
+"""FlashInfer's names, arguments and shapes for FP4. `backend` and `batch_invariant` change no bit."""
 
 from __future__ import annotations
 
+import math
 from enum import IntEnum
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from .._errors import ArgumentError, refusal, renamed
-from .._fp4_layouts import Format, Layout
-from .._torch import E8M0, global_scale_on, require_tensor
+from .._fp4_layouts import Format, Layout, scale_shape
+from .._torch import E8M0, global_scale_on, require_tensor, torch
 from ._fp4 import convert_fp4_scales, quantize_fp4
 
 if TYPE_CHECKING:
@@ -23,6 +24,7 @@ class SfLayout(IntEnum):
 
 
 _LAYOUTS: tuple[Layout, ...] = ("128x4", "8x4", "linear")
+_BACKENDS = ("auto", "cuda", "cute-dsl", "cake")
 _DIMENSIONS = tuple(range(2, 9))
 
 
@@ -44,9 +46,12 @@ def _quantize(
     enable_pdl: bool | None,
     backend: str,
     inverse: bool = False,
+    four_over_six: None = None,
 ) -> tuple[Tensor, Tensor]:
-    if backend != "cuda":
-        raise refusal("backend", f"must be 'cuda', not {backend!r}")
+    if backend not in _BACKENDS:
+        raise refusal("backend", f"must be one of {', '.join(_BACKENDS)}, not {backend!r}")
+    if four_over_six is not None:
+        raise refusal("nvfp4_4over6", "must be None: a block's largest magnitude always becomes 6")
     try:
         require_tensor("x", x, *_DIMENSIONS)
         if global_scale is not None:
@@ -79,7 +84,10 @@ def fp4_quantize(
     is_sf_8x4_layout: bool = False,
     is_global_scale_inversed: bool = False,
     enable_pdl: bool | None = None,
-    backend: str = "cuda",
+    backend: str = "auto",
+    nvfp4_4over6: None = None,
+    *,
+    batch_invariant: bool = False,
 ) -> tuple[Tensor, Tensor]:
     """`quantize_fp4` of [..., k], or of the columns of a column-major input. Only NVFP4 has a `global_scale`."""
     if sf_vec_size != (32 if sf_use_ue8m0 else 16):
@@ -94,43 +102,83 @@ def fp4_quantize(
         enable_pdl=enable_pdl,
         backend=backend,
         inverse=bool(is_global_scale_inversed),
+        four_over_six=nvfp4_4over6,
     )
+
+
+def _number(name: str, number: Tensor, like: Tensor) -> Tensor:
+    require_tensor(name, number, 0, 1)
+    if number.numel() != 1:
+        raise refusal(name, f"must have 1 element, but its shape is {list(number.shape)}")
+    return global_scale_on(like.device, name, number)
+
+
+def _divided_by_row(a: Tensor, factor: Tensor) -> tuple[Tensor, Tensor]:
+    """In float32, and the divisors. A factor that is not positive makes the rows NaN, for the quantiser to count."""
+    require_tensor("a", a, 2)
+    if a.dtype not in (torch.bfloat16, torch.float16, torch.float32):
+        raise refusal("a", f"must be bfloat16, float16 or float32, not {a.dtype}")
+    factor = _number("a_global_sf", factor, a)
+    divisors = a.abs().amax(1).float() * factor.where(factor > 0, torch.nan)
+    return (a / divisors.masked_fill(divisors == 0, 1)[:, None]).contiguous(), divisors
 
 
 def nvfp4_quantize(
     a: Tensor,
-    a_global_sf: Tensor,
+    a_global_sf: Tensor | float,
     sfLayout: SfLayout = SfLayout.layout_128x4,
     do_shuffle: bool = False,
     sf_vec_size: int = 16,
     enable_pdl: bool | None = None,
-    backend: str = "cuda",
+    backend: str = "auto",
     per_token_activation: bool = False,
     expanded_idx_to_permuted_idx: Tensor | None = None,
-) -> tuple[Tensor, Tensor]:
-    """`fp4_quantize` to NVFP4."""
+    out_scale: Tensor | None = None,
+    nvfp4_4over6: None = None,
+    *,
+    batch_invariant: bool = False,
+) -> tuple[Tensor, ...]:
+    """`fp4_quantize` to NVFP4.
+
+    With `per_token_activation`, a row is divided by its amax times `a_global_sf`, which is usually 1 / (448 * 6). A
+    third result has those divisors, times any `out_scale`.
+    """
     if do_shuffle:
         raise refusal("do_shuffle", "must be False: no back end of Ingot's reads shuffled rows")
     if sf_vec_size != 16:
         raise refusal("sf_vec_size", f"must be 16, not {sf_vec_size!r}")
-    if per_token_activation:
-        raise refusal("per_token_activation", "must be False: one global scale serves all rows")
+    if out_scale is not None and not per_token_activation:
+        raise refusal("out_scale", "needs 'per_token_activation'")
     if expanded_idx_to_permuted_idx is not None:
         raise refusal("expanded_idx_to_permuted_idx", "must be None: rows keep their order")
     names = {"x": "a", "global_scale": "a_global_sf"}
     layout = _layout_of(sfLayout)
-    return _quantize(a, a_global_sf, names, format="nvfp4", layout=layout, enable_pdl=enable_pdl, backend=backend)
+    if isinstance(a_global_sf, (int, float)):
+        require_tensor("a", a, *_DIMENSIONS)
+        a_global_sf = a.new_full((1,), a_global_sf, dtype=torch.float32)
+    of_tokens: tuple[Tensor, ...] = ()
+    if per_token_activation:
+        a, divisors = _divided_by_row(a, a_global_sf)
+        a_global_sf = a.new_ones(1)
+        of_tokens = (divisors if out_scale is None else divisors * _number("out_scale", out_scale, a),)
+    options: dict[str, Any] = {"enable_pdl": enable_pdl, "backend": backend, "four_over_six": nvfp4_4over6}
+    return *_quantize(a, a_global_sf, names, format="nvfp4", layout=layout, **options), *of_tokens
 
 
 def mxfp4_quantize(
-    a: Tensor, backend: str = "cuda", enable_pdl: bool | None = None, sfLayout: SfLayout = SfLayout.layout_128x4
+    a: Tensor,
+    backend: str = "auto",
+    enable_pdl: bool | None = None,
+    sfLayout: SfLayout = SfLayout.layout_128x4,
+    *,
+    batch_invariant: bool = False,
 ) -> tuple[Tensor, Tensor]:
     """`fp4_quantize` to MXFP4."""
     layout = _layout_of(sfLayout)
     return _quantize(a, None, {"x": "a"}, format="mxfp4", layout=layout, enable_pdl=enable_pdl, backend=backend)
 
 
-def block_scale_interleave(unswizzled_sf: Tensor) -> Tensor:
+def block_scale_interleave(unswizzled_sf: Tensor, *, out: Tensor | None = None) -> Tensor:
     """Linear scales, [rows, blocks] or [groups, rows, blocks], to one dimension in the 128x4 layout."""
     require_tensor("unswizzled_sf", unswizzled_sf, 2, 3)
     rows, blocks = unswizzled_sf.shape[-2:]
@@ -139,11 +187,16 @@ def block_scale_interleave(unswizzled_sf: Tensor) -> Tensor:
     # The layouts depend only on the number of blocks, so either format serves for uint8.
     format: Format = "mxfp4" if unswizzled_sf.dtype is E8M0 else "nvfp4"
     k = blocks * (32 if format == "mxfp4" else 16)
+    if out is not None:
+        require_tensor("out", out, 1)
+        size = math.prod((*unswizzled_sf.shape[:-2], *scale_shape(rows, k, format, "out", "128x4")))
+        if (out.shape[0], out.dtype, out.device) != (size, unswizzled_sf.dtype, unswizzled_sf.device):
+            raise refusal("out", f"must have {size} elements of {unswizzled_sf.dtype} on {unswizzled_sf.device}")
     try:
         tiled = convert_fp4_scales(unswizzled_sf, rows, k, from_layout="linear", to_layout="128x4", format=format)
-        return tiled.flatten()
     except ArgumentError as error:
         raise renamed(error, dict.fromkeys(("scale", "rows", "k"), "unswizzled_sf")) from None
+    return tiled.flatten() if out is None else out.copy_(tiled.flatten())
 
 
 nvfp4_block_scale_interleave = block_scale_interleave

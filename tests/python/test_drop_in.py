@@ -1,0 +1,245 @@
+"""DeepGEMM's and FlashInfer's calls that do more than rename an argument, against FP32 on a GPU or the emulator."""
+
+import ingot_kernels
+import pytest
+import torch
+from checkpoints import E2M1
+from ingot_kernels import ArgumentError, Error, gemm
+from ingot_kernels import quantization as q
+from torch.utils._python_dispatch import TorchDispatchMode
+
+BF16, E4M3, INT32 = torch.bfloat16, torch.float8_e4m3fn, torch.int32
+N, K = 256, 640
+
+
+class InStreamOrder(TorchDispatchMode):
+    """The emulator runs kernels late. So they run before each of PyTorch's own, whose results outlive them."""
+
+    def __init__(self):
+        super().__init__()
+        self.kept, self.complaints = [], []
+
+    def __torch_dispatch__(self, function, types, arguments=(), keywords=None):
+        try:
+            ingot_kernels.check()
+        except Error as error:
+            self.complaints.append(str(error))
+        self.kept.append(function(*arguments, **keywords or {}))
+        return self.kept[-1]
+
+
+@pytest.fixture
+def complaints(place):
+    """Gives what `check` has had to say. Each test must take it, or there must be none."""
+    mode = InStreamOrder()
+
+    def take():
+        with mode:
+            torch.zeros(())
+        said, mode.complaints = " ".join(mode.complaints), []
+        return said
+
+    if torch.cuda.is_available():
+        yield take
+    else:
+        with mode:
+            yield take
+    assert not take()
+
+
+pytestmark = pytest.mark.usefixtures("complaints")
+
+
+@pytest.fixture
+def alignment_of_32():
+    gemm.set_mk_alignment_for_contiguous_layout(32)
+    yield
+    gemm.set_mk_alignment_for_contiguous_layout(gemm.get_theoretical_mk_alignment_for_contiguous_layout(20, 4))
+
+
+def host(tensor):
+    return tensor.cpu().as_subclass(torch.Tensor).clone()
+
+
+def operand(*shape, height=1):
+    """Codes, their scales, which are powers of two, and their values."""
+    codes = torch.randn(shape).to(E4M3)
+    scales = 2.0 ** torch.randint(-3, 3, (*shape[:-2], -(-shape[-2] // height), -(-shape[-1] // 128)))
+    spread = scales.repeat_interleave(height, -2).repeat_interleave(128, -1)
+    return codes, scales, codes.float() * spread[..., : shape[-2], : shape[-1]]
+
+
+def assert_near(got, wanted, roundings=1):
+    errors = (host(got).float() - wanted).norm(dim=-1) / wanted.norm(dim=-1)
+    assert errors.max() < roundings * 2**-8
+
+
+def filled(place, *shape):
+    return place(torch.full(shape, 7.0, dtype=BF16))
+
+
+@pytest.mark.parametrize("m", [1, 37])
+@pytest.mark.parametrize("adds", ["nothing", "c", "d"])
+def test_deep_gemms_dense_product(place, m, adds):
+    (*a, x), (*b, w), c = operand(m, K), operand(200, K, height=128), (64 * torch.randn(m, 200)).bfloat16()
+    d = place(c.clone())
+    given = {"nothing": None, "c": place(-c), "d": d}[adds]
+    gemm.fp8_gemm_nt(tuple(map(place, a)), tuple(map(place, b)), d, given, compiled_dims="mn")
+    assert_near(d, x @ w.T + c * {"nothing": 0, "c": -1, "d": 1}[adds], 1 if given is None else 2)
+
+
+@pytest.mark.parametrize(
+    ("name", "change"),
+    [
+        ("c", lambda t: {"c": t["d"][:1]}),
+        ("d", lambda t: {"d": t["d"].float(), "c": t["d"].float()}),
+        ("alpha", lambda t: {"alpha": 2.0}),
+        ("b[0]", lambda t: {"b": (t["b"][0][None], t["b"][1])}),
+        ("recipe", lambda t: {"recipe": (1, 1, 128)}),
+    ],
+)
+def test_a_dense_product_is_refused_by_name_and_writes_nothing(place, name, change):
+    a, b = (tuple(map(place, each[:2])) for each in (operand(2, K), operand(N, K, height=128)))
+    given = {"a": a, "b": b, "d": filled(place, 2, N)}
+    with pytest.raises(ArgumentError) as refused:
+        gemm.fp8_fp4_gemm_nt(**given | change(given))
+    assert refused.value.argument == name and (given["d"] == 7).all()
+
+
+# An empty expert may end where the last one did, or where it starts itself.
+ENDS, RUNS, M = [5, 5, 64, 64, 99], {0: (0, 5), 2: (32, 64), 4: (64, 99)}, 150
+
+
+@pytest.mark.parametrize(("zeros", "packed"), [(True, ""), (False, ""), (True, "b"), (False, "a")])
+@pytest.mark.usefixtures("alignment_of_32")
+def test_the_psum_layout_multiplies_each_run_and_clears_only_the_gaps(place, zeros, packed):
+    (a, a_scale, x), (b, b_scale, w) = operand(M, K), operand(len(ENDS), N, K, height=128)
+    for rows in (slice(5, 32), slice(99, None)):
+        a.view(torch.uint8)[rows], a_scale[rows] = 255, torch.nan
+    ends, d = place(torch.tensor(ENDS, dtype=INT32)), filled(place, M, N)
+    a_scale, b_scale = place(a_scale), place(b_scale)
+    if packed == "a":
+        a_scale = gemm.get_mn_major_tma_aligned_packed_ue8m0_tensor(a_scale, ends)
+    if packed == "b":
+        b_scale = q.pack_ue8m0(b_scale, layout="mn_major", weight_rows=N)
+    options = {"use_psum_layout": True, "ensure_zero_padding": zeros, "expected_m_for_psum_layout": 20}
+    gemm.m_grouped_fp8_fp4_gemm_nt_contiguous((place(a), a_scale), (place(b), b_scale), d, ends, **options)
+    for expert, (first, end) in RUNS.items():
+        assert_near(d[first:end], x[first:end] @ w[expert].T)
+    assert (host(torch.cat([d[5:32], d[99:128]])) == (0 if zeros else 7)).all() and (host(d[128:]) == 7).all()
+
+
+@pytest.mark.parametrize("ends", [[40, 5], [-1, 40], [5, 65]])
+def test_ends_that_fall_or_leave_the_rows_make_every_row_nan(place, complaints, ends):
+    a, b = (tuple(map(place, each[:2])) for each in (operand(64, 128), operand(2, 128, 128, height=128)))
+    d, ends = filled(place, 64, 128), place(torch.tensor(ends, dtype=INT32))
+    gemm.m_grouped_fp8_gemm_nt_contiguous(a, b, d, ends, use_psum_layout=True)
+    assert host(d).isnan().all() and "m_indices" in complaints()
+    with pytest.raises(ArgumentError, match="'grouped_layout' must have an end for each of the 2"):
+        gemm.m_grouped_fp8_gemm_nt_contiguous(a, b, d, ends[:1], use_psum_layout=True)
+
+
+def test_beside_packed_weight_scales_others_must_be_powers_of_two_except_in_padding(place, complaints):
+    (a, a_scale, x), (b, b_scale, w) = operand(2, 4, K), operand(2, N, K, height=128)
+    a_scale[0, 3], a_scale[1, 1, 2] = 3, 3
+    pairs = (place(a), place(a_scale)), (place(b), q.pack_ue8m0(place(b_scale)))
+    d, counts = filled(place, 2, 4, N), place(torch.tensor([3, 1], dtype=INT32))
+    gemm.m_grouped_fp8_fp4_gemm_nt_masked(*pairs, d, counts, 2)
+    assert_near(d[0, :3], x[0, :3] @ w[0].T)
+    assert not complaints()
+    gemm.m_grouped_fp8_gemm_nt_masked(*pairs, d, counts + 1, 2)
+    assert host(d[1, :2]).isnan().all(1).tolist() == [False, True] and "power of two" in complaints()
+    with pytest.raises(ArgumentError, match="must be float32"):
+        gemm.m_grouped_fp8_gemm_nt_masked(*pairs, d, counts, 2, disable_ue8m0_cast=True)
+
+
+@pytest.mark.parametrize("major", [9, 10])
+def test_scales_are_transformed_as_deep_gemm_keeps_them_on_each_gpu(place, monkeypatch, major):
+    monkeypatch.setattr(torch.cuda, "get_device_capability", lambda device=None: (major, 0))
+    (a, a_scale, x), (b, b_scale, w) = operand(6, K), operand(200, K, height=128)
+    a_scale = gemm.transform_sf_into_required_layout(place(a_scale), 6, K, (1, 128))
+    b_scale = gemm.transform_sf_into_required_layout(place(b_scale)[None], 200, K, (1, 128, 128), 1, False)[0]
+    assert (a_scale.dtype, a_scale.stride()) == (torch.float32 if major == 9 else INT32, (1, 8))
+    assert (b_scale.shape, b_scale.stride()) == (((2, 5), (5, 1)) if major == 9 else ((200, 2), (1, 200)))
+    gemm.fp8_gemm_nt((place(a), a_scale), (place(b), b_scale), d := filled(place, 6, 200))
+    assert_near(d, x @ w.T)
+    for name, arguments in (("sf", (7, K, (1, 128))), ("recipe", (6, K, (1, 32))), ("recipe", (6, K, (1, 128, 128)))):
+        with pytest.raises(ArgumentError, match=f"'{name}'"):
+            gemm.transform_sf_into_required_layout(a_scale, *arguments)
+
+
+@pytest.mark.parametrize(("m", "k"), [(2, 256), (7, K)], ids=["square scales", "others"])
+def test_flashinfers_dense_product_takes_each_backends_scales(place, m, k):
+    (a, a_scale, x), (b, b_scale, w) = operand(m, k), operand(N, k, height=128)
+    plain, swapped = [place(a_scale), place(b_scale)], [place(each.T.contiguous()) for each in (a_scale, b_scale)]
+    for scales, options in (
+        (plain, {"scale_major_mode": "K", "mma_sm": 2}),
+        (plain, {"backend": "cutile", "skip_check": True}),
+        (swapped, {"scale_major_mode": "MN", "backend": "auto"}),
+        ((swapped[0], plain[1]), {"scale_major_mode": "MN", "backend": "trtllm"}),
+        ((swapped[0].T, plain[1].T), {"backend": "trtllm"}),
+    ):
+        assert_near(gemm.gemm_fp8_nt_groupwise(place(a), place(b), *scales, **options), x @ w.T)
+    with pytest.raises(ArgumentError, match="'scale_major_mode'"):
+        gemm.gemm_fp8_nt_groupwise(place(a), place(b), *plain)
+
+
+def test_activations_may_have_a_scale_for_each_block(place):
+    (a, a_scale, x), (b, b_scale, w) = operand(130, 256, height=128), operand(128, 256, height=128)
+    assert_near(gemm.gemm_fp8_nt_blockscaled(*map(place, (a, b, a_scale.T, b_scale.T))), x @ w.T)
+
+
+def nvfp4_weights(place):
+    """Their codes, tiled scales and alpha, and their values."""
+    codes, scales = torch.randint(16, (N, K)), (torch.rand(N, K // 16) * 8).to(E4M3)
+    tiled = q.block_scale_interleave(place(scales), out=place(torch.zeros(N * K // 16, dtype=E4M3)))
+    values = E2M1[codes] * scales.float().repeat_interleave(16, 1) * 0.3
+    return place((codes[:, ::2] | codes[:, 1::2] << 4).byte()), tiled, place(torch.tensor([0.3])), values
+
+
+def test_the_weight_only_fp4_product_takes_spare_scales(place):
+    (b, scales, alpha, w), x = nvfp4_weights(place), torch.randn(3, K).bfloat16()
+    longer = torch.cat([scales.view(torch.uint8), scales.new_ones(512, dtype=torch.uint8)])
+    prepared = gemm.prepare_bf16_fp4_weights(b, longer, alpha, backend="cute-dsl")
+    assert_near(gemm.mm_bf16_fp4(place(x), *prepared, backend="cute-dsl"), x.float() @ w.T)
+    assert gemm.mm_bf16_fp4(place(x), *prepared, backend="cudnn", out_dtype=torch.float16).dtype == torch.float16
+    with pytest.raises(ArgumentError, match="'b_descale'"):
+        gemm.prepare_bf16_fp4_weights(b, scales[1:], backend="cudnn")
+
+
+def test_each_token_may_have_a_global_scale_of_its_own(place, complaints):
+    b, scales, alpha, w = nvfp4_weights(place)
+    # No one global scale could serve these rows.
+    x = (torch.randn(5, K) * torch.tensor([1e-6, 1, 1e6, 0, 1])[:, None]).bfloat16()
+    x[4, 9] = torch.inf
+    a, a_scales, alphas = q.nvfp4_quantize(place(x), 1 / 2688, per_token_activation=True, out_scale=alpha)
+    assert "NaN or infinite" in complaints()
+    out = host(gemm.mm_fp4(a, b.T, a_scales, scales, alphas, backend="cute-dsl", skip_check=True))
+    values = q.dequantize_fp4(a, a_scales, place(torch.ones(1)), scale_layout="128x4", dtype=torch.float32)
+    values = host(values * alphas[:, None])[:3] / 0.3
+    assert ((values - x[:3]).norm(dim=1) < 0.11 * x[:3].float().norm(dim=1)).all()
+    assert_near(out[:3], values @ w.T, 2)
+    assert not out[3].any() and out[4].isnan().all()
+    with pytest.raises(ArgumentError, match="'alpha' for each row needs"):
+        gemm.mm_fp4(a, b.T, a_scales, scales, alphas, torch.float16)
+
+
+@pytest.mark.usefixtures("gpu", "alignment_of_32")
+def test_a_graph_and_the_compiler_follow_new_ends():
+    (*a, x), (*b, w) = operand(M, K), operand(len(ENDS), N, K, height=128)
+    a, b = (tuple(each.cuda() for each in pair) for pair in (a, b))
+    d, ends = torch.zeros(M, N, dtype=BF16, device="cuda"), torch.zeros(len(ENDS), dtype=INT32, device="cuda")
+
+    def call():
+        gemm.m_grouped_fp8_gemm_nt_contiguous(a, b, d, ends, use_psum_layout=True)
+
+    graph = torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph):
+        call()
+    ends.copy_(torch.tensor(ENDS))
+    for run in (graph.replay, torch.compile(call, fullgraph=True)):
+        d.fill_(7)
+        run()
+        for expert, (first, end) in RUNS.items():
+            assert_near(d[first:end], x[first:end] @ w[expert].T)
+        assert not d[5:32].any()
