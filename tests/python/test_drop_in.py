@@ -221,7 +221,9 @@ def test_each_token_may_have_a_global_scale_of_its_own(place, complaints):
     assert_near(out[:3], values @ w.T, 2)
     assert not out[3].any() and out[4].isnan().all()
     with pytest.raises(ArgumentError, match="'alpha' for each row needs"):
-        gemm.mm_fp4(a, b.T, a_scales, scales, alphas, torch.float16)
+        gemm.mm_fp4(a, b.T, a_scales, scales, alphas[:, None], torch.float16)
+    with pytest.raises(ArgumentError, match="'alpha' must have 1 element"):  # it could be that of five parts
+        gemm.mm_fp4(a, b.T, a_scales, scales, alphas)
 
 
 @pytest.mark.usefixtures("gpu", "alignment_of_32")

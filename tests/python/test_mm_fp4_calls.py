@@ -248,7 +248,7 @@ SIXTEEN_BITS = {"a": empty(2, 512, dtype=BF16), "a_descale": None}
         ({"b_descale": empty(8200)[8:]}, "b_descale", "aligned"),
         ({"alpha": 0.5}, "alpha", "tensor"),
         ({"alpha": empty(1)}, "alpha", "float32, not uint8"),
-        ({"alpha": empty(3, dtype=torch.float32)}, "alpha", "must have 1 element,"),
+        ({"alpha": empty(2, dtype=torch.float32)}, "alpha", "must have 1 element,"),
         ({"out_dtype": torch.float32}, "out_dtype", "float16"),
         ({"out": empty(2, 200, dtype=torch.float32)}, "out", "float16"),
         ({"out": empty(2, 200, dtype=BF16), "out_dtype": FP16}, "out", "out_dtype"),

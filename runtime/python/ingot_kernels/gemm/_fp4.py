@@ -16,6 +16,7 @@ if TYPE_CHECKING:
 
 Backend = Literal["auto", "ingot", "cublaslt", "cudnn", "cutlass", "cute-dsl", "cutedsl_low_latency", "b12x", "cake"]
 _FLASHINFERS_OWN = get_args(Backend)[4:]
+_OF_ROWS = "cute-dsl", "cake"  # those that take an alpha for each row
 
 # PyTorch need not be installed.
 _BFLOAT16: Any = getattr(torch, "bfloat16", None)
@@ -152,7 +153,8 @@ def mm_fp4(
         a_descale: The bytes of the scales of `a`, contiguous and of any shape. None if `a` has 16 bits.
         b_descale: Those of the weights: `scales.T`, a view of a contiguous matrix, or flat.
         alpha: float32, or a narrower type of a checkpoint's, with one element or one for each of `parts`. None means 1.
-            For a bfloat16 result it may be float32 [m], which takes one more kernel and one more rounding.
+            For a bfloat16 result each row may have its own, at the cost of a kernel and a rounding: float32 [m, 1], or
+            with the backends "cute-dsl" and "cake" also [m].
         out_dtype: bfloat16 or float16.
         out: [m, n]; allocated if it is not given.
         block_size: 16 for NVFP4, or 32 for MXFP4.
@@ -176,7 +178,13 @@ def mm_fp4(
     elif b_scale_layout is None and not is_compiling():
         b_scale_layout = _b_layout(b, b_descale)
     product, of_rows = out, None
-    if parts is None and isinstance(alpha, _TENSOR) and alpha.numel() != 1:
+    # Any other vector could be that of a fused layer whose `parts` were forgotten.
+    if (
+        parts is None
+        and isinstance(alpha, _TENSOR)
+        and alpha.numel() != 1
+        and (alpha.dim() == 2 or backend in _OF_ROWS)
+    ):
         product, of_rows, alpha = _unscaled_product(alpha, out), alpha, None
     arguments = _arguments_of(
         (a, b, product, a_descale, b_descale, alpha, workspace), block_size, use_8x4_sf_layout, backend, use_nvfp4,
