@@ -1,7 +1,7 @@
 // Chooses a token's experts from its logits, with one warp. ingot/moe.h has the rules.
 //
-// Lane i knows the best expert that is left among i, i + 32, and so on. Each round takes the best of those,
-// and the whole warp finds that lane's next, so a round's time does not grow with the number of experts.
+// Each lane has a range of the experts, and knows the two best that are left there. Each round takes the best
+// of those. If a lane runs out, the whole warp finds its next, so no round's time grows with the experts.
 #pragma once
 
 #include "kernels/common/copy.cuh"
@@ -27,12 +27,13 @@ __forceinline__ void prefetch_bias(const RouterParams& p) {
 // One warp's shared memory. The whole warp calls each function.
 class Router {
  public:
-  __forceinline__ Choice choose(const RouterParams& p, u32 token) {
+  // Unless it `weighs`, a valid choice's weight is 0.
+  __forceinline__ Choice choose(const RouterParams& p, u32 token, bool weighs = true) {
     __syncwarp();
     const float top = load(p, token);
     if (!isfinite(top)) return {lane_index(), not_a_number(), false};
     // Where only the chosen experts' ratios matter, the softmax needs no denominator.
-    const bool summed = p.scoring == Scoring::kSoftmax && (p.bias != nullptr || !p.renormalize);
+    const bool summed = p.scoring == Scoring::kSoftmax && (p.bias != nullptr || (weighs && !p.renormalize));
     float total = 1;
     if (summed) {
       total = 0;
@@ -52,6 +53,7 @@ class Router {
 
     const u32 expert = take_best(p);
     float weight = 0;
+    if (!weighs) return {expert, weight, true};
     with_score(p.scoring, top, total,
                [&](auto score) { weight = lane_index() < p.top_k ? score(logits_[expert]) : 0; });
     if (p.renormalize) weight /= sum_of_lanes(weight) + 1e-20F;
@@ -65,12 +67,12 @@ class Router {
   struct Candidate {
     u32 key;
     u32 expert;
-
-    __forceinline__ Candidate best_of_lanes() const {
-      const u32 best = __reduce_max_sync(kAllLanes, key);
-      return {best, __reduce_min_sync(kAllLanes, key == best ? expert : ~0U)};
-    }
   };
+
+  // A bit for each lane that has the greatest.
+  static __forceinline__ u32 lanes_with_best(u32 key) {
+    return ballot(key == __reduce_max_sync(kAllLanes, key));
+  }
 
   static __forceinline__ float sum_of_lanes(float value) {
     return over_warp(value, [](float x, float y) { return x + y; });
@@ -99,28 +101,37 @@ class Router {
 
   // Padded, so that neither a lane's experts nor those of 32 lanes share a bank.
   __forceinline__ u32& key(u32 expert) { return keys_[expert + expert / 32]; }
+  // In that padding.
+  __forceinline__ u32& chosen(u32 j) { return keys_[j * 33 + 32]; }
 
-  static constexpr u32 kInFlight = 8;
-
-  // A lane's elements from `first` on, 32 apart. It reads halves, so that no type needs a branch.
+  // A lane's elements from `first` on, 32 apart, as many as one trip to memory brings. They go by fours, so
+  // that few experts take few instructions.
   struct Elements {
-    u32 low[kInFlight] = {};
-    u32 high[kInFlight] = {};
+    static constexpr u32 kMost = 16;
+    u32 bits[kMost] = {};
 
-    __forceinline__ void load(const u8* row, Element type, u32 first, u32 count) {
-      const u32 wide = type == Element::fp32 ? 1 : 0;
+    static __forceinline__ void for_each(u32 first, u32 count, auto body) {
 #pragma unroll
-      for (u32 i = 0; i < kInFlight; ++i) {
-        const u16* const halves =
-            reinterpret_cast<const u16*>(row) + (min(first + 32 * i, count - 1) << wide);
-        low[i] = halves[0];
-        high[i] = halves[wide];
+      for (u32 i = 0; i < kMost; ++i) {
+        if (i != 0 && i % 4 == 0 && first + 32 * i >= count) break;
+        body(i, first + 32 * i + lane_index());
       }
     }
 
+    template <class Stored>
+    __forceinline__ void load_as(const u8* row, u32 first, u32 count) {
+      for_each(first, count, [&](u32 i, u32 index) {
+        bits[i] = reinterpret_cast<const Stored*>(row)[min(index, count - 1)];
+      });
+    }
+
+    __forceinline__ void load(const u8* row, Element type, u32 first, u32 count) {
+      type == Element::fp32 ? load_as<u32>(row, first, count) : load_as<u16>(row, first, count);
+    }
+
     __forceinline__ float operator()(Element type, u32 i) const {
-      const float other = __uint_as_float(high[i] << 16 | (type == Element::fp32 ? low[i] : 0));
-      return type == Element::fp16 ? widen(type, high[i]) : other;
+      const float other = __uint_as_float(bits[i] << (type == Element::fp32 ? 0 : 16));
+      return type == Element::fp16 ? widen(Element::fp16, bits[i]) : other;
     }
   };
 
@@ -128,36 +139,47 @@ class Router {
   // a token that is invalid.
   __forceinline__ float load(const RouterParams& p, u32 token) {
     float top = minus_infinity();
-    bool bad = false;
+    float top_bias = 0;
 #pragma unroll 1
-    for (u32 first = lane_index(); first < p.experts; first += 32 * kInFlight) {
+    for (u32 first = 0; first < p.experts; first += 32 * Elements::kMost) {
       Elements logits;
       Elements biases;
       logits.load(p.logits + token * p.logit_row_bytes, p.logit_type, first, p.experts);
       if (p.bias != nullptr) biases.load(p.bias, p.bias_type, first, p.experts);
-#pragma unroll
-      for (u32 i = 0; i < kInFlight; ++i) {
+      Elements::for_each(first, p.experts, [&](u32 i, u32 expert) {
         const float logit = logits(p.logit_type, i);
-        const float bias = biases(p.bias_type, i);
-        logits_[first + 32 * i] = logit;
-        key(first + 32 * i) = p.bias != nullptr ? __float_as_uint(bias) : signed_key(logit);
-        top = fmaxf(top, logit);
-        bad |= !(max_or_nan(logit, bias) <= kLargest);
-      }
+        logits_[expert] = logit;
+        key(expert) = signed_key(logit);
+        top = max_or_nan(top, logit);
+      });
+      if (p.bias == nullptr) continue;
+      Elements::for_each(first, p.experts, [&](u32 i, u32 expert) {
+        key(expert) = __float_as_uint(biases(p.bias_type, i));
+        top_bias = max_or_nan(top_bias, biases(p.bias_type, i));
+      });
     }
+    const bool bad = !(max_or_nan(top, top_bias) <= kLargest);
     return from_signed_key(__reduce_max_sync(kAllLanes, bad ? ~0U : signed_key(top)));
   }
 
-  // Lane g ranks group g.
+  // Lane g ranks group g. The lanes after the groups' share their search.
   __forceinline__ void drop_groups(const RouterParams& p) {
     const u32 size = p.experts / p.groups;
+    const u32 span_bits = 32 - __clz(p.groups - 1);
+    const u32 own_group = lane_index() & ((1U << span_bits) - 1);
+    const u32 start = min(own_group, p.groups - 1) * size;
     u32 first = kGone;
     u32 second = kGone;
-#pragma unroll 8
-    for (u32 i = 0; i < size; ++i) {
-      const u32 each = key(min(lane_index(), p.groups - 1) * size + i);
+    const auto take = [&](u32 each) {
       second = max(second, min(first, each));
       first = max(first, each);
+    };
+#pragma unroll 4
+    for (u32 i = lane_index() >> span_bits; i < size; i += 32 >> span_bits) take(key(start + i));
+#pragma unroll 1
+    for (i32 distance = 1 << span_bits; distance < 32; distance *= 2) {
+      second = max(second, __shfl_xor_sync(kAllLanes, second, distance));
+      take(__shfl_xor_sync(kAllLanes, first, distance));
     }
     const u32 own = p.bias == nullptr ? first : signed_key(from_signed_key(first) + from_signed_key(second));
     u32 ahead = 0;
@@ -167,33 +189,48 @@ class Router {
       ahead += other > own || (other == own && group < lane_index()) ? 1 : 0;
     }
     __syncwarp();
-    for_each_lane(lane_index() < p.groups && ahead >= p.top_groups, [&](u32 group) {
-#pragma unroll 1
-      for (u32 i = lane_index(); i < size; i += 32) key(group * size + i) = kGone;
-    });
+    const u32 dropped = ballot(lane_index() < p.groups && ahead >= p.top_groups);
+    if ((dropped >> own_group & 1) != 0) {
+#pragma unroll 4
+      for (u32 i = lane_index() >> span_bits; i < size; i += 32 >> span_bits) key(start + i) = kGone;
+    }
     __syncwarp();
   }
 
   // Returns the j-th best expert in lane j.
   __forceinline__ u32 take_best(const RouterParams& p) {
+    const u32 range = ceil_div(p.experts, 32U);
     Candidate own{kGone, 0};
+    Candidate spare = own;
 #pragma unroll 4
-    for (u32 expert = lane_index(); expert < p.experts; expert += 32) {
-      if (key(expert) > own.key) own = {key(expert), expert};
+    for (u32 i = 0; i < range; ++i) {
+      const u32 expert = lane_index() * range + i;
+      const Candidate each{expert < p.experts ? key(expert) : kGone, expert};
+      spare = each.key > own.key ? own : each.key > spare.key ? each : spare;
+      own = each.key > own.key ? each : own;
     }
-    __syncwarp();
-    u32 chosen = 0;
+    u32 spent = 0;  // a bit for each lane that has no spare
 #pragma unroll 1
     for (u32 j = 0; j < p.top_k; ++j) {
-      const u32 best = own.best_of_lanes().expert;
-      if (lane_index() == j) chosen = best;
-      // From here on, only this lane touches this key.
-      const u32 expert = lane_index() * 32 + best % 32;
-      if (expert == best) key(expert) = kGone;
-      const Candidate next = Candidate{expert < p.experts ? key(expert) : kGone, expert}.best_of_lanes();
-      if (lane_index() == best % 32) own = next;
+      const u32 best = lanes_with_best(own.key);
+      const u32 winner = best & -best;
+      const bool wins = winner == 1U << lane_index();
+      if (wins) {
+        chosen(j) = own.expert;
+        key(own.expert) = kGone;
+        own = spare;
+      }
+      if ((spent & winner) != 0) {
+        __syncwarp();
+        const u32 first = (__ffs(winner) - 1) * range;
+        const bool exists = lane_index() < range && first + lane_index() < p.experts;
+        const u32 next = first + __ffs(lanes_with_best(exists ? key(first + lane_index()) : kGone)) - 1;
+        if (wins) own = {key(next), next};
+      }
+      spent |= winner;
     }
-    return chosen;
+    __syncwarp();
+    return lane_index() < p.top_k ? chosen(lane_index()) : 0;
   }
 
   float logits_[kMostRouted];
