@@ -120,6 +120,14 @@ def test_skewed_loads_crowd_a_few_experts_and_each_call_of_a_graph_takes_others(
     assert len({int(ids[0, 0]) for ids in rotated}) == 8 and torch.equal(rotated[-1], skewed.topk_ids)
 
 
+def test_the_logits_give_the_ids_and_the_weights_of_the_definition():
+    problem = Problem(Shape("small", **SIZES), seed=1, device="cpu")
+    logits, ids, weights = problem.choices(problem.topk_ids)
+    best = logits.float().topk(SIZES["top_k"])
+    assert torch.equal(best.indices.sort().values, ids.long().sort().values)
+    torch.testing.assert_close(best.values.softmax(1), weights.sort(descending=True).values)
+
+
 @pytest.mark.parametrize(
     ("changes", "cause"),
     [
@@ -198,6 +206,7 @@ def test_each_peer_is_timed_at_its_best_right_configuration_and_a_failure_costs_
     libraries.append(
         Library("16_bits", "vllm", lambda *_: lambda *operands: operands[3].copy_(exact), quantizes=lambda _: False)
     )
+    libraries = [replace(each, route=lambda _, choices: choices[1:]) for each in libraries]
     stand_ins = {"_problem": lambda *_: problem, "captured": lambda call: call, "event_times": event_times}
     stand_ins |= {"gpu_rates": lambda: Rates(1, 1)}
     stand_ins |= {"_libraries": lambda: libraries, "_sandbox": SimpleNamespace(call=in_sandbox), "_crashes": Counter()}

@@ -1,6 +1,6 @@
 """Which libraries have the MoE layer, and in which formats. Peers are only imported, never built.
 
-Where a peer leaves a step to the server, such as quantising or sorting, it gets the kernel that vLLM would run.
+Where a peer leaves a step to the server, such as routing or sorting, it gets the kernel that vLLM would run.
 """
 
 import math
@@ -14,8 +14,9 @@ import moe_block_fp8
 import moe_humming
 import moe_vllm
 from ingot_kernels import moe
-from moe_problems import LIMITS, Configuration, Layer, Shape
+from moe_problems import LIMITS, Choices, Configuration, Layer, Shape
 from moe_weights import BLOCK, Checkpoint
+from torch import Tensor
 
 
 @dataclass(frozen=True)
@@ -31,6 +32,8 @@ class Library:
     configurations: Callable[[Shape], list[Configuration]] = lambda _: [{}]
     # For packed FP8, it may quantise them with a scale for each row, in the batches where it sees fit.
     may_quantize_rows: bool = False
+    # From the logits to the operands of its layer.
+    route: Callable[[Tensor, Choices], tuple[Tensor, Tensor]] = moe_vllm.top_k
     version: str = "?"
 
 
@@ -50,7 +53,8 @@ def _ingot_experts(checkpoint: Checkpoint, activation: Any, w8a8: bool) -> moe.E
 def _ingot(shape: Shape, checkpoint: Checkpoint) -> Layer:
     """With PDL, and with leave to quantise, as the plug-ins have them."""
     experts = checkpoint.once(_ingot_experts, shape.activation, shape.fp8_checkpoint)
-    return lambda x, ids, weights, out: moe.moe_block(x, experts, ids, weights, out, pdl=None)
+    router = moe.Router(shape.top_k, renormalize=True)
+    return lambda x, logits, _, out: moe.moe_block(x, experts, out=out, logits=logits, router=router, pdl=None)
 
 
 def _plain_block_fp8(shape: Shape) -> bool:
@@ -58,7 +62,13 @@ def _plain_block_fp8(shape: Shape) -> bool:
 
 
 LIBRARIES = [
-    Library("ingot", "ingot_kernels", _ingot, may_quantize_rows=True),
+    Library(
+        "ingot",
+        "ingot_kernels",
+        _ingot,
+        may_quantize_rows=True,
+        route=lambda _, choices: (choices.logits, choices.weights),
+    ),
     Library(
         "deep_gemm",
         "deep_gemm",
@@ -87,6 +97,7 @@ LIBRARIES = [
         moe_vllm.triton_kernels,
         lambda shape: shape.weights in ("mxfp4", "bf16"),
         configurations=moe_vllm.triton_kernels_configurations,
+        route=lambda _, choices: (choices.ids, choices.weights),  # it runs a top-k kernel of its own
     ),
     Library(
         "alpha_moe",

@@ -3,7 +3,7 @@
 import functools
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from moe_weights import BLOCK, Checkpoint, random_projection
@@ -11,7 +11,7 @@ from torch import Tensor
 from torch.nn import functional
 
 Configuration = dict[str, Any]
-# Takes x, topk_ids, topk_weights and out.
+# Takes x, what its library's `route` gives (for a peer, topk_ids and topk_weights), and out.
 Layer = Callable[[Tensor, Tensor, Tensor, Tensor], object]
 # As in DeepSeek V4 and gpt-oss.
 LIMITS = {"swiglu_clamped": 10.0, "swiglu_oai": 7.0}
@@ -45,6 +45,14 @@ class Shape:
     def packed_fp8(self) -> bool:
         """Ingot then quantises the activations only where that is faster."""
         return self.fp8_checkpoint and not self.w8a8
+
+
+class Choices(NamedTuple):
+    """A softmax router that renormalises makes the ids and the weights of the logits."""
+
+    logits: Tensor
+    ids: Tensor
+    weights: Tensor
 
 
 def _rounded(x: Tensor, group: int) -> Tensor:
@@ -92,7 +100,12 @@ class Problem:
             self.x = torch.randn(shape.tokens, shape.hidden, dtype=torch.bfloat16)
             odds = 1 / (1 + torch.randperm(shape.experts) * shape.skewed)
             self.topk_ids = odds.expand(shape.tokens, -1).multinomial(shape.top_k).int()
-            self.topk_weights = torch.rand(shape.tokens, shape.top_k).softmax(1)
+            self._chosen_logits = torch.rand(shape.tokens, shape.top_k).bfloat16()
+            self.topk_weights = self._chosen_logits.float().softmax(1)
+
+    def choices(self, ids: Tensor) -> Choices:
+        others = -1 - torch.rand(len(ids), self.shape.experts, dtype=torch.bfloat16, device=ids.device)
+        return Choices(others.scatter(1, ids.long(), self._chosen_logits), ids, self.topk_weights)
 
     def rotated_ids(self, count: int) -> list[Tensor]:
         """The same loads on other experts, so that no call finds its weights in L2. The last are the problem's own."""

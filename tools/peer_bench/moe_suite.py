@@ -1,4 +1,4 @@
-"""The whole MoE layer in CUDA graphs, beside each peer at its best configuration."""
+"""The whole MoE layer, from its logits, in CUDA graphs, beside each peer at its best configuration."""
 
 import functools
 import statistics
@@ -71,8 +71,8 @@ def _checked_graph(library: Library, configuration: Configuration, shape: Shape,
     """What replays it, and the verdict on a replay's result."""
     problem, quantized = _problem(shape, seed), library.quantizes(shape)
     layer = library.load(shape, problem.checkpoint, **configuration)
-    out, all_ids = torch.empty_like(problem.x), problem.rotated_ids(CALLS_PER_GRAPH)
-    replay = captured(lambda: [layer(problem.x, ids, problem.topk_weights, out) for ids in all_ids])
+    out, turns = torch.empty_like(problem.x), [problem.choices(ids) for ids in problem.rotated_ids(CALLS_PER_GRAPH)]
+    replay = captured(lambda: [layer(problem.x, *library.route(problem.x, each), out) for each in turns])
     out.fill_(torch.nan)
     replay()
     difference = worst_token_difference(out, _definition(shape, seed, quantized))
@@ -162,5 +162,6 @@ def host_costs(libraries: list[Library], repeats: int) -> dict[str, float]:
     """Only Ingot's: no peer has been through the sandbox yet."""
     problem = Problem(Shape("host", tokens=1, hidden=128, intermediate=128, experts=1, top_k=1), seed=0)
     layer = libraries[0].load(problem.shape, problem.checkpoint)
-    call = functools.partial(layer, problem.x, problem.topk_ids, problem.topk_weights, torch.empty_like(problem.x))
+    operands = libraries[0].route(problem.x, problem.choices(problem.topk_ids))
+    call = functools.partial(layer, problem.x, *operands, torch.empty_like(problem.x))
     return medians(host_times({"ingot": call}, repeats))

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from moe_problems import LIMITS, OAI_ALPHA, Configuration, Layer, Shape
+from moe_problems import LIMITS, OAI_ALPHA, Choices, Configuration, Layer, Shape
 from moe_weights import BLOCK, FORMATS, Checkpoint, Projection, round_up
 from torch import Tensor
 
@@ -34,6 +34,11 @@ def _utilities(module: str) -> Any:
 
 def quantize(x: Tensor) -> Any:
     return _utilities("fp8_utils").per_token_group_quant_fp8(x, BLOCK, use_ue8m0=False)
+
+
+def top_k(x: Tensor, choices: Choices) -> tuple[Tensor, Tensor]:
+    weights, ids, _ = fused_moe("router.fused_topk_router").fused_topk(x, choices.logits, choices.ids.shape[1], True)
+    return ids, weights
 
 
 def sort(ids: Tensor, block_rows: int, experts: int) -> Any:
