@@ -18,7 +18,8 @@ spec.loader.exec_module(bench)
 class Server:
     """Its requests join and leave the batch one step apart, and every step but a full decode is slow."""
 
-    def __init__(self, step_ms, distance):
+    def __init__(self, step_ms, distance, decode_distance=0.5):
+        self.decode_distance = decode_distance
         self.step_ms, self.distance, self.changes, self.steps = step_ms, distance, [], []
 
     def reply(self, method=None, args=(), prompt=None, max_tokens=0, seed=None, **_):
@@ -29,12 +30,9 @@ class Server:
             ends = itertools.accumulate(self.step_ms * kind[2] for kind in kinds)
             self.steps = [{"requests": n, "tokens": t, "end": end} for (n, t, _), end in zip(kinds, ends, strict=True)]
             logprob = self.distance + sum({"harmless": 1, "fault": 2}[each] for each in self.changes)
-            greedy = {"token_logprobs": [-1], "top_logprobs": [{"a": -1}]}
-            return {
-                "choices": [
-                    {"prompt_logprobs": [None, {"7": {"logprob": logprob}}], "logprobs": greedy, "token_ids": [seed]}
-                ]
-            }
+            drawn = {"token_logprobs": [self.decode_distance], "top_logprobs": [{"a": self.decode_distance}]}
+            choice = {"prompt_logprobs": [None, {"7": {"logprob": logprob}}], "logprobs": drawn, "token_ids": [seed]}
+            return {"choices": [choice] * batch}
         if method.endswith("_change"):
             self.changes = list(args)
         return {"results": [{"end_step_times": self.steps, "expert_errors": [0.04]}.get(method)]}
@@ -67,3 +65,8 @@ def test_a_drift_of_the_clocks_between_rounds_cancels():
 def test_the_exit_status_is_the_verdict_on_accuracy(run, distance, status):
     result, rows = run("accuracy", Server(10, distance))
     assert result == status and rows[0]["distances"] == pytest.approx({"control": 1, "faulty": 2, "ingot": distance})
+
+
+def test_a_fault_that_only_decode_has_fails_the_run(run):
+    result, rows = run("accuracy", Server(10, 0.5, decode_distance=1.3))
+    assert result == 1 and [row["verdict"] for row in rows[:3]] == ["pass", "fail", "fail"]

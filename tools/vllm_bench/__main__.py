@@ -74,20 +74,35 @@ def times(servers: dict[str, str], options: argparse.Namespace) -> Iterator[Row]
         yield {"work": "prefill of 4096 tokens" if prefill else f"decode step, batch {batch}", **summary(rounds[1:])}
 
 
+def scored(server: str, prompts: Prompts, change: str | None = None) -> list[float]:
+    """The log-probabilities of the prompts' tokens but the first."""
+    with contextlib.ExitStack() as stack:
+        if change:
+            probe(server, "begin_change", change)
+            stack.callback(probe, server, "end_change")
+        choices = complete(server, prompts, 1, prompt_logprobs=0)
+    return [top["logprob"] for each in choices for place in each["prompt_logprobs"][1:] for top in place.values()]
+
+
+def decoded(server: str, batch: int) -> tuple[Prompts, list[float]]:
+    """Sequences that start with one given token, and the log-probabilities that the server drew the others with."""
+    starts = random_prompts(4, 1, seed=batch)
+    options = {"temperature": 1, "top_k": 0, "top_p": 1, "seed": 1, "logprobs": 0, "return_token_ids": True}
+    choices = [each for i in range(0, 4, batch) for each in complete(server, starts[i : i + batch], 255, **options)]
+    sequences = [start + each["token_ids"] for start, each in zip(starts, choices, strict=True)]
+    return sequences, [value for each in choices for value in each["logprobs"]["token_logprobs"]]
+
+
 def accuracy(servers: dict[str, str], _: argparse.Namespace) -> Iterator[Row]:
+    def judged(sequences: Prompts, ingot: list[float]) -> Row:
+        stock = [scored(servers["stock"], sequences, change) for change in (None, "harmless", "fault")]
+        return judge_log_probabilities(stock[0], stock[1], stock[2], ingot)
+
     prompts = random_prompts(16, 256)
-
-    def log_probabilities(server: str, change: str | None = None) -> list[float]:
-        with contextlib.ExitStack() as stack:
-            if change:
-                probe(server, "begin_change", change)
-                stack.callback(probe, server, "end_change")
-            choices = complete(server, prompts, 1, prompt_logprobs=0)
-        return [top["logprob"] for each in choices for place in each["prompt_logprobs"][1:] for top in place.values()]
-
-    stock = [log_probabilities(servers["stock"], change) for change in (None, "harmless", "fault")]
-    ingot = log_probabilities(servers["Ingot"])
-    yield {"work": "log-probabilities", **judge_log_probabilities(stock[0], stock[1], stock[2], ingot)}
+    yield {"work": "log-probabilities", **judged(prompts, scored(servers["Ingot"], prompts))}
+    # A few tokens take other kernels, in graphs of their own.
+    for batch in (1, 4):
+        yield {"work": f"log-probabilities of decode, batch {batch}", **judged(*decoded(servers["Ingot"], batch))}
     for tokens in (1, 64):
         errors = [probe(server, "expert_errors", str(tokens)) for server in servers.values()]
         yield {"work": f"experts, {tokens} tokens", **judge_layers(*errors)}
