@@ -136,9 +136,11 @@ __forceinline__ void commit_tma_stores() { asm volatile("cp.async.bulk.commit_gr
 // Returns once this thread's committed stores have read their shared memory.
 __forceinline__ void wait_tma_store_reads() { asm volatile("cp.async.bulk.wait_group.read 0;" ::: "memory"); }
 
+__forceinline__ void copy_word_async(u32 shared, const void* global) {
+  asm volatile("cp.async.ca.shared.global [%0], [%1], 4;" ::"r"(shared), "l"(global) : "memory");
+}
 __forceinline__ void copy_word_async(void* shared, const u32* global) {
-  asm volatile("cp.async.ca.shared.global [%0], [%1], 4;" ::"r"(shared_address(shared)), "l"(global)
-               : "memory");
+  copy_word_async(shared_address(shared), global);
 }
 
 // Both addresses are aligned to 16 bytes.
@@ -151,6 +153,24 @@ __forceinline__ void copy_four_words_async(void* shared, const u32* global) {
 __forceinline__ void copy_or_zero_async(u32 shared, const void* global, u32 bytes) {
   asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(shared), "l"(global), "r"(bytes)
                : "memory");
+}
+
+// The same for data that nothing will read again, to `offset` in a line of 128 bytes and then a constant on.
+// The offset is not added: with a cache hint, ptxas 13.0 makes an illegal instruction of a sum that has a
+// uniform term.
+__forceinline__ void copy_once_async(u32 line, u32 offset, u32 later, const void* global, u32 bytes = 16) {
+  asm volatile(
+      "cp.async.cg.shared.global.L2::cache_hint [%0], [%1], 16, %2, %3;" ::"r"((line ^ offset) + later),
+      "l"(global), "r"(bytes), "l"(evict_first())
+      : "memory");
+}
+
+__forceinline__ void commit_copy_group() { asm volatile("cp.async.commit_group;" ::: "memory"); }
+
+// Returns once no more than the last kPending of this thread's groups are in flight.
+template <u32 kPending>
+__forceinline__ void wait_for_copy_groups() {
+  asm volatile("cp.async.wait_group %0;" ::"n"(kPending) : "memory");
 }
 
 __forceinline__ void wait_async_copies() { asm volatile("cp.async.wait_all;" ::: "memory"); }

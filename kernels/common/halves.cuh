@@ -11,6 +11,16 @@ __forceinline__ u32 pack_fp16(float low, float high) {
   return packed;
 }
 
+// Two pairs from four codes.
+__forceinline__ uint2 fp16_from_e4m3(u32 codes) {
+  uint2 pairs;
+  asm("{ .reg .b16 low, high; mov.b32 {low, high}, %2;"
+      "  cvt.rn.f16x2.e4m3x2 %0, low; cvt.rn.f16x2.e4m3x2 %1, high; }"
+      : "=r"(pairs.x), "=r"(pairs.y)
+      : "r"(codes));
+  return pairs;
+}
+
 // One half of a pair, in both. The assembler folds this into the arithmetic.
 __forceinline__ u32 twice(u32 pair, bool high) {
   u16 halves[2];
@@ -29,6 +39,17 @@ __forceinline__ u32 times(u32 first, u32 second) {
     asm("mul.rn.bf16x2 %0, %1, %2;" : "=r"(product) : "r"(first), "r"(second));
   }
   return product;
+}
+
+template <bool kFp16>
+__forceinline__ u32 plus(u32 first, u32 second) {
+  u32 sum;
+  if constexpr (kFp16) {
+    asm("add.rn.f16x2 %0, %1, %2;" : "=r"(sum) : "r"(first), "r"(second));
+  } else {
+    asm("add.rn.bf16x2 %0, %1, %2;" : "=r"(sum) : "r"(first), "r"(second));
+  }
+  return sum;
 }
 
 __forceinline__ float low_bf16(u32 pair) { return __uint_as_float(pair << 16); }

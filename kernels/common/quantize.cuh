@@ -19,6 +19,10 @@ __forceinline__ u32 larger_magnitudes(u32 x, u32 y) {
   return larger;
 }
 
+__forceinline__ u32 largest_pair(const uint4& pairs) {
+  return larger_magnitudes(larger_magnitudes(pairs.x, pairs.y), larger_magnitudes(pairs.z, pairs.w));
+}
+
 __forceinline__ float largest_magnitude(u32 pair) {
   return fmaxf(fabsf(low_bf16(pair)), fabsf(high_bf16(pair)));
 }
@@ -27,6 +31,11 @@ __forceinline__ float largest_magnitude(u32 pair) {
 __forceinline__ float from_ue8m0(u32 code) {
   const float power = __uint_as_float(max(code << 23, 1U << 22));
   return fmaf(power, 0, power);
+}
+
+// The scale of a row's `block`, from the word that has it.
+__forceinline__ float block_scale(u32 word, u32 block, bool ue8m0) {
+  return ue8m0 ? from_ue8m0(word >> block % 4 * 8 & 0xFF) : __uint_as_float(word);
 }
 
 // The code of the least power of two that is not below a positive normal number.
@@ -105,8 +114,7 @@ struct GroupScale {
 
 // A group of 128 BF16, held by half a warp at eight to a lane. The whole warp calls this.
 __forceinline__ float largest_in_half_warp(const uint4& values) {
-  float largest = largest_magnitude(
-      larger_magnitudes(larger_magnitudes(values.x, values.y), larger_magnitudes(values.z, values.w)));
+  float largest = largest_magnitude(largest_pair(values));
 #pragma unroll
   for (int distance = 1; distance < 16; distance *= 2) {
     largest = fmaxf(largest, __shfl_xor_sync(kAllLanes, largest, distance));

@@ -3,11 +3,16 @@
 
 #include "kernels/common/types.h"
 
+// For a lambda that is too large to be inlined unasked. A call needs a stack, and would serialise wgmmas.
+#define INGOT_INLINED __attribute__((always_inline))
+
 namespace ingot::kernels {
 
 constexpr u32 kAllLanes = 0xFFFFFFFF;
 
 __forceinline__ u32 lane_index() { return threadIdx.x % 32; }
+
+__forceinline__ u32 earlier_lanes() { return (1U << lane_index()) - 1; }
 
 template <class T>
 __forceinline__ T from_lane(T value, u32 lane) {

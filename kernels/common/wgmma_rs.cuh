@@ -5,9 +5,6 @@
 
 namespace ingot::kernels {
 
-// For a lambda that is too large to be inlined unasked. A call among wgmmas would serialise them.
-#define INGOT_INLINED __attribute__((always_inline))
-
 // clang-format off
 #define INGOT_WGMMA_16_ASM(N, COUNT, TYPE, OPERANDS)                                                         \
   asm volatile("wgmma.mma_async.sync.aligned.m64n" #N "k16.f32." TYPE "." TYPE                               \

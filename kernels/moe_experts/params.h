@@ -40,7 +40,6 @@ struct Product {
   u32 stage_slabs;  // of tokens
 
   [[nodiscard]] constexpr u32 stage_chunks() const { return splits * warp_chunks; }
-  [[nodiscard]] constexpr u32 input_pitch() const { return layout.chunks * kSlabBytes + 16; }
   // Of a panel in a stage.
   [[nodiscard]] constexpr u32 pitch() const {
     return stage_chunks() * layout.chunk_bytes + layout.trailer_bytes;
@@ -61,28 +60,6 @@ struct ExpertsParams {
   u32 tokens;
   u32 stages;
   u32 stage_bytes;  // its tokens, and then its weights
-};
-
-constexpr u32 kDecodeTokens = 2;
-constexpr u32 kDecodeWarps = 16;
-constexpr u32 kDecodePieces = kDecodeWarps * 32;  // that a block takes at a time
-constexpr u32 kDecodePanels = 2;                  // of the down product, likewise
-constexpr u32 kMostDecodeStages = 4;
-// The rest of a block's shared memory is for the inputs and the stages.
-constexpr u32 kDecodeReservedBytes = 13568;
-
-// The decode kernel does the jobs of three, with no Schedule. Each warp has stages of its own. A panel is cut
-// into Product::splits pieces of Product::warp_chunks chunks.
-struct DecodeParams {
-  SortParams sort;
-  ExpertsParams experts;
-  CombineParams combine;
-  ProductIndex first_product;  // of this launch's two
-  u32 at_a_time[2];            // of a block's units, or in the second launch of its panels
-  u32 input_bytes;
-  u32 shared_input;  // where that of the shared expert's down product starts
-
-  [[nodiscard]] constexpr bool is_down() const { return first_product == kSharedDown; }
 };
 
 // The floor of a row's largest magnitude, which keeps its scale's inverse finite.

@@ -233,6 +233,33 @@ GroupedFp8GemmPointers from_c([[maybe_unused]] const char* name, const ingot_gro
   convert(c.d_scales, args.d_scales);
   return args;
 }
+LinearArgs from_c([[maybe_unused]] const char* name, const ingot_linear_args* given) {
+  static_assert(sizeof(ingot_linear_args) == 168, "it must have no padding");
+  const ingot_linear_args c = read_struct(name, given, 168);
+  check_reserved("reserved21", c.reserved21);
+  LinearArgs args;
+  convert(c.m, args.m);
+  convert(c.n, args.n);
+  convert(c.k, args.k);
+  convert(c.x, args.x);
+  convert(c.weight, args.weight);
+  convert(c.out, args.out);
+  convert(c.weight_scales, args.weight_scales);
+  convert(c.bias, args.bias);
+  convert(c.gamma, args.gamma);
+  convert(c.residual, args.residual);
+  convert(c.residual_out, args.residual_out);
+  convert(c.norm_out, args.norm_out);
+  convert(c.type, args.type);
+  convert(c.weight_type, args.weight_type);
+  convert(c.out_type, args.out_type);
+  convert(c.x_row_stride, args.x_row_stride);
+  convert(c.out_row_stride, args.out_row_stride);
+  if (flagged("eps", c.eps, c.has_eps)) convert(c.eps, args.eps);
+  convert(c.weight_bias, args.weight_bias);
+  convert(c.constant_weights, args.constant_weights);
+  return args;
+}
 MmFp4Args from_c([[maybe_unused]] const char* name, const ingot_mm_fp4_args* given) {
   static_assert(sizeof(ingot_mm_fp4_args) == 168, "it must have no padding");
   const ingot_mm_fp4_args c = read_struct(name, given, 160);
@@ -669,6 +696,9 @@ ingot_status ingot_prepare_grouped_fp8_gemm(ingot_runtime* runtime, int32_t devi
 }
 ingot_status ingot_launch_grouped_fp8_gemm(const ingot_prepared* prepared, struct CUstream_st* stream, const ingot_grouped_fp8_gemm_pointers* pointers) {
   return guarded([&] { prepared_as<PreparedGroupedFp8Gemm>(prepared).launch(stream, pointers != nullptr ? from_c("pointers", pointers) : GroupedFp8GemmPointers{}); });
+}
+ingot_status ingot_linear(ingot_runtime* runtime, int32_t device, struct CUstream_st* stream, const ingot_linear_args* args, const ingot_launch_options* options) {
+  return guarded([&] { linear(runtime_of(runtime), from_c("args", args), launch_of(device, stream, options)); });
 }
 ingot_status ingot_mm_fp4(ingot_runtime* runtime, int32_t device, struct CUstream_st* stream, const ingot_mm_fp4_args* args, const ingot_launch_options* options) {
   return guarded([&] { mm_fp4(runtime_of(runtime), from_c("args", args), launch_of(device, stream, options)); }, {{"a.scales", "a_scales"}, {"a.scale_layout", "a_scale_layout"}, {"a.scale_bytes", "a_scale_bytes"}, {"a.row_bytes", "a_row_bytes"}, {"b.scales", "b_scales"}, {"b.scale_layout", "b_scale_layout"}, {"b.scale_bytes", "b_scale_bytes"}, {"b.row_bytes", "b_row_bytes"}});

@@ -8,7 +8,9 @@
 #include "runtime/ops/fp4_quantize/operator.h"
 #include "runtime/ops/fp8_quantize/operator.h"
 #include "runtime/ops/grouped_fp8_gemm/operator.h"
+#include "runtime/ops/linear/operator.h"
 #include "runtime/ops/mm_fp4/operator.h"
+#include "runtime/ops/moe/decode.h"
 #include "runtime/ops/moe/layer_route.h"
 #include "runtime/ops/moe/packed.h"
 #include "runtime/ops/moe/routing.h"
@@ -25,7 +27,9 @@ constexpr std::array kBuiltinOperators = {&ops::grouped_fp8_gemm::kDefinition,
                                           &ops::allreduce_fusion::kDefinition,
                                           &ops::moe::kDefinition,
                                           &ops::moe_experts::kDefinition,
-                                          &ops::moe_layer::kDefinition};
+                                          &ops::moe_decode::kDefinition,
+                                          &ops::moe_layer::kDefinition,
+                                          &ops::linear::kDefinition};
 
 }  // namespace
 

@@ -60,6 +60,9 @@ Kernel::Kernel(const Driver& driver, CUmodule module, const Program& program, co
           : driver.cuFuncSetAttribute(function_, CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES,
                                       build.shared_bytes),
       "reserving shared memory");
+  // A program that may take all of an SM's shared memory can be launched with less. The driver would then
+  // give the rest to L1, and no block of the next kernel could join it.
+  if (build.shared_bytes == kMaxSharedBytes) set_carve_out(100);
   for (Build shape = build; shape.cluster > 1; --shape.cluster) {
     const auto size = static_cast<unsigned>(shape.cluster);
     const LaunchConfig one_cluster(shape, {size}, {});
@@ -77,7 +80,10 @@ void Kernel::fix_carve_out(const LaunchShapes& launch, int shared_bytes_of_sm) c
     least_threads = std::min(least_threads, shape.builds.front().threads);
   const int bytes =
       build_.threads * build_.blocks_per_sm / least_threads * (build_.shared_bytes + kReservedPerBlock);
-  const int percent = std::min(100 * bytes / shared_bytes_of_sm + 1, 100);
+  set_carve_out(std::min(100 * bytes / shared_bytes_of_sm + 1, 100));
+}
+
+void Kernel::set_carve_out(int percent) const {
   driver_.check(
       driver_.cuFuncSetAttribute(function_, CU_FUNC_ATTRIBUTE_PREFERRED_SHARED_MEMORY_CARVEOUT, percent),
       "setting the share of shared memory");

@@ -72,6 +72,8 @@ class Kernel {
   LoadedProgram record;
 
  private:
+  void set_carve_out(int percent) const;
+
   const Driver& driver_;
   const Program& program_;
   const Build& build_;

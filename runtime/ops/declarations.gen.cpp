@@ -154,6 +154,27 @@ void replace(const GroupedFp8GemmPointers& pointers, GroupedFp8GemmArgs& args) {
   if (pointers.status != nullptr) args.status = pointers.status;
   if (pointers.d_scales != nullptr) args.d_scales = pointers.d_scales;
 }
+void check_values([[maybe_unused]] const LinearArgs& args) {
+  check_range("m", args.m, 0, 16777216, 1);
+  check_range("n", args.n, 1, 1048576, 1);
+  check_range("k", args.k, 16, 32768, 16);
+  check_choice("type", args.type, 0x3, "bf16 or fp16");
+  check_choice("weight_type", args.weight_type, 0xb, "bf16, fp16 or e4m3");
+  check_choice("out_type", args.out_type, 0x7, "bf16, fp16 or fp32");
+}
+Operands<9> operands_of(LinearArgs& args) {
+  return {args.m == 0, {{
+      {.name = "x", .data = args.x, .type = number_of(args.type), .shape = {1, args.m, args.k}, .rank = 2, .meaning = "[m, k]", .alignment = 16, .row_stride = {"x_row_stride", &args.x_row_stride, 0, false}, .written = false},
+      {.name = "weight", .data = args.weight, .type = number_of(args.weight_type), .shape = {1, args.n, args.k}, .rank = 2, .meaning = "[n, k]", .alignment = 16, .written = false},
+      {.name = "out", .data = args.out, .type = number_of(args.out_type), .shape = {1, args.m, args.n}, .rank = 2, .meaning = "[m, n]", .row_stride = {"out_row_stride", &args.out_row_stride, 0, false}, .written = true},
+      {.name = "weight_scales", .data = args.weight_scales, .type = number_of(Number::fp32), .shape = {1, parts_of(args.n, 128), parts_of(args.k, 128)}, .rank = 2, .meaning = "[ceil(n / 128), ceil(k / 128)]", .written = false, .used = (args.weight_type == InputType::e4m3), .condition = "weight_type is e4m3"},
+      {.name = "bias", .data = args.bias, .type = number_of(args.type), .shape = {1, 1, args.n}, .rank = 1, .meaning = "[n]", .written = false, .optional = true},
+      {.name = "gamma", .data = args.gamma, .type = number_of(args.type), .shape = {1, 1, args.k}, .rank = 1, .meaning = "[k]", .alignment = 16, .written = false, .optional = true},
+      {.name = "residual", .data = args.residual, .type = number_of(args.type), .shape = {1, args.m, args.k}, .rank = 2, .meaning = "[m, k]", .alignment = 16, .written = false, .optional = true},
+      {.name = "residual_out", .data = args.residual_out, .type = number_of(args.type), .shape = {1, args.m, args.k}, .rank = 2, .meaning = "[m, k]", .alignment = 16, .written = true, .optional = true},
+      {.name = "norm_out", .data = args.norm_out, .type = number_of(args.type), .shape = {1, args.m, args.k}, .rank = 2, .meaning = "[m, k]", .alignment = 16, .written = true, .optional = true},
+  }}};
+}
 void check_values([[maybe_unused]] const MmFp4Args& args) {
   check_choice("a.scale_layout", args.a.scale_layout, 0xf, "tiles_128x4, tiles_8x4 or linear");
   check_choice("b.scale_layout", args.b.scale_layout, 0xf, "tiles_128x4, tiles_8x4 or linear");

@@ -27,6 +27,8 @@ Operands<3> operands_of(PackUe8m0Args& args);
 void check_values(const GroupedFp8GemmArgs& args);
 Operands<8> operands_of(GroupedFp8GemmArgs& args);
 void replace(const GroupedFp8GemmPointers& pointers, GroupedFp8GemmArgs& args);
+void check_values(const LinearArgs& args);
+Operands<9> operands_of(LinearArgs& args);
 void check_values(const MmFp4Args& args);
 Operands<7> operands_of(MmFp4Args& args);
 void replace(const MmFp4Pointers& pointers, MmFp4Args& args);

@@ -76,7 +76,7 @@ static void test_layer(ingot_runtime* runtime) {
   CHECK(launches() == before);
   OK(ingot_moe_layer(runtime, 0, NULL, &args, NULL));
   OK(ingot_launch_moe_layer(prepared, NULL, &pointers));
-  CHECK(launches() == before + 8);
+  CHECK(launches() == before + 4);
   ingot_prepared_destroy(prepared);
 }
 
@@ -226,6 +226,23 @@ static void test_block(ingot_runtime* runtime, int real) {
   CHECK(!real || (row[0] == 0x4840 && row[kSide - 1] == 0x4840));
 }
 
+/* A token of threes, with itself as the residual, normalises to ones. So each logit is 128 times 3. */
+static void test_linear(ingot_runtime* runtime, int real) {
+  uint16_t threes[kSide];
+  uint16_t ones[kSide];
+  float logit = 0;
+  ingot_linear_args args = {
+      .struct_size = sizeof(args), .m = 1, .n = 1, .k = kSide, .out_type = INGOT_INPUT_FP32};
+  for (int i = 0; i < kSide; ++i) threes[i] = 0x4040, ones[i] = 0x3F80;
+  args.x = args.residual = args.weight = real ? on_gpu(threes, sizeof(threes)) : apart(1, 0);
+  args.out = real ? on_gpu(&logit, sizeof(logit)) : apart(2, 0);
+  REFUSED(ingot_linear(runtime, 0, NULL, &args, NULL), "gamma");
+  args.gamma = real ? on_gpu(ones, sizeof(ones)) : apart(1, 0);
+  OK(ingot_linear(runtime, 0, NULL, &args, NULL));
+  if (real) from_gpu(&logit, args.out, sizeof(logit));
+  CHECK(!real || logit == 384);
+}
+
 int main(int argc, char** argv) {
   ingot_runtime* runtime = start_test(argc, argv);
   if (argc > 2) {
@@ -239,5 +256,6 @@ int main(int argc, char** argv) {
     test_result(runtime, small_layer());
   }
   test_block(runtime, argc <= 2);
+  test_linear(runtime, argc <= 2);
   return finish_test(runtime);
 }

@@ -49,6 +49,7 @@ def test_only_the_public_api_is_exported():
         "filter_tokens",
         "fp4_scale_bytes",
         "grouped_fp8_gemm",
+        "linear",
         "mm_fp4",
         "mm_fp4_workspace_bytes",
         "moe_block",

@@ -19,6 +19,8 @@ def column_of(row):
             "fp4_quantize": 4,
             "moe_routing": 4,
             "moe_experts": 4,
+            "moe_decode": 4,
+            "linear": 4,
             "sampling": 5,
             "allreduce_fusion": 6,
         }[row["op"]]

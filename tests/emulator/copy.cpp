@@ -208,9 +208,14 @@ Action decode_copy(Opcode& opcode) {
                        opcode.take("b64");
     return known ? arrive_after_copies : Action{};
   }
+  const bool hinted = opcode.take("L2::cache_hint");  // whose policy is the last operand
   if (opcode.take_any({"ca", "cg"}).empty()) return decode_groups(opcode, &Warp::copies);
   opcode.take("L2::128B");
-  return opcode.take("global") && take_space(opcode) == Space::block ? start_thread_copies : Action{};
+  return opcode.take("global") && take_space(opcode) == Space::block
+             ? Action([hinted](Warp& warp, Operands operands) {
+                 start_thread_copies(warp, operands.first(operands.size() - (hinted ? 1 : 0)));
+               })
+             : Action{};
 }
 
 }  // namespace ingot::emulator

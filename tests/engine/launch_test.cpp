@@ -82,8 +82,11 @@ TEST_CASE_METHOD(LaunchFixture, "a call releases the next kernel early only if i
   CHECK(of_gemm({.pdl = true}) == "sr ");
   CHECK(of_gemm({.pdl = true, .release_early = false}) == "s- ");
   CHECK(of_gemm({.release_early = true}) == "-r ");
-  CHECK(order_of([&] { moe_layer(runtime, layer); }) == "-r sr sr s- ");
-  CHECK(order_of([&] { moe_layer(runtime, layer, {.pdl = true}); }) == "sr sr sr sr ");
+  CHECK(order_of([&] { moe_layer(runtime, layer); }) == "-r s- ");
+  CHECK(order_of([&] { moe_layer(runtime, layer, {.pdl = true}); }) == "sr sr ");
+  CHECK(order_of([&] { moe_layer(runtime, layer, {.program = "grouped_fp8"}); }) == "-r sr sr s- ");
+  CHECK(order_of([&] { moe_layer(runtime, layer, {.pdl = true, .program = "grouped_fp8"}); }) ==
+        "sr sr sr sr ");
   CHECK(order_of([&] { mm_fp4(runtime, fp4); }) == "-r s- ");
   CHECK(order_of([&] { mm_fp4(runtime, fp4, {.pdl = true}); }) == "sr sr ");
 }
@@ -102,7 +105,7 @@ TEST_CASE_METHOD(LaunchFixture, "check() names each cause once, and the counter 
   meet(kernels::Cause::kExpertId, 1);
   CHECK((runtime.counters().invalid_data == 4 && driver.synchronisations == 1));
   check_error(error_of([&] { runtime.check(); }), ErrorCode::invalid_data,
-              {"device 0, grouped_fp8_gemm met a label", "(count: 3)", "moe_routing met an expert id"});
+              {"device 0, grouped_fp8_gemm met a label", "(count: 3)", "moe_decode met an expert id"});
   runtime.check();
   CHECK(runtime.counters().invalid_data == 4);
 }

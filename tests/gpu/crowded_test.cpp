@@ -60,8 +60,18 @@ class Calls {
               .tokens = out},
              launch);
     });
+    each_program("linear", [&](void* out, const Launch& launch) {
+      ingot::linear(rank_.runtime,
+                    {.m = 2, .n = 4096, .k = 1024, .x = input_.data(), .weight = input_.data(), .out = out},
+                    launch);
+    });
+    for (const std::int64_t tokens : {2, 200}) enqueue_experts(tokens);
+    return made_;
+  }
+
+  void enqueue_experts(std::int64_t tokens) {
     moe_layer(rank_.runtime,
-              {.tokens = 200,
+              {.tokens = tokens,
                .hidden = 1024,
                .intermediate = 128,
                .experts = 4,
@@ -85,7 +95,7 @@ class Calls {
     experts.expert_bytes = packed_expert_bytes(experts);
     each_program("moe_layer", [&](void* out, const Launch& launch) {
       moe_block(rank_.runtime,
-                {.tokens = 200,
+                {.tokens = tokens,
                  .top_k = 2,
                  .x = input_.data(),
                  .topk_ids = zeros_.data(),
@@ -96,7 +106,6 @@ class Calls {
                  .workspace_bytes = kLarge},
                 launch);
     });
-    return made_;
   }
 
   [[nodiscard]] bool wrote_every_output() const {
@@ -126,7 +135,7 @@ class Calls {
 
   std::deque<Buffer> new_outputs() const {
     std::deque<Buffer> outputs;
-    while (outputs.size() < 48) outputs.emplace_back(rank_.gpu, std::size_t{512} * 8192 * 2);
+    while (outputs.size() < 56) outputs.emplace_back(rank_.gpu, std::size_t{512} * 8192 * 2);
     return outputs;
   }
 

@@ -42,12 +42,10 @@ struct Block : BlockProblem {
   }
 
   [[nodiscard]] bool fits_decode(const Batch& batch) const {
-    const auto chunks = [&](std::int64_t columns) {
-      return static_cast<std::int64_t>(batch.tokens) * ((columns + 63) / 64);
-    };
-    return batch.tokens <= 2 &&
-           std::max(chunks(args.routed.hidden),
-                    args.top_k * chunks(args.routed.intermediate) + chunks(args.shared.intermediate)) <= 192;
+    const auto tokens = static_cast<std::int64_t>(batch.tokens);
+    const std::int64_t activated = args.top_k * args.routed.intermediate + args.shared.intermediate;
+    return tokens <= 8 && tokens * args.top_k <= 64 &&
+           tokens * std::max(args.routed.hidden, activated) <= 24576;
   }
 
   void check(const Batch& batch, int max_sms = 0) {
@@ -269,14 +267,16 @@ TEST_CASE("two tokens may have a slot in every lane, and name an expert twice") 
   }
 }
 
-TEST_CASE("two tokens fit beside the largest stages at the limit of the decode kernel's inputs") {
+TEST_CASE("the largest inputs of the decode kernel fit beside its largest stages") {
   const auto testbed = Testbed::open();
   if (!testbed) return;
-  for (PackedExperts experts :
-       {experts_of(bf16, InputType::bf16, 2, 6144, 32), experts_of(bf16, InputType::bf16, 16, 32, 384)}) {
+  for (auto [tokens, experts] : {std::pair{1U, experts_of(bf16, InputType::bf16, 2, 24576, 32)},
+                                 {8U, experts_of(nvfp4, InputType::bf16, 2, 3072, 32)},
+                                 {2U, experts_of(bf16, InputType::bf16, 32, 32, 352)},
+                                 {8U, experts_of(bf16, InputType::bf16, 8, 32, 384)}}) {
     experts.biased = true;
-    Block block(*testbed, {.tokens = 2, .top_k = experts.experts, .routed = experts}, {.period = 61});
-    const Batch batch = block.draw(2);
+    Block block(*testbed, {.tokens = tokens, .top_k = experts.experts, .routed = experts}, {.period = 61});
+    const Batch batch = block.draw(tokens);
     block.run(batch, "packed_decode");
     const auto [error, bound] = block.error_and_bound(batch, "packed_decode");
     CHECK(error < bound);

@@ -45,7 +45,7 @@ TEST_CASE_METHOD(LayerRouteFixture, "moe_layer's feature indices are the manifes
   const Features& features = engine_of(runtime).registry().defined_by(kDefinition).manifest.features;
   CHECK(names_of(std::array{kTokens, kExperts, kTopK, kHidden, kIntermediate, kWeights, kActivation, kScales,
                             kAlignment, kBatchInvariant, kRouter, kType, kSharedIntermediate, kPacked,
-                            kQuantized, kValidRows, kRowsPerExpert, kInputChunks},
+                            kQuantized, kValidRows, kRowsPerExpert, kSlots, kInputBytes},
                  [&](FeatureIndex index) { return features[index].name; }) ==
         features.names(Features::Scope::call));
 }
@@ -70,21 +70,24 @@ TEST_CASE_METHOD(LayerRouteFixture, "a layer's recorded shape explains the very 
     layer.topk_weights = nullptr;
     layer.top_k = 8;
   }
-  const std::size_t kernels = routed && layer.tokens > 16 ? 5 : 4;
+  const std::size_t kernels = layer.tokens == 1 && !layer.batch_invariant ? 2
+                              : routed && layer.tokens > 16               ? 5
+                                                                          : 4;
   options.record_shapes = scratch / "shapes.jsonl";
   Runtime runtime(options);
   moe_layer(runtime, layer);
 
   const std::vector<Shape> recorded = read_shapes(options.record_shapes, engine_of(runtime).registry(), "");
-  REQUIRE(recorded.size() == kernels + 1);
+  // The two launches of the decode kernel have one shape.
+  REQUIRE(recorded.size() == (kernels == 2 ? 1 : kernels) + 1);
   const Report steps = Report::parse(runtime.explain_route("moe_layer", recorded[0].name, "sm_90"))["steps"];
   REQUIRE(steps.size() == kernels);
   std::set<std::string> explained;
   for (std::size_t i = 0; i < steps.size(); ++i) {
     const std::string op = steps[i]["op"];
-    CHECK(op == recorded[i + 1].op->manifest.op);
-    CHECK(steps[i]["features"] ==
-          Report::parse(runtime.explain_route(op, recorded[i + 1].name, "sm_90"))["features"]);
+    const Shape& called = recorded[std::min(i + 1, recorded.size() - 1)];
+    CHECK(op == called.op->manifest.op);
+    CHECK(steps[i]["features"] == Report::parse(runtime.explain_route(op, called.name, "sm_90"))["features"]);
     explained.insert(op + "/" + steps[i]["program"].get<std::string>());
   }
   CHECK(explained == loaded_by(runtime));
@@ -93,7 +96,7 @@ TEST_CASE_METHOD(LayerRouteFixture, "a layer's recorded shape explains the very 
 TEST_CASE_METHOD(LayerRouteFixture, "a block of packed experts runs the steps that its shape explains") {
   const auto [tokens, weights, quantize, program] = GENERATE(table<int, WeightFormat, bool, std::string>({
       {2, WeightFormat::mxfp4, false, "packed_decode"},
-      {3, WeightFormat::fp8_channel, true, "packed_few_rows"},
+      {5, WeightFormat::fp8_channel, true, "packed_few_rows"},
       {4096, WeightFormat::fp8_channel, false, "packed_many_rows"},
       {4096, WeightFormat::fp8_channel, true, "packed_many_fp8_rows"},
   }));
@@ -163,6 +166,7 @@ TEST_CASE_METHOD(LayerRouteFixture, "naming moe_layer preloads and prewarms the 
   parts.preload(0, "moe_routing");
   parts.preload(0, "grouped_fp8_gemm");
   parts.preload(0, "moe_experts");
+  parts.preload(0, "moe_decode");
   CHECK(loaded_by(whole) == loaded_by(parts));
   CHECK(planned_for(whole, {.arch = "sm_90", .op = "moe_layer"}) == loaded_by(parts));
 }
@@ -187,7 +191,7 @@ TEST_CASE_METHOD(LayerRouteFixture, "a layer that no program can run is answered
       {R"({"intermediate": 192, "packed": "off"})", "needs intermediate a multiple of 128, but it is 192"},
       {R"({"weights": "int4", "hidden": 2064})", "needs hidden a multiple of 32, but it is 2064"},
   }));
-  const Report served = {{"op", "moe_layer"}, {"tokens", 4},    {"experts", 128},
+  const Report served = {{"op", "moe_layer"}, {"tokens", 8},    {"experts", 128},
                          {"top_k", 8},        {"hidden", 2048}, {"intermediate", 768}};
   Report unserved = served;
   unserved.update(Report::parse(change));

@@ -63,6 +63,8 @@ def test_bad_settings_are_refused_and_leave_the_runtime_as_it_was(fake, tmp_path
         "allreduce_fusion",
         "moe_routing",
         "moe_experts",
+        "moe_decode",
+        "linear",
         "moe_layer",
         "rms_norm",
     ]

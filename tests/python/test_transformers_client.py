@@ -109,7 +109,7 @@ def test_an_fp8_checkpoint_generates_through_ingot_as_it_is(fake, load_on_fake_g
     assert torch.equal(all_experts(model)[1].gate_up_proj[5, 256:].view(torch.uint8), saved.view(torch.uint8))
     before = fake.launches
     generate_on_fake_gpu(model)
-    assert fake.launches - before == 3 * (SMALL["num_hidden_layers"] * 4 + 1)
+    assert fake.launches - before == SMALL["num_hidden_layers"] * (4 + 2 + 2) + 3
     with pytest.raises(RuntimeError, match="no gradients"):
         model.train()(torch.zeros(1, 1, dtype=torch.long).as_subclass(OnGpu0))
 
@@ -120,7 +120,7 @@ def test_the_example_quantises_16_bit_experts_for_the_plugin(fake, load_on_fake_
     assert serve_experts(model) == 2
     before = fake.launches
     generate_on_fake_gpu(model)
-    assert fake.launches - before == 3 * (SMALL["num_hidden_layers"] * 4 + 1)
+    assert fake.launches - before == SMALL["num_hidden_layers"] * (4 + 2 + 2) + 3
 
 
 def test_packed_experts_generate_are_held_once_and_cannot_be_saved(fake, load_on_fake_gpu, folder):
@@ -130,7 +130,7 @@ def test_packed_experts_generate_are_held_once_and_cannot_be_saved(fake, load_on
     assert sum(each.nbytes for each in model.parameters()) < 1.02 * size
     before = fake.launches
     generate_on_fake_gpu(model)
-    assert fake.launches - before == 3 * (SMALL["num_hidden_layers"] * 3 + 1)
+    assert fake.launches - before == SMALL["num_hidden_layers"] * (3 + 2 + 2) + 3
     with pytest.raises(RuntimeError, match="Ingot has packed these experts"):
         model.save_pretrained(folder / "again")
 

@@ -108,7 +108,8 @@ def test_explain_says_what_each_layer_runs(ingot, changes, ranks, words, layers,
         report = explain(ingot, saved, "--tp", ranks)
         assert set(words.split()) <= set(report["shape"])
         assert report["has_experts"] == [each == "1" for each in layers]
-        assert report["calls"][0]["program"] == program
+        first, *others = (call["program"] for call in report["calls"])
+        assert first == ("decode_fp8" if program == "grouped_fp8" else "packed_decode") and program in others
 
 
 @pytest.mark.parametrize(
@@ -179,4 +180,4 @@ def test_a_model_that_cannot_be_served_is_refused_with_the_cause(ingot, changes,
 def test_prewarm_takes_the_operators_of_the_model(ingot, config, products):
     path = ingot.write("config.json", SIZES | config)
     report = ingot.json("prewarm", "--check", "--arch", "sm_90", "--model", path, status=1)
-    assert {each["op"] for each in report["programs"]} == {"moe_routing", "sampling", *products}
+    assert {each["op"] for each in report["programs"]} == {"moe_routing", "moe_decode", "linear", "sampling", *products}

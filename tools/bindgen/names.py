@@ -36,6 +36,7 @@ PYTHON_NAMES = {
     "mm_fp4": {"a_scales": "a_descale", "b_scales": "b_descale", "d": "out", "pdl": "enable_pdl"},
     "moe_layer": {"gate_up_scales": "gate_up_scale", "down_scales": "down_scale", "x_scales": "x_scale"},
     "moe_dispatch": {"a_scales": "a_scale", "x_scales": "x_scale"},
+    "linear": {"weight_scales": "weight_scale"},
     "moe_pack": {"data": "out", "gate_up_codes": "gate_up", "down_codes": "down"},
     "moe_block": {"data": "routed", "x_scales": "x_scale"},
     "sample": {"input": "logits", "tokens": "out", "log_probabilities": "logprobs", "order": "filter_apply_order"},

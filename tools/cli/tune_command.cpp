@@ -96,10 +96,13 @@ bool has_one_program(const Shape& shape) {
   return !manifest.launch && std::ranges::count_if(manifest.programs, takes_it) <= 1;
 }
 
+bool is_layer(const Shape& shape) { return !shape.op->manifest.programs.front().steps.empty(); }
+
 int write_table(const Arguments& arguments, Timekeeper& keeper, const std::vector<Shape>& given) {
-  // A recording also holds the layers and the quantisers, whose tables may have nothing to choose.
+  // A recording also holds the layers, which yield to their steps, and quantisers with nothing to choose.
   std::vector<Shape> contested = given;
   std::erase_if(contested, has_one_program);
+  if (!std::ranges::all_of(contested, is_layer)) std::erase_if(contested, is_layer);
   const std::vector<const Operator*> ops = operators_of(contested.empty() ? given : contested);
   if (ops.size() > 1) {
     refuse("--op", "is needed, since a table is for one operator and the shapes are of {}",

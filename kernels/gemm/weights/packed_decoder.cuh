@@ -24,22 +24,29 @@ __forceinline__ const u32* scales_of_lane(Format format, const u8* chunk) {
 template <Format kFormat, bool kFp16>
 class PackedDecoder {
  public:
+  static constexpr u32 kVectors = bits_of(kFormat) / 4;
+  static constexpr bool kScaled = has_scales(kFormat);
+
   __forceinline__ explicit PackedDecoder(u32 group)
-      : last_set_((has_byte_scales(kFormat) ? kFormat == Format::kNvfp4 : group < kChunk) ? kScaleSetBytes / 4
-                                                                                          : 0) {}
+      : two_sets_(has_byte_scales(kFormat) ? kFormat == Format::kNvfp4 : group < kChunk) {}
 
   __forceinline__ DecodedFragment operator()(const u8* chunk, u32 fragment) const {
-    constexpr u32 kVectors = bits_of(kFormat) / 4;
+    return (*this)(reinterpret_cast<const uint4*>(chunk) + fragment * kVectors * 32,
+                   scales_of_lane(kFormat, chunk) + fragment, kScaleSetBytes / 4);
+  }
+
+  // From the fragment's vectors, and the lane's word in the first set of scales.
+  __forceinline__ DecodedFragment operator()(const uint4* vectors, const u32* scales, u32 set_words) const {
     constexpr u32 kWordPairs = 4 / kVectors;
     u32 sets[2] = {};
     if constexpr (has_scales(kFormat)) {
-      sets[0] = scales_of_lane(kFormat, chunk)[fragment];
-      sets[1] = scales_of_lane(kFormat, chunk)[last_set_ + fragment];
+      sets[0] = scales[0];
+      sets[1] = scales[two_sets_ ? set_words : 0];
     }
     DecodedFragment out;
 #pragma unroll
     for (u32 vector = 0; vector < kVectors; ++vector) {
-      const uint4 loaded = codes_of_lane(kFormat, chunk, fragment, vector);
+      const uint4 loaded = vectors[vector * 32 + lane_index()];
       const u32 words[] = {loaded.x, loaded.y, loaded.z, loaded.w};
 #pragma unroll
       for (u32 i = 0; i < 4 * kWordPairs; ++i) {
@@ -70,7 +77,7 @@ class PackedDecoder {
     return times_plus<kFp16>(pair, twice(scales, lower), twice(offsets, lower));
   }
 
-  u32 last_set_;  // in words
+  bool two_sets_;
 };
 
 // Runs `body(decoder)`. One program decodes every format, so a call can mix them.

@@ -17,6 +17,7 @@
 #include "ingot/c/fp4_quantize.h"
 #include "ingot/c/fp8_quantize.h"
 #include "ingot/c/grouped_fp8_gemm.h"
+#include "ingot/c/linear.h"
 #include "ingot/c/mm_fp4.h"
 #include "ingot/c/moe.h"
 #include "ingot/c/moe_block.h"

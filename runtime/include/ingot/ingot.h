@@ -25,6 +25,7 @@
 #include "ingot/fp4_quantize.h"
 #include "ingot/fp8_quantize.h"
 #include "ingot/grouped_fp8_gemm.h"
+#include "ingot/linear.h"
 #include "ingot/log.h"
 #include "ingot/mm_fp4.h"
 #include "ingot/moe.h"

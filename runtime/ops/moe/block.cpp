@@ -1,7 +1,10 @@
 // The plan of a block of packed experts: the router if it runs apart, the sort, both products, and the
 // combine; or two launches of the decode kernel, which does all of those. Tokens in FP8 are widened first.
+#include <variant>
+
 #include "runtime/ops/activation.h"
 #include "runtime/ops/moe/block_binding.h"
+#include "runtime/ops/moe/decode.h"
 #include "runtime/ops/moe/layer_route.h"
 
 namespace ingot::ops::moe {
@@ -12,11 +15,6 @@ using moe_layer::Routing;
 
 // One warp of a block places its slots, so more blocks finish sooner.
 constexpr std::int64_t kSortedSlotsPerBlock = 128;
-
-// The shared memory that the decode kernel needs. Its second launch asks for more, so that an SM has room for
-// one block of it beside one of the first, but not for two.
-constexpr int kFirstDecodeBytes = 110 << 10;
-constexpr int kSecondDecodeBytes = 116 << 10;
 
 void check_experts(const MoeBlockArgs& args) {
   const PackedExperts& shared = args.shared;
@@ -41,7 +39,9 @@ void check_experts(const MoeBlockArgs& args) {
     refuse("top_k", "must be below {} with a shared expert", args.top_k);
 }
 
-class BlockCall : public DeclaredCall<BlockCall, MoeBlockArgs, BlockBinding> {
+using EitherBinding = std::variant<BlockBinding, moe_decode::Binding>;
+
+class BlockCall : public DeclaredCall<BlockCall, MoeBlockArgs, EitherBinding> {
  public:
   BlockCall(Engine& engine, const Args& args, const Launch& launch) : DeclaredCall(args), map_(args) {
     check_experts(args);
@@ -59,20 +59,18 @@ class BlockCall : public DeclaredCall<BlockCall, MoeBlockArgs, BlockBinding> {
     const Routing routing = moe_layer::routing_of(program, values);
     Launch routed = launch;
     routed.program = {};
-    const moe_layer::PackedSteps steps(program, values);
-    Shape products(engine, moe_experts::kDefinition, steps.products, routed);
-    route(products);
     if (args.x_in_fp8) {
       plan_rows(widen_, engine, moe_experts::features_of(moe_experts::Job::widen, args.routed.token_type),
                 args.tokens * parts_of(args.routed.hidden, kWidenedColumns), routed);
     }
-    planned_.sort.routes = routing == Routing::in_dispatch;
-    if (steps.decodes) {
-      moe_experts::tile_decode(args_, kFirstDecodeBytes, planned_);
-      use_blocks(INT32_MAX, routed);
-      build.shared_bytes = kSecondDecodeBytes;
+    if (moe_layer::decodes(program)) {
+      static_cast<RoutedCall&>(*this) = decode_.emplace(engine, true, args.routed.token_type, routed);
       return;
     }
+    const moe_layer::PackedSteps steps(program, values);
+    Shape products(engine, moe_experts::kDefinition, steps.products, routed);
+    route(products);
+    planned_.sort.routes = routing == Routing::in_dispatch;
     if (routing == Routing::apart)
       route_.emplace(engine, moe_layer::route_of(args_, args.routed.experts), routed, Nulls::allowed);
     plan_sort(engine, steps.sort, routed);
@@ -81,21 +79,26 @@ class BlockCall : public DeclaredCall<BlockCall, MoeBlockArgs, BlockBinding> {
     combine_.emplace(engine, steps.combine, routed, Nulls::allowed);
   }
 
-  void bind(const Args& args, BlockBinding& binding) const { bind_block(args, map_, binding = planned_); }
+  void bind(Args args, EitherBinding& binding) const {
+    if (args.x_in_fp8) {
+      args.x = args.out;
+      args.x_row_stride = args.out_row_stride;
+    }
+    if (!decode_) return bind_block(args, map_, binding.emplace<BlockBinding>(planned_));
+    const Workspace workspace{args.workspace};
+    decode_->bind(args,
+                  {{workspace.at(map_.activated), workspace.at(map_.shared_activated)},
+                   workspace.at<float>(map_.shared_weights)},
+                  binding.emplace<moe_decode::Binding>());
+  }
 
-  void launch(const BlockBinding& binding, Launch launch) const {
+  void launch(const EitherBinding& either, Launch launch) const {
     if (args_.x_in_fp8) {
       launch_bound(widen_, widening_of(args_), step_of(launch, true, false));
       launch = step_of(launch, false, true);
     }
-    if (!combine_) {
-      Build first = build;
-      first.shared_bytes = kFirstDecodeBytes;
-      kernel->launch_as(first, grid, &binding, step_of(launch, true, false));
-      BlockBinding down = binding;
-      down.first_product = kSharedDown;
-      return kernel->launch_as(build, grid, &down, step_of(launch, false, true));
-    }
+    if (decode_) return decode_->launch(std::get<moe_decode::Binding>(either), launch);
+    const auto& binding = std::get<BlockBinding>(either);
     const Launch between = step_of(launch, false, false);
     if (route_) launch_bound(*route_, binding.sort.router, step_of(launch, true, false));
     launch_bound(sort_, binding.sort, step_of(launch, !route_, false));
@@ -153,6 +156,7 @@ class BlockCall : public DeclaredCall<BlockCall, MoeBlockArgs, BlockBinding> {
   BlockWorkspace map_;
   BlockBinding planned_{};  // with no operands
   RoutedCall widen_;
+  std::optional<moe_decode::Call> decode_;
   std::optional<RouteCall> route_;
   RoutedCall sort_;
   RoutedCall quantize_;

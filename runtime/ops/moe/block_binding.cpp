@@ -48,10 +48,6 @@ Rows quantize_input(Product& product, std::int64_t rows, u8* codes, u32 stride_b
 }  // namespace
 
 void bind_block(MoeBlockArgs args, const BlockWorkspace& map, BlockBinding& binding) {
-  if (args.x_in_fp8) {
-    args.x = args.out;
-    args.x_row_stride = args.out_row_stride;
-  }
   const Workspace workspace{args.workspace};
   const bool fp16 = args.routed.token_type == InputType::fp16;
   const bool gated = args.shared_gate != nullptr;

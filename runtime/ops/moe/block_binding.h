@@ -45,8 +45,11 @@ struct BlockWorkspace : WorkspaceParts {
   std::int64_t counts;
 };
 
-// The decode kernel's argument holds those of the other designs' kernels.
-using BlockBinding = kernels::moe_experts::DecodeParams;
+struct BlockBinding {
+  kernels::moe_routing::SortParams sort;
+  kernels::moe_experts::ExpertsParams experts;
+  kernels::moe_routing::CombineParams combine;
+};
 
 // Adds the pointers, strides and sizes of a checked call to a binding that has its tiling.
 void bind_block(MoeBlockArgs args, const BlockWorkspace& map, BlockBinding& binding);

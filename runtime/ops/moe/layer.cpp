@@ -1,7 +1,10 @@
 // The plan of a whole layer of experts: the router if it has one, dispatch, the gate and up GEMM with its
 // activation, the down GEMM, and combine.
+#include <variant>
+
 #include "runtime/ops/activation.h"
 #include "runtime/ops/grouped_fp8_gemm/operator.h"
+#include "runtime/ops/moe/decode.h"
 #include "runtime/ops/moe/layer_route.h"
 #include "runtime/ops/moe/workspace.h"
 
@@ -14,7 +17,8 @@ using moe_layer::Routing;
 struct WorkspaceMap : WorkspaceParts {
   WorkspaceMap(const MoeLayerArgs& args, const moe_layer::StepArguments& steps) {
     const std::int64_t m = steps.dispatch.m;
-    wide_rows = take(m * args.hidden * 2);
+    wide_rows =
+        take(std::max(m * args.hidden, std::min(m * args.intermediate, moe_decode::kMostInputBytes)) * 2);
     row_tokens = wide_rows + m * args.hidden;
     token_scales = take_words(m * scale_words(args.scale_format, args.hidden));
     activated = take(m * args.intermediate);
@@ -25,7 +29,8 @@ struct WorkspaceMap : WorkspaceParts {
     slot_weights = take_words(args.tokens * args.top_k);
   }
 
-  // The quantised tokens, and once they have been read, the down projection's result.
+  // The quantised tokens, and once they have been read, the down projection's result. For the decode
+  // kernel, the activations.
   std::int64_t wide_rows;
   std::int64_t row_tokens;  // in the half of those that the tokens leave
   std::int64_t token_scales;
@@ -43,7 +48,9 @@ struct LayerBinding {
   CombineParams combine;
 };
 
-class LayerCall : public DeclaredCall<LayerCall, MoeLayerArgs, LayerBinding, MoeLayerPointers> {
+using EitherLayerBinding = std::variant<LayerBinding, moe_decode::Binding>;
+
+class LayerCall : public DeclaredCall<LayerCall, MoeLayerArgs, EitherLayerBinding, MoeLayerPointers> {
  public:
   LayerCall(Engine& engine, const Args& args, const Launch& launch, Nulls nulls = Nulls::refused)
       : DeclaredCall(args) {
@@ -53,15 +60,19 @@ class LayerCall : public DeclaredCall<LayerCall, MoeLayerArgs, LayerBinding, Moe
     check_activation(args.act);
     check(args_, nulls);
     if (moe_layer::has_router(args)) check_router(steps.route);
+    Launch routed = launch;
+    routed.program = {};
     Routing routing = Routing::none;
     if (args.tokens != 0) {
       FeatureValues values = moe_layer::features_of(args);
       const Program& program = moe_layer::choose_program(engine, values, launch);
+      if (moe_layer::decodes(program)) {
+        static_cast<RoutedCall&>(*this) = decode_.emplace(engine, false, InputType::bf16, routed);
+        return;
+      }
       routing = moe_layer::routing_of(program, values);
       gathers_ = moe_layer::gathers(program);
     }
-    Launch routed = launch;
-    routed.program = {};
     steps_.emplace(engine, steps, routing, routed, map);
     device = steps_->gate_up.device;
     kernel = steps_->gate_up.kernel;
@@ -72,9 +83,15 @@ class LayerCall : public DeclaredCall<LayerCall, MoeLayerArgs, LayerBinding, Moe
     check_operands(args, nulls);
   }
 
-  void bind(Args args, LayerBinding& binding) const;
+  void bind(const Args& args, EitherLayerBinding& binding) const {
+    if (args.workspace == nullptr) return;  // a prepared call that gets one at each launch
+    if (decode_) return decode_->bind(args, {{args.workspace}}, binding.emplace<moe_decode::Binding>());
+    bind_steps(args, std::get<LayerBinding>(binding));
+  }
 
-  void launch(const LayerBinding& binding, const Launch& launch) const {
+  void launch(const EitherLayerBinding& either, const Launch& launch) const {
+    if (decode_) return decode_->launch(std::get<moe_decode::Binding>(either), launch);
+    const auto& binding = std::get<LayerBinding>(either);
     if (steps_->route) launch_bound(*steps_->route, binding.first.router, step_of(launch, true, false));
     launch_bound(steps_->dispatch, binding.first, step_of(launch, !steps_->route, false));
     launch_bound(steps_->gate_up, binding.gate_up, step_of(launch, false, false));
@@ -105,12 +122,14 @@ class LayerCall : public DeclaredCall<LayerCall, MoeLayerArgs, LayerBinding, Moe
     WorkspaceMap map;
   };
 
+  void bind_steps(Args args, LayerBinding& binding) const;
+
+  std::optional<moe_decode::Call> decode_;
   std::optional<Steps> steps_;
   bool gathers_ = false;
 };
 
-void LayerCall::bind(Args args, LayerBinding& binding) const {
-  if (args.workspace == nullptr) return;  // a prepared call that gets one at each launch
+void LayerCall::bind_steps(Args args, LayerBinding& binding) const {
   const Workspace workspace{args.workspace};
   const WorkspaceMap& map = steps_->map;
 

@@ -66,12 +66,8 @@ GroupedFp8GemmArgs product_of(const MoeLayerArgs& args, std::int64_t m, std::int
 }
 
 void complete_features(FeatureValues& values) {
-  const auto chunks = [&](FeatureIndex columns) {
-    return std::ceil(values[columns] / kernels::gemm::kChunk);
-  };
-  values[kInputChunks] = values[kTokens] * std::max(chunks(kHidden), values[kTopK] * chunks(kIntermediate) +
-                                                                         chunks(kSharedIntermediate));
-  if (std::isnan(values[kValidRows])) values[kValidRows] = values[kTokens] * values[kTopK];
+  values[kSlots] = values[kTokens] * values[kTopK];
+  if (std::isnan(values[kValidRows])) values[kValidRows] = values[kSlots];
   values[kRowsPerExpert] = values[kValidRows] / values[kExperts];
   const MoeLayerArgs args = arguments_of(values);
   if (std::isnan(values[kPacked])) {
@@ -80,16 +76,22 @@ void complete_features(FeatureValues& values) {
                                 values[kSharedIntermediate] == 0;
     values[kPacked] = fits_moe_layer ? 0 : 1;
   }
+  const double activated = values[kTopK] * values[kIntermediate] + values[kSharedIntermediate];
+  values[kInputBytes] =
+      values[kTokens] * std::max(values[kHidden], activated) * (values[kPacked] != 0 ? 2 : 1);
   dispatch_of(args);  // refuses an alignment that gives too many rows
 }
 
 std::vector<FeatureValues> features_of_steps(const Program& program, const FeatureValues& completed) {
+  if (decodes(program)) {
+    const FeatureValues both = features_from(completed[kPacked], completed[kType]);
+    return {both, both};
+  }
   const StepArguments steps(arguments_of(completed));
   const Routing routing = routing_of(program, completed);
   std::vector<FeatureValues> features;
   if (completed[kPacked] != 0) {
     const PackedSteps packed(program, completed);
-    if (packed.decodes) return {packed.products, packed.products};
     features = {packed.sort, packed.products, moe::features_of(packed.combine)};
     if (packed.quantize)
       features.insert(features.begin() + 1, {*packed.quantize, packed.products, *packed.quantize});
@@ -174,6 +176,8 @@ MoeBlockArgs block_arguments_of(const FeatureValues& completed) {
           .batch_invariant = layer.batch_invariant};
 }
 
+bool decodes(const Program& program) { return program.steps.back().name == "down_combine"; }
+
 Routing routing_of(const Program& program, const FeatureValues& completed) {
   if (completed[kRouter] == 0) return Routing::none;
   return program.steps.front().name == "route" ? Routing::apart : Routing::in_dispatch;
@@ -184,16 +188,14 @@ bool gathers(const Program& program) {
 }
 
 PackedSteps::PackedSteps(const Program& program, const FeatureValues& completed)
-    : decodes(program.steps.back().name == "down_combine"),
-      sort(features_from(moe::Job::sort, completed[kTokens], completed[kHidden], completed[kTopK])),
+    : sort(features_from(moe::Job::sort, completed[kTokens], completed[kHidden], completed[kTopK])),
       combine{.tokens = size_in(completed, kTokens),
               .hidden = size_in(completed, kHidden),
               .top_k = size_in(completed, kTopK)} {
   using moe_experts::Job;
   const auto type = static_cast<InputType>(size_in(completed, kType));
   const std::string_view last = program.steps.rbegin()[1].name;
-  products = moe_experts::features_of(decodes               ? Job::decode
-                                      : last == "few_rows"  ? Job::few_rows
+  products = moe_experts::features_of(last == "few_rows"    ? Job::few_rows
                                       : last == "many_rows" ? Job::many_rows
                                                             : Job::many_fp8_rows,
                                       type);

@@ -29,7 +29,8 @@ enum FeatureIndex : std::size_t {
   kQuantized,
   kValidRows,
   kRowsPerExpert,
-  kInputChunks,
+  kSlots,
+  kInputBytes,
 };
 
 // As the call gives them.
@@ -42,7 +43,10 @@ MoeBlockArgs block_arguments_of(const FeatureValues& completed);
 
 bool has_router(const auto& args) { return args.router.scoring != Scoring::none; }
 
-// Where a program has the router.
+// Whether a program is the two launches of the decode kernel.
+bool decodes(const Program& program);
+
+// Where any other has the router.
 enum class Routing { none, apart, in_dispatch };
 Routing routing_of(const Program& program, const FeatureValues& completed);
 constexpr moe::Job dispatch_job(Routing routing) {
@@ -88,7 +92,6 @@ struct StepArguments {
 struct PackedSteps {
   PackedSteps(const Program& program, const FeatureValues& completed);
 
-  bool decodes;  // which is two launches of the products, and nothing else
   FeatureValues sort;
   FeatureValues products;
   std::optional<FeatureValues> quantize;  // before each of two launches of the products

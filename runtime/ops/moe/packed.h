@@ -9,7 +9,7 @@ namespace ingot::ops::moe_experts {
 extern const OperatorDefinition kDefinition;
 
 // In the order of the manifest.
-enum class Job { decode, few_rows, many_rows, many_fp8_rows, quantize, pack, widen };
+enum class Job { few_rows, many_rows, many_fp8_rows, quantize, pack, widen };
 enum LaunchParam : std::size_t { kWgmma, kQuantized, kTileM, kWarps };
 
 inline FeatureValues features_of(Job job, InputType type) { return features_from(job, type); }

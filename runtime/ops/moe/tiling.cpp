@@ -23,9 +23,6 @@ constexpr u32 kTilesTogether = 8;
 // A batch-invariant call sums as a batch of this size would.
 constexpr double kInvariantTokens = 16;
 
-// The decode kernel's stages are as long as so many allow, since each costs its warp a fixed time.
-constexpr u32 kLeastDecodeStages = 2;
-
 ExpertsParams with_layouts(const MoeBlockArgs& args) {
   ExpertsParams p{};
   for (const auto& [packed, index] : {std::pair(&args.routed, kGateUp), {&args.shared, kSharedGateUp}}) {
@@ -93,30 +90,6 @@ ExpertsParams tile_products(const MoeBlockArgs& args, double valid_rows, const M
   const u32 reserved = reserved_bytes(!wgmma, static_cast<u32>(machine.program[kWarps]));
   p.stages = std::min((machine.shared_bytes - reserved) / p.stage_bytes, kMostStages);
   return p;
-}
-
-void tile_decode(const MoeBlockArgs& args, u32 shared_bytes, DecodeParams& p) {
-  const auto tokens = static_cast<u32>(args.tokens);
-  const u32 slots = tokens * static_cast<u32>(args.top_k);
-  p.experts = with_layouts(args);
-  const auto& [shared_gate_up, gate_up, shared_down, down] = p.experts.products;
-  p.shared_input = slots * down.input_pitch();
-  p.input_bytes =
-      std::max(tokens * gate_up.input_pitch(), p.shared_input + tokens * shared_down.input_pitch());
-  const u32 of_warp = (shared_bytes - kDecodeReservedBytes - p.input_bytes) / kDecodeWarps;
-  for (Product& product : p.experts.products) {
-    const PackedLayout& layout = product.layout;
-    if (layout.panels == 0) continue;
-    product.splits =
-        ceil_div(layout.chunks,
-                 std::max((of_warp / kLeastDecodeStages - layout.trailer_bytes) / layout.chunk_bytes, 1U));
-    product.warp_chunks = ceil_div(layout.chunks, product.splits);
-    p.experts.stage_bytes =
-        std::max(p.experts.stage_bytes, product.warp_chunks * layout.chunk_bytes + layout.trailer_bytes);
-  }
-  p.experts.stages = std::min(of_warp / p.experts.stage_bytes, kMostDecodeStages);
-  p.at_a_time[0] = kDecodePieces / std::max(shared_gate_up.splits, gate_up.splits);
-  p.at_a_time[1] = std::min(kDecodePieces / (shared_down.splits + slots * down.splits), kDecodePanels);
 }
 
 }  // namespace ingot::ops::moe_experts

@@ -15,7 +15,4 @@ struct Machine {
 kernels::moe_experts::ExpertsParams tile_products(const MoeBlockArgs& args, double valid_rows,
                                                   const Machine& machine);
 
-// The same for the decode kernel.
-void tile_decode(const MoeBlockArgs& args, u32 shared_bytes, kernels::moe_experts::DecodeParams& p);
-
 }  // namespace ingot::ops::moe_experts

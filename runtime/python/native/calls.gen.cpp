@@ -204,6 +204,35 @@ struct Binding<GroupedFp8GemmArgs> {
   }
 };
 template <>
+struct Binding<LinearArgs> {
+  using Target = Runtime;
+  static constexpr std::size_t kArguments = 16;
+  static constexpr std::array<TensorParameter, 9> kTensors = {{{"x", true, false, false}, {"weight", true, false, false}, {"out", true, false, false}, {"weight_scales", false, false, false}, {"bias", false, false, false}, {"gamma", false, false, false}, {"residual", false, false, false}, {"residual_out", false, false, false}, {"norm_out", false, false, false}}};
+  static constexpr std::array<Rename, 9> kRenames = {{{"m", "x", "m"}, {"n", "weight", "n"}, {"k", "x", "k"}, {"weight_scales", "weight_scale"}, {"type", "x", "type"}, {"weight_type", "weight", "type"}, {"out_type", "out", "type"}, {"x_row_stride", "x", "row_stride"}, {"out_row_stride", "out", "row_stride"}}};
+  static constexpr auto kRun = linear;
+  static void read(Reader& reader, LinearArgs& args) {
+    reader.option(9, "eps", args.eps);
+    reader.option(10, "weight_bias", args.weight_bias);
+    reader.option(11, "constant_weights", args.constant_weights);
+    adapt(reader, args);
+    reader.pointer(0, args.x);
+    reader.pointer(1, args.weight);
+    reader.pointer(2, args.out);
+    reader.pointer(3, args.weight_scales);
+    reader.pointer(4, args.bias);
+    reader.pointer(5, args.gamma);
+    reader.pointer(6, args.residual);
+    reader.pointer(7, args.residual_out);
+    reader.pointer(8, args.norm_out);
+    reader.type(0, args.type, {InputType::bf16, InputType::fp16});
+    reader.type(1, args.weight_type, {InputType::bf16, InputType::fp16, InputType::e4m3});
+    reader.type(2, args.out_type, {InputType::bf16, InputType::fp16, InputType::fp32});
+    args.m = reader.size(0, 2);
+    args.n = reader.size(1, 2);
+    args.k = reader.size(0, 1);
+  }
+};
+template <>
 struct Binding<MmFp4Args> {
   using Target = Runtime;
   static constexpr std::size_t kArguments = 16;
@@ -585,6 +614,7 @@ void bind_calls(nb::dict& calls) {
   calls["quantize_fp8_blocks"] = call_of<QuantizeFp8BlocksArgs>();
   calls["pack_ue8m0"] = call_of<PackUe8m0Args>();
   calls["grouped_fp8_gemm"] = call_of<GroupedFp8GemmArgs>();
+  calls["linear"] = call_of<LinearArgs>();
   calls["mm_fp4"] = call_of<MmFp4Args>();
   calls["moe_layer"] = call_of<MoeLayerArgs>();
   calls["moe_route"] = call_of<MoeRouteArgs>();

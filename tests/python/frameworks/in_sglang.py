@@ -125,7 +125,7 @@ def test_each_format_and_activation_gives_the_checkpoints_result(request, load_c
 
 @pytest.mark.parametrize(
     ("name", "inplace", "writes_input", "launches"),
-    [("fp8_block", False, False, 4), ("fp8_block", True, True, 4), ("int4", True, False, 3)],
+    [("fp8_block", False, False, 2), ("fp8_block", True, True, 2), ("int4", True, False, 3)],
 )
 def test_experts_are_preloaded_and_write_where_sglangs_would(fake, load_case, name, inplace, writes_input, launches):
     _, layer, _ = load_case(CASES[name], inplace=inplace)

@@ -34,6 +34,7 @@ from ._flashinfer import (
 )
 from ._fp4 import PreparedMmFp4, mm_fp4, prepare_mm_fp4
 from ._grouped import LABEL_MISPLACED, LABEL_OUT_OF_RANGE, grouped_fp8_gemm, grouped_fp8_gemm_swiglu
+from ._linear import linear
 from ._prepared import (
     PreparedGroupedFp8Gemm,
     PreparedGroupedFp8GemmSwiglu,
@@ -66,6 +67,7 @@ __all__ = [
     "group_gemm_fp8_nt_groupwise_contiguous",
     "grouped_fp8_gemm",
     "grouped_fp8_gemm_swiglu",
+    "linear",
     "m_grouped_fp8_fp4_gemm_nt_contiguous",
     "m_grouped_fp8_fp4_gemm_nt_masked",
     "m_grouped_fp8_gemm_nt_contiguous",
