@@ -104,7 +104,7 @@ def test_a_misspelt_switch_is_refused(monkeypatch):
     import ingot_plugins
 
     monkeypatch.setenv("INGOT_SERVE", "moe, sampler")
-    with pytest.raises(ValueError, match="INGOT_SERVE must be a list of all, moe, sampling, fp4, .* 'sampler'"):
+    with pytest.raises(ValueError, match="INGOT_SERVE must be a list of all, moe, linear, sampling, fp4, .* 'sampler'"):
         ingot_plugins.load_into_vllm()
 
 
@@ -112,7 +112,7 @@ def test_all_leaves_out_the_all_reduce(monkeypatch):
     import ingot_plugins
 
     monkeypatch.setenv("INGOT_SERVE", "all")
-    assert ingot_plugins._requested_parts() == {"moe", "sampling", "fp4"}
+    assert ingot_plugins._requested_parts() == {"moe", "linear", "sampling", "fp4"}
 
 
 @pytest.mark.parametrize(("world", "mebibytes"), [(2, 64), (4, 2), (8, 0.5)])
@@ -144,8 +144,8 @@ def test_the_experts_trace_in_place_and_do_not_release_the_next_kernel(fake, all
         if dtype != torch.bfloat16:
             setattr(layer, f"{name}_scale_inv", torch.nn.Parameter(empty(2, rows // 128, 1), False))
     assert _moe.take_over(layer, top_k=1, dtype=torch.bfloat16, activation="swiglu") is None
-    x, ids, before = aligned(5, 128, dtype=torch.bfloat16), empty(5, 1, dtype=torch.int32), fake.launches
-    weights = empty(5, 1)
+    x, ids, before = aligned(9, 128, dtype=torch.bfloat16), empty(9, 1, dtype=torch.int32), fake.launches
+    weights = empty(9, 1)
     torch.compiler.reset()
     torch.compile(lambda: _moe.run(layer, x, ids, weights, x), backend="eager", fullgraph=True)()
     assert (fake.launches - before, fake.last.release_early) == (launches, False)

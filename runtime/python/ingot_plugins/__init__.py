@@ -11,7 +11,7 @@ from ._hooks import require_release
 
 SWITCH = "INGOT_SERVE"
 # The all-reduce has not run across GPUs, so it must be named.
-_ALL = ("moe", "sampling", "fp4")
+_ALL = ("moe", "linear", "sampling", "fp4")
 _WORDS = ("all", *_ALL, "allreduce")
 
 

@@ -10,7 +10,8 @@ import torch
 from . import SWITCH, switch_words
 
 _OPERATORS = {
-    "moe": ("moe_routing",),  # and each layer preloads the products of its format
+    "moe": ("moe_routing", "moe_decode"),  # and each layer preloads the products of its format
+    "linear": ("linear",),
     "sampling": ("sampling",),
     "fp4": ("mm_fp4",),
     "allreduce": ("allreduce_fusion",),

@@ -131,4 +131,4 @@ def run(
         ids, weights = ids.contiguous(), weights.float().contiguous()
     routed = Packed(*tensors, *packed) if packed else tensors
     experts = moe.Experts(routed, kind, limit, alpha, on_input, may_quantize=quantize)
-    return moe.moe_block(x.contiguous(), experts, ids, weights, *out, pdl=None, **options)
+    return moe.moe_block(x.contiguous(), experts, ids, weights, *out, **{"pdl": None, **options})

@@ -11,9 +11,16 @@ from fake_gpu import OnGpu0, aligned
 
 torch.Tensor.__dlpack_c_exchange_api__ = OnGpu0.__dlpack_c_exchange_api__
 torch.Tensor.ordinal = 0
-torch.Tensor.new_empty = lambda like, size, dtype=None: aligned(
-    *([size] if isinstance(size, int) else size), dtype=dtype or like.dtype, on=torch.Tensor
-)
+_new_empty = torch.Tensor.new_empty
+
+
+def _new_aligned(like, size, dtype=None, **options):
+    if type(like).__name__ in ("FakeTensor", "FunctionalTensor"):  # as a compiler has them
+        return _new_empty(like, size, dtype=dtype, **options)
+    return aligned(*([size] if isinstance(size, int) else size), dtype=dtype or like.dtype, on=torch.Tensor)
+
+
+torch.Tensor.new_empty = _new_aligned
 torch.cuda.get_device_capability = lambda device=None: (9, 0)
 torch.cuda.get_device_name = lambda device=None: "NVIDIA H100"
 torch.cuda.is_current_stream_capturing = lambda: False

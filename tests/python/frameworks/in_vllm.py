@@ -6,6 +6,7 @@ Only the hardware is stood in for: the GPU, and vLLM's compiled extensions, whic
 import copy
 import dataclasses
 import functools
+import importlib
 import itertools
 import sys
 import types
@@ -26,6 +27,7 @@ torch.ops._C.cutlass_scaled_mm_supports_fp4 = lambda _: False
 
 from expert_cases import emulator as emulator  # noqa: E402
 from expert_cases import format_of, int4  # noqa: E402
+from linear_in_vllm import *  # noqa: E402, F403
 from vllm import SamplingParams, distributed, envs  # noqa: E402
 from vllm.config import LoRAConfig, ModelConfig  # noqa: E402
 from vllm.model_executor.layers.fused_moe.runner import moe_runner  # noqa: E402
@@ -140,7 +142,8 @@ def test_experts_are_preloaded_held_once_and_compiled_with_no_other_kernel(fake,
     block = Block(CASES[name])
     before = sum(each.nbytes for each in block.layer.parameters())
     assert load(block.layer, Block(CASES[name], prefix="b").layer) == ["moe 2 Ingot", "sampling 1 Ingot"]
-    assert {each["op"] for each in ingot_kernels.loaded_programs()} == {"moe_routing", products, "sampling"}
+    loaded = {each["op"] for each in ingot_kernels.loaded_programs()}
+    assert loaded == {"moe_routing", "moe_decode", products, "sampling"}
     assert sum(each.nbytes for each in block.layer.parameters()) < 1.1 * before
     launches, loads = fake.launches, ingot_kernels.counters()["loads"]
     block.forward = torch.compile(block.layer, backend="aot_eager", fullgraph=True)
@@ -397,8 +400,10 @@ def test_ranks_that_cannot_share_memory_keep_vllms_all_reduce(load, group, monke
 def test_the_fused_all_reduce_of_vllms_compiler_goes_to_ingot(fake, load, group, monkeypatch):
     calls, (_, stock_calls) = add_second_rank(monkeypatch, group), add_flashinfer(monkeypatch)
     load()
+    name = "vllm.compilation.passes.fusion.allreduce_rms_fusion"
+    monkeypatch.delitem(sys.modules, name, raising=False)  # it looks for FlashInfer when it is imported
     with mock.patch.object(torch.ops, "_C"):  # the compiler's passes name compiled kernels
-        from vllm.compilation.passes.fusion import allreduce_rms_fusion as fusion
+        fusion = importlib.import_module(name)
 
     workspace = types.SimpleNamespace(backend="trtllm", world_size=2)
     monkeypatch.setattr(fusion, "get_fi_ar_workspace", lambda **_: workspace)

@@ -4,6 +4,7 @@ import accuracy
 import pytest
 import torch
 from expert_cases import format_of
+from linear_in_vllm import *  # noqa: F403
 from vllm.model_executor.layers.fused_moe.experts import triton_moe
 from vllm_host import CASES, Block
 from vllm_host import config as config
@@ -12,8 +13,8 @@ from vllm_host import model_config as model_config
 
 # Experts, top-k, hidden and intermediate.
 SIZES = 8, 4, 1024, 512
-# With the router inside Ingot's first kernel, and apart.
-TOKENS = 16, 200
+# In the decode kernel, with the router inside Ingot's first kernel, and apart.
+TOKENS = 2, 16, 200
 # vLLM takes the gate's global scale for up too, so it is no bound here. It is for "nvfp4", where they are equal.
 UNEQUAL_GLOBAL_SCALES = "modelopt_nvfp4", "compressed_nvfp4"
 

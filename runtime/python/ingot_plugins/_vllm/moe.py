@@ -3,6 +3,8 @@
 import functools
 import math
 from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from typing import Any
 
 import torch
@@ -19,6 +21,7 @@ from .. import _moe
 from .._choice import Verdict, first_reason, why_not_gpu_for_moe
 from .._hooks import wrap
 
+_pdl = ContextVar[bool | None]("pdl", default=None)
 _GPT_OSS_METHOD = "GptOssMxfp4MoEMethod"
 _METHODS = (
     "UnquantizedFusedMoEMethod",
@@ -171,9 +174,19 @@ def _router(router: Any) -> moe.Router | None:
     return moe.Router(router.top_k, scoring, None if bias is None else bias.data, *groups, router.renormalize, factor)
 
 
+@contextmanager
+def releasing_early() -> Iterator[None]:
+    """For a caller that knows the next kernel to be Ingot's."""
+    token = _pdl.set(True)
+    try:
+        yield
+    finally:
+        _pdl.reset(token)
+
+
 def _run(layer: Any, x: Tensor, *routing: Tensor, **options: Any) -> Tensor:
     invariant = bool(envs.VLLM_BATCH_INVARIANT)
-    return _moe.run(layer, x, *routing, expert_map=layer.expert_map, batch_invariant=invariant, **options)
+    return _moe.run(layer, x, *routing, expert_map=layer.expert_map, batch_invariant=invariant, pdl=_pdl.get(), **options)
 
 
 class _Served(FusedMoEMethodBase):  # type: ignore[misc]

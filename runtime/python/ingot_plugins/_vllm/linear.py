@@ -1,0 +1,124 @@
+"""vLLM's dense layers in BF16, FP16 and block FP8. Ingot serves batches of a few tokens, from vLLM's own weights."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import torch
+from torch import Tensor
+from vllm import envs
+from vllm.config import VllmConfig, get_current_vllm_config
+from vllm.model_executor.layers.fused_moe.runner.moe_runner import MoERunner
+from vllm.model_executor.layers.linear import LinearBase, ReplicatedLinear, UnquantizedLinearMethod
+from vllm.model_executor.layers.quantization.compressed_tensors.compressed_tensors import CompressedTensorsLinearMethod
+from vllm.model_executor.layers.quantization.fp8 import Fp8LinearMethod
+from vllm.platforms import current_platform
+
+from .._choice import Verdict, first_reason, why_not_gpu
+from .._hooks import wrap
+from .linear_ops import MOST_TOKENS, either, linear
+
+_METHODS = UnquantizedLinearMethod, Fp8LinearMethod, CompressedTensorsLinearMethod
+# In 0.26 and in 0.36. On Hopper, their subclasses leave the weights in a checkpoint's order.
+_BLOCK_FP8_KERNELS = "Fp8BlockScaledMMLinearKernel", "Fp8BlockLinearKernel"
+
+
+def install(_: str) -> None:
+    for method in _METHODS:
+        wrap(method, "apply", _apply)
+    wrap(VllmConfig, "_set_compile_ranges", _with_range_of_few_tokens)
+    type(current_platform).get_pass_manager_cls = staticmethod(lambda: f"{__package__}.linear_passes.PassManager")
+    wrap(MoERunner, "forward", _with_gate_in_graph)
+    wrap(MoERunner, "_forward_impl", _without_gate)
+
+
+def verdicts(model: torch.nn.Module, _: Any) -> Iterator[Verdict]:
+    """It also readies the layers, whose weights stay as they are."""
+    layer: Any
+    for layer in model.modules():
+        if isinstance(layer, LinearBase) and type(layer.quant_method) in _METHODS:
+            reason = _why_not(layer)
+            layer.ingot_linear = reason is None
+            yield "linear", reason
+    for layer in model.modules():
+        if isinstance(layer, MoERunner):
+            layer.ingot_gate = _may_take_gate(layer)
+
+
+def _scale(layer: Any) -> Tensor | None:
+    scale: Tensor | None = getattr(layer, "weight_scale_inv", None)
+    return getattr(layer, "weight_scale", None) if scale is None else scale
+
+
+def _why_not_here() -> str | None:
+    return why_not_gpu() or first_reason((envs.VLLM_BATCH_INVARIANT, "batch invariance is on"))
+
+
+def _why_not(layer: Any) -> str | None:
+    weight, scale = getattr(layer, "weight", None), _scale(layer)
+    if weight is None or weight.dim() != 2 or not weight.is_contiguous():
+        return "the weights are in another format or order"
+    n, k = weight.shape
+    if type(layer.quant_method) is UnquantizedLinearMethod:
+        known = weight.dtype in (torch.bfloat16, torch.float16) and scale is None
+    else:
+        kernel = getattr(getattr(layer, "scheme", layer.quant_method), "fp8_linear", None)
+        as_saved = any(each.__name__ in _BLOCK_FP8_KERNELS for each in type(kernel).__mro__)
+        blocks = -(-n // 128), -(-k // 128)
+        known = as_saved and list(layer.weight_block_size) == [128, 128] and weight.dtype == torch.float8_e4m3fn
+        known = known and scale is not None and (scale.dtype, scale.shape) == (torch.float32, blocks)
+    config = get_current_vllm_config()
+    return _why_not_here() or first_reason(
+        (not known or (scale is not None and not scale.is_contiguous()), "the weights are in another format or order"),
+        (k % 16 or not 0 < k <= 2**15 or not 0 < n <= 2**20, "the sizes are beyond Ingot's limits"),
+        (config.lora_config, "LoRA is on"),
+        (config.kernel_config.linear_backend != "auto", "--linear-backend names a kernel"),
+    )
+
+
+def _apply(stock: Any, method: Any, layer: Any, x: Any, bias: Tensor | None = None) -> Any:
+    if getattr(layer, "ingot_linear", False) and isinstance(x, Tensor) and x.dim() == 2:
+        scale = _scale(layer)
+        dtype = layer.weight.dtype if scale is None else torch.bfloat16
+        if x.dtype == dtype and (bias is None or bias.dtype == dtype):
+            if torch.compiler.is_compiling():  # for all sizes at once
+                return either(stock(method, layer, x, bias), x, layer.weight, scale, bias)
+            if len(x) <= MOST_TOKENS:
+                return linear(x, layer.weight, scale, bias, False)
+    return stock(method, layer, x, bias)
+
+
+def _with_range_of_few_tokens(stock: Any, config: Any) -> None:
+    """The platform answers without starting CUDA, which this process may yet fork."""
+    ends = config.compilation_config.compile_ranges_endpoints or []
+    if MOST_TOKENS not in ends and current_platform.is_device_capability(90) and not envs.VLLM_BATCH_INVARIANT:
+        config.compilation_config.compile_ranges_endpoints = [*ends, MOST_TOKENS]
+    stock(config)
+
+
+def _may_take_gate(runner: Any) -> bool:
+    """Whether the router's product can move out of vLLM's op, to where a norm can join it. Others branch on sizes."""
+    return bool(
+        getattr(runner.routed_experts, "ingot_moe_reason", "") is None
+        and type(runner.gate) is ReplicatedLinear
+        and runner.gate.ingot_linear
+        and not runner._fse_fuse_gate
+        and runner.routed_input_transform is None
+    )
+
+
+def _with_gate_in_graph(
+    stock: Any, runner: Any, hidden_states: Tensor, router_logits: Tensor, *rest: Any, **named: Any
+) -> Any:
+    if getattr(runner, "ingot_gate", False):
+        router_logits, _ = runner.gate(hidden_states)
+    return stock(runner, hidden_states, router_logits, *rest, **named)
+
+
+def _without_gate(stock: Any, runner: Any, *arguments: Any, **named: Any) -> Any:
+    if not getattr(runner, "ingot_gate", False):
+        return stock(runner, *arguments, **named)
+    gate, runner.gate = runner.gate, None
+    try:
+        return stock(runner, *arguments, **named)
+    finally:
+        runner.gate = gate
