@@ -132,6 +132,15 @@ def test_only_a_difference_beyond_the_noise_splits_a_rule(ingot, times, rules):
     assert ingot.json(*TUNE)["rules"] == rules
 
 
+def test_ratios_that_differ_by_a_millionth_get_a_boundary(ingot):
+    def timed(rows, best):
+        shape = {"op": "grouped_fp8_gemm", "m": rows, "n": 128, "k": 128, "groups": 1000, "valid_rows": rows}
+        return line(shape, {name: 10 if name == best else 13 for name in ("many_rows", "many_rows_pair")})
+
+    keep(ingot, [timed(3000001, "many_rows"), timed(3000002, "many_rows_pair")])
+    assert ingot.json(*TUNE)["worst_tuned_regret"] == 0
+
+
 def test_neighbours_with_one_choice_share_a_rule(ingot):
     # The losers differ so much that the first division is by vocabulary, which the small batches do not need.
     def us(batch, vocab):
@@ -350,11 +359,12 @@ def test_bad_usage_names_its_cause(ingot, words, cause):
 
 def test_a_layer_is_tuned_when_named_or_alone_and_yields_to_an_operator_with_a_choice(ingot):
     layer = {"op": "moe_layer", "experts": 8, "top_k": 2, "hidden": 256, "intermediate": 128}
-    layers = [line(layer | {"tokens": tokens}, {"grouped_fp8": 20}) for tokens in (1, 64)]
+    layer |= {"weights": "int4", "batch_invariant": "on"}  # which only one program takes
+    layers = [line(layer | {"tokens": tokens}, {"packed_few_rows": 20}) for tokens in (1, 64)]
     sampler = line(sampling(1), winner("probs_pair"))
     for lines, options, program in (
-        (layers, (), "grouped_fp8"),
-        ([*layers, sampler], ("--op", "moe_layer"), "grouped_fp8"),
+        (layers, (), "packed_few_rows"),
+        ([*layers, sampler], ("--op", "moe_layer"), "packed_few_rows"),
         ([*layers, sampler], (), "probs_pair"),
     ):
         keep(ingot, lines)

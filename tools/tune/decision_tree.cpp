@@ -47,7 +47,7 @@ double cut_between(const Feature& feature, double below, double above) {
   if (whole && feature.varies && std::has_single_bit(static_cast<std::uint64_t>(below)) && above <= 2 * below)
     return below;
   // Rounding can leave no room between two real numbers.
-  if (!whole && above - below < 1e-9 * above) return below;
+  if (!whole && above - below < 4 * kRounding * above) return below;
   // Between close values, roundness matters more than the middle.
   const double slack = above < 1.25 * below ? above / middle : std::min(std::sqrt(above / middle), 1.5);
   for (double unit = std::exp2(std::ceil(std::log2(above)));; unit /= 2) {
