@@ -21,18 +21,18 @@ Strings shape_keys(const Features& features) {
   return keys;
 }
 
-// The calls to `callee` that any program for the shape makes.
+// The calls to `callee` that any program for the shape makes, each once.
 std::vector<Shape> steps_calling(const Operator& callee, const Shape& shape, bool named) {
   const FeatureValues values = completed(shape);
   std::vector<Shape> steps;
+  std::set<std::string> seen;
   for (const Program& program : shape.op->manifest.programs) {
     if (first_unmet(program.limits, values) != nullptr) continue;
     for (const StepCall& step : shape.op->steps_of(program, values)) {
       if (step.op != &callee) continue;
-      steps.push_back({&callee,
-                       named ? fmt::format("{}/{}", shape.name, step.name)
-                             : callee.manifest.features.describe(step.given),
-                       step.given});
+      const std::string words = callee.manifest.features.describe(step.given);
+      if (!seen.insert(words).second) continue;
+      steps.push_back({&callee, named ? fmt::format("{}/{}", shape.name, step.name) : words, step.given});
     }
   }
   return steps;
