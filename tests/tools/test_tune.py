@@ -141,6 +141,21 @@ def test_ratios_that_differ_by_a_millionth_get_a_boundary(ingot):
     assert ingot.json(*TUNE)["worst_tuned_regret"] == 0
 
 
+def test_a_layout_that_was_not_timed_with_swiglu_does_not_choose_for_it(ingot):
+    def shape(rows, layout, epilogue):
+        sizes = {"m": 8192, "n": 256, "k": 128, "groups": 8, "valid_rows": rows}
+        return {"op": "grouped_fp8_gemm", "layout": layout, "epilogue": epilogue} | sizes
+
+    timed = [
+        ("contiguous", "none", {"few_rows_n128": 10, "many_rows": 13}),
+        ("contiguous", "swiglu", {"swiglu_few_rows_n128": 10, "swiglu_many_rows": 13}),
+        ("indptr", "none", {"few_rows_n128": 13, "many_rows": 10}),
+    ]
+    keep(ingot, [line(shape(rows, layout, epilogue), us) for layout, epilogue, us in timed for rows in (8, 16)])
+    assert ingot.json(*TUNE, "--extrapolate")["worst_tuned_regret"] == 0
+    assert explain(ingot, shape(8, "indptr", "swiglu"))["program"] == "swiglu_few_rows_n128"
+
+
 def test_neighbours_with_one_choice_share_a_rule(ingot):
     # The losers differ so much that the first division is by vocabulary, which the small batches do not need.
     def us(batch, vocab):

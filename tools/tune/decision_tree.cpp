@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <bit>
 #include <numeric>
+#include <set>
 
 namespace ingot::tune {
 namespace {
@@ -10,8 +11,15 @@ namespace {
 constexpr double kRounding = 1e-6;
 
 // A rule must win back this much regret beyond the noise, summed over the shapes. Among many shapes that is
-// a share of their mean, since chance gains grow in number too.
-double price_of_rule(std::size_t shapes) { return std::max(0.02, 8e-5 * static_cast<double>(shapes)); }
+// a share of their mean, since chance gains grow in number too. They shrink where a regret is a mean over
+// several expert loads.
+double price_of_rule(const Points& points) {
+  std::size_t loads = 1;
+  for (const Point* point : points) {
+    for (const auto& [id, samples] : point->timings->samples) loads = std::max(loads, samples.size());
+  }
+  return std::max(0.02, 8e-5 * static_cast<double>(points.size()) / std::sqrt(static_cast<double>(loads)));
+}
 
 // A call takes the first of `use` that can run it. So each next one is that which does best on those left.
 Leaf leaf_of(const Points& points, const Conditions& conditions) {
@@ -119,6 +127,26 @@ std::pair<double, double> span_of_large_batches(const Points& points, std::size_
   return span;
 }
 
+// A design's times for one data type serve the others, but say little of a form of it in other clusters, as
+// with SwiGLU. So a division by a choice must not leave one side with only some of the other's forms.
+bool leaves_forms_untimed(const Points& points, std::size_t axis, double value) {
+  std::array<std::set<std::pair<std::size_t, int>>, 2> sides;
+  for (const Point* point : points) {
+    for (std::size_t design = 0; design < point->members.size(); ++design) {
+      const Program* member = point->members[design];
+      if (member != nullptr && !member->builds.empty())
+        sides.at(point->values[axis] == value).emplace(design, member->builds.front().cluster);
+    }
+  }
+  const auto has_other_form = [](const auto& more, const auto& fewer) {
+    return std::ranges::includes(more, fewer) && std::ranges::any_of(more, [&](const auto& form) {
+             return !fewer.contains(form) &&
+                    std::ranges::count(fewer, form.first, &std::pair<std::size_t, int>::first) != 0;
+           });
+  };
+  return has_other_form(sides[0], sides[1]) || has_other_form(sides[1], sides[0]);
+}
+
 Division best_along(const Points& points, std::size_t axis, const Feature& feature, Criterion criterion) {
   std::map<double, Points> by_value;
   for (const Point* point : points) by_value[point->values[axis]].push_back(point);
@@ -132,7 +160,8 @@ Division best_along(const Points& points, std::size_t axis, const Feature& featu
     if (!choice && std::next(each) == by_value.end()) break;
     lower.add(each->second);
     upper.add(each->second, -1);
-    const bool safe = choice || feature.varies || (first <= each->first && each->first < last);
+    const bool safe = choice ? !leaves_forms_untimed(points, axis, each->first)
+                             : feature.varies || (first <= each->first && each->first < last);
     if (const double score = lower.score() + upper.score(); safe && score < best.score) {
       best = {axis, choice ? each->first : cut_between(feature, each->first, std::next(each)->first), score};
     }
@@ -247,7 +276,7 @@ const Program& Leaf::choice_for(const Point& point) const {
 
 std::vector<Leaf> grow_tree(const Points& points, const Conditions& bounds, const Features& features,
                             const std::vector<std::size_t>& axes) {
-  const Grower grower{features, axes, price_of_rule(points.size())};
+  const Grower grower{features, axes, price_of_rule(points)};
   std::vector<Leaf> leaves = grower.grow(leaf_of(points, bounds));
   while (grower.join_two(leaves)) {
   }
