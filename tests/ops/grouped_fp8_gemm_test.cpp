@@ -227,7 +227,7 @@ TEST_CASE_METHOD(GemmFixture, "R5: the workload's shapes take the same program w
     CHECK(kernel_for(call) == hinted);
     kernels.insert(hinted);
   }
-  CHECK(kernels.size() == 3);
+  CHECK(kernels.size() == 4);
   CHECK(runtime.counters().fallbacks == 0);
 }
 

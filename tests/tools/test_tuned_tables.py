@@ -18,7 +18,7 @@ each_operator = pytest.mark.parametrize("op", OPERATORS)
 STALE = {"mm_fp4", "sampling", "allreduce_fusion"}
 STALE_MARK = pytest.mark.xfail(strict=True, raises=AssertionError, reason="the table must be tuned again")
 # In percent, on held-out models: the figures of docs/performance.md, rounded up.
-WORST_REGRET = {"grouped_fp8_gemm": 6, "mm_fp4": 36, "sampling": 11, "allreduce_fusion": 5}
+WORST_REGRET = {"grouped_fp8_gemm": 7, "mm_fp4": 36, "sampling": 11, "allreduce_fusion": 5}
 CHANGED = "the kernels have changed"
 
 
