@@ -1,4 +1,6 @@
 // The block-FP8 layer that gathers its tokens, against the one that copies them.
+#include <fmt/format.h>
+
 #include "ingot/moe.h"
 #include "tests/gpu/testbed.h"
 #include "tools/bench/moe_layer/problem.h"

@@ -65,6 +65,7 @@ struct Fp8Pipeline {
     if (warp == kScheduler) {
       rows.template schedule<C, Items>(p, launch, queue);
     } else if (warp == kTmaProducer) {
+      // NOLINTNEXTLINE(bugprone-branch-clone): they differ if gated
       gathers(p) ? load_operands<C::Epilogue::kGated>(p) : load_operands<false>(p);
     } else if (warp == kScaleFetcher) {
       fetch_scales(
