@@ -374,12 +374,11 @@ def test_bad_usage_names_its_cause(ingot, words, cause):
 
 def test_a_layer_is_tuned_when_named_or_alone_and_yields_to_an_operator_with_a_choice(ingot):
     layer = {"op": "moe_layer", "experts": 8, "top_k": 2, "hidden": 256, "intermediate": 128}
-    layer |= {"weights": "int4", "batch_invariant": "on"}  # which only one program takes
-    layers = [line(layer | {"tokens": tokens}, {"packed_few_rows": 20}) for tokens in (1, 64)]
+    layers = [line(layer | {"tokens": tokens}, {"grouped_fp8": 20}) for tokens in (1, 64)]
     sampler = line(sampling(1), winner("probs_pair"))
     for lines, options, program in (
-        (layers, (), "packed_few_rows"),
-        ([*layers, sampler], ("--op", "moe_layer"), "packed_few_rows"),
+        (layers, (), "grouped_fp8"),
+        ([*layers, sampler], ("--op", "moe_layer"), "grouped_fp8"),
         ([*layers, sampler], (), "probs_pair"),
     ):
         keep(ingot, lines)
