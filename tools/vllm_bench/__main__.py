@@ -87,7 +87,8 @@ def scored(server: str, prompts: Prompts, change: str | None = None) -> list[flo
 def decoded(server: str, batch: int) -> tuple[Prompts, list[float]]:
     """Sequences that start with one given token, and the log-probabilities that the server drew the others with."""
     starts = random_prompts(4, 1, seed=batch)
-    options = {"temperature": 1, "top_k": 0, "top_p": 1, "seed": 1, "logprobs": 0, "return_token_ids": True}
+    options = {"temperature": 1, "top_k": 0, "top_p": 1, "seed": 1, "logprobs": 0}
+    options |= {"return_token_ids": True, "return_tokens_as_token_ids": True}
     choices = [each for i in range(0, 4, batch) for each in complete(server, starts[i : i + batch], 255, **options)]
     sequences = [start + each["token_ids"] for start, each in zip(starts, choices, strict=True)]
     return sequences, [value for each in choices for value in each["logprobs"]["token_logprobs"]]

@@ -35,7 +35,7 @@ def psum_rows(name: str, ends: Tensor, like: Tensor) -> tuple[Tensor, Tensor]:
     m, groups, alignment = like.shape[0], ends.shape[0], settings.alignment
     edges = torch.cat([ends.new_zeros(1), ends, ends.new_full((1,), m)])
     rows = torch.arange(m, dtype=torch.int32, device=ends.device)
-    experts = torch.searchsorted(edges[1:-1], rows, right=True, out_int32=True)
+    experts = torch.searchsorted(edges, rows, right=True, out_int32=True) - 1  # Inductor cannot search a slice
     starts = (edges + (alignment - 1)).div(alignment, rounding_mode="floor") * alignment
     gaps = rows < starts.index_select(0, experts)
     valid = (edges[1:] >= edges[:-1]).all()
