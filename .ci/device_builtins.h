@@ -38,8 +38,8 @@ T atomicAdd(T*, T);
 unsigned atomicOr(unsigned*, unsigned), atomicMin(unsigned*, unsigned);
 unsigned __reduce_add_sync(unsigned, unsigned), __reduce_max_sync(unsigned, unsigned), __float2uint_rn(float);
 unsigned long long __float2ull_rn(float), __umul64hi(unsigned long long, unsigned long long);
-float __fmul_ru(float, float), __fadd_rd(float, float), __fadd_ru(float, float), __fmul_rz(float, float),
-    __log2f(float), __ull2float_rz(unsigned long long);
+float __fmul_rn(float, float), __fmul_ru(float, float), __fadd_rd(float, float), __fadd_ru(float, float),
+    __fmul_rz(float, float), __log2f(float), __ull2float_rz(unsigned long long);
 unsigned __reduce_min_sync(unsigned, unsigned);
 float __frcp_rn(float), exp2f(float), expf(float), log1pf(float), __fdividef(float, float);
 unsigned __umulhi(unsigned, unsigned), __funnelshift_l(unsigned, unsigned, unsigned);

@@ -87,9 +87,6 @@ struct Verdict {
   bool impossible;     // it was rejected since its draft or its target is no probability
 };
 
-// Rounding may take one a little past 1.
-__forceinline__ bool is_probability(float value) { return value >= 0 && value <= 1.01F; }
-
 // Each warp judges all of the drafts, a lane to each, which is quicker than sharing one warp's verdict.
 __forceinline__ Verdict judge(const Params& p, u32 request, const Stream& stream) {
   Verdict verdict{0, 0, -1, false};
@@ -103,10 +100,7 @@ __forceinline__ Verdict judge(const Params& p, u32 request, const Stream& stream
       target = load_element(target_row(p, request, position).address(), p.input_type, token);
     }
     const bool possible = is_probability(draft) && is_probability(target);
-    // Rounding down keeps the product below `draft`, so equal probabilities always pass.
-    const auto passes = [&](u64 random) {
-      return possible && __fmul_rz(__ull2float_rz(random) * 0x1p-64F, draft) < target;
-    };
+    const auto passes = [&](u64 random) { return possible && is_accepted(random, draft, target); };
     const PhiloxBlock random = stream.block(position + 1);
     const u32 failed = ballot(!passes(random.low));
     if (verdict.emitted == begin) {

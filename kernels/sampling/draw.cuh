@@ -19,6 +19,10 @@ class Stream {
     return philox(seed_, {offset_, u64{index} << 32 | position_});
   }
   __forceinline__ u64 next_offset() const { return offset_ + 1; }
+  __forceinline__ Stream& advance(u32 draws) {
+    offset_ += draws;
+    return *this;
+  }
 
   // Passing through shared memory puts this block's reading of the offset before the team's next exchange,
   // after which the offset may be advanced and the number read.
@@ -31,6 +35,15 @@ class Stream {
   u64 offset_;
   u32 position_;
 };
+
+// Rounding may take one a little past 1.
+__forceinline__ bool is_probability(float value) { return value >= 0 && value <= 1.01F; }
+
+// The test of a draft token. Rounding down keeps the product below `draft`, so equal probabilities always
+// pass.
+__forceinline__ bool is_accepted(u64 random, float draft, float target) {
+  return __fmul_rz(__ull2float_rz(random) * 0x1p-64F, draft) < target;
+}
 
 struct Survey {
   float maximum;      // NaN aside

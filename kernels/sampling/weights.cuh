@@ -39,6 +39,11 @@ struct Weights {
     return value >= lowest_value && (!kLogits || weight >= lowest_weight) ? weight : 0;
   }
 
+  __forceinline__ void keep_all() {
+    lowest_value = kLowestLive;
+    lowest_weight = 0;
+  }
+
   __forceinline__ void drop_below(float weight) {
     lowest_weight = fmaxf(lowest_weight, weight);
     // For probabilities one comparison then serves for both.

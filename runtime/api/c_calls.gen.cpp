@@ -636,6 +636,67 @@ ChainPointers from_c([[maybe_unused]] const char* name, const ingot_sample_chain
   if (flagged("offset", c.offset, c.has_offset)) convert(c.offset, args.offset);
   return args;
 }
+StepArgs from_c([[maybe_unused]] const char* name, const ingot_sample_step_args* given) {
+  static_assert(sizeof(ingot_sample_step_args) == 384, "it must have no padding");
+  const ingot_sample_step_args c = read_struct(name, given, 384);
+  check_reserved("reserved25", c.reserved25);
+  check_reserved("reserved28", c.reserved28);
+  StepArgs args;
+  args.from = from_c("from", c.from);
+  convert(c.batch, args.batch);
+  if (c.max_tokens != 0) convert(c.max_tokens, args.max_tokens);
+  convert(c.tokens, args.tokens);
+  args.seed = from_c("seed", &c.seed);
+  args.offset = from_c("offset", &c.offset);
+  convert(c.advance_offsets, args.advance_offsets);
+  convert(c.bitmask, args.edits.bitmask);
+  convert(c.bitmask_stride, args.edits.bitmask_stride);
+  convert(c.banned_tokens, args.edits.banned_tokens);
+  convert(c.max_banned, args.edits.max_banned);
+  convert(c.slots, args.edits.slots);
+  convert(c.slot_count, args.edits.slot_count);
+  convert(c.bias_tokens, args.edits.bias_tokens);
+  convert(c.biases, args.edits.biases);
+  convert(c.max_biases, args.edits.max_biases);
+  convert(c.output_counts, args.edits.output_counts);
+  convert(c.output_counts_stride, args.edits.output_counts_stride);
+  convert(c.prompt_mask, args.edits.prompt_mask);
+  convert(c.prompt_mask_stride, args.edits.prompt_mask_stride);
+  if (flagged("repetition_penalty", c.repetition_penalty, c.has_repetition_penalty)) convert(c.repetition_penalty, args.edits.repetition_penalty.value);
+  convert(c.repetition_penalty_per_row, args.edits.repetition_penalty.per_row);
+  convert(c.frequency_penalty, args.edits.frequency_penalty.value);
+  convert(c.frequency_penalty_per_row, args.edits.frequency_penalty.per_row);
+  convert(c.presence_penalty, args.edits.presence_penalty.value);
+  convert(c.presence_penalty_per_row, args.edits.presence_penalty.per_row);
+  convert(c.penalty_order, args.edits.penalty_order);
+  convert(c.draft_tokens, args.draft.tokens);
+  convert(c.draft_offsets, args.draft.offsets);
+  convert(c.draft_first_child, args.draft.first_child);
+  convert(c.draft_next_sibling, args.draft.next_sibling);
+  convert(c.draft_probabilities, args.draft.probabilities);
+  convert(c.draft_type, args.draft.type);
+  convert(c.draft_row_stride, args.draft.row_stride);
+  convert(c.accepted_counts, args.accepted_counts);
+  convert(c.source_rows, args.source_rows);
+  convert(c.valid, args.valid);
+  convert(c.logprobs_mode, args.logprobs_mode);
+  convert(c.log_probabilities, args.log_probabilities);
+  convert(c.ranks, args.ranks);
+  convert(c.top_count, args.top_count);
+  convert(c.top_tokens, args.top_tokens);
+  convert(c.top_log_probabilities, args.top_log_probabilities);
+  return args;
+}
+StepPointers from_c([[maybe_unused]] const char* name, const ingot_sample_step_pointers* given) {
+  static_assert(sizeof(ingot_sample_step_pointers) == 56, "it must have no padding");
+  const ingot_sample_step_pointers c = read_struct(name, given, 56);
+  StepPointers args;
+  convert(c.input, args.input);
+  convert(c.tokens, args.tokens);
+  if (flagged("seed", c.seed, c.has_seed)) convert(c.seed, args.seed);
+  if (flagged("offset", c.offset, c.has_offset)) convert(c.offset, args.offset);
+  return args;
+}
 
 }  // namespace
 }  // namespace ingot::c_api
@@ -774,4 +835,13 @@ ingot_status ingot_prepare_sample_chain(ingot_runtime* runtime, int32_t device, 
 }
 ingot_status ingot_launch_sample_chain(const ingot_prepared* prepared, struct CUstream_st* stream, const ingot_sample_chain_pointers* pointers) {
   return guarded([&] { prepared_as<PreparedSampleChain>(prepared).launch(stream, pointers != nullptr ? from_c("pointers", pointers) : ChainPointers{}); }, {{"seed.per_token", "seed_per_token"}, {"offset.per_token", "offset_per_token"}});
+}
+ingot_status ingot_sample_step(ingot_runtime* runtime, int32_t device, struct CUstream_st* stream, const ingot_sample_step_args* args, const ingot_launch_options* options) {
+  return guarded([&] { sample_step(runtime_of(runtime), from_c("args", args), launch_of(device, stream, options)); }, {{"seed.per_token", "seed_per_token"}, {"offset.per_token", "offset_per_token"}, {"draft.tokens", "draft_tokens"}, {"draft.offsets", "draft_offsets"}, {"draft.first_child", "draft_first_child"}, {"draft.next_sibling", "draft_next_sibling"}, {"draft.probabilities", "draft_probabilities"}, {"draft.type", "draft_type"}, {"draft.row_stride", "draft_row_stride"}});
+}
+ingot_status ingot_prepare_sample_step(ingot_runtime* runtime, int32_t device, const ingot_sample_step_args* args, const ingot_launch_options* options, ingot_prepared** prepared) {
+  return guarded([&] { give_prepared(prepared, [&] { return prepare_sample_step(runtime_of(runtime), from_c("args", args), launch_of(device, nullptr, options)); }); }, {{"seed.per_token", "seed_per_token"}, {"offset.per_token", "offset_per_token"}, {"draft.tokens", "draft_tokens"}, {"draft.offsets", "draft_offsets"}, {"draft.first_child", "draft_first_child"}, {"draft.next_sibling", "draft_next_sibling"}, {"draft.probabilities", "draft_probabilities"}, {"draft.type", "draft_type"}, {"draft.row_stride", "draft_row_stride"}});
+}
+ingot_status ingot_launch_sample_step(const ingot_prepared* prepared, struct CUstream_st* stream, const ingot_sample_step_pointers* pointers) {
+  return guarded([&] { prepared_as<PreparedSampleStep>(prepared).launch(stream, pointers != nullptr ? from_c("pointers", pointers) : StepPointers{}); }, {{"seed.per_token", "seed_per_token"}, {"offset.per_token", "offset_per_token"}, {"draft.tokens", "draft_tokens"}, {"draft.offsets", "draft_offsets"}, {"draft.first_child", "draft_first_child"}, {"draft.next_sibling", "draft_next_sibling"}, {"draft.probabilities", "draft_probabilities"}, {"draft.type", "draft_type"}, {"draft.row_stride", "draft_row_stride"}});
 }

@@ -26,7 +26,9 @@ std::string_view words_for(kernels::Cause cause) {
     case kRowIndex: return "an index that names no row";
     case kScore: return "a row that holds NaN, +inf or an impossible probability";
     case kNoToken: return "a row with no token to draw";
-    case kSetting: return "a negative or infinite temperature, or a NaN temperature, top_p or min_p";
+    case kSetting:
+      return "a negative or infinite temperature, or a NaN temperature, top_p or min_p, or a bad penalty, "
+             "bias or banned token";
     case kDraftToken: return "a draft token past the vocabulary";
 
     case kScaleFactor: return "a scale_factor that is not positive and finite";

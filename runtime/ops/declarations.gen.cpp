@@ -461,5 +461,61 @@ void replace(const ChainPointers& pointers, ChainArgs& args) {
   replace("seed", pointers.seed, args.seed);
   replace("offset", pointers.offset, args.offset);
 }
+void check_values([[maybe_unused]] const StepArgs& args) {
+  check_range("rows", args.from.rows, 0, 16777216, 1);
+  check_range("vocabulary", args.from.vocabulary, 1, 1048576, 1);
+  check_choice("scores", args.from.scores, 0x3, "probabilities or logits");
+  check_choice("input_type", args.from.input_type, 0x7, "bf16, fp16 or fp32");
+  check_choice("order", args.from.order, 0x3, "top_k_first or joint");
+  check_range("batch", args.batch, 0, 1048576, 1);
+  check_range("max_tokens", args.max_tokens, 1, 33, 1);
+  check_range("max_banned", args.edits.max_banned, 0, 1048576, 1);
+  check_range("slot_count", args.edits.slot_count, 0, 16777216, 1);
+  check_range("max_biases", args.edits.max_biases, 0, 1048576, 1);
+  check_choice("penalty_order", args.edits.penalty_order, 0x3, "bias_first or bias_last");
+  check_choice("draft.type", args.draft.type, 0x7, "bf16, fp16 or fp32");
+  check_choice("logprobs_mode", args.logprobs_mode, 0x7, "temperature, raw or processed");
+  check_range("top_count", args.top_count, 0, 20, 1);
+}
+Operands<30> operands_of(StepArgs& args) {
+  return {args.batch == 0, {{
+      {.name = "input", .data = args.from.input, .type = number_of(args.from.input_type), .shape = {1, args.from.rows, args.from.vocabulary}, .rank = 2, .meaning = "[rows, vocabulary]", .row_stride = {"row_stride", &args.from.row_stride, 68719476736, false}, .written = false},
+      {.name = "temperature", .data = args.from.temperature.per_row, .type = number_of(Number::fp32), .shape = {1, 1, args.batch}, .rank = 1, .meaning = "[batch]", .written = false, .optional = true},
+      {.name = "top_k", .data = args.from.top_k.per_row, .type = number_of(Number::int32), .shape = {1, 1, args.batch}, .rank = 1, .meaning = "[batch]", .written = false, .optional = true},
+      {.name = "top_p", .data = args.from.top_p.per_row, .type = number_of(Number::fp32), .shape = {1, 1, args.batch}, .rank = 1, .meaning = "[batch]", .written = false, .optional = true},
+      {.name = "min_p", .data = args.from.min_p.per_row, .type = number_of(Number::fp32), .shape = {1, 1, args.batch}, .rank = 1, .meaning = "[batch]", .written = false, .optional = true},
+      {.name = "tokens", .data = args.tokens, .type = number_of(Number::int32), .shape = {1, args.batch, args.max_tokens}, .rank = 2, .meaning = "[batch, max_tokens]", .written = true},
+      {.name = "seed", .data = args.seed.words, .type = number_of(Number::uint64), .shape = {1, 1, args.seed.per_token ? args.batch : 1}, .rank = 1, .meaning = args.seed.per_token ? "[batch]" : "[1]", .written = false, .optional = true},
+      {.name = "offset", .data = args.offset.words, .type = number_of(Number::uint64), .shape = {1, 1, args.offset.per_token ? args.batch : 1}, .rank = 1, .meaning = args.offset.per_token ? "[batch]" : "[1]", .written = args.advance_offsets, .optional = true},
+      {.name = "bitmask", .data = args.edits.bitmask, .type = number_of(Number::int32), .shape = {1, args.from.rows, parts_of(args.from.vocabulary, 32)}, .rank = 2, .meaning = "[rows, ceil(vocabulary / 32)]", .row_stride = {"bitmask_stride", &args.edits.bitmask_stride, 68719476736, false}, .written = false, .optional = true},
+      {.name = "banned_tokens", .data = args.edits.banned_tokens, .type = number_of(Number::int32), .shape = {1, args.from.rows, args.edits.max_banned}, .rank = 2, .meaning = "[rows, max_banned]", .written = false, .optional = args.edits.max_banned == 0},
+      {.name = "slots", .data = args.edits.slots, .type = number_of(Number::int32), .shape = {1, 1, args.batch}, .rank = 1, .meaning = "[batch]", .written = false, .optional = true},
+      {.name = "bias_tokens", .data = args.edits.bias_tokens, .type = number_of(Number::int32), .shape = {1, ((args.edits.slots != nullptr ? args.edits.slot_count : args.batch)), args.edits.max_biases}, .rank = 2, .meaning = "[tables, max_biases]", .written = false, .optional = args.edits.max_biases == 0},
+      {.name = "biases", .data = args.edits.biases, .type = number_of(Number::fp32), .shape = {1, ((args.edits.slots != nullptr ? args.edits.slot_count : args.batch)), args.edits.max_biases}, .rank = 2, .meaning = "[tables, max_biases]", .written = false, .optional = args.edits.max_biases == 0},
+      {.name = "output_counts", .data = args.edits.output_counts, .type = number_of(Number::int32), .shape = {1, ((args.edits.slots != nullptr ? args.edits.slot_count : args.batch)), args.from.vocabulary}, .rank = 2, .meaning = "[tables, vocabulary]", .row_stride = {"output_counts_stride", &args.edits.output_counts_stride, 68719476736, false}, .written = false, .optional = true},
+      {.name = "prompt_mask", .data = args.edits.prompt_mask, .type = number_of(Number::int32), .shape = {1, ((args.edits.slots != nullptr ? args.edits.slot_count : args.batch)), parts_of(args.from.vocabulary, 32)}, .rank = 2, .meaning = "[tables, ceil(vocabulary / 32)]", .row_stride = {"prompt_mask_stride", &args.edits.prompt_mask_stride, 68719476736, false}, .written = false, .optional = true},
+      {.name = "repetition_penalty", .data = args.edits.repetition_penalty.per_row, .type = number_of(Number::fp32), .shape = {1, 1, (((args.edits.slots != nullptr ? args.edits.slot_count : args.batch)))}, .rank = 1, .meaning = "[tables]", .written = false, .optional = true},
+      {.name = "frequency_penalty", .data = args.edits.frequency_penalty.per_row, .type = number_of(Number::fp32), .shape = {1, 1, (((args.edits.slots != nullptr ? args.edits.slot_count : args.batch)))}, .rank = 1, .meaning = "[tables]", .written = false, .optional = true},
+      {.name = "presence_penalty", .data = args.edits.presence_penalty.per_row, .type = number_of(Number::fp32), .shape = {1, 1, (((args.edits.slots != nullptr ? args.edits.slot_count : args.batch)))}, .rank = 1, .meaning = "[tables]", .written = false, .optional = true},
+      {.name = "draft.tokens", .data = args.draft.tokens, .type = number_of(Number::int32), .shape = {1, 1, args.from.rows}, .rank = 1, .meaning = "[rows]", .written = false, .optional = args.from.rows == args.batch},
+      {.name = "draft.offsets", .data = args.draft.offsets, .type = number_of(Number::int32), .shape = {1, 1, args.batch + 1}, .rank = 1, .meaning = "[batch + 1]", .written = false, .optional = true},
+      {.name = "draft.first_child", .data = args.draft.first_child, .type = number_of(Number::int32), .shape = {1, 1, args.from.rows}, .rank = 1, .meaning = "[rows]", .written = false, .optional = true},
+      {.name = "draft.next_sibling", .data = args.draft.next_sibling, .type = number_of(Number::int32), .shape = {1, 1, args.from.rows}, .rank = 1, .meaning = "[rows]", .written = false, .optional = true},
+      {.name = "draft.probabilities", .data = args.draft.probabilities, .type = number_of(args.draft.type), .shape = {1, args.from.rows - args.batch, args.from.vocabulary}, .rank = 2, .meaning = "[rows - batch, vocabulary]", .row_stride = {"draft.row_stride", &args.draft.row_stride, 68719476736, false}, .written = false, .optional = true},
+      {.name = "accepted_counts", .data = args.accepted_counts, .type = number_of(Number::int32), .shape = {1, 1, args.batch}, .rank = 1, .meaning = "[batch]", .written = true, .optional = true},
+      {.name = "source_rows", .data = args.source_rows, .type = number_of(Number::int32), .shape = {1, args.batch, args.max_tokens}, .rank = 2, .meaning = "[batch, max_tokens]", .written = true, .optional = true},
+      {.name = "valid", .data = args.valid, .type = number_of(Number::boolean), .shape = {1, 1, args.batch}, .rank = 1, .meaning = "[batch]", .written = true, .optional = true},
+      {.name = "log_probabilities", .data = args.log_probabilities, .type = number_of(Number::fp32), .shape = {1, args.batch, args.max_tokens}, .rank = 2, .meaning = "[batch, max_tokens]", .written = true, .optional = true},
+      {.name = "ranks", .data = args.ranks, .type = number_of(Number::int32), .shape = {1, args.batch, args.max_tokens}, .rank = 2, .meaning = "[batch, max_tokens]", .written = true, .optional = true},
+      {.name = "top_tokens", .data = args.top_tokens, .type = number_of(Number::int32), .shape = {args.batch, args.max_tokens, args.top_count}, .rank = 3, .meaning = "[batch, max_tokens, top_count]", .written = true, .optional = args.top_count == 0},
+      {.name = "top_log_probabilities", .data = args.top_log_probabilities, .type = number_of(Number::fp32), .shape = {args.batch, args.max_tokens, args.top_count}, .rank = 3, .meaning = "[batch, max_tokens, top_count]", .written = true, .optional = args.top_count == 0},
+  }}};
+}
+void replace(const StepPointers& pointers, StepArgs& args) {
+  if (pointers.input != nullptr) args.from.input = pointers.input;
+  if (pointers.tokens != nullptr) args.tokens = pointers.tokens;
+  replace("seed", pointers.seed, args.seed);
+  replace("offset", pointers.offset, args.offset);
+}
 
 }  // namespace ingot::ops

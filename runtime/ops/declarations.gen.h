@@ -54,5 +54,8 @@ void replace(const FilterPointers& pointers, FilterArgs& args);
 void check_values(const ChainArgs& args);
 Operands<9> operands_of(ChainArgs& args);
 void replace(const ChainPointers& pointers, ChainArgs& args);
+void check_values(const StepArgs& args);
+Operands<30> operands_of(StepArgs& args);
+void replace(const StepPointers& pointers, StepArgs& args);
 
 }  // namespace ingot::ops

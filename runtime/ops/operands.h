@@ -41,7 +41,7 @@ struct Operand {
   Aliases aliases{};
 };
 
-inline constexpr std::size_t kMostOperands = 16;
+inline constexpr std::size_t kMostOperands = 32;
 
 template <std::size_t kCount>
 struct Operands {

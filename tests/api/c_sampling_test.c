@@ -222,6 +222,35 @@ static void test_chain_results(ingot_runtime* runtime) {
   CHECK(tokens[0] == 3 && tokens[1] == 5 && tokens[2] == -1 && emitted == 11);
 }
 
+/* The mask takes token 5 from the first row, which makes the draft right. A penalty then moves on from it. */
+static void test_step_results(ingot_runtime* runtime) {
+  const float rows[2][kVocabulary] = {{[3] = 2, [5] = 3}, {[3] = 2, [4] = 1}};
+  const int32_t bitmask[2] = {0x1F, -1};
+  const int32_t counts[kVocabulary] = {0};
+  const int32_t draft_tokens[2] = {0, 3};
+  int32_t tokens[2] = {0};
+  int32_t ranks[2] = {0};
+  ingot_distribution from = one_row(on_gpu(rows, sizeof(rows)));
+  const ingot_sample_step_args args = {.struct_size = sizeof(args),
+                                       .from = &from,
+                                       .batch = 1,
+                                       .max_tokens = 2,
+                                       .tokens = on_gpu(tokens, sizeof(tokens)),
+                                       .bitmask = on_gpu(bitmask, sizeof(bitmask)),
+                                       .output_counts = on_gpu(counts, sizeof(counts)),
+                                       .presence_penalty = 1.5F,
+                                       .draft_tokens = on_gpu(draft_tokens, sizeof(draft_tokens)),
+                                       .logprobs_mode = INGOT_LOGPROBS_MODE_RAW,
+                                       .ranks = on_gpu(ranks, sizeof(ranks))};
+  from.rows = 2;
+  from.scores = INGOT_LOGITS;
+  from.top_k = 1;
+  OK(ingot_sample_step(runtime, 0, NULL, &args, NULL));
+  from_gpu(tokens, args.tokens, sizeof(tokens));
+  from_gpu(ranks, args.ranks, sizeof(ranks));
+  CHECK(tokens[0] == 3 && tokens[1] == 4 && ranks[0] == 2 && ranks[1] == 2);
+}
+
 /* Each index has its own top-k. The second row has no token, and the last index no row. */
 static void test_bad_data(ingot_runtime* runtime) {
   const float rows[2][kVocabulary] = {{0, 0.5F, 0.5F}, {0}};
@@ -270,6 +299,7 @@ int main(int argc, char** argv) {
     test_sample_results(runtime);
     test_filter_results(runtime);
     test_chain_results(runtime);
+    test_step_results(runtime);
     test_bad_data(runtime);
   }
   return finish_test(runtime);

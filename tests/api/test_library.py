@@ -73,11 +73,13 @@ def test_only_the_public_api_is_exported():
         "prepare_quantize_fp8",
         "prepare_sample",
         "prepare_sample_chain",
+        "prepare_sample_step",
         "quantize_fp4",
         "quantize_fp8",
         "quantize_fp8_blocks",
         "sample",
         "sample_chain",
+        "sample_step",
         "to_string",
         "version",
     }

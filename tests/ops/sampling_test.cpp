@@ -109,6 +109,32 @@ TEST_CASE("P4: the sampler refuses a bad argument by name") {
   refuses_chain("draft_tokens", [](ChainArgs& a) { a.draft_tokens = nullptr; });
   refuses_chain("target_row_stride", [](ChainArgs& a) { a.target_row_stride = 99; });
 
+  const auto refuses_step = [&](const char* argument, void (*spoil)(StepArgs&)) {
+    StepArgs args{.from = from, .batch = 2, .tokens = apart<std::int32_t>(2)};
+    args.from.scores = Scores::logits;
+    spoil(args);
+    check_error(error_of([&] { sample_step(runtime, args); }), ErrorCode::invalid_argument, {argument});
+  };
+  refuses_step("scores", [](StepArgs& a) { a.from.scores = Scores::probabilities; });
+  refuses_step("batch", [](StepArgs& a) { a.batch = 0; });
+  refuses_step("at least", [](StepArgs& a) { a.batch = 3; });
+  refuses_step("a multiple", [](StepArgs& a) { a.from.rows = 3; });
+  refuses_step("draft.tokens", [](StepArgs& a) { a.batch = 1; });
+  refuses_step("max_tokens", [](StepArgs& a) { a.max_tokens = 34; });
+  refuses_step("top_count", [](StepArgs& a) { a.top_count = 21; });
+  refuses_step("top_tokens", [](StepArgs& a) { a.top_count = 1; });
+  refuses_step("bias_tokens", [](StepArgs& a) { a.edits.max_biases = 1; });
+  refuses_step("banned_tokens", [](StepArgs& a) { a.edits.max_banned = 1; });
+  refuses_step("overlap", [](StepArgs& a) { a.edits.bitmask = a.tokens; });
+  refuses_step("positive", [](StepArgs& a) { a.edits.repetition_penalty.value = 0; });
+  refuses_step("prompt_mask", [](StepArgs& a) { a.edits.repetition_penalty.value = 2; });
+  refuses_step("finite", [](StepArgs& a) { a.edits.presence_penalty.value = NAN; });
+  refuses_step("output_counts", [](StepArgs& a) { a.edits.frequency_penalty.value = 1; });
+  refuses_step("next_sibling", [](StepArgs& a) { a.draft.first_child = apart<std::int32_t>(3); });
+  refuses_step("a tree", [](StepArgs& a) {
+    a.draft.probabilities = a.draft.first_child = a.draft.next_sibling = apart<std::int32_t>(3);
+  });
+
   sample(runtime, {.from = {.vocabulary = 100}});
   CHECK(runtime.loaded_programs().empty());
   sample(runtime, {.from = from, .tokens = apart(2)});

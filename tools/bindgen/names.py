@@ -5,7 +5,7 @@ import re
 # Headers that declare no call.
 HAND_WRITTEN = {"c_api", "communicator", "error", "export", "ingot", "log", "prepared", "runtime", "user_operator"}
 
-_C_STRUCTS = {"Filter": "filter_tokens", "Chain": "sample_chain"}
+_C_STRUCTS = {"Filter": "filter_tokens", "Chain": "sample_chain", "Step": "sample_step"}
 # Nested structs that C keeps; it spells out the fields of all others.
 C_NESTED = {
     "Distribution": "const ingot_distribution*",
@@ -49,6 +49,13 @@ PYTHON_NAMES = {
         "emitted_counts": "maybe_output_emitted_draft_token_num",
         "accepted_counts": "maybe_output_accepted_token_num",
     },
+    "sample_step": {
+        "input": "logits",
+        "order": "filter_apply_order",
+        "draft_probabilities": "draft_probs",
+        "log_probabilities": "logprobs",
+        "top_log_probabilities": "top_logprobs",
+    },
     "allreduce_fusion": {
         "gamma": "rms_gamma",
         "eps": "rms_eps",
@@ -71,6 +78,7 @@ PYTHON_SOURCES = {
     "moe_block": _AS_PACKED,
     "sample": {**_PER_TOKEN, "wide_ids": "tokens"},
     "sample_chain": _PER_TOKEN,
+    "sample_step": {**_PER_TOKEN, "batch": "tokens", "slot_count": ""},
 }
 # Sizes that are options too, for calls that lack their tensor.
 PYTHON_FALLBACKS = {"moe_layer": {"top_k"}, "moe_block": {"top_k"}}

@@ -175,4 +175,113 @@ using PreparedSampleChain = Prepared<ChainPointers>;
 [[nodiscard]] INGOT_API PreparedSampleChain prepare_sample_chain(Runtime& runtime, const ChainArgs& args,
                                                                  const Launch& launch = {});
 
+// Where the servers differ in the order of biases and penalties, and in how they round.
+enum class PenaltyOrder {
+  bias_first = 0,  // vLLM: biases, repetition, frequency, presence
+  bias_last = 1,   // SGLang: frequency and presence, repetition, biases
+};
+
+// Changes to the logits, before the temperature and the filters. The input is not written. In a list of
+// tokens, -1 is padding.
+struct LogitEdits {
+  //: tables = (slots != nullptr ? slot_count : batch)
+
+  // As in xgrammar, token t is allowed if bit t % 32 of word t / 32 is set.
+  const std::int32_t* bitmask = nullptr;  //: [rows, ceil(vocabulary / 32)]; stride bitmask_stride; optional
+  std::int64_t bitmask_stride = 0;        //: 0..2^36
+  const std::int32_t* banned_tokens = nullptr;  //: [rows, max_banned]; optional if max_banned == 0
+  std::int64_t max_banned = 0;                  //: 0..2^20
+
+  // Each request's row in all of the arrays below, or -1 for no biases or penalties. By default, its index.
+  const std::int32_t* slots = nullptr;  //: [batch]; optional
+  std::int64_t slot_count = 0;          //: 0..2^24
+
+  const std::int32_t* bias_tokens = nullptr;  //: [tables, max_biases]; optional if max_biases == 0
+  const float* biases = nullptr;              //: [tables, max_biases]; optional if max_biases == 0
+  std::int64_t max_biases = 0;                //: 0..2^20
+
+  // How often each token has been generated. Drafts that this call accepts count too, but are not stored.
+  //: [tables, vocabulary]; stride output_counts_stride; optional
+  const std::int32_t* output_counts = nullptr;
+  std::int64_t output_counts_stride = 0;  //: 0..2^36
+  // The prompt's tokens, in the layout of `bitmask`. Only the repetition penalty applies to them.
+  //: [tables, ceil(vocabulary / 32)]; stride prompt_mask_stride; optional
+  const std::int32_t* prompt_mask = nullptr;
+  std::int64_t prompt_mask_stride = 0;  //: 0..2^36
+
+  RowSetting<float> repetition_penalty{1};  //: settings = tables
+  RowSetting<float> frequency_penalty{};    //: settings = tables
+  RowSetting<float> presence_penalty{};     //: settings = tables
+  PenaltyOrder penalty_order = PenaltyOrder::bias_first;
+};
+
+// A request's first row follows its last token. Each of its other rows follows a draft token.
+struct DraftTokens {
+  // The token that each row follows, which is not read for a first row. A negative one is no draft.
+  const std::int32_t* tokens = nullptr;  //: [rows]; optional if rows == batch
+  // Request i has the rows from offsets[i] up to offsets[i + 1], at least one. By default all have as many.
+  const std::int32_t* offsets = nullptr;  //: [batch + 1]; optional
+
+  // For a tree, the links from each row: places among the request's rows, or -1. By default it is a chain.
+  const std::int32_t* first_child = nullptr;   //: [rows]; optional
+  const std::int32_t* next_sibling = nullptr;  //: [rows]; optional
+
+  // What a chain's drafts were drawn from, in order. Each row sums to 1. Without them, any drafts will do.
+  const void* probabilities = nullptr;  //: type[rows - batch, vocabulary]; stride row_stride; optional
+  InputType type = InputType::fp32;     //: bf16, fp16 or fp32
+  std::int64_t row_stride = 0;          //: 0..2^36
+};
+
+enum class LogprobsMode {
+  temperature = 0,  // after the edits and the temperature, and before the filters
+  raw = 1,          // of the logits as given
+  processed = 2,    // of the distribution that was drawn from
+};
+
+// All that a server does between the LM head and the tokens. With no drafts, `batch` is the number of rows.
+struct StepArgs {
+  //: settings = batch; empty if batch == 0
+
+  Distribution from{};             // logits, with settings for each request
+  std::int64_t batch = 0;          //: 0..2^20
+  std::int64_t max_tokens = 1;     //: 1..33  // for each request: the drafts that it may accept, and one more
+  std::int32_t* tokens = nullptr;  //: [batch, max_tokens]  // those accepted, one more, and then -1
+
+  // Here `per_token` means one for each request. Its token i is drawn at offset + i.
+  RandomState seed{};            //: advanced = false
+  RandomState offset{};          //: advanced = advance_offsets
+  bool advance_offsets = false;  // by the number of the request's tokens
+
+  LogitEdits edits{};
+  DraftTokens draft{};
+
+  std::int32_t* accepted_counts = nullptr;  //: [batch]; optional  // of drafts
+  std::int32_t* source_rows = nullptr;      //: [batch, max_tokens]; optional  // that gave each token
+  // 0 if the last token met bad data; with it, a token stands in for the -1.
+  std::uint8_t* valid = nullptr;  //: [batch]; optional
+
+  LogprobsMode logprobs_mode = LogprobsMode::temperature;
+  float* log_probabilities = nullptr;  //: [batch, max_tokens]; optional
+  // The number of tokens that are at least as likely, so 1 for the likeliest.
+  std::int32_t* ranks = nullptr;  //: [batch, max_tokens]; optional
+  // The likeliest tokens, in order. If too few are possible, -1 and -inf follow.
+  std::int64_t top_count = 0;              //: 0..20
+  std::int32_t* top_tokens = nullptr;      //: [batch, max_tokens, top_count]; optional if top_count == 0
+  float* top_log_probabilities = nullptr;  //: [batch, max_tokens, top_count]; optional if top_count == 0
+};
+
+INGOT_API void sample_step(Runtime& runtime, const StepArgs& args, const Launch& launch = {});
+
+struct StepPointers {
+  const void* input = nullptr;
+  std::int32_t* tokens = nullptr;
+  std::optional<std::uint64_t> seed{};
+  std::optional<std::uint64_t> offset{};
+};
+
+using PreparedSampleStep = Prepared<StepPointers>;
+
+[[nodiscard]] INGOT_API PreparedSampleStep prepare_sample_step(Runtime& runtime, const StepArgs& args,
+                                                               const Launch& launch = {});
+
 }  // namespace ingot

@@ -3,7 +3,7 @@
 
 #include <cmath>
 
-#include "kernels/sampling/params.h"
+#include "kernels/sampling/step_params.h"
 #include "runtime/ops/declared_call.h"
 
 namespace ingot::ops::sampling {
@@ -15,8 +15,11 @@ namespace {
 using kernels::Element;
 using kernels::sampling::Params;
 using kernels::sampling::Result;
+using kernels::sampling::StepParams;
 
 static_assert(static_cast<Element>(InputType::fp32) == Element::fp32);
+static_assert(static_cast<kernels::sampling::Logprobs>(LogprobsMode::processed) ==
+              kernels::sampling::Logprobs::processed);
 
 // An array of settings counts as in use, since only the device can read it.
 Kind kind_of(const Distribution& from) {
@@ -81,10 +84,10 @@ void bind_random_state(const auto& args, Params& p) {
   if (args.advance_offsets) p.advanced_offsets = reinterpret_cast<u64*>(args.offset.words);
 }
 
-template <class Call, class Args, class Pointers>
-class SamplerCall : public DeclaredCall<Call, Args, Params, Pointers> {
+template <class Call, class Args, class Pointers, class Binding = Params>
+class SamplerCall : public DeclaredCall<Call, Args, Binding, Pointers> {
  protected:
-  using DeclaredCall<Call, Args, Params, Pointers>::DeclaredCall;
+  using DeclaredCall<Call, Args, Binding, Pointers>::DeclaredCall;
 
   void plan(Engine& engine, const FeatureValues& features, const Launch& launch, Nulls nulls) {
     Shape shape(engine, kDefinition, features, launch);
@@ -192,6 +195,95 @@ struct ChainCall : SamplerCall<ChainCall, ChainArgs, ChainPointers> {
   }
 };
 
+void check_penalties(const LogitEdits& edits) {
+  const float repetition = edits.repetition_penalty.value;
+  if (repetition <= 0 || !std::isfinite(repetition))
+    refuse("repetition_penalty", "must be finite and positive, but it is {}", repetition);
+  for (const auto& [name, penalty] : {std::pair("frequency_penalty", edits.frequency_penalty),
+                                      std::pair("presence_penalty", edits.presence_penalty)}) {
+    if (!std::isfinite(penalty.value)) refuse(name, "must be finite, but it is {}", penalty.value);
+    if (edits.output_counts == nullptr) check_unused(name, penalty, 0, "without 'output_counts'");
+  }
+  if (edits.output_counts == nullptr && edits.prompt_mask == nullptr)
+    check_unused("repetition_penalty", edits.repetition_penalty, 1,
+                 "without 'output_counts' or 'prompt_mask'");
+}
+
+void check_drafts(const DraftTokens& draft, std::int64_t rows, std::int64_t batch) {
+  if (rows < batch || (draft.offsets == nullptr && rows % batch != 0))
+    refuse("rows", "must be {} the batch of {}, but it is {}", rows < batch ? "at least" : "a multiple of",
+           batch, rows);
+  if ((draft.first_child == nullptr) != (draft.next_sibling == nullptr))
+    refuse("draft.next_sibling", "must be given if and only if the first children are");
+  if (draft.first_child != nullptr && draft.probabilities != nullptr)
+    refuse("draft.probabilities", "cannot be used with a tree");
+}
+
+struct StepCall : SamplerCall<StepCall, StepArgs, StepPointers, StepParams> {
+  StepCall(Engine& engine, const Args& args, const Launch& launch, Nulls nulls = Nulls::refused)
+      : SamplerCall(args) {
+    const Distribution& from = args.from;
+    if (from.scores != Scores::logits) refuse("scores", "must be logits");
+    check_settings(from);
+    check_random_state(args, args.batch);
+    if (args.batch == 0 && from.rows != 0) refuse("batch", "must be positive if there are rows");
+    // The arrays of an empty call may be null.
+    if (args.batch != 0) {
+      check_penalties(args.edits);
+      check_drafts(args.draft, from.rows, args.batch);
+    }
+    plan(engine,
+         features_from(Input::step, args.batch, from.vocabulary, kind_of(from), from.input_type,
+                       Result::token),
+         launch, nulls);
+  }
+
+  static kernels::sampling::Edits bound_edits(const LogitEdits& edits, std::int64_t batch) {
+    const auto table = []<class T>(const T* data, std::int64_t stride) {
+      return kernels::sampling::Table<T>{data, static_cast<u64>(stride)};
+    };
+    return {.bitmask = table(edits.bitmask, edits.bitmask_stride),
+            .banned_tokens = table(edits.banned_tokens, edits.max_banned),
+            .slots = edits.slots,
+            .slot_count = static_cast<u32>(edits.slots != nullptr ? edits.slot_count : batch),
+            .bias_last = edits.penalty_order == PenaltyOrder::bias_last,
+            .bias_tokens = table(edits.bias_tokens, edits.max_biases),
+            .biases = table(edits.biases, edits.max_biases),
+            .output_counts = table(edits.output_counts, edits.output_counts_stride),
+            .prompt_mask = table(edits.prompt_mask, edits.prompt_mask_stride),
+            .repetition = {edits.repetition_penalty.per_row, edits.repetition_penalty.value},
+            .frequency = {edits.frequency_penalty.per_row, edits.frequency_penalty.value},
+            .presence = {edits.presence_penalty.per_row, edits.presence_penalty.value}};
+  }
+
+  static void bind(const Args& args, StepParams& step) {
+    Params& p = step.common;
+    bind_rows(args.from, p);
+    bind_random_state(args, p);
+    p.outputs = static_cast<u32>(args.batch);
+    p.valid = args.valid;
+    p.tokens = args.tokens;
+    p.log_probabilities = args.log_probabilities;
+    p.drafts = {.rows = static_cast<const u8*>(args.draft.probabilities),
+                .row_bytes = row_bytes(args.draft.row_stride, args.draft.type),
+                .tokens = args.draft.tokens,
+                .count = static_cast<u32>(args.max_tokens - 1),
+                .emitted = nullptr,
+                .accepted = args.accepted_counts};
+    step.edits = bound_edits(args.edits, args.batch);
+    step.reports = {.mode = static_cast<kernels::sampling::Logprobs>(args.logprobs_mode),
+                    .top_count = static_cast<u32>(args.top_count),
+                    .source_rows = args.source_rows,
+                    .ranks = args.ranks,
+                    .top_tokens = args.top_tokens,
+                    .top_log_probabilities = args.top_log_probabilities};
+    step.row_offsets = args.draft.offsets;
+    step.first_child = args.draft.first_child;
+    step.next_sibling = args.draft.next_sibling;
+    step.draft_type = static_cast<Element>(args.draft.type);
+  }
+};
+
 }  // namespace
 }  // namespace ingot::ops::sampling
 
@@ -219,6 +311,14 @@ void sample_chain(Runtime& runtime, const ChainArgs& args, const Launch& launch)
 
 PreparedSampleChain prepare_sample_chain(Runtime& runtime, const ChainArgs& args, const Launch& launch) {
   return ops::prepare<ops::sampling::ChainCall>(runtime, args, launch);
+}
+
+void sample_step(Runtime& runtime, const StepArgs& args, const Launch& launch) {
+  ops::run<ops::sampling::StepCall>(runtime, args, launch);
+}
+
+PreparedSampleStep prepare_sample_step(Runtime& runtime, const StepArgs& args, const Launch& launch) {
+  return ops::prepare<ops::sampling::StepCall>(runtime, args, launch);
 }
 
 }  // namespace ingot

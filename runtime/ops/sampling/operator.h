@@ -22,7 +22,7 @@ enum FeatureIndex : std::size_t {
   kMinP,
   kDrafts,
 };
-enum class Input { probabilities, logits, drafts };
+enum class Input { probabilities, logits, drafts, step };
 enum class Kind { plain, top_k, top_p, min_p, top_k_top_p, joint, fused };
 
 }  // namespace ingot::ops::sampling

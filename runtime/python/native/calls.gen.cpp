@@ -604,6 +604,71 @@ struct Binding<ChainArgs> {
     args.vocabulary = reader.size(0, 1);
   }
 };
+template <>
+struct Binding<StepArgs> {
+  using Target = Runtime;
+  static constexpr std::size_t kArguments = 49;
+  static constexpr std::array<TensorParameter, 30> kTensors = {{{"input", true, false, false}, {"temperature", false, false, true}, {"top_k", false, false, true}, {"top_p", false, false, true}, {"min_p", false, false, true}, {"tokens", true, false, false}, {"seed", false, false, true}, {"offset", false, false, true}, {"bitmask", false, false, false}, {"banned_tokens", false, false, false}, {"slots", false, false, false}, {"bias_tokens", false, false, false}, {"biases", false, false, false}, {"output_counts", false, false, false}, {"prompt_mask", false, false, false}, {"repetition_penalty", false, false, true}, {"frequency_penalty", false, false, true}, {"presence_penalty", false, false, true}, {"draft.tokens", false, false, false}, {"draft.offsets", false, false, false}, {"draft.first_child", false, false, false}, {"draft.next_sibling", false, false, false}, {"draft.probabilities", false, false, false}, {"accepted_counts", false, false, false}, {"source_rows", false, false, false}, {"valid", false, false, false}, {"log_probabilities", false, false, false}, {"ranks", false, false, false}, {"top_tokens", false, false, false}, {"top_log_probabilities", false, false, false}}};
+  static constexpr std::array<Rename, 25> kRenames = {{{"rows", "logits", "rows"}, {"vocabulary", "logits", "vocabulary"}, {"input", "logits"}, {"input_type", "logits", "type"}, {"row_stride", "logits", "row_stride"}, {"order", "filter_apply_order"}, {"batch", "tokens", "batch"}, {"max_tokens", "tokens", "max_tokens"}, {"seed.per_token", "seed", "per_token"}, {"offset.per_token", "offset", "per_token"}, {"bitmask_stride", "bitmask", "stride"}, {"max_banned", "banned_tokens", "max_banned"}, {"max_biases", "bias_tokens", "max_biases"}, {"output_counts_stride", "output_counts", "stride"}, {"prompt_mask_stride", "prompt_mask", "stride"}, {"draft.tokens", "draft_tokens"}, {"draft.offsets", "draft_offsets"}, {"draft.first_child", "draft_first_child"}, {"draft.next_sibling", "draft_next_sibling"}, {"draft.probabilities", "draft_probs"}, {"draft.type", "draft_probs", "draft.type"}, {"draft.row_stride", "draft_probs", "draft.row_stride"}, {"log_probabilities", "logprobs"}, {"top_count", "top_tokens", "top_count"}, {"top_log_probabilities", "top_logprobs"}}};
+  static constexpr auto kRun = sample_step;
+  static void read(Reader& reader, StepArgs& args) {
+    reader.option(30, "scores", args.from.scores, {{"probabilities", Scores::probabilities}, {"logits", Scores::logits}});
+    if (!reader.given(1)) reader.option(31, "temperature", args.from.temperature.value);
+    if (!reader.given(2)) reader.option(32, "top_k", args.from.top_k.value);
+    if (!reader.given(3)) reader.option(33, "top_p", args.from.top_p.value);
+    if (!reader.given(4)) reader.option(34, "min_p", args.from.min_p.value);
+    reader.option(35, "order", args.from.order, {{"top_k_first", FilterOrder::top_k_first}, {"joint", FilterOrder::joint}});
+    if (!reader.given(6)) reader.option(36, "seed", args.seed.value);
+    if (!reader.given(7)) reader.option(37, "offset", args.offset.value);
+    reader.option(38, "advance_offsets", args.advance_offsets);
+    reader.option(39, "slot_count", args.edits.slot_count);
+    if (!reader.given(15)) reader.option(40, "repetition_penalty", args.edits.repetition_penalty.value);
+    if (!reader.given(16)) reader.option(41, "frequency_penalty", args.edits.frequency_penalty.value);
+    if (!reader.given(17)) reader.option(42, "presence_penalty", args.edits.presence_penalty.value);
+    reader.option(43, "penalty_order", args.edits.penalty_order, {{"bias_first", PenaltyOrder::bias_first}, {"bias_last", PenaltyOrder::bias_last}});
+    reader.option(44, "logprobs_mode", args.logprobs_mode, {{"temperature", LogprobsMode::temperature}, {"raw", LogprobsMode::raw}, {"processed", LogprobsMode::processed}});
+    adapt(reader, args);
+    reader.pointer(0, args.from.input);
+    reader.pointer(1, args.from.temperature.per_row);
+    reader.pointer(2, args.from.top_k.per_row);
+    reader.pointer(3, args.from.top_p.per_row);
+    reader.pointer(4, args.from.min_p.per_row);
+    reader.pointer(5, args.tokens);
+    reader.pointer(6, args.seed.words);
+    reader.pointer(7, args.offset.words);
+    reader.pointer(8, args.edits.bitmask);
+    reader.pointer(9, args.edits.banned_tokens);
+    reader.pointer(10, args.edits.slots);
+    reader.pointer(11, args.edits.bias_tokens);
+    reader.pointer(12, args.edits.biases);
+    reader.pointer(13, args.edits.output_counts);
+    reader.pointer(14, args.edits.prompt_mask);
+    reader.pointer(15, args.edits.repetition_penalty.per_row);
+    reader.pointer(16, args.edits.frequency_penalty.per_row);
+    reader.pointer(17, args.edits.presence_penalty.per_row);
+    reader.pointer(18, args.draft.tokens);
+    reader.pointer(19, args.draft.offsets);
+    reader.pointer(20, args.draft.first_child);
+    reader.pointer(21, args.draft.next_sibling);
+    reader.pointer(22, args.draft.probabilities);
+    reader.pointer(23, args.accepted_counts);
+    reader.pointer(24, args.source_rows);
+    reader.pointer(25, args.valid);
+    reader.pointer(26, args.log_probabilities);
+    reader.pointer(27, args.ranks);
+    reader.pointer(28, args.top_tokens);
+    reader.pointer(29, args.top_log_probabilities);
+    reader.type(0, args.from.input_type, {InputType::bf16, InputType::fp16, InputType::fp32});
+    reader.type(22, args.draft.type, {InputType::bf16, InputType::fp16, InputType::fp32});
+    args.from.rows = reader.size(0, 2);
+    args.from.vocabulary = reader.size(0, 1);
+    args.batch = reader.size(5, 2);
+    args.max_tokens = reader.size(5, 1);
+    args.edits.max_banned = reader.size(9, 1);
+    args.edits.max_biases = reader.size(11, 1);
+    args.top_count = reader.size(28, 1);
+  }
+};
 
 void bind_calls(nb::dict& calls) {
   calls["allreduce_fusion"] = call_of<AllreduceFusionArgs>();
@@ -625,6 +690,7 @@ void bind_calls(nb::dict& calls) {
   calls["sample"] = call_of<SampleArgs>();
   calls["filter_tokens"] = call_of<FilterArgs>();
   calls["sample_chain"] = call_of<ChainArgs>();
+  calls["sample_step"] = call_of<StepArgs>();
 }
 
 }  // namespace ingot::python

@@ -144,6 +144,8 @@ void adapt(Reader& tensors, ChainArgs& args) {
   adapt_random_state(tensors, tensors["draft_probabilities"].shape[0], args);
 }
 
+void adapt(Reader& tensors, StepArgs& args) { adapt_random_state(tensors, tensors["tokens"].shape[0], args); }
+
 // As in FlashInfer, only the input's shape matters.
 void adapt(Reader& tensors, AllreduceFusionArgs& args) {
   using enum AllreducePattern;

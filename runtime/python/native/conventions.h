@@ -20,6 +20,7 @@ void adapt(Reader& tensors, ConvertFp4ScalesArgs& args);
 void adapt(Reader& tensors, MmFp4Args& args);
 void adapt(Reader& tensors, SampleArgs& args);
 void adapt(Reader& tensors, ChainArgs& args);
+void adapt(Reader& tensors, StepArgs& args);
 void adapt(Reader& tensors, AllreduceFusionArgs& args);
 
 }  // namespace ingot::python

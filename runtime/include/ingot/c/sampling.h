@@ -14,6 +14,8 @@ extern "C" {
 
 enum { INGOT_PROBABILITIES = 0, INGOT_LOGITS = 1 };
 enum { INGOT_TOP_K_FIRST = 0, INGOT_JOINT = 1 };
+enum { INGOT_PENALTY_ORDER_BIAS_FIRST = 0, INGOT_PENALTY_ORDER_BIAS_LAST = 1 };
+enum { INGOT_LOGPROBS_MODE_TEMPERATURE = 0, INGOT_LOGPROBS_MODE_RAW = 1, INGOT_LOGPROBS_MODE_PROCESSED = 2 };
 
 typedef struct ingot_distribution {
   size_t struct_size; /* at least 112 */
@@ -120,6 +122,66 @@ typedef struct ingot_sample_chain_pointers {
   int32_t has_offset; /* must be set for offset to count */
 } ingot_sample_chain_pointers;
 
+typedef struct ingot_sample_step_args {
+  size_t struct_size; /* at least 384 */
+  const ingot_distribution* from; /* on the host; not kept */
+  int64_t batch;
+  int64_t max_tokens; /* 0 is 1 */
+  int32_t* tokens;
+  ingot_random_state seed;
+  ingot_random_state offset;
+  int64_t advance_offsets;
+  const int32_t* bitmask;
+  int64_t bitmask_stride;
+  const int32_t* banned_tokens;
+  int64_t max_banned;
+  const int32_t* slots;
+  int64_t slot_count;
+  const int32_t* bias_tokens;
+  const float* biases;
+  int64_t max_biases;
+  const int32_t* output_counts;
+  int64_t output_counts_stride;
+  const int32_t* prompt_mask;
+  int64_t prompt_mask_stride;
+  float repetition_penalty; /* by default 1 */
+  int32_t has_repetition_penalty; /* must be set for repetition_penalty to count */
+  const float* repetition_penalty_per_row;
+  float frequency_penalty;
+  int32_t reserved25; /* must be 0 */
+  const float* frequency_penalty_per_row;
+  float presence_penalty;
+  int32_t reserved28; /* must be 0 */
+  const float* presence_penalty_per_row;
+  int64_t penalty_order;
+  const int32_t* draft_tokens;
+  const int32_t* draft_offsets;
+  const int32_t* draft_first_child;
+  const int32_t* draft_next_sibling;
+  const void* draft_probabilities;
+  int64_t draft_type; /* 0 is INGOT_INPUT_BF16 */
+  int64_t draft_row_stride;
+  int32_t* accepted_counts;
+  int32_t* source_rows;
+  uint8_t* valid;
+  int64_t logprobs_mode;
+  float* log_probabilities;
+  int32_t* ranks;
+  int64_t top_count;
+  int32_t* top_tokens;
+  float* top_log_probabilities;
+} ingot_sample_step_args;
+
+typedef struct ingot_sample_step_pointers {
+  size_t struct_size; /* at least 56 */
+  const void* input;
+  int32_t* tokens;
+  uint64_t seed;
+  int64_t has_seed; /* must be set for seed to count */
+  uint64_t offset;
+  int64_t has_offset; /* must be set for offset to count */
+} ingot_sample_step_pointers;
+
 INGOT_API ingot_status ingot_sample(ingot_runtime* runtime, int32_t device, struct CUstream_st* stream,
     const ingot_sample_args* args, const ingot_launch_options* options);
 INGOT_API ingot_status ingot_prepare_sample(ingot_runtime* runtime, int32_t device,
@@ -138,6 +200,12 @@ INGOT_API ingot_status ingot_prepare_sample_chain(ingot_runtime* runtime, int32_
     const ingot_sample_chain_args* args, const ingot_launch_options* options, ingot_prepared** prepared);
 INGOT_API ingot_status ingot_launch_sample_chain(const ingot_prepared* prepared, struct CUstream_st* stream,
     const ingot_sample_chain_pointers* pointers);
+INGOT_API ingot_status ingot_sample_step(ingot_runtime* runtime, int32_t device, struct CUstream_st* stream,
+    const ingot_sample_step_args* args, const ingot_launch_options* options);
+INGOT_API ingot_status ingot_prepare_sample_step(ingot_runtime* runtime, int32_t device,
+    const ingot_sample_step_args* args, const ingot_launch_options* options, ingot_prepared** prepared);
+INGOT_API ingot_status ingot_launch_sample_step(const ingot_prepared* prepared, struct CUstream_st* stream,
+    const ingot_sample_step_pointers* pointers);
 
 /* NOLINTEND(readability-identifier-naming) */
 #ifdef __cplusplus
