@@ -445,7 +445,7 @@ class Recorder:
 
     def run(self, call, arguments):
         named = dict(zip(call.names, arguments, strict=True))
-        out = named.pop("out")
+        out = named.pop("out" if "out" in named else "tokens")
         for array in [name for name in named if name.endswith(("_per_row", "_words"))]:
             if torch.is_tensor(given := named.pop(array)):
                 named[array.removesuffix("_per_row").removesuffix("_words")] = given
@@ -456,7 +456,7 @@ class Recorder:
             {name: (each.dtype, each.tolist()) if torch.is_tensor(each) else each for name, each in named.items()}
         )
         out.fill_(len(self.calls))
-        if "draft_probs" in named:
+        if "target_probs" in named:
             named["maybe_output_accepted_token_num"].add_(2)
             named["maybe_output_emitted_draft_token_num"].add_(1)
         if named.get("advance_offsets"):
@@ -530,6 +530,19 @@ def test_compiled_calls_reach_the_extension_as_eager_ones_do(fake, recorder):
     assert launch(torch.zeros(2, 3), torch.zeros(2, dtype=INT32)).tolist() == [1, 1]
     assert recorder.values(0, "seed offset advance_offsets pdl max_sms") == [1, 9, False, False, 0]
     assert recorder.calls[0]["program"] == prepared.program
+
+
+def test_a_compiled_step_reaches_the_extension_as_an_eager_one_does(recorder):
+    def call(x, drafts, counts, offsets):
+        options = {"output_counts": counts, "presence_penalty": 0.5, "seed": 3, "advance_offsets": True}
+        s.sample_step(x, draft_tokens=drafts, offset=offsets, top_p=0.5, logprobs=2, **options)
+
+    seen = []
+    for run in (call, torch.compile(call, fullgraph=True, backend="aot_eager")):
+        run(torch.zeros(4, 3), torch.ones(2, 2, dtype=INT64), torch.zeros(2, 3, dtype=INT32), torch.tensor([5, 6]))
+        seen.append(recorder.values(-1, "draft_tokens output_counts presence_penalty top_p seed slot_count"))
+    assert seen[0] == seen[1]
+    assert len(recorder.calls) == 2
 
 
 def test_each_compiled_call_without_a_seed_reserves_its_own(recorder):

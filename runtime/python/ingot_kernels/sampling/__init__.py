@@ -17,13 +17,16 @@ from ._flashinfer import (
     top_p_sampling_from_probs,
 )
 from ._fused import PreparedSample, prepare_sample, sample
+from ._step import Step, sample_step
 
 __all__ = [
     "PreparedSample",
+    "Step",
     "chain_speculative_sampling",
     "min_p_sampling_from_probs",
     "prepare_sample",
     "sample",
+    "sample_step",
     "sampling_from_logits",
     "sampling_from_probs",
     "softmax",

@@ -1,4 +1,4 @@
-"""The three kernels, called at once or as ops of a compiled graph."""
+"""The four calls, made at once or as ops of a compiled graph."""
 
 from __future__ import annotations
 
@@ -39,7 +39,8 @@ def _run_eagerly(call: Call, arguments: _arguments.Arguments, from_logits: bool,
 def _run(call: Call, arguments: _arguments.Arguments, from_logits: bool, check_nan: bool = False) -> None:
     if is_compiling():
         named = dict(zip(call.names, arguments, strict=True))
-        split_for_op(named, named["out"] if named.get("settings_per_token") else arguments[0])
+        per_token = named.get("settings_per_token")
+        split_for_op(named, named["out"] if per_token else named["tokens"] if "tokens" in named else arguments[0])
         call.traced(*named.values(), check_nan)
     else:
         _run_eagerly(call, arguments, from_logits, check_nan)
@@ -69,10 +70,11 @@ def _forms(name: str) -> tuple[Call, Call]:
 
 SAMPLE = _forms("sample")
 _CHAIN = _forms("sample_chain")
+_STEP = _forms("sample_step")
 _FILTER = Call("filter_tokens", _in_graph, check_nan="bool")
 
 
-def _reserved(rows: Tensor, generator: Generator | None) -> tuple[Word, Word]:
+def reserved(rows: Tensor, generator: Generator | None) -> tuple[Word, Word]:
     if not is_compiling():
         return reserve(rows, generator)
     return (None, None) if generator is None else reserve_between_graphs(rows, generator)
@@ -83,6 +85,15 @@ def check_random_state(seed: Word, offset: Word, advance_offsets: bool = False) 
         raise refusal("seed", "must be given with 'offset'")
     if advance_offsets and not isinstance(offset, torch.Tensor):
         raise refusal("advance_offsets", "needs 'offset' to be a tensor of the shape [batch]")
+
+
+def check_own_random_state(generator: Generator | None, seed: Word, offset: Word, advance_offsets: bool) -> None:
+    """Stricter than the functions under FlashInfer's names."""
+    check_random_state(seed, offset, advance_offsets)
+    if seed is not None and offset is None:
+        raise refusal("offset", "must be given with 'seed'")
+    if seed is not None and generator is not None:
+        raise refusal("generator", "must be None when 'seed' is given")
 
 
 def new_outputs(
@@ -120,7 +131,7 @@ def draw(
     if indices is not None:
         indices = indices.contiguous()
     if seed is None:
-        seed, offset = _reserved(rows, generator)
+        seed, offset = reserved(rows, generator)
     scores: Any = "logits" if from_logits else "probabilities"
     (out, valid, logprobs), (pdl, max_sms, program) = outputs, options
     temperature, top_k, top_p, min_p = settings_as_read(settings)
@@ -178,7 +189,7 @@ def draw_chain(
     accepted = draft_probs.new_zeros(batch, dtype=torch.int32) if accepted is None else accepted
     emitted = draft_probs.new_zeros(batch, dtype=torch.int32) if emitted is None else emitted
     if seed is None:
-        seed, offset = _reserved(draft_probs, generator)
+        seed, offset = reserved(draft_probs, generator)
     arguments = _arguments.sample_chain(
         draft_probs,
         draft_token_ids,
@@ -192,3 +203,7 @@ def draw_chain(
     )
     _run(_CHAIN[1 if advance else 0], arguments, True)
     return out, accepted, emitted
+
+
+def draw_step(arguments: _arguments.Arguments, advance: bool) -> None:
+    _run(_STEP[1 if advance else 0], arguments, True)

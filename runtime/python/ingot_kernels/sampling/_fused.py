@@ -8,21 +8,13 @@ from .. import _arguments
 from .._call import Prepared
 from .._errors import refusal
 from .._torch import is_compiling, torch
-from ._calls import SAMPLE, Order, check_random_state, draw, new_outputs
+from ._calls import SAMPLE, Order, check_own_random_state, draw, new_outputs
 from ._generator import reserve
 
 if TYPE_CHECKING:
     from torch import Generator, Tensor
 
     from ._calls import Options, Outputs, Settings, Word
-
-
-def _check_random_state(generator: Generator | None, seed: Word, offset: Word, advance_offsets: bool) -> None:
-    check_random_state(seed, offset, advance_offsets)
-    if seed is not None and offset is None:
-        raise refusal("offset", "must be given with 'seed'")
-    if seed is not None and generator is not None:
-        raise refusal("generator", "must be None when 'seed' is given")
 
 
 def _results(out: Tensor, valid: Tensor | None, logprobs: Tensor | None) -> Tensor | tuple[Tensor, ...]:
@@ -79,7 +71,7 @@ def sample(
         The tokens; or a tuple of them and then, if asked for, the log-probabilities and the validity.
     """
     outputs = new_outputs(logits, True, indices, out, return_valid, return_logprobs)
-    _check_random_state(generator, seed, offset, advance_offsets)
+    check_own_random_state(generator, seed, offset, advance_offsets)
     settings, options = (temperature, top_k, top_p, min_p), (pdl, max_sms, program)
     state = generator, seed, offset, advance_offsets
     draw(logits, True, settings, filter_apply_order, indices, outputs, *state, options=options)
@@ -190,7 +182,7 @@ def prepare_sample(
     A converted copy would miss later changes, so tensors of settings must be contiguous float32, or int32 for `top_k`.
     """
     outputs = new_outputs(logits, True, indices, out, return_valid, return_logprobs)
-    _check_random_state(generator, seed, offset, advance_offsets)
+    check_own_random_state(generator, seed, offset, advance_offsets)
     arguments = (temperature, top_k, top_p, min_p), filter_apply_order, indices
     return PreparedSample(
         logits, arguments, outputs, (generator, seed, offset, advance_offsets), (pdl, max_sms, program)
