@@ -5,11 +5,56 @@
 namespace ingot::bench {
 namespace {
 
+// A step reads a bitmask and counts for the penalties, and reports five log-probabilities. The mask allows
+// every token and the counts are 0, so that the tokens are those of sample().
+class StepArrays {
+ public:
+  StepArrays(const Gpu& gpu, const SamplingShape& shape)
+      : batch_(shape.step ? shape.batch : 0),
+        bitmask_(gpu, batch_ * ((shape.vocabulary + 31) / 32) * sizeof(std::int32_t)),
+        counts_(gpu, batch_ * shape.vocabulary * sizeof(std::int32_t)),
+        ids_(gpu, batch_ * (1 + kTop) * sizeof(std::int32_t)),
+        logs_(gpu, batch_ * (1 + kTop) * sizeof(float)) {
+    if (batch_ == 0) return;
+    bitmask_.fill(0xFF);
+    counts_.fill(0);
+  }
+
+  [[nodiscard]] std::size_t bytes_read() const { return bitmask_.bytes() + counts_.bytes(); }
+
+  [[nodiscard]] StepArgs args(const Distribution& from, std::int32_t* tokens, std::uint64_t seed) const {
+    return {.from = from,
+            .batch = from.rows,
+            .tokens = tokens,
+            .seed = {seed},
+            .edits = {.bitmask = bitmask_.data<std::int32_t>(),
+                      .output_counts = counts_.data<std::int32_t>(),
+                      .repetition_penalty = {1.1F},
+                      .frequency_penalty = {0.1F},
+                      .presence_penalty = {0.1F}},
+            .log_probabilities = logs_.data<float>(),
+            .ranks = ids_.data<std::int32_t>(),
+            .top_count = kTop,
+            .top_tokens = ids_.data<std::int32_t>() + batch_,
+            .top_log_probabilities = logs_.data<float>() + batch_};
+  }
+
+ private:
+  static constexpr std::size_t kTop = 5;
+
+  std::size_t batch_;
+  Buffer bitmask_;
+  Buffer counts_;
+  Buffer ids_;
+  Buffer logs_;
+};
+
 struct SamplingOperands {
   const void* input;
   const void* drafts;
   const std::int32_t* draft_tokens;
   void* output;
+  const StepArrays& step;
 };
 
 // Calls `visit` with the shape's arguments, its two public functions, and the pointers
@@ -44,6 +89,11 @@ auto visit_call(const SamplingShape& shape, const SamplingOperands& on, std::uin
                           .top_p = {shape.filters.top_p},
                           .min_p = {shape.filters.min_p},
                           .order = shape.joint ? FilterOrder::joint : FilterOrder::top_k_first};
+  if (shape.step) {
+    auto* tokens = static_cast<std::int32_t*>(on.output);
+    return visit(on.step.args(from, tokens, seed), sample_step, prepare_sample_step,
+                 StepPointers{on.input, tokens});
+  }
   if (shape.output == SamplingShape::Output::token) {
     return visit(SampleArgs{.from = from, .tokens = on.output, .seed = {seed}}, sample, prepare_sample,
                  SamplePointers{on.input, on.output});
@@ -74,13 +124,14 @@ class SamplingTrial final : public Trial {
         input_(gpu, shape.input_rows() * shape.row_bytes()),
         drafts_(gpu, shape.batch * shape.drafts * shape.row_bytes()),
         draft_tokens_(gpu, problem_.draft_tokens()),
-        output_(gpu, shape.output_bytes()) {
+        output_(gpu, shape.output_bytes()),
+        step_(gpu, shape) {
     fill_with_rows(input_, kDistinctRows, std::bind_front(&SamplingProblem::input_row, &problem_));
     fill_with_rows(drafts_, kDistinctRows * shape.drafts,
                    std::bind_front(&SamplingProblem::draft_row, &problem_));
   }
 
-  [[nodiscard]] Work work() const override { return {problem_.bytes_moved()}; }
+  [[nodiscard]] Work work() const override { return {problem_.bytes_moved() + step_.bytes_read()}; }
 
   Outcome check(const Launch& launch) override {
     const auto run = [&](const auto& args, auto function, auto prepare, const auto& /*pointers*/) {
@@ -92,9 +143,10 @@ class SamplingTrial final : public Trial {
       const std::size_t wrong = problem_.count_wrong(output_.download<std::uint8_t>());
       return Outcome{program, wrong == 0, {{"wrong_rows", wrong}}, call};
     };
-    return visit_call(problem_.shape(),
-                      {input_.data(), drafts_.data(), draft_tokens_.data<std::int32_t>(), output_.data()},
-                      seed_, run);
+    return visit_call(
+        problem_.shape(),
+        {input_.data(), drafts_.data(), draft_tokens_.data<std::int32_t>(), output_.data(), step_}, seed_,
+        run);
   }
 
  private:
@@ -105,6 +157,7 @@ class SamplingTrial final : public Trial {
   Buffer drafts_;
   Buffer draft_tokens_;
   Buffer output_;
+  StepArrays step_;
 };
 
 class SamplingBenchmark final : public Benchmark {
@@ -126,13 +179,15 @@ class SamplingBenchmark final : public Benchmark {
     const Buffer rows(gpu, shape.input_rows() * shape.row_bytes());
     const Buffer draft_tokens(gpu, shape.input_rows() * sizeof(std::int32_t));
     const Buffer output(gpu, shape.output_bytes());
+    const StepArrays step(gpu, shape);
     rows.fill(0x30);
     draft_tokens.fill(0xFF);
     gpu.synchronize();
     const auto measure = [&](const auto&... call) {
       return measure_host_cost(gpu, runtime, launch, batches, call...);
     };
-    return visit_call(shape, {rows.data(), rows.data(), draft_tokens.data<std::int32_t>(), output.data()}, 0,
+    return visit_call(shape,
+                      {rows.data(), rows.data(), draft_tokens.data<std::int32_t>(), output.data(), step}, 0,
                       measure);
   }
 

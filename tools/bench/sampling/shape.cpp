@@ -77,7 +77,8 @@ SamplingShape sampling_shape_of(const Shape& shape) {
   using Output = SamplingShape::Output;
   const SamplingKeys keys(shape);
   const auto kind = keys.get<Kind>(kKind);
-  const auto input = keys.get<Input>(kInput);
+  const bool step = keys.get<Input>(kInput) == Input::step;
+  const auto input = step ? Input::logits : keys.get<Input>(kInput);
   const auto output = keys.get<Output>(kOutput);
   const auto vocabulary = keys.get<std::size_t>(kVocabulary);
   const Filters filters = filters_of(keys, vocabulary);
@@ -86,6 +87,7 @@ SamplingShape sampling_shape_of(const Shape& shape) {
   keys.require(chain, kDrafts, kInput, "only a chain has drafts");
   keys.require(input == Input::logits || filters.temperature == 1, kTemperature, kInput,
                "it applies to logits");
+  if (step) keys.require(output == Output::token, kOutput, kInput, "a step gives tokens");
   if (chain) {
     keys.require(kind == Kind::plain, kKind, kInput, "a chain has no filters");
     keys.require(output == Output::token, kOutput, kInput, "a chain gives tokens");
@@ -103,7 +105,8 @@ SamplingShape sampling_shape_of(const Shape& shape) {
           chain ? static_cast<std::size_t>(keys.value_or(kDrafts, 4)) : 0,
           keys.value_or(kSigma, 4),
           filters,
-          kind == Kind::joint};
+          kind == Kind::joint,
+          step};
 }
 
 }  // namespace ingot::bench

@@ -22,6 +22,7 @@ struct SamplingShape {
   double sigma = 4;
   Filters filters{};
   bool joint = false;
+  bool step = false;  // the logits go through sample_step
 
   [[nodiscard]] std::size_t row_bytes() const { return vocabulary * (type == InputType::fp32 ? 4 : 2); }
   [[nodiscard]] std::size_t input_rows() const { return batch * (drafts + 1); }
