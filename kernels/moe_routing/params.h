@@ -72,12 +72,6 @@ struct RouterParams {
   bool wide_ids;
 };
 
-// The dispatch takes the router's ids from shared memory.
-struct RouteDispatchParams {
-  DispatchParams dispatch;
-  RouterParams router;
-};
-
 // Up to Schedule::tile_rows slots of one expert.
 struct alignas(8) RowTile {
   u32 expert;

@@ -236,7 +236,7 @@ TEST_CASE("a layer with a router gives the bits of one that is given the router'
                      std::make_shared<Experts>(6, kHidden, 128));
   const Buffer map(testbed->gpu, Ints{0, -1, 1, 2, -1, -1, 3, -1, 4, -1, -1, 5});
   for (const auto& [tokens, mapped, program] : {std::tuple{1, false, ""},
-                                                {32, true, "routed_fp8_fused"},
+                                                {32, true, "routed_gathered_fp8"},
                                                 {11, false, "routed_fp8"},
                                                 {40, true, ""}}) {
     INFO(tokens << " tokens, map " << mapped << ", " << program);

@@ -163,12 +163,12 @@ def block(**changes):
     return {"x": given["x"], "experts": experts, "logits": empty(9, 4), "router": moe.Router(3), **changes}
 
 
-def test_the_block_routes_few_tokens_without_another_launch(fake):
+def test_the_blocks_router_is_one_more_launch(fake):
     before = fake.launches
     assert moe.moe_block(**block()).shape == (9, 640)
-    assert (fake.launches - before, list(params(fake, CombineParams).sizes)) == (4, [9, 640, 3, 27])
+    assert (fake.launches - before, list(params(fake, CombineParams).sizes)) == (5, [9, 640, 3, 27])
     moe.moe_block(**block(logits=empty(9, 16), expert_map=empty(16, dtype=INT32)))
-    assert fake.launches - before == 8
+    assert fake.launches - before == 10
 
 
 @pytest.mark.parametrize(

@@ -64,8 +64,8 @@ def test_bad_settings_are_refused_and_leave_the_runtime_as_it_was(fake, tmp_path
         "moe_routing",
         "moe_experts",
         "moe_decode",
-        "linear",
         "moe_layer",
+        "linear",
         "rms_norm",
     ]
 

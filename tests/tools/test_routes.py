@@ -78,9 +78,9 @@ def test_explain_refuses_a_bad_shape(ingot, words, message):
 
 
 def test_explain_fails_where_there_is_no_program(ingot):
-    shape = ("job=route_dispatch", "tokens=33", "top_k=1")
-    result = ingot("routes", "explain", "--arch", "sm_107a", "--op", "moe_routing", *shape, status=1)
-    assert "no program of moe_routing can run device=sm_107" in result.stderr
+    shape = ("tokens=1", "experts=2048", "top_k=1", "hidden=128", "intermediate=128", "router=on")
+    result = ingot("routes", "explain", "--arch", "sm_107a", "--op", "moe_layer", *shape, status=1)
+    assert "no program of moe_layer can run device=sm_107" in result.stderr
 
 
 def test_tables_from_flags_go_before_those_from_the_environment(ingot):

@@ -106,7 +106,7 @@ struct MoeLayerArgs {
   const void* x_scales = nullptr;
 };
 
-// Enqueues four kernels, one more for the router of many tokens, or none if there are no tokens.
+// Enqueues two kernels for a few tokens, none for none, and otherwise four and one for any router.
 // `launch.program` pins the layer's design; each of its steps still takes the route of its own operator.
 INGOT_API void moe_layer(Runtime& runtime, const MoeLayerArgs& args, const Launch& launch = {});
 

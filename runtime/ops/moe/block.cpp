@@ -70,7 +70,7 @@ class BlockCall : public DeclaredCall<BlockCall, MoeBlockArgs, EitherBinding> {
     const moe_layer::PackedSteps steps(program, values);
     Shape products(engine, moe_experts::kDefinition, steps.products, routed);
     route(products);
-    planned_.sort.routes = routing == Routing::in_dispatch;
+    planned_.sort.routes = routing == Routing::in_sort;
     if (routing == Routing::apart)
       route_.emplace(engine, moe_layer::route_of(args_, args.routed.experts), routed, Nulls::allowed);
     plan_sort(engine, steps.sort, routed);

@@ -11,8 +11,6 @@
 namespace ingot::ops::moe {
 namespace {
 
-using moe_layer::Routing;
-
 // Where the steps' operands lie.
 struct WorkspaceMap : WorkspaceParts {
   WorkspaceMap(const MoeLayerArgs& args, const moe_layer::StepArguments& steps) {
@@ -44,7 +42,8 @@ struct WorkspaceMap : WorkspaceParts {
 struct LayerBinding {
   grouped_fp8_gemm::Binding gate_up;
   grouped_fp8_gemm::Binding down;
-  RouteDispatchParams first;
+  RouterParams router;
+  DispatchParams dispatch;
   CombineParams combine;
 };
 
@@ -62,7 +61,6 @@ class LayerCall : public DeclaredCall<LayerCall, MoeLayerArgs, EitherLayerBindin
     if (moe_layer::has_router(args)) check_router(steps.route);
     Launch routed = launch;
     routed.program = {};
-    Routing routing = Routing::none;
     if (args.tokens != 0) {
       FeatureValues values = moe_layer::features_of(args);
       const Program& program = moe_layer::choose_program(engine, values, launch);
@@ -70,10 +68,9 @@ class LayerCall : public DeclaredCall<LayerCall, MoeLayerArgs, EitherLayerBindin
         static_cast<RoutedCall&>(*this) = decode_.emplace(engine, false, InputType::bf16, routed);
         return;
       }
-      routing = moe_layer::routing_of(program, values);
       gathers_ = moe_layer::gathers(program);
     }
-    steps_.emplace(engine, steps, routing, routed, map);
+    steps_.emplace(engine, steps, args.tokens != 0 && moe_layer::has_router(args), routed, map);
     device = steps_->gate_up.device;
     kernel = steps_->gate_up.kernel;
   }
@@ -92,8 +89,8 @@ class LayerCall : public DeclaredCall<LayerCall, MoeLayerArgs, EitherLayerBindin
   void launch(const EitherLayerBinding& either, const Launch& launch) const {
     if (decode_) return decode_->launch(std::get<moe_decode::Binding>(either), launch);
     const auto& binding = std::get<LayerBinding>(either);
-    if (steps_->route) launch_bound(*steps_->route, binding.first.router, step_of(launch, true, false));
-    launch_bound(steps_->dispatch, binding.first, step_of(launch, !steps_->route, false));
+    if (steps_->route) launch_bound(*steps_->route, binding.router, step_of(launch, true, false));
+    launch_bound(steps_->dispatch, binding.dispatch, step_of(launch, !steps_->route, false));
     launch_bound(steps_->gate_up, binding.gate_up, step_of(launch, false, false));
     launch_bound(steps_->down, binding.down, step_of(launch, false, false));
     launch_bound(steps_->combine, binding.combine, step_of(launch, false, true));
@@ -103,12 +100,11 @@ class LayerCall : public DeclaredCall<LayerCall, MoeLayerArgs, EitherLayerBindin
 
  private:
   struct Steps {
-    Steps(Engine& engine, const moe_layer::StepArguments& args, Routing routing, const Launch& launch,
+    Steps(Engine& engine, const moe_layer::StepArguments& args, bool routes, const Launch& launch,
           const WorkspaceMap& of_workspace)
-        : route(routing == Routing::apart
-                    ? std::make_optional<RouteCall>(engine, args.route, launch, Nulls::allowed)
-                    : std::nullopt),
-          dispatch(engine, args.dispatch, launch, Nulls::allowed, moe_layer::dispatch_job(routing)),
+        : route(routes ? std::make_optional<RouteCall>(engine, args.route, launch, Nulls::allowed)
+                       : std::nullopt),
+          dispatch(engine, args.dispatch, launch, Nulls::allowed),
           gate_up(engine, args.gate_up, launch, Nulls::allowed),
           down(engine, args.down, launch, Nulls::allowed),
           combine(engine, args.combine, launch, Nulls::allowed),
@@ -134,7 +130,7 @@ void LayerCall::bind_steps(Args args, LayerBinding& binding) const {
   const WorkspaceMap& map = steps_->map;
 
   moe_layer::bind_router(args, args.experts, workspace.at(map.activated),
-                         workspace.at<float>(map.slot_weights), binding.first.router);
+                         workspace.at<float>(map.slot_weights), binding.router);
 
   MoeDispatchArgs dispatch = steps_->dispatch.args();
   dispatch.x = args.x;
@@ -146,8 +142,8 @@ void LayerCall::bind_steps(Args args, LayerBinding& binding) const {
   dispatch.rows = workspace.at<std::int32_t>(map.slot_rows);
   dispatch.status = args.status;
   dispatch.expert_map = args.expert_map;
-  DispatchCall::bind(dispatch, binding.first.dispatch);
-  if (gathers_) binding.first.dispatch.row_tokens = workspace.at<u32>(map.row_tokens);
+  DispatchCall::bind(dispatch, binding.dispatch);
+  if (gathers_) binding.dispatch.row_tokens = workspace.at<u32>(map.row_tokens);
 
   const auto bind_product = [](const grouped_fp8_gemm::Call& step, const GroupedFp8GemmPointers& pointers,
                                auto& bound, const u32* a_rows = nullptr) {
@@ -163,7 +159,7 @@ void LayerCall::bind_steps(Args args, LayerBinding& binding) const {
                 .m_indices = dispatch.m_indices,
                 .d = workspace.at(map.activated),
                 .d_scales = workspace.at(map.activated_scales)},
-               binding.gate_up, binding.first.dispatch.row_tokens);
+               binding.gate_up, binding.dispatch.row_tokens);
   bind_product(steps_->down,
                {.a = workspace.at(map.activated),
                 .a_scales = workspace.at(map.activated_scales),

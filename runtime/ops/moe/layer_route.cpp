@@ -96,9 +96,8 @@ std::vector<FeatureValues> features_of_steps(const Program& program, const Featu
     if (packed.quantize)
       features.insert(features.begin() + 1, {*packed.quantize, packed.products, *packed.quantize});
   } else {
-    features = {moe::features_of(steps.dispatch, dispatch_job(routing)),
-                grouped_fp8_gemm::features_of(steps.gate_up), grouped_fp8_gemm::features_of(steps.down),
-                moe::features_of(steps.combine)};
+    features = {moe::features_of(steps.dispatch), grouped_fp8_gemm::features_of(steps.gate_up),
+                grouped_fp8_gemm::features_of(steps.down), moe::features_of(steps.combine)};
   }
   if (routing == Routing::apart) features.insert(features.begin(), moe::features_of(steps.route));
   return features;
@@ -180,7 +179,7 @@ bool decodes(const Program& program) { return program.steps.back().name == "down
 
 Routing routing_of(const Program& program, const FeatureValues& completed) {
   if (completed[kRouter] == 0) return Routing::none;
-  return program.steps.front().name == "route" ? Routing::apart : Routing::in_dispatch;
+  return program.steps.front().name == "route" ? Routing::apart : Routing::in_sort;
 }
 
 bool gathers(const Program& program) {

@@ -47,11 +47,8 @@ bool has_router(const auto& args) { return args.router.scoring != Scoring::none;
 bool decodes(const Program& program);
 
 // Where any other has the router.
-enum class Routing { none, apart, in_dispatch };
+enum class Routing { none, apart, in_sort };
 Routing routing_of(const Program& program, const FeatureValues& completed);
-constexpr moe::Job dispatch_job(Routing routing) {
-  return routing == Routing::in_dispatch ? moe::Job::route_dispatch : moe::Job::dispatch;
-}
 
 // Whether a program for weights that are not packed leaves each token one row, which the first product
 // gathers.

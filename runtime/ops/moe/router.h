@@ -5,7 +5,6 @@
 
 namespace ingot::ops::moe {
 
-using kernels::moe_routing::RouteDispatchParams;
 using kernels::moe_routing::RouterParams;
 
 FeatureValues features_of(const MoeRouteArgs& args);

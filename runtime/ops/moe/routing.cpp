@@ -16,12 +16,11 @@ std::int64_t alignment_of(const MoeDispatchArgs& args) {
 
 }  // namespace
 
-// Partial, since route_dispatch takes few tokens.
-const OperatorDefinition kDefinition = {
-    .manifest = "kernels/moe_routing/manifest.json", .table = "routes/moe_routing.json", .partial = true};
+const OperatorDefinition kDefinition = {.manifest = "kernels/moe_routing/manifest.json",
+                                        .table = "routes/moe_routing.json"};
 
-FeatureValues features_of(const MoeDispatchArgs& args, Job job) {
-  return features_from(job, args.tokens, args.hidden, args.top_k);
+FeatureValues features_of(const MoeDispatchArgs& args) {
+  return features_from(Job::dispatch, args.tokens, args.hidden, args.top_k);
 }
 FeatureValues features_of(const MoeCombineArgs& args) {
   return features_from(Job::combine, args.tokens, args.hidden, args.top_k);
@@ -37,9 +36,9 @@ std::int64_t most_rows(const MoeDispatchArgs& args) {
   return rows;
 }
 
-DispatchCall::DispatchCall(Engine& engine, const Args& args, const Launch& launch, Nulls nulls, Job job)
+DispatchCall::DispatchCall(Engine& engine, const Args& args, const Launch& launch, Nulls nulls)
     : DeclaredCall(args) {
-  Shape shape(engine, kDefinition, features_of(args, job), launch);
+  Shape shape(engine, kDefinition, features_of(args), launch);
   if (const std::int64_t needed = most_rows(args); args.m < needed)
     refuse("m", "must be at least {}, the most rows that these slots can take, not {}", needed, args.m);
   check_expert_map(args, nulls);

@@ -12,10 +12,10 @@ using kernels::moe_routing::DispatchParams;
 extern const OperatorDefinition kDefinition;
 
 // In the order of the manifest.
-enum class Job { dispatch, combine, route, route_dispatch, sort };
+enum class Job { dispatch, combine, route, sort };
 enum FeatureIndex : std::size_t { kJob = Features::kFirstOfCall, kTokens, kHidden, kTopK };
 
-FeatureValues features_of(const MoeDispatchArgs& args, Job job = Job::dispatch);
+FeatureValues features_of(const MoeDispatchArgs& args);
 FeatureValues features_of(const MoeCombineArgs& args);
 
 // For sizes that are in their ranges. Throws Error(invalid_argument) for a bad alignment.
@@ -28,9 +28,7 @@ void check_expert_map(const auto& args, Nulls nulls) {
 }
 
 struct DispatchCall : DeclaredCall<DispatchCall, MoeDispatchArgs, DispatchParams> {
-  // The kernel of route_dispatch takes RouteDispatchParams, which start with this call's.
-  DispatchCall(Engine& engine, const Args& args, const Launch& launch, Nulls nulls = Nulls::refused,
-               Job job = Job::dispatch);
+  DispatchCall(Engine& engine, const Args& args, const Launch& launch, Nulls nulls = Nulls::refused);
   static void bind(const Args& args, DispatchParams& params);
 };
 

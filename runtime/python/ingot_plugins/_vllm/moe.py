@@ -185,8 +185,8 @@ def releasing_early() -> Iterator[None]:
 
 
 def _run(layer: Any, x: Tensor, *routing: Tensor, **options: Any) -> Tensor:
-    invariant = bool(envs.VLLM_BATCH_INVARIANT)
-    return _moe.run(layer, x, *routing, expert_map=layer.expert_map, batch_invariant=invariant, pdl=_pdl.get(), **options)
+    options |= {"batch_invariant": bool(envs.VLLM_BATCH_INVARIANT), "pdl": _pdl.get()}
+    return _moe.run(layer, x, *routing, expert_map=layer.expert_map, **options)
 
 
 class _Served(FusedMoEMethodBase):  # type: ignore[misc]
