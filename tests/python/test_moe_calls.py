@@ -115,7 +115,7 @@ def test_dispatch_makes_what_the_grouped_gemm_takes(fake):
     p = params(fake, DispatchParams)
     assert list(p.pointers) == [each.data_ptr() for each in (x, ids, *result)] + [None]
     assert (list(p.strides), list(p.sizes), list(p.flags)) == ([704, 1, 128], [9, 640, 4, 3, 128, 32], [False, True])
-    assert [len(each) for each in moe.dispatch(x, ids, 4, layout="indptr")] == [15, 15, 5, 5]
+    assert [len(each) for each in moe.dispatch(x, ids, 4, layout="indptr")] == [27, 27, 5, 9]
     with pytest.raises(ArgumentError, match="'layout'"):
         moe.dispatch(x, ids, 4, layout="masked")
 

@@ -38,7 +38,7 @@ def explain(ingot, config, *words, **options):
             8,
             "intermediate=192 quantized=on",
             "1011",
-            "packed_decode",
+            "packed_few_rows",
         ),
         (
             {"quantization_config": FP8, "expert_dtype": "fp4", "swiglu_limit": 10},
