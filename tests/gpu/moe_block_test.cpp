@@ -335,6 +335,19 @@ TEST_CASE("packed experts take every activation, with biases, as any checkpoint 
   }
 }
 
+TEST_CASE("a shared expert may have more scales than the routed ones") {
+  const auto testbed = Testbed::open();
+  if (!testbed) return;
+  for (const auto& [routed, shared] : {std::pair{bf16, mxfp4}, {fp8_channel, nvfp4}, {mxfp4, nvfp4}}) {
+    INFO("formats " << static_cast<int>(routed) << " and " << static_cast<int>(shared));
+    Block block(*testbed, {.tokens = 2,
+                           .top_k = 2,
+                           .routed = experts_of(routed, InputType::bf16, 3, 1056, 32),
+                           .shared = experts_of(shared, InputType::bf16, 1, 1056, 96)});
+    block.check(block.draw(2), 1);
+  }
+}
+
 TEST_CASE("a shared expert of another format joins the sum, gated or not, and weights may go on the input") {
   const auto testbed = Testbed::open();
   if (!testbed) return;

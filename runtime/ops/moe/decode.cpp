@@ -67,11 +67,10 @@ void Call::complete(const auto& args, std::int64_t experts, std::int64_t hidden,
     const u32 units = down ? routed.fragments : shared.fragments + slots * routed.fragments;
     const u32 unit_steps = down ? shared.steps + slots * routed.steps : std::max(shared.steps, routed.steps);
     p.round_units = std::min({kRoundUnits, kRoundSteps / unit_steps, ceil_div(units, grid.x)});
-    p.pool = gemv::lay_out(std::span(p.products, down ? 2 : 1), kReservedBytes, tokens, p.round_units);
+    p.pool = gemv::lay_out(p.products, kReservedBytes, tokens, p.round_units, !down);
     if (down) gemv::add_stages(p.pool, p.round_units * unit_steps, room_beside(first));
     p.weights = args.topk_weights;
   }
-  first.products[kShared].input.offset = first.products[kRouted].input.offset;
   first.gating = gating_of(args.act);
   first.lead_steps = first.pool.stages + kStartSteps + (routing.routes ? 2 : 0);
 }
