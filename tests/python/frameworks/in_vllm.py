@@ -136,7 +136,7 @@ def test_models_that_count_on_blackwells_kernels_keep_them(blackwell, load, verd
 
 
 @pytest.mark.parametrize(
-    ("name", "products", "count"), [("fp8_block", "grouped_fp8_gemm", 4), ("int4", "moe_experts", 3)]
+    ("name", "products", "count"), [("fp8_block", "grouped_fp8_gemm", 5), ("int4", "moe_experts", 3)]
 )
 def test_experts_are_preloaded_held_once_and_compiled_with_no_other_kernel(fake, load, name, products, count):
     block = Block(CASES[name])

@@ -9,7 +9,7 @@ import ingot_kernels
 import pytest
 import torch
 from ingot_kernels import gemm, moe
-from vllm import env_override
+from vllm import env_override, envs
 from vllm.compilation.passes.inductor_pass import pass_context
 from vllm.compilation.passes.ir.inplace_functionalization import VllmIRInplaceFunctionalizationPass
 from vllm.config.utils import Range
@@ -133,6 +133,22 @@ def test_a_dense_layer_that_ingot_cannot_serve_is_named(calls, load, monkeypatch
     assert load(transposed)[0] == "linear 1 stock: the weights are in another format or order"
 
 
+def test_a_gate_of_another_method_stays_in_vllms_op(calls, load):
+    model = BetweenAttentions()
+    model.gate.quant_method.__class__ = type("Online", (type(model.gate.quant_method),), {})
+    assert load(model)[:2] == ["linear 2 Ingot", "moe 1 Ingot"] and not model.experts.ingot_gate
+
+
+def test_a_graph_is_not_reused_where_other_layers_are_served(calls, config, load, monkeypatch):
+    monkeypatch.setattr("ingot_plugins._vllm._verdicts", set())
+    load(dense(16, 32, False))
+    served = envs.compile_factors()
+    monkeypatch.setattr("ingot_plugins._vllm._verdicts", set())
+    monkeypatch.setattr(config.offload_config.uva, "cpu_offload_gb", 1)
+    assert load(dense(16, 32, False))[0] == "linear 1 stock: weights are offloaded"
+    assert envs.compile_factors() != served
+
+
 @pytest.mark.parametrize("most_tokens", [4, 64])
 @torch.inference_mode()
 def test_a_compiled_graph_for_few_tokens_is_a_chain_of_ingots_kernels(calls, config, load, most_tokens):
@@ -145,7 +161,8 @@ def test_a_compiled_graph_for_few_tokens_is_a_chain_of_ingots_kernels(calls, con
         assert [name for name, _ in calls] == ["linear", "linear", "moe_block", "linear"]
         calls.clear()
         found = compiled(model, config, most_tokens)(attended, residual.clone())
-    chain = [("linear", True), ("linear with norm", True), ("moe_block", True), ("linear with norm", None)]
+    routes = not envs.VLLM_MOE_SKIP_PADDING  # or else vLLM's top-k kernel reads the logits
+    chain = [("linear", True), ("linear with norm", routes or None), ("moe_block", True), ("linear with norm", None)]
     assert calls == (chain if most_tokens == 4 else [("moe_block", None)])
     # A last bit of a norm tips some roundings to E4M3, and the stand-in does not round at all.
     assert all(distance(*pair) < 0.08 for pair in zip(found, wanted, strict=True))

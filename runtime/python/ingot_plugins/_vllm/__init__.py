@@ -14,10 +14,14 @@ from .. import SWITCH, _choice, switch_words
 from .._hooks import wrap
 from .._serving import step
 
+_verdicts: set[_choice.Verdict] = set()
+
 
 def install(parts: set[str], release: str) -> None:
     # vLLM keys its compiled graphs by these. One that was traced with other kernels must not be used again.
-    envs.environment_variables[SWITCH] = lambda: f"{sorted(switch_words())} {ingot_kernels.__version__}"
+    envs.environment_variables[SWITCH] = lambda: (
+        f"{sorted(switch_words())} {ingot_kernels.__version__} {sorted(map(str, _verdicts))}"
+    )
     modules = [importlib.import_module(f".{part}", __name__) for part in sorted(parts)]
     for module in modules:
         module.install(release)
@@ -28,4 +32,5 @@ def install(parts: set[str], release: str) -> None:
 def _start(modules: list[Any], stock: Any, model: Any, model_config: Any, target_device: Any) -> None:
     stock(model, model_config, target_device)
     verdicts = [verdict for module in modules for verdict in module.verdicts(model, model_config)]
+    _verdicts.update(verdicts)
     _choice.start(verdicts, quiet=get_tensor_model_parallel_rank() > 0)

@@ -16,6 +16,7 @@ from vllm.platforms import current_platform
 from .._choice import Verdict, first_reason, why_not_gpu
 from .._hooks import wrap
 from .linear_ops import MOST_TOKENS, either, linear
+from .moe import offloads
 
 _METHODS = UnquantizedLinearMethod, Fp8LinearMethod, CompressedTensorsLinearMethod
 # In 0.26 and in 0.36. On Hopper, their subclasses leave the weights in a checkpoint's order.
@@ -71,6 +72,7 @@ def _why_not(layer: Any) -> str | None:
         (not known or (scale is not None and not scale.is_contiguous()), "the weights are in another format or order"),
         (k % 16 or not 0 < k <= 2**15 or not 0 < n <= 2**20, "the sizes are beyond Ingot's limits"),
         (config.lora_config, "LoRA is on"),
+        (offloads(config), "weights are offloaded"),
         (config.kernel_config.linear_backend != "auto", "--linear-backend names a kernel"),
     )
 
@@ -100,7 +102,7 @@ def _may_take_gate(runner: Any) -> bool:
     return bool(
         getattr(runner.routed_experts, "ingot_moe_reason", "") is None
         and type(runner.gate) is ReplicatedLinear
-        and runner.gate.ingot_linear
+        and getattr(runner.gate, "ingot_linear", False)
         and not runner._fse_fuse_gate
         and runner.routed_input_transform is None
     )

@@ -13,8 +13,10 @@ from torch import fx
 from torch._inductor.pattern_matcher import stable_topological_sort
 from vllm.compilation.passes.inductor_pass import InductorPass, get_pass_context
 from vllm.compilation.passes.pass_manager import PostGradPassManager
+from vllm.model_executor.layers.fused_moe.runner.moe_runner import MoERunner
 
 from .linear_ops import EXPERTS, MOST_TOKENS
+from .moe import starts_with_ingot
 
 _OPS = torch.ops.ingot_vllm
 
@@ -62,15 +64,20 @@ class ChooseKernels(InductorPass):  # type: ignore[misc]
 class FuseNeighbours(InductorPass):  # type: ignore[misc]
     """Takes the norm before each product into it, and lets Ingot's kernels start under each other."""
 
+    def __init__(self, config: Any) -> None:
+        layers = config.compilation_config.static_forward_context.values()
+        self.own_experts = all(starts_with_ingot(each) for each in layers if isinstance(each, MoERunner))
+
     def __call__(self, graph: fx.Graph) -> None:
         for product in _calls(graph, _OPS.linear.default):
             self._take_norm(graph, product)
         stable_topological_sort(graph)
         # A kernel of another's may read before it waits. Nothing reads the sum before the next norm.
         own = _OPS.linear.default, _OPS.norm_linear.default
+        waiting = (*own, EXPERTS, _OPS.moe_forward.default) if self.own_experts else own
         for node in _calls(graph, *own, EXPERTS):
             ignored = 1 if node.target is _OPS.norm_linear.default else None
-            if all(_op(reader) in (*own, EXPERTS, _OPS.moe_forward.default) for reader in _readers(node, ignored)):
+            if all(_op(reader) in waiting for reader in _readers(node, ignored)):
                 if _op(node) in own:
                     node.update_arg(len(node.args) - 1, True)
                 elif node.target is not EXPERTS:
@@ -105,4 +112,4 @@ class PassManager(PostGradPassManager):  # type: ignore[misc]
         """vLLM's fusions, which lie between the two, see no marker, and have the first claim to a norm."""
         self.add(ChooseKernels())
         super().configure(config)
-        self.add(FuseNeighbours())
+        self.add(FuseNeighbours(config))

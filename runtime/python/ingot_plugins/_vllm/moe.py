@@ -88,12 +88,15 @@ def _why_not(layer: Any) -> str | None:
     )
 
 
+def offloads(config: Any) -> bool:
+    return bool(config.offload_config.uva.cpu_offload_gb or config.offload_config.prefetch.offload_group_size)
+
+
 def _why_not_pack(layer: Any) -> str | None:
     config = get_current_vllm_config()
-    offload = config.offload_config
     return first_reason(
         (layer.moe_config.moe_parallel_config.enable_eplb, "EPLB moves the weights"),
-        (offload.uva.cpu_offload_gb or offload.prefetch.offload_group_size, "weights are offloaded"),
+        (offloads(config), "weights are offloaded"),
         (config.model_config.enable_sleep_mode or config.weight_transfer_config, "the weights may be replaced"),
     )
 
@@ -141,6 +144,12 @@ def _take_over_layers(stock: Any, model: Any, *others: Any) -> None:
                 # Not as an attribute of a module, which would list the router's parameters again.
                 vars(method)["ingot_router"] = runner.router if _may_route(runner) else None
     stock(model, *others)
+
+
+def starts_with_ingot(runner: Any) -> bool:
+    """Whether vLLM's op for the experts runs no router or product of its own first."""
+    routes = getattr(runner.routed_experts.quant_method, "ingot_router", None) is not None
+    return routes and (runner.gate is None or runner.ingot_gate)
 
 
 def _may_route(runner: Any) -> bool:
