@@ -70,9 +70,7 @@ TEST_CASE_METHOD(LayerRouteFixture, "a layer's recorded shape explains the very 
     layer.topk_weights = nullptr;
     layer.top_k = 8;
   }
-  const std::size_t kernels = layer.tokens == 1 && !layer.batch_invariant ? 2
-                              : routed && layer.tokens > 16               ? 5
-                                                                          : 4;
+  const std::size_t kernels = layer.tokens == 1 && !layer.batch_invariant ? 2 : routed ? 5 : 4;
   options.record_shapes = scratch / "shapes.jsonl";
   Runtime runtime(options);
   moe_layer(runtime, layer);

@@ -81,7 +81,7 @@ TEST_CASE_METHOD(RouterFixture, "a layer takes logits or ids, and never both") {
 }
 
 TEST_CASE_METHOD(RouterFixture, "the router takes a launch of its own only for many tokens") {
-  const auto [tokens, launches] = GENERATE(std::pair{0, 0}, std::pair{16, 4}, std::pair{17, 5});
+  const auto [tokens, launches] = GENERATE(std::pair{0, 0}, std::pair{1, 2}, std::pair{9, 5});
   layer.tokens = tokens;
   moe_layer(runtime, layer);
   CHECK(driver.launches == launches);
