@@ -124,6 +124,7 @@ class Stream {
     if (i < count_) {
       const Step step = step_.of_lane(i);
       const auto of_lane = [&](const u8* own) {
+        // NOLINTNEXTLINE(performance-no-int-to-ptr): a shuffle moves only numbers
         return reinterpret_cast<const u8*>(from_lane(reinterpret_cast<u64>(own), i));
       };
       const Place from{of_lane(place_.codes), of_lane(place_.words)};

@@ -154,10 +154,13 @@ def test_compiled_calls_give_the_same_bits(call):
 
 def test_the_example_in_the_manual_follows_the_definition():
     names = {}
-    given, routed = (each.split("```")[0] for each in (ROOT / "docs/moe.md").read_text().split("```python")[1:])
+    examples = (ROOT / "docs/moe.md").read_text().split("```python")[1:]
+    given, routed, from_residual = (each.split("```")[0] for each in examples)
     exec(given, names)
     tensors = (names[name] for name in ("out", "x", "topk_ids", "topk_weights"))
     assert errors(*tensors, [*names["gate_up"], *names["down"]]).max() < 0.04
     exec(routed, names)
     choices = moe.route(names["logits"], names["router"])
     assert errors(names["out"], names["x"], *choices, [*names["gate_up"], *names["down"]]).max() < 0.04
+    exec(from_residual, names)
+    assert names["out"].isfinite().all() and names["out"].any(1).all()
