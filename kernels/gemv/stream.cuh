@@ -88,15 +88,18 @@ class Stream {
       const Step step = step_.of_lane(i);
       const Product& product = products[product_of(step)];
       const Column* const columns = tiles[step.tile].columns;
-      const u32 along = step.index * product.input.step_pitch;
-      const u32 tokens = columns[lane_index() % 8].input + along;
+      // A column with no token multiplies the first row, which no other warp is writing.
+      const auto input_of = [&](Column column) {
+        return max(column.input, product.input.offset) + step.index * product.input.step_pitch;
+      };
+      const u32 tokens = input_of(columns[lane_index() % 8]);
       const Column pair[] = {columns[own], columns[own + 1]};
       pool.stages == 2 ? wait_for_copy_groups<1>() : wait_for_copy_groups<2>();
       __syncwarp();
       StepSums found;
       formats(product.matrix, [&](const auto& format) INGOT_INLINED {
         found = format.multiply(product.matrix, step.index, stage, tokens,
-                                {pair[0].input + along, pair[1].input + along});
+                                {input_of(pair[0]), input_of(pair[1])});
       });
       __syncwarp();
       ask(products, formats, i + pool.stages, stage);

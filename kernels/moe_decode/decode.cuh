@@ -143,6 +143,10 @@ __forceinline__ void run(const Params& p, const LaunchState& launch) {
   if (const u32 first = tokens <= kWarps / 2 ? tokens : 0; !down && warp >= first)
     gemv::stage_input<Weights::kQuantized>(p.products[kRouted].input, ue8m0, first);
   __syncthreads();
+  if (tokens > 1) {
+    if (warp == 0) tiles.merge(p);
+    __syncthreads();
+  }
 
 #pragma unroll 1
   for (u32 done = 0;; done += p.round_units) {

@@ -31,16 +31,24 @@ class Tiles {
   // A warp for each token calls this. With `reports`, it counts the bad data.
   __forceinline__ void fill(const Params& p, const LaunchState& launch, bool reports) {
     const u32 token = warp_index();
-    const u32 tokens = p.pool.tokens;
     const bool weighs = (p.ending == Ending::kOutput) != p.weights_on_input;
-    Slot own = choose(p, launch, token, weighs, reports);
-    if (tokens == 1) return list(p, 0, own, 0);
-    slots_[token][lane_index()] = own;
-    sync_threads(1, tokens * 32);
-    if (token != 0) return;
+    const Slot own = choose(p, launch, token, weighs, reports);
+    if (p.pool.tokens > 1) {
+      slots_[token][lane_index()] = own;
+    } else if (const u32 listed = list(p, 0, own, 0); lane_index() == 0) {
+      count = listed;
+    }
+  }
+
+  // For several tokens, one warp calls this after a barrier.
+  __forceinline__ void merge(const Params& p) {
+    u32 listed = 0;
 #pragma unroll 1
-    for (u32 each = 0; each < tokens; ++each)
-      list(p, each, slots_[each][lane_index()], each == 0 ? 0 : count);
+    for (u32 token = 0; token < p.pool.tokens; ++token) {
+      listed = list(p, token, slots_[token][lane_index()], listed);
+      __syncwarp();
+    }
+    if (lane_index() == 0) count = listed;
   }
 
   Tile all[kMostSlots + 1];
@@ -86,8 +94,8 @@ class Tiles {
     return {weight, static_cast<u16>(expert), expert < kInvalidRow, may_share && expert < kInvalidRow};
   }
 
-  // Tokens that have an expert in common share its tile.
-  __forceinline__ void list(const Params& p, u32 token, Slot own, u32 before) {
+  // Tokens that have an expert in common share its tile. Returns the new count.
+  __forceinline__ u32 list(const Params& p, u32 token, Slot own, u32 before) {
     const gemv::Input& input = p.products[kRouted].input;
     u32 tile = own.may_share ? tile_of_expert_[own.expert] : kNoTile;
     const u32 fresh = ballot(own.served && tile == kNoTile);
@@ -100,8 +108,7 @@ class Tiles {
       all[tile].columns[token] = {input.offset + row * input.pitch, own.weight};
       all[tile].slots[token] = slot;
     }
-    if (lane_index() == 0) count = before + __popc(fresh);
-    __syncwarp();
+    return before + __popc(fresh);
   }
 
   Slot slots_[kMostTokens][32];

@@ -113,7 +113,7 @@ TEST_CASE("a wrong hint, or none, changes no result") {
   // Wide enough that the hints lead to several programs.
   GemmSpec spec = spec_of({900, 3, 0, 700});
   spec.n = 4096;
-  spec.k = 256;
+  spec.k = 512;
   GemmProblem problem(testbed->gpu, spec);
   for (const std::optional<std::int64_t> hint :
        {std::optional<std::int64_t>(), {0}, {120}, {150}, {400}, {600}, {1'000'000}}) {
