@@ -129,7 +129,7 @@ def test_the_psum_layout_multiplies_each_run_and_clears_only_the_gaps(place, zer
     assert (host(torch.cat([d[5:32], d[99:128]])) == (0 if zeros else 7)).all() and (host(d[128:]) == 7).all()
 
 
-@pytest.mark.parametrize("ends", [[40, 5], [-1, 40], [5, 65]])
+@pytest.mark.parametrize("ends", [[40, 5], [-1, 40], [5, 65], [5, 20]])
 def test_ends_that_fall_or_leave_the_rows_make_every_row_nan(place, complaints, ends):
     a, b = (tuple(map(place, each[:2])) for each in (operand(64, 128), operand(2, 128, 128, height=128)))
     d, ends = filled(place, 64, 128), place(torch.tensor(ends, dtype=INT32))
@@ -184,6 +184,14 @@ def test_flashinfers_dense_product_takes_each_backends_scales(place, m, k):
         gemm.gemm_fp8_nt_groupwise(place(a), place(b), *plain)
 
 
+def test_scales_that_trtllm_would_read_in_another_order_are_refused(place):
+    (a, a_scale, _), (b, b_scale, _) = operand(2, 384), operand(256, 384, height=128)
+    plain, swapped = [a_scale, b_scale], [each.T.contiguous() for each in (a_scale, b_scale)]
+    for name, scales in (("a_scale", plain), ("b_scale", swapped)):
+        with pytest.raises(ArgumentError, match=f"'{name}' must be .*-major"):
+            gemm.gemm_fp8_nt_groupwise(*map(place, (a, b, *scales)), backend="trtllm")
+
+
 def test_activations_may_have_a_scale_for_each_block(place):
     (a, a_scale, x), (b, b_scale, w) = operand(130, 256, height=128), operand(128, 256, height=128)
     assert_near(gemm.gemm_fp8_nt_blockscaled(*map(place, (a, b, a_scale.T, b_scale.T))), x @ w.T)
@@ -205,6 +213,8 @@ def test_the_weight_only_fp4_product_takes_spare_scales(place):
     assert gemm.mm_bf16_fp4(place(x), *prepared, backend="cudnn", out_dtype=torch.float16).dtype == torch.float16
     with pytest.raises(ArgumentError, match="'b_descale'"):
         gemm.prepare_bf16_fp4_weights(b, scales[1:], backend="cudnn")
+    with pytest.raises(ArgumentError, match="'b_descale' has rows of"):  # as a shard of K with all of the scales
+        gemm.prepare_bf16_fp4_weights(b[:, : K // 4], scales.view(N, -1), backend="cudnn")
 
 
 def test_each_token_may_have_a_global_scale_of_its_own(place, complaints):

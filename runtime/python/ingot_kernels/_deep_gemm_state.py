@@ -25,7 +25,7 @@ settings = _Settings()
 def psum_rows(name: str, ends: Tensor, like: Tensor) -> tuple[Tensor, Tensor]:
     """For each row of `like`: its expert or -1, and whether it lies in the gap from an expert's end to the alignment.
 
-    If the ends fall, or leave the rows, every row gets an expert that is out of range.
+    If the ends fall, leave the rows or lie in such a gap, every row gets an expert that is out of range.
     """
     require_tensor(name, ends, 1)
     if ends.dtype != torch.int32:
@@ -38,5 +38,5 @@ def psum_rows(name: str, ends: Tensor, like: Tensor) -> tuple[Tensor, Tensor]:
     experts = torch.searchsorted(edges, rows, right=True, out_int32=True) - 1  # Inductor cannot search a slice
     starts = (edges + (alignment - 1)).div(alignment, rounding_mode="floor") * alignment
     gaps = rows < starts.index_select(0, experts)
-    valid = (edges[1:] >= edges[:-1]).all()
+    valid = (edges[1:] >= edges[:-1]).all() & ((ends == edges[:-2]) | (ends >= starts[:-2])).all()
     return experts.masked_fill(gaps | (experts == groups), -1).where(valid, groups), gaps & valid

@@ -28,6 +28,8 @@ def prepare_bf16_fp4_weights(
     rows, blocks = scale_shape(b.shape[0], 2 * b.shape[1], "nvfp4", "b_descale", "128x4")
     if not b_descale.is_contiguous() or b_descale.numel() < rows * blocks:
         raise refusal("b_descale", f"must be contiguous, with the {rows * blocks} scales of the 128x4 layout")
+    if b_descale.dim() == 2 and b_descale.numel() > rows * blocks and b_descale.shape[1] != blocks:
+        raise refusal("b_descale", f"has rows of {b_descale.shape[1]} scales, where those of 'b' need {blocks}")
     return b, b_descale.view(-1)[: rows * blocks], alpha
 
 

@@ -69,7 +69,12 @@ def _as_trtllm_reads(a: Tensor, b: Tensor, a_scale: Tensor, b_scale: Tensor) -> 
         require_tensor(name, each, 2)
     a_is_swapped = a_scale.is_contiguous() and a_scale.shape[1] == a.shape[0]
     b_is_plain = b_scale.is_contiguous() and b_scale.shape[0] == (b.shape[0] + 127) // 128
-    return a_scale.T if a_is_swapped else a_scale, b_scale if b_is_plain else b_scale.T
+    a_scale, b_scale = a_scale.T if a_is_swapped else a_scale, b_scale if b_is_plain else b_scale.T
+    # In the other order they would be right until a batch or a layer made them square.
+    for name, each, along, order in (("a_scale", a_scale, 0, "MN"), ("b_scale", b_scale, 1, "K")):
+        if min(each.shape) > 1 and each.stride(along) != 1:
+            raise refusal(name, f'must be {order}-major in memory for the backend "trtllm"')
+    return a_scale, b_scale
 
 
 def gemm_fp8_nt_groupwise(
