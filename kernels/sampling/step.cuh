@@ -87,7 +87,7 @@ class Tree {
     const u32 size = end_ - root_;
     u32 node = !chain ? step_.first_child[row] : row + 1 < end_ ? row + 1 - root_ : kNoRow;
     for (u32 seen = 0; node != kNoRow; node = chain ? kNoRow : step_.next_sibling[root_ + node]) {
-      if (node == 0 || node >= size || ++seen == size) {
+      if (node <= row - root_ || node >= size || ++seen == size) {
         fault = Cause::kRowIndex;
         break;
       }

@@ -12,6 +12,8 @@ STATUSES = ["compiled", "modelled", "ran"]
 
 
 def column_of(row):
+    if row["op"] == "sampling" and row["id"].startswith("step_"):
+        return 7
     if row["op"] != "grouped_fp8_gemm":
         return {
             "mm_fp4": 3,

@@ -125,6 +125,9 @@ TEST_CASE("P4: the sampler refuses a bad argument by name") {
   refuses_step("top_tokens", [](StepArgs& a) { a.top_count = 1; });
   refuses_step("bias_tokens", [](StepArgs& a) { a.edits.max_biases = 1; });
   refuses_step("banned_tokens", [](StepArgs& a) { a.edits.max_banned = 1; });
+  refuses_step("max_banned", [](StepArgs& a) { a.edits.banned_tokens = apart<std::int32_t>(3); });
+  refuses_step("max_biases", [](StepArgs& a) { a.edits.bias_tokens = apart<std::int32_t>(3); });
+  refuses_step("top_count", [](StepArgs& a) { a.top_tokens = apart<std::int32_t>(3); });
   refuses_step("overlap", [](StepArgs& a) { a.edits.bitmask = a.tokens; });
   refuses_step("positive", [](StepArgs& a) { a.edits.repetition_penalty.value = 0; });
   refuses_step("prompt_mask", [](StepArgs& a) { a.edits.repetition_penalty.value = 2; });

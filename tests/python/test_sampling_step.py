@@ -84,6 +84,15 @@ def test_drafts_may_be_even_ragged_or_a_tree(place):
     assert (tree.logprobs.tolist(), tree.top_tokens) == ([[0, 0], [0, 0]], None)
 
 
+def test_a_row_that_is_its_own_child_is_invalid(place):
+    links = {"draft_first_child": place(ids([[1, 1, -1]])), "draft_next_sibling": place(ids([[-1] * 3]))}
+    logits = place(torch.eye(VOCABULARY)[[1, 1, 1]].log())
+    step = sample_step(logits, draft_tokens=place(ids([[0, 1, 2]])), return_valid=True, **links, **FIXED)
+    with pytest.raises(ingot_kernels.Error, match="names no row"):
+        ingot_kernels.check()
+    assert not step.valid.any() and -1 in step.tokens.tolist()[0]
+
+
 def int32(*shape):
     return empty(*shape, dtype=torch.int32)
 
@@ -103,6 +112,8 @@ def int32(*shape):
         ("draft_tokens", lambda: {"draft_tokens": int32(4)}),
         ("draft_probs", lambda: {"draft_tokens": int32(2, 2), "draft_probs": empty(4, VOCABULARY)}),
         ("draft_next_sibling", lambda: {"draft_tokens": int32(2, 2), "draft_first_child": int32(2, 2)}),
+        ("draft_probs", lambda: {"draft_tokens": int32(2, 2), "draft_probs": empty(1, 2, VOCABULARY)}),
+        ("draft_first_child", lambda: {"draft_tokens": int32(2, 2), "draft_first_child": int32(4, 1)}),
         ("seed", lambda: {"draft_tokens": int32(2, 2), "seed": None, "offset": None}),
     ],
 )

@@ -222,7 +222,8 @@ struct DraftTokens {
   // Request i has the rows from offsets[i] up to offsets[i + 1], at least one. By default all have as many.
   const std::int32_t* offsets = nullptr;  //: [batch + 1]; optional
 
-  // For a tree, the links from each row: places among the request's rows, or -1. By default it is a chain.
+  // For a tree, the links from each row: places among the request's rows, or -1. A child comes after its
+  // parent. By default it is a chain.
   const std::int32_t* first_child = nullptr;   //: [rows]; optional
   const std::int32_t* next_sibling = nullptr;  //: [rows]; optional
 

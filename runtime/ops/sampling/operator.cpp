@@ -195,6 +195,10 @@ struct ChainCall : SamplerCall<ChainCall, ChainArgs, ChainPointers> {
   }
 };
 
+void check_length(const char* name, const void* list, std::int64_t length) {
+  if (list != nullptr && length == 0) refuse(name, "must be positive if its list is given");
+}
+
 void check_penalties(const LogitEdits& edits) {
   const float repetition = edits.repetition_penalty.value;
   if (repetition <= 0 || !std::isfinite(repetition))
@@ -229,6 +233,9 @@ struct StepCall : SamplerCall<StepCall, StepArgs, StepPointers, StepParams> {
     if (args.batch == 0 && from.rows != 0) refuse("batch", "must be positive if there are rows");
     // The arrays of an empty call may be null.
     if (args.batch != 0) {
+      check_length("max_banned", args.edits.banned_tokens, args.edits.max_banned);
+      check_length("max_biases", args.edits.bias_tokens, args.edits.max_biases);
+      check_length("top_count", args.top_tokens, args.top_count);
       check_penalties(args.edits);
       check_drafts(args.draft, from.rows, args.batch);
     }

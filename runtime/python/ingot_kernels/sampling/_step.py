@@ -30,8 +30,12 @@ class Step(NamedTuple):
     valid: Tensor | None  # bool [batch]
 
 
-def _flat(ids: Tensor | None) -> Any:
-    return as_int32(ids).flatten() if isinstance(ids, torch.Tensor) else ids
+def _flat(name: str, ids: Tensor | None, drafts: Tensor | None) -> Any:
+    if not isinstance(ids, torch.Tensor):
+        return ids
+    if isinstance(drafts, torch.Tensor) and ids.shape != drafts.shape:
+        raise refusal(name, f"must have the shape of 'draft_tokens', {list(drafts.shape)}, not {list(ids.shape)}")
+    return as_int32(ids).flatten()
 
 
 def _check_count(name: str, count: object, least: int, most: int) -> None:
@@ -154,6 +158,8 @@ def sample_step(
             raise refusal("seed", "must be given, with 'offset', when a request may get several tokens")
         seed, offset = reserved(logits, generator)
     if isinstance(draft_probs, torch.Tensor) and draft_probs.dim() == 3:
+        if draft_probs.shape[0] != places[0]:
+            raise refusal("draft_probs", f"must start with the batch of {places[0]}, not {draft_probs.shape[0]}")
         draft_probs = draft_probs.flatten(0, 1)
     slot_count = _slot_count(output_counts, prompt_mask, bias_tokens)
     arguments = _arguments.sample_step(
@@ -177,11 +183,11 @@ def sample_step(
         frequency_penalty=as_float32(frequency_penalty),
         presence_penalty=as_float32(presence_penalty),
         penalty_order=penalty_order,
-        draft_tokens=_flat(draft_tokens),
+        draft_tokens=_flat("draft_tokens", draft_tokens, None),
         draft_offsets=as_int32(draft_offsets),
         draft_probs=draft_probs,
-        draft_first_child=_flat(draft_first_child),
-        draft_next_sibling=_flat(draft_next_sibling),
+        draft_first_child=_flat("draft_first_child", draft_first_child, draft_tokens),
+        draft_next_sibling=_flat("draft_next_sibling", draft_next_sibling, draft_tokens),
         accepted_counts=step.accepted,
         source_rows=step.source_rows,
         logprobs_mode=logprobs_mode,
