@@ -163,7 +163,7 @@ struct Fp8Tokens {
     block.args.x_in_fp8 = true;
     block.args.scale_format = format;
     block.args.x_scales = x_scales.data();
-    const Halves out = block.run(batch, program, batch.tokens > 8 ? 1 : 0);
+    Halves out = block.run(batch, program, batch.tokens > 8 ? 1 : 0);
     block.args = kept;
     return out;
   }
@@ -223,10 +223,10 @@ TEST_CASE("a code or a scale that is not finite, or too large, makes only its ow
     narrow.codes[narrow.stride + 131] = 0x7F;
     if (format == ScaleFormat::ue8m0) {
       narrow.scales[3 * 4 + 1] = 255;
-      narrow.scales[5 * 4] = 127 + 16;
+      narrow.scales[std::size_t{5} * 4] = 127 + 16;
     } else {
       for (const auto& [index, scale] : {std::pair{3U * 2 + 1, NAN}, {5U * 2, INFINITY}})
-        std::memcpy(&narrow.scales[index * 4], &scale, sizeof(scale));
+        std::memcpy(&narrow.scales[std::size_t{index} * 4], &scale, sizeof(scale));
     }
     const Halves spoilt = narrow.run(block, batch);
     for (std::size_t i = 0; i < clean.size(); ++i) {

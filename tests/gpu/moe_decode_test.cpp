@@ -86,7 +86,7 @@ TEST_CASE("in the decode kernel, tokens whose experts are all elsewhere are zero
   Batch batch = layer.draw(2, Load::even);
   batch.ids.assign(4, -1);
   layer.load(batch);
-  CHECK((layer.run(layer.args) == Halves(2 * 144)));
+  CHECK((layer.run(layer.args) == Halves(std::size_t{2} * 144)));
 }
 
 TEST_CASE("in the decode kernel, a token of NaN spoils no other, whether or not they share an expert") {
@@ -114,7 +114,7 @@ TEST_CASE("the decode kernel gives the same bits in place, in a chain, and for t
     layer.load(batch);
     const Halves once = layer.run(layer.args);
 
-    const bench::Buffer codes(testbed->gpu, 3 * 656);
+    const bench::Buffer codes(testbed->gpu, std::size_t{3} * 656);
     const bench::Buffer scales(testbed->gpu, to_size(3 * scale_words(format, 656) * 4));
     quantize_fp8(testbed->runtime,
                  {.m = 3,

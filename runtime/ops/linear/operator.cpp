@@ -72,7 +72,8 @@ class LinearCall : public DeclaredCall<LinearCall, LinearArgs, Params> {
                    .weight_bias = args.weight_bias};
     params.bias = static_cast<const u8*>(args.bias);
     params.out = static_cast<u8*>(args.out);
-    params.out_row_bytes = static_cast<u64>(args.out_row_stride * bytes_of(number_of(args.out_type)));
+    params.out_row_bytes =
+        static_cast<u64>(args.out_row_stride) * static_cast<u64>(bytes_of(number_of(args.out_type)));
     params.m = static_cast<u32>(args.m);
     params.n = static_cast<u32>(args.n);
     params.out_in_fp32 = args.out_type == InputType::fp32;
