@@ -9,6 +9,7 @@
 #include "jit_cache/maintenance.h"
 #include "runtime/base/stopwatch.h"
 #include "tests/support/catch.h"
+#include "tests/support/file_faults.h"
 #include "tests/support/toy.h"
 
 namespace ingot::test {
@@ -77,12 +78,13 @@ TEST_CASE_METHOD(FilledCache, "C2: writers killed at random points, 200 times, l
   const auto longest = static_cast<std::uint64_t>(std::clamp(writing.seconds() * 2, 0.004, 0.1) * 1e9);
   std::mt19937 random(1);
   std::map<Served, int> outcomes;
-  // On a busy machine no writer may get as far as its second write, so further rounds give them longer.
-  for (unsigned round = 0; round < 200 || (round < 400 && outcomes[Served::nothing] == 0); ++round) {
-    const std::chrono::nanoseconds delay(1 + random() % (round < 200 ? longest : 10 * longest));
+  for (unsigned round = 0; round <= 200; ++round) {
+    const std::chrono::nanoseconds delay(1 + random() % longest);
     REQUIRE(wait_for(spawn([&]() -> int {
-              die_after(delay);
+              // Where a timer strikes is luck, so the last writer dies halfway through its second entry.
+              if (round < 200) die_after(delay);
               for (std::size_t turn = 0;; ++turn) {
+                const FaultScope scope(round == 200 && turn == 1 ? FileFault::die_while_writing : FileFault::none);
                 const Original& original = originals[turn % originals.size()];
                 const jit_cache::BuildLock lock = cache.lock(original.entry.id);
                 // Both a first write and one over a peer's.
