@@ -83,7 +83,7 @@ set_target_properties(ingot_c PROPERTIES EXPORT_NAME c)
 
 if(INGOT_BUILD_CLI)
   ingot_layer(bench tools/bench USES api LINKS ingot_cupti_headers)
-  set(workloads grouped_fp8_gemm mm_fp4 sampling allreduce_fusion moe_layer fp8_quantize fp4_quantize)
+  set(workloads grouped_fp8_gemm mm_fp4 sampling allreduce_fusion moe_layer fp8_quantize fp4_quantize linear)
   list(TRANSFORM workloads REPLACE .+ tools/bench/workloads/\\0.json)
   ingot_embed(ingot_bench ingot::bench::bench_sources tools/bench/kernels/* ${workloads})
   ingot_layer(tune tools/tune USES bench)

@@ -84,7 +84,7 @@ prove() (
     gpu_step compute-sanitizer --error-exitcode 1 --tool memcheck $suite '~[emulator]~[large]~[ranks]~[concurrent]'
     for tool in racecheck synccheck initcheck; do gpu_step compute-sanitizer --error-exitcode 1 --tool $tool $suite '[races]'; done
   fi
-  for op in grouped_fp8_gemm sampling mm_fp4 allreduce_fusion moe_layer fp8_quantize fp4_quantize; do
+  for op in grouped_fp8_gemm sampling mm_fp4 allreduce_fusion moe_layer fp8_quantize fp4_quantize linear; do
     step build/bin/ingot bench --op $op
   done
   for shapes in tools/bench/workloads/*_variants.json; do step build/bin/ingot bench --shapes "$shapes"; done

@@ -15,6 +15,14 @@ namespace ingot::kernels::gemm {
 template <u32 kRows>
 using PanelSums = float[2][kRows / 2];
 
+// Decoding that sank below wgmma's fence would serialise the MMAs.
+using kernels::pin;
+__forceinline__ void pin(DecodedFragment& weights) {
+#pragma unroll
+  for (u32 i = 0; i < kChunk / 8; ++i)
+    asm volatile("" : "+r"(weights.upper[i]), "+r"(weights.lower[i])::"memory");
+}
+
 // Each kind has `with_rows(rows, body)`, which runs `body(mma)`. For 16-bit tokens,
 // `mma(sums, decode, chunk, tokens)` takes one chunk.
 
@@ -83,10 +91,7 @@ struct WarpgroupMma : WarpgroupRows<WarpgroupMma, kFp16, kRows> {
 #pragma unroll
     for (u32 fragment = 0; fragment < 2; ++fragment) {
       DecodedFragment weights = decode(chunk, fragment);
-      // Decoding that sank below the fence would serialise the MMAs.
-#pragma unroll
-      for (u32 i = 0; i < kChunk / 8; ++i)
-        asm volatile("" : "+r"(weights.upper[i]), "+r"(weights.lower[i])::"memory");
+      pin(weights);
       wgmma_begin();
 #pragma unroll
       for (u32 pair = 0; pair < 8; pair += 2)

@@ -8,6 +8,16 @@ namespace ingot::kernels::gemv {
 
 using Slice = fp8_quantize::Slice<fp8_quantize::Input::kBf16>;
 
+// The whole warp calls this. The first vector becomes the codes, and the second starts with their scale.
+__forceinline__ void quantize(Slice& slice, bool ue8m0) {
+  auto& [first, second] = slice.vectors;
+  const u32 pair = larger_magnitudes(largest_pair(first), largest_pair(second));
+  const GroupScale scale(fp8_quantize::largest_of_lanes<8>(largest_magnitude(pair)), ue8m0);
+  first = {scale.quantize(first.x, first.y), scale.quantize(first.z, first.w),
+           scale.quantize(second.x, second.y), scale.quantize(second.z, second.w)};
+  second.x = __float_as_uint(scale.scale);
+}
+
 // Sixteen columns of a row.
 template <bool kQuantized>
 class Piece {
@@ -37,13 +47,7 @@ class Piece {
   // The whole warp calls this.
   __forceinline__ void store(const Input& input, bool ue8m0) {
     auto& [first, second] = slice_.vectors;
-    if (kQuantized && input.scales == nullptr) {
-      const u32 pair = larger_magnitudes(largest_pair(first), largest_pair(second));
-      const GroupScale scale(fp8_quantize::largest_of_lanes<8>(largest_magnitude(pair)), ue8m0);
-      first = {scale.quantize(first.x, first.y), scale.quantize(first.z, first.w),
-               scale.quantize(second.x, second.y), scale.quantize(second.z, second.w)};
-      second.x = __float_as_uint(scale.scale);
-    }
+    if (kQuantized && input.scales == nullptr) quantize(slice_, ue8m0);
     if (offset_ == 0) return;
     uint4* const to = shared_at<uint4>(offset_);
     to[0] = first;

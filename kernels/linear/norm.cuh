@@ -1,5 +1,4 @@
-// Adds the residual to a few rows and normalises them on their way into shared memory. Every block does this
-// for itself. A warp takes 512 columns of a row at a time.
+// Adds the residual to a few rows, and normalises them.
 #pragma once
 
 #include "kernels/common/invalid.cuh"
@@ -7,8 +6,6 @@
 #include "kernels/linear/params.h"
 
 namespace ingot::kernels::linear {
-
-constexpr u32 kChunkColumns = 32 * 16;
 
 // Each chunk's sum of squares.
 using Squares = float[gemv::kMostTokens][kMostColumns / kChunkColumns];
@@ -25,9 +22,10 @@ __forceinline__ gemv::Slice map_pairs(auto body, const auto&... slices) {
 }
 
 // The whole block calls this, for `input.count` rows from `first_row`. With `writes`, it gives the outputs.
-template <bool kQuantized, bool kFp16>
-__forceinline__ void stage_normalised(const gemv::Input& input, const Norm& norm, u32 first_row, bool writes,
-                                      Squares& squares, const LaunchState& launch) {
+// Whole warps run `take(row, column, values)`, with zeros past the end of a row.
+template <bool kFp16>
+__forceinline__ void normalise(const gemv::Input& input, const Norm& norm, u32 first_row, bool writes,
+                               Squares& squares, const LaunchState& launch, auto take) {
   const u32 chunks = ceil_div(input.columns, kChunkColumns);
   const u32 rounds = ceil_div(input.count * chunks - min(warp_index(), input.count * chunks), gemv::kWarps);
   u32 row;
@@ -92,7 +90,7 @@ __forceinline__ void stage_normalised(const gemv::Input& input, const Norm& norm
         },
         sum, gamma);
     write(norm.norm_out, normalised);
-    gemv::Piece<kQuantized>(input, row, column / 16, normalised).store(input, false);
+    take(row, column, normalised);
   }
 }
 

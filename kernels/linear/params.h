@@ -1,4 +1,4 @@
-// The argument of the linear programs. Host and device both compile this file.
+// The arguments of the linear programs. Host and device both compile this file.
 #pragma once
 
 #include "kernels/gemv/params.h"
@@ -19,18 +19,58 @@ struct Norm {
   float weight_bias;
 };
 
-struct Params {
+struct Output {
+  const u8* bias;  // may be null
+  u8* rows;
+  u64 row_bytes;
+  u32 m;
+  u32 n;
+  bool in_fp32;
+  bool in_pairs;  // of 16 bits, which are aligned and never straddle a row's end
+};
+
+struct FewRowsParams {
   gemv::Product product;  // for the first pool.tokens rows
   gemv::Pool pool;
   Norm norm;
-  const u8* bias;  // may be null
-  u8* out;
-  u64 out_row_bytes;
-  u32 m;
-  u32 n;
+  Output out;
   u32 round_units;  // that a block takes at a time
-  bool out_in_fp32;
   bool constant_weights;
+};
+
+// A warp takes this many columns of a row at a time.
+constexpr u32 kChunkColumns = 32 * 16;
+
+struct PrologueParams {
+  gemv::Input input;  // for as many rows as a block takes at a time
+  Norm norm;
+  u8* codes;  // null unless it quantises
+  float* scales;
+  i32* indptr;  // for the grouped GEMM, or null
+  u32 m;
+  bool constant_weights;
+};
+
+// A tile has this many rows of weights. A stage has a slab of it: 128 bytes of each token, the weights for
+// those, and any scales.
+constexpr u32 kTileColumns = 128;
+constexpr u32 kSlabBytes = 128;
+constexpr u32 kMostStages = 16;
+constexpr u32 kBarrierBytes = 1024;  // before the stages
+
+struct TilesParams {
+  TensorMap tokens;
+  TensorMap weights;  // as they are saved
+  const u8* packed;   // or null
+  gemm::PackedLayout layout;
+  const float* token_scales;
+  const float* weight_scales;
+  Output out;
+  u32 slabs;
+  u32 tile_rows;  // 32, 64 or 128
+  u32 stages;
+  u32 stage_bytes;
+  bool weights_are_ready;  // before the PDL wait
 };
 
 }  // namespace ingot::kernels::linear

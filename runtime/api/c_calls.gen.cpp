@@ -234,7 +234,7 @@ GroupedFp8GemmPointers from_c([[maybe_unused]] const char* name, const ingot_gro
   return args;
 }
 LinearArgs from_c([[maybe_unused]] const char* name, const ingot_linear_args* given) {
-  static_assert(sizeof(ingot_linear_args) == 168, "it must have no padding");
+  static_assert(sizeof(ingot_linear_args) == 208, "it must have no padding");
   const ingot_linear_args c = read_struct(name, given, 168);
   check_reserved("reserved21", c.reserved21);
   LinearArgs args;
@@ -246,18 +246,74 @@ LinearArgs from_c([[maybe_unused]] const char* name, const ingot_linear_args* gi
   convert(c.out, args.out);
   convert(c.weight_scales, args.weight_scales);
   convert(c.bias, args.bias);
-  convert(c.gamma, args.gamma);
-  convert(c.residual, args.residual);
-  convert(c.residual_out, args.residual_out);
-  convert(c.norm_out, args.norm_out);
+  convert(c.gamma, args.norm.gamma);
+  convert(c.residual, args.norm.residual);
+  convert(c.residual_out, args.norm.residual_out);
+  convert(c.norm_out, args.norm.norm_out);
+  if (flagged("eps", c.eps, c.has_eps)) convert(c.eps, args.norm.eps);
+  convert(c.weight_bias, args.norm.weight_bias);
   convert(c.type, args.type);
   convert(c.weight_type, args.weight_type);
   convert(c.out_type, args.out_type);
   convert(c.x_row_stride, args.x_row_stride);
   convert(c.out_row_stride, args.out_row_stride);
-  if (flagged("eps", c.eps, c.has_eps)) convert(c.eps, args.eps);
-  convert(c.weight_bias, args.weight_bias);
+  convert(c.x_in_fp8, args.x_in_fp8);
+  convert(c.x_scales, args.x_scales);
   convert(c.constant_weights, args.constant_weights);
+  convert(c.batch_invariant, args.batch_invariant);
+  convert(c.workspace, args.workspace);
+  convert(c.workspace_bytes, args.workspace_bytes);
+  return args;
+}
+PackedMatrix from_c([[maybe_unused]] const char* name, const ingot_packed_matrix* given) {
+  static_assert(sizeof(ingot_packed_matrix) == 72, "it must have no padding");
+  const ingot_packed_matrix c = read_struct(name, given, 72);
+  PackedMatrix args;
+  convert(c.weights, args.weights);
+  convert(c.type, args.type);
+  convert(c.n, args.n);
+  convert(c.k, args.k);
+  convert(c.group_size, args.group_size);
+  convert(c.biased, args.biased);
+  convert(c.data, args.data);
+  convert(c.data_bytes, args.data_bytes);
+  return args;
+}
+LinearPackArgs from_c([[maybe_unused]] const char* name, const ingot_linear_pack_args* given) {
+  static_assert(sizeof(ingot_linear_pack_args) == 72, "it must have no padding");
+  const ingot_linear_pack_args c = read_struct(name, given, 72);
+  LinearPackArgs args;
+  args.packed = from_c("packed", c.packed);
+  convert(c.matrix_codes, args.matrix.codes);
+  convert(c.matrix_scales, args.matrix.scales);
+  convert(c.matrix_scale_type, args.matrix.scale_type);
+  convert(c.matrix_factors, args.matrix.factors);
+  convert(c.matrix_factor_count, args.matrix.factor_count);
+  convert(c.matrix_bias, args.matrix.bias);
+  if (c.block_rows != 0) convert(c.block_rows, args.block_rows);
+  return args;
+}
+PackedLinearArgs from_c([[maybe_unused]] const char* name, const ingot_packed_linear_args* given) {
+  static_assert(sizeof(ingot_packed_linear_args) == 136, "it must have no padding");
+  const ingot_packed_linear_args c = read_struct(name, given, 136);
+  check_reserved("reserved12", c.reserved12);
+  PackedLinearArgs args;
+  convert(c.m, args.m);
+  convert(c.x, args.x);
+  convert(c.out, args.out);
+  args.packed = from_c("packed", c.packed);
+  convert(c.gamma, args.norm.gamma);
+  convert(c.residual, args.norm.residual);
+  convert(c.residual_out, args.norm.residual_out);
+  convert(c.norm_out, args.norm.norm_out);
+  if (flagged("eps", c.eps, c.has_eps)) convert(c.eps, args.norm.eps);
+  convert(c.weight_bias, args.norm.weight_bias);
+  convert(c.x_row_stride, args.x_row_stride);
+  convert(c.out_row_stride, args.out_row_stride);
+  convert(c.constant_weights, args.constant_weights);
+  convert(c.batch_invariant, args.batch_invariant);
+  convert(c.workspace, args.workspace);
+  convert(c.workspace_bytes, args.workspace_bytes);
   return args;
 }
 MmFp4Args from_c([[maybe_unused]] const char* name, const ingot_mm_fp4_args* given) {
@@ -760,6 +816,21 @@ ingot_status ingot_launch_grouped_fp8_gemm(const ingot_prepared* prepared, struc
 }
 ingot_status ingot_linear(ingot_runtime* runtime, int32_t device, struct CUstream_st* stream, const ingot_linear_args* args, const ingot_launch_options* options) {
   return guarded([&] { linear(runtime_of(runtime), from_c("args", args), launch_of(device, stream, options)); });
+}
+ingot_status ingot_linear_workspace_bytes(const ingot_linear_args* args, int64_t* bytes) {
+  return guarded([&] { give_size("bytes", bytes, [&] { return linear_workspace_bytes(from_c("args", args)); }); });
+}
+ingot_status ingot_packed_matrix_bytes(const ingot_packed_matrix* matrix, int64_t* bytes) {
+  return guarded([&] { give_size("bytes", bytes, [&] { return packed_matrix_bytes(from_c("matrix", matrix)); }); });
+}
+ingot_status ingot_linear_pack(ingot_runtime* runtime, int32_t device, struct CUstream_st* stream, const ingot_linear_pack_args* args, const ingot_launch_options* options) {
+  return guarded([&] { linear_pack(runtime_of(runtime), from_c("args", args), launch_of(device, stream, options)); }, {{"matrix.codes", "matrix_codes"}, {"matrix.scales", "matrix_scales"}, {"matrix.scale_type", "matrix_scale_type"}, {"matrix.factors", "matrix_factors"}, {"matrix.factor_count", "matrix_factor_count"}, {"matrix.bias", "matrix_bias"}});
+}
+ingot_status ingot_packed_linear(ingot_runtime* runtime, int32_t device, struct CUstream_st* stream, const ingot_packed_linear_args* args, const ingot_launch_options* options) {
+  return guarded([&] { packed_linear(runtime_of(runtime), from_c("args", args), launch_of(device, stream, options)); });
+}
+ingot_status ingot_packed_linear_workspace_bytes(const ingot_packed_linear_args* args, int64_t* bytes) {
+  return guarded([&] { give_size("bytes", bytes, [&] { return packed_linear_workspace_bytes(from_c("args", args)); }); });
 }
 ingot_status ingot_mm_fp4(ingot_runtime* runtime, int32_t device, struct CUstream_st* stream, const ingot_mm_fp4_args* args, const ingot_launch_options* options) {
   return guarded([&] { mm_fp4(runtime_of(runtime), from_c("args", args), launch_of(device, stream, options)); }, {{"a.scales", "a_scales"}, {"a.scale_layout", "a_scale_layout"}, {"a.scale_bytes", "a_scale_bytes"}, {"a.row_bytes", "a_row_bytes"}, {"b.scales", "b_scales"}, {"b.scale_layout", "b_scale_layout"}, {"b.scale_bytes", "b_scale_bytes"}, {"b.row_bytes", "b_row_bytes"}});

@@ -115,7 +115,7 @@ Strings program_keys(const Json& object, const Manifest& manifest) {
   } else if (object.find("library") != nullptr) {
     keys.insert(keys.end(), {"library", "min_version", "needs"});
   } else if (object.find("steps") != nullptr) {
-    keys.emplace_back("steps");
+    keys.insert(keys.end(), {"steps", "needs"});
   } else {
     keys.insert(keys.end(), {"source", "helper", "needs"});
   }

@@ -162,17 +162,58 @@ void check_values([[maybe_unused]] const LinearArgs& args) {
   check_choice("weight_type", args.weight_type, 0xb, "bf16, fp16 or e4m3");
   check_choice("out_type", args.out_type, 0x7, "bf16, fp16 or fp32");
 }
-Operands<9> operands_of(LinearArgs& args) {
+Operands<11> operands_of(LinearArgs& args) {
   return {args.m == 0, {{
-      {.name = "x", .data = args.x, .type = number_of(args.type), .shape = {1, args.m, args.k}, .rank = 2, .meaning = "[m, k]", .alignment = 16, .row_stride = {"x_row_stride", &args.x_row_stride, 0, false}, .written = false},
+      {.name = "x", .data = args.x, .type = number_of((args.x_in_fp8 ? number_of(Number::e4m3) : number_of(args.type))), .shape = {1, args.m, args.k}, .rank = 2, .meaning = "[m, k]", .alignment = 16, .row_stride = {"x_row_stride", &args.x_row_stride, 0, false}, .written = false},
       {.name = "weight", .data = args.weight, .type = number_of(args.weight_type), .shape = {1, args.n, args.k}, .rank = 2, .meaning = "[n, k]", .alignment = 16, .written = false},
       {.name = "out", .data = args.out, .type = number_of(args.out_type), .shape = {1, args.m, args.n}, .rank = 2, .meaning = "[m, n]", .row_stride = {"out_row_stride", &args.out_row_stride, 0, false}, .written = true},
       {.name = "weight_scales", .data = args.weight_scales, .type = number_of(Number::fp32), .shape = {1, parts_of(args.n, 128), parts_of(args.k, 128)}, .rank = 2, .meaning = "[ceil(n / 128), ceil(k / 128)]", .written = false, .used = (args.weight_type == InputType::e4m3), .condition = "weight_type is e4m3"},
       {.name = "bias", .data = args.bias, .type = number_of(args.type), .shape = {1, 1, args.n}, .rank = 1, .meaning = "[n]", .written = false, .optional = true},
-      {.name = "gamma", .data = args.gamma, .type = number_of(args.type), .shape = {1, 1, args.k}, .rank = 1, .meaning = "[k]", .alignment = 16, .written = false, .optional = true},
-      {.name = "residual", .data = args.residual, .type = number_of(args.type), .shape = {1, args.m, args.k}, .rank = 2, .meaning = "[m, k]", .alignment = 16, .written = false, .optional = true},
-      {.name = "residual_out", .data = args.residual_out, .type = number_of(args.type), .shape = {1, args.m, args.k}, .rank = 2, .meaning = "[m, k]", .alignment = 16, .written = true, .optional = true},
-      {.name = "norm_out", .data = args.norm_out, .type = number_of(args.type), .shape = {1, args.m, args.k}, .rank = 2, .meaning = "[m, k]", .alignment = 16, .written = true, .optional = true},
+      {.name = "gamma", .data = args.norm.gamma, .type = number_of(args.type), .shape = {1, 1, args.k}, .rank = 1, .meaning = "[k]", .alignment = 16, .written = false, .optional = true},
+      {.name = "residual", .data = args.norm.residual, .type = number_of(args.type), .shape = {1, args.m, args.k}, .rank = 2, .meaning = "[m, k]", .alignment = 16, .written = false, .optional = true},
+      {.name = "residual_out", .data = args.norm.residual_out, .type = number_of(args.type), .shape = {1, args.m, args.k}, .rank = 2, .meaning = "[m, k]", .alignment = 16, .written = true, .optional = true},
+      {.name = "norm_out", .data = args.norm.norm_out, .type = number_of(args.type), .shape = {1, args.m, args.k}, .rank = 2, .meaning = "[m, k]", .alignment = 16, .written = true, .optional = true},
+      {.name = "x_scales", .data = args.x_scales, .type = number_of(Number::fp32), .shape = {1, args.m, parts_of(args.k, 128)}, .rank = 2, .meaning = "[m, ceil(k / 128)]", .written = false, .used = args.x_in_fp8, .condition = "x_in_fp8"},
+      {.name = "workspace", .data = args.workspace, .type = number_of(Number::bytes), .shape = {1, 1, args.workspace_bytes}, .rank = 1, .meaning = "[workspace_bytes]", .alignment = 256, .written = true, .optional = args.workspace_bytes == 0},
+  }}};
+}
+void check_values([[maybe_unused]] const LinearPackArgs& args) {
+  check_choice("weights", args.packed.weights, 0x7f, "fp8_block, fp8_channel, mxfp8, mxfp4, nvfp4, int4 or bf16");
+  check_choice("type", args.packed.type, 0x3, "bf16 or fp16");
+  check_range("n", args.packed.n, 32, 1048576, 32);
+  check_range("k", args.packed.k, 32, 32768, 32);
+  check_range("group_size", args.packed.group_size, 0, 1048576, 32);
+  check_choice("matrix.scale_type", args.matrix.scale_type, 0x1f, "bf16, fp16, fp32, e4m3 or e8m0");
+  check_range("matrix.factor_count", args.matrix.factor_count, 0, 1048576, 1);
+  check_range("block_rows", args.block_rows, 1, 1048576, 1);
+}
+Operands<5> operands_of(LinearPackArgs& args) {
+  return {false, {{
+      {.name = "data", .data = args.packed.data, .type = number_of(Number::bytes), .shape = {1, 1, args.packed.data_bytes}, .rank = 1, .meaning = "[data_bytes]", .alignment = 32, .written = true},
+      {.name = "matrix.codes", .data = args.matrix.codes, .type = number_of(Number::bytes), .shape = {1, args.packed.n, ((code_bytes(args.packed.weights, args.packed.k)))}, .rank = 3, .meaning = "[1, n, row_bytes]", .alignment = 4, .written = false},
+      {.name = "matrix.scales", .data = args.matrix.scales, .type = number_of(args.matrix.scale_type), .shape = {1, parts_of(args.packed.n, args.block_rows), parts_of(args.packed.k, ((scale_columns(args.packed.weights, args.packed.group_size))))}, .rank = 3, .meaning = "[1, ceil(n / block_rows), ceil(k / group)]", .written = false, .used = !(args.packed.weights == WeightFormat::fp8_channel || args.packed.weights == WeightFormat::bf16), .condition = "weights is other than fp8_channel or bf16"},
+      {.name = "matrix.factors", .data = args.matrix.factors, .type = number_of(Number::fp32), .shape = {1, 1, args.matrix.factor_count}, .rank = 2, .meaning = "[1, factor_count]", .written = false, .optional = !(args.packed.weights == WeightFormat::fp8_channel)},
+      {.name = "matrix.bias", .data = args.matrix.bias, .type = number_of(Number::fp32), .shape = {1, 1, args.packed.n}, .rank = 2, .meaning = "[1, n]", .written = false, .used = args.packed.biased, .condition = "biased"},
+  }}};
+}
+void check_values([[maybe_unused]] const PackedLinearArgs& args) {
+  check_range("m", args.m, 0, 16777216, 1);
+  check_choice("weights", args.packed.weights, 0x7f, "fp8_block, fp8_channel, mxfp8, mxfp4, nvfp4, int4 or bf16");
+  check_choice("type", args.packed.type, 0x3, "bf16 or fp16");
+  check_range("n", args.packed.n, 32, 1048576, 32);
+  check_range("k", args.packed.k, 32, 32768, 32);
+  check_range("group_size", args.packed.group_size, 0, 1048576, 32);
+}
+Operands<8> operands_of(PackedLinearArgs& args) {
+  return {args.m == 0, {{
+      {.name = "x", .data = args.x, .type = number_of(args.packed.type), .shape = {1, args.m, args.packed.k}, .rank = 2, .meaning = "[m, k]", .alignment = 16, .row_stride = {"x_row_stride", &args.x_row_stride, 0, false}, .written = false},
+      {.name = "out", .data = args.out, .type = number_of(args.packed.type), .shape = {1, args.m, args.packed.n}, .rank = 2, .meaning = "[m, n]", .row_stride = {"out_row_stride", &args.out_row_stride, 0, false}, .written = true},
+      {.name = "data", .data = args.packed.data, .type = number_of(Number::bytes), .shape = {1, 1, args.packed.data_bytes}, .rank = 1, .meaning = "[data_bytes]", .alignment = 32, .written = false},
+      {.name = "gamma", .data = args.norm.gamma, .type = number_of(args.packed.type), .shape = {1, 1, args.packed.k}, .rank = 1, .meaning = "[k]", .alignment = 16, .written = false, .optional = true},
+      {.name = "residual", .data = args.norm.residual, .type = number_of(args.packed.type), .shape = {1, args.m, args.packed.k}, .rank = 2, .meaning = "[m, k]", .alignment = 16, .written = false, .optional = true},
+      {.name = "residual_out", .data = args.norm.residual_out, .type = number_of(args.packed.type), .shape = {1, args.m, args.packed.k}, .rank = 2, .meaning = "[m, k]", .alignment = 16, .written = true, .optional = true},
+      {.name = "norm_out", .data = args.norm.norm_out, .type = number_of(args.packed.type), .shape = {1, args.m, args.packed.k}, .rank = 2, .meaning = "[m, k]", .alignment = 16, .written = true, .optional = true},
+      {.name = "workspace", .data = args.workspace, .type = number_of(Number::bytes), .shape = {1, 1, args.workspace_bytes}, .rank = 1, .meaning = "[workspace_bytes]", .alignment = 256, .written = true, .optional = args.workspace_bytes == 0},
   }}};
 }
 void check_values([[maybe_unused]] const MmFp4Args& args) {

@@ -17,18 +17,31 @@ TEST_CASE("a dense layer refuses by name what it cannot do") {
       {[](LinearArgs& args) { args.k = 32784; }, "'k'"},
       {[](LinearArgs& args) { args.n = 0; }, "'n'"},
       {[](LinearArgs& args) { args.weight_type = InputType::fp16; }, "'weight'"},
-      {[](LinearArgs& args) { args.weight_type = InputType::e4m3; }, "'weight_scales'"},
+      {[](LinearArgs& args) { args.weight_type = InputType::e4m3; }, "linear_workspace_bytes()"},
+      {[](LinearArgs& args) {
+         args.weight_type = InputType::e4m3;
+         args.workspace = apart(4);
+         args.workspace_bytes = linear_workspace_bytes(args);
+       },
+       "'weight_scales'"},
+      {[](LinearArgs& args) { args.x_in_fp8 = true; }, "'x'"},
+      {[](LinearArgs& args) {
+         args.norm.gamma = apart(4);
+         args.workspace_bytes = 1 << 20;
+       },
+       "'workspace'"},
       {[](LinearArgs& args) { args.weight_scales = apart<float>(4); }, "'weight_scales'"},
       {[](LinearArgs& args) { args.out_type = InputType::fp16; }, "'out'"},
-      {[](LinearArgs& args) { args.residual = apart(4); }, "'gamma'"},
-      {[](LinearArgs& args) { args.norm_out = apart(4); }, "'gamma'"},
-      {[](LinearArgs& args) { args.eps = NAN; }, "'eps'"},
-      {[](LinearArgs& args) { args.weight_bias = INFINITY; }, "'weight_bias'"},
+      {[](LinearArgs& args) { args.norm.residual = apart(4); }, "'gamma'"},
+      {[](LinearArgs& args) { args.norm.norm_out = apart(4); }, "'gamma'"},
+      {[](LinearArgs& args) { args.norm.eps = NAN; }, "'eps'"},
+      {[](LinearArgs& args) { args.norm.weight_bias = INFINITY; }, "'weight_bias'"},
       // Every block reads all of these, so nothing can be written in place.
       {[](LinearArgs& args) { args.out = apart(1); }, "'out'"},
       {[](LinearArgs& args) {
-         args.gamma = apart(4);
-         args.residual = args.residual_out = apart(5);
+         args.norm.gamma = apart(4);
+         args.norm.norm_out = apart(6);
+         args.norm.residual = args.norm.residual_out = apart(5);
        },
        "'residual_out'"},
   }));
@@ -36,6 +49,28 @@ TEST_CASE("a dense layer refuses by name what it cannot do") {
   linear(runtime, args);
   change(args);
   check_error(error_of([&] { linear(runtime, args); }), ErrorCode::invalid_argument, {name});
+}
+
+TEST_CASE("a packed dense layer refuses a matrix whose fields do not fit together") {
+  reset_fake_driver();
+  Runtime runtime(fake_options());
+  using Change = void (*)(PackedMatrix&);
+  const auto [change, name] = GENERATE(table<Change, std::string>({
+      {[](PackedMatrix& matrix) { matrix.n = 48; }, "'n'"},
+      {[](PackedMatrix& matrix) { matrix.group_size = 32; }, "'group_size'"},
+      {[](PackedMatrix& matrix) { matrix.weights = WeightFormat::int4; }, "'group_size'"},
+      {[](PackedMatrix& matrix) { matrix.weights = WeightFormat::mxfp4; }, "'data_bytes'"},
+      {[](PackedMatrix& matrix) { matrix.biased = true; }, "'data_bytes'"},
+      {[](PackedMatrix& matrix) { matrix.data = apart(2); }, "overlap"},
+  }));
+  PackedLinearArgs args{.m = 3,
+                        .x = apart(1),
+                        .out = apart(2),
+                        .packed = {.weights = WeightFormat::nvfp4, .n = 64, .k = 256, .data = apart(3)}};
+  args.packed.data_bytes = packed_matrix_bytes(args.packed);
+  packed_linear(runtime, args);
+  change(args.packed);
+  check_error(error_of([&] { packed_linear(runtime, args); }), ErrorCode::invalid_argument, {name});
 }
 
 TEST_CASE("a dense layer of no rows loads nothing") {

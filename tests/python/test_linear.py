@@ -3,7 +3,7 @@
 import ingot_kernels
 import pytest
 import torch
-from ingot_kernels import ArgumentError, gemm, moe
+from ingot_kernels import ArgumentError, gemm, moe, quantization
 
 BF16, E4M3 = torch.bfloat16, torch.float8_e4m3fn
 
@@ -33,6 +33,58 @@ def test_block_fp8_takes_scales_as_checkpoints_save_them(place, scale_type):
     out = gemm.linear(place(x), place(codes), place(scales.to(scale_type)))
     weight = codes.float() * scales.repeat_interleave(128, 0).repeat_interleave(128, 1)[:200]
     assert distance(out, x.float() @ weight.T) < 0.04
+
+
+@pytest.mark.parametrize("rows", [2, 20, 70])
+def test_rows_that_come_quantised_give_the_same_bits(place, rows):
+    x, codes, scales = torch.randn(rows, 384).to(BF16), torch.randn(200, 384).to(E4M3), torch.rand(2, 3)
+    x, codes, scales, workspace = map(place, (x, codes, scales, torch.empty(1 << 16, dtype=torch.uint8)))
+    q, q_scale = quantization.quantize_fp8(x)
+    own = host(gemm.linear(x, codes, scales, workspace=workspace))
+    assert torch.equal(host(gemm.linear(q, codes, scales, x_scale=q_scale, workspace=workspace)), own)
+
+
+def saved(weights, n, k):
+    """A layer's tensors under a checkpoint's names, and its weights."""
+    codes, nibbles = torch.randn(n, k).to(E4M3), torch.randint(0, 16, (n, k), dtype=torch.uint8)
+    pairs = nibbles[:, ::2] | nibbles[:, 1::2] << 4
+    e2m1 = torch.tensor([0, 0.5, 1, 1.5, 2, 3, 4, 6])[nibbles.long() % 8] * (1 - 2 * (nibbles // 8).float())
+    powers, factor = torch.randint(120, 127, (n, k // 32), dtype=torch.uint8), torch.rand(()) + 0.5
+    mx = (2.0 ** (powers.float() - 127)).repeat_interleave(32, 1)
+    small, blocks = (torch.rand(n, k // 16) + 0.5).to(E4M3), 2.0 ** -torch.randint(0, 4, (-(-n // 128), k // 128))
+    return {
+        "fp8_block": (
+            {"weight": codes, "weight_scale_inv": blocks},
+            codes.float() * blocks.repeat_interleave(128, 0).repeat_interleave(128, 1)[:n],
+        ),
+        "fp8_channel": ({"weight": codes, "weight_scale": mx[:, :1]}, codes.float() * mx[:, :1]),
+        "mxfp8": ({"weight": codes, "weight_scale": powers}, codes.float() * mx),
+        "mxfp4": ({"weight_packed": pairs, "weight_scale": powers}, e2m1 * mx),
+        "nvfp4": (
+            {"weight": pairs, "weight_scale": small, "weight_scale_2": factor},
+            e2m1 * small.float().repeat_interleave(16, 1) * factor,
+        ),
+        "int4": ({"weight_packed": pairs.view(torch.int32), "weight_scale": mx[:, ::32]}, (nibbles - 8.0) * mx),
+        "bf16": ({"weight": codes.to(BF16)}, codes.float()),
+    }[weights]
+
+
+@pytest.mark.parametrize("weights", ["fp8_block", "fp8_channel", "mxfp8", "mxfp4", "nvfp4", "int4", "bf16"])
+def test_a_checkpoints_layers_are_packed_side_by_side(place, weights):
+    (q, q_weight), (k, k_weight) = saved(weights, 160, 256), saved(weights, 32, 256)
+    q["bias"], k["bias"] = torch.randn(160), torch.randn(32)
+    parts = {"q": q, "k": k, "k_norm": {"weight": torch.ones(8)}}
+    tensors = {f"attn.{part}.{name}": place(each) for part in parts for name, each in parts[part].items()}
+    packed = gemm.pack_weight(tensors, "attn.q.", "attn.k", device=place(torch.zeros(1)).device)
+    assert (packed.weights, packed.n, packed.k) == (weights, 192, 256)
+    for rows in (3, 40):
+        x = torch.randn(rows, 256).to(BF16)
+        wanted = x.float() @ torch.cat([q_weight, k_weight]).T + torch.cat([q["bias"], k["bias"]])
+        assert distance(gemm.linear(place(x), packed), wanted) < 2**-8
+    with pytest.raises(ArgumentError, match="'bias' is not for packed weights"):
+        gemm.linear(place(x), packed, bias=place(q["bias"]))
+    with pytest.raises(ArgumentError, match="'x'"):
+        gemm.linear(place(x.half()), packed)
 
 
 def test_what_cannot_be_multiplied_is_refused_by_name(place):

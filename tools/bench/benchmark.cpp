@@ -4,8 +4,9 @@ namespace ingot::bench {
 
 Benchmarks all_benchmarks(const Options& options) {
   Benchmarks benchmarks;
-  for (const auto make : {gemm_benchmark, sampling_benchmark, mm_fp4_benchmark, allreduce_benchmark,
-                          moe_layer_benchmark, fp8_quantize_benchmark, fp4_quantize_benchmark})
+  for (const auto make :
+       {gemm_benchmark, sampling_benchmark, mm_fp4_benchmark, allreduce_benchmark, moe_layer_benchmark,
+        fp8_quantize_benchmark, fp4_quantize_benchmark, linear_benchmark})
     benchmarks.push_back(make(options));
   return benchmarks;
 }

@@ -90,6 +90,7 @@ std::unique_ptr<Benchmark> allreduce_benchmark(const Options& options);
 std::unique_ptr<Benchmark> moe_layer_benchmark(const Options& options);
 std::unique_ptr<Benchmark> fp8_quantize_benchmark(const Options& options);
 std::unique_ptr<Benchmark> fp4_quantize_benchmark(const Options& options);
+std::unique_ptr<Benchmark> linear_benchmark(const Options& options);
 
 Benchmarks all_benchmarks(const Options& options);
 

@@ -12,7 +12,7 @@ from headers import DeclarationError, Field, Function, Header, Struct
 _NUMBERS = {"bf16", "e4m3", "e2m1x2", "bytes", "int32", "int64"}
 _POINTEES = {"float": "fp32", "std::uint8_t": "boolean", **{f"std::{n}_t": n for n in ("int32", "uint32", "uint64")}}
 # Structs whose fields go by their own names, and fields that go by their struct's.
-_UNNAMED = ("act", "edits", "from", "packed", "pointers", "routed", "router")
+_UNNAMED = ("act", "edits", "from", "norm", "packed", "pointers", "routed", "router")
 _MAIN_FIELDS = ("data", "value")
 _CHOICES = r"\w+(?:, \w+)*(?: or \w+)?"
 

@@ -10,6 +10,7 @@ _C_STRUCTS = {"Filter": "filter_tokens", "Chain": "sample_chain", "Step": "sampl
 C_NESTED = {
     "Distribution": "const ingot_distribution*",
     "PackedExperts": "const ingot_packed_experts*",
+    "PackedMatrix": "const ingot_packed_matrix*",
     "RandomState": "ingot_random_state",
 }
 # Of those, the fields that may be null.
@@ -36,7 +37,9 @@ PYTHON_NAMES = {
     "mm_fp4": {"a_scales": "a_descale", "b_scales": "b_descale", "d": "out", "pdl": "enable_pdl"},
     "moe_layer": {"gate_up_scales": "gate_up_scale", "down_scales": "down_scale", "x_scales": "x_scale"},
     "moe_dispatch": {"a_scales": "a_scale", "x_scales": "x_scale"},
-    "linear": {"weight_scales": "weight_scale"},
+    "linear": {"weight_scales": "weight_scale", "x_scales": "x_scale"},
+    "linear_pack": {"data": "out", "matrix_codes": "weight", "matrix_scales": "weight_scale"},
+    "packed_linear": {"data": "weight"},
     "moe_pack": {"data": "out", "gate_up_codes": "gate_up", "down_codes": "down"},
     "moe_block": {"data": "routed", "x_scales": "x_scale"},
     "sample": {"input": "logits", "tokens": "out", "log_probabilities": "logprobs", "order": "filter_apply_order"},
@@ -68,12 +71,15 @@ PYTHON_NAMES = {
 # Where that one's declaration lacks it, runtime/python/native/conventions.cpp works it out.
 _PER_TOKEN = {"seed_per_token": "seed_words", "offset_per_token": "offset_words"}
 # No tensor may decide these, since the weights were packed for them.
-_AS_PACKED = dict.fromkeys(("hidden", "intermediate", "token_type"), "")
+_AS_PACKED = dict.fromkeys(("hidden", "intermediate", "token_type", "type", "n", "k"), "")
 PYTHON_SOURCES = {
     "grouped_fp8_gemm": {"m": "a", "epilogue": "d_scales", "b_scales_per_row": "b_scales"},
     "dequantize_fp4": {"m": "q", "k": "q"},
     "mm_fp4": {"k": "b"},
     "moe_layer": {"experts": "down", "intermediate": "down", "weight_scales_per_row": "gate_up_scales"},
+    "linear": {"type": "x"},
+    "linear_pack": _AS_PACKED,
+    "packed_linear": _AS_PACKED,
     "moe_pack": _AS_PACKED,
     "moe_block": _AS_PACKED,
     "sample": {**_PER_TOKEN, "wide_ids": "tokens"},

@@ -1,21 +1,32 @@
-// The plan of a dense layer.
+// Checks and routes a dense layer, and launches its one or two kernels.
 #include "runtime/ops/linear/operator.h"
 
 #include <cmath>
 
-#include "kernels/linear/params.h"
-#include "runtime/ops/gemv.h"
+#include "runtime/ops/grouped_fp8_gemm/operator.h"
+#include "runtime/ops/linear/plans.h"
 
 namespace ingot::ops::linear {
 namespace {
 
-using namespace kernels::linear;
-using kernels::gemv::kMostTokens, kernels::gemv::kRoundSteps, kernels::gemv::kRoundUnits;
+constexpr std::array<std::string_view, 1> kLaunchParams = {"TILE_M"};
 
-// A block's stages stop here, which leaves room on its SM for a block of the kernel before or after.
-constexpr u32 kUsualBytes = 110 << 10;
-// Rows that are too long for eight to fit in this are taken fewer at a time.
-constexpr u32 kMostInputBytes = 128 << 10;
+void complete_features(FeatureValues& values) {
+  const auto weights = static_cast<WeightFormat>(static_cast<int>(values[kWeights]));
+  const bool saved_fp8 = weights == WeightFormat::fp8_block && values[kType] == 0;
+  if (std::isnan(values[kPacked])) values[kPacked] = saved_fp8 || weights == WeightFormat::bf16 ? 0 : 1;
+  values[kQuantized] = saved_fp8 && values[kPacked] == 0 ? 1 : 0;
+  values[kTiles] = std::ceil(values[kM] / 128) * std::ceil(values[kN] / 128);
+}
+
+GroupedFp8GemmArgs one_group(std::int64_t m, std::int64_t n, std::int64_t k) {
+  return {.m = m, .n = n, .k = k, .groups = 1, .layout = GroupLayout::indptr};
+}
+
+std::vector<FeatureValues> features_of_steps(const Program& /*program*/, const FeatureValues& completed) {
+  const auto size = [&](FeatureIndex feature) { return static_cast<std::int64_t>(completed[feature]); };
+  return {grouped_fp8_gemm::features_of(one_group(size(kM), size(kN), size(kK)))};
+}
 
 void check_types(const LinearArgs& args) {
   const bool fp8 = args.weight_type == InputType::e4m3;
@@ -23,78 +34,107 @@ void check_types(const LinearArgs& args) {
     refuse("weight", "must have the type of 'x', or be E4M3 for BF16");
   if (args.out_type != args.type && args.out_type != InputType::fp32)
     refuse("out", "must have the type of 'x', or be FP32");
+  if (args.x_in_fp8 && (!fp8 || args.norm.gamma != nullptr))
+    refuse("x", "can be in E4M3 only for weights in E4M3, and with no norm");
 }
 
-void check_norm(const LinearArgs& args) {
-  if (!(args.eps >= 0) || !std::isfinite(args.eps))
-    refuse("eps", "must be finite and not negative, not {}", args.eps);
-  if (!std::isfinite(args.weight_bias)) refuse("weight_bias", "must be finite, not {}", args.weight_bias);
-  if (args.gamma == nullptr &&
-      (args.residual != nullptr || args.residual_out != nullptr || args.norm_out != nullptr))
+void check_norm(const LinearNorm& norm) {
+  if (!(norm.eps >= 0) || !std::isfinite(norm.eps))
+    refuse("eps", "must be finite and not negative, not {}", norm.eps);
+  if (!std::isfinite(norm.weight_bias)) refuse("weight_bias", "must be finite, not {}", norm.weight_bias);
+  if (norm.gamma == nullptr &&
+      (norm.residual != nullptr || norm.residual_out != nullptr || norm.norm_out != nullptr))
     refuse("gamma", "must be given with 'residual', 'residual_out' or 'norm_out'");
 }
 
-class LinearCall : public DeclaredCall<LinearCall, LinearArgs, Params> {
- public:
-  LinearCall(Engine& engine, const Args& args, const Launch& launch) : DeclaredCall(args) {
-    check_types(args);
-    check_norm(args);
-    const bool fp8 = args.weight_type == InputType::e4m3;
-    Shape shape(engine, kDefinition, features_from(args.m, args.n, args.k, !fp8, args.type), launch);
-    check(args_, Nulls::refused);
-    if (args.m == 0) return;
-    route(shape);
-
-    gemv::Product& product = planned_.product = gemv::product_of(
-        {.weights = args.weight, .rows = args.n, .columns = args.k, .scales = args.weight_scales}, fp8,
-        {args.x, args.m, args_.x_row_stride});
-    const u32 tokens = product.input.count =
-        std::min({product.input.count, kMostTokens, kMostInputBytes / product.input.pitch});
-    const u32 tiles = ceil_div(static_cast<u32>(args.m), tokens);
-    const u32 sms = device->persistent_blocks(build, INT32_MAX, launch);
-    // As few blocks as can end soonest.
-    const u32 each = ceil_div(product.matrix.fragments, std::max(sms / tiles, 1U));
-    grid.x = ceil_div(product.matrix.fragments, each);
-    grid.y = std::min(tiles, sms / grid.x);
-    planned_.round_units = std::min({each, kRoundUnits, kRoundSteps / product.matrix.steps});
-    planned_.pool = gemv::lay_out({&product, 1}, kReservedBytes, tokens, planned_.round_units);
-    gemv::add_stages(planned_.pool, planned_.round_units * product.matrix.steps, kUsualBytes);
-    build.shared_bytes = static_cast<int>(gemv::end_of(planned_.pool));
+void launch_layer(Engine& engine, Layer layer, const Launch& launch) {
+  layer.batch_invariant |= engine.settings().batch_invariant;
+  Shape shape(engine, kDefinition,
+              features_from(layer.m, layer.n, layer.k, layer.weights, layer.type, layer.batch_invariant,
+                            layer.plain(), layer.packed()),
+              launch);
+  if (layer.m == 0) return;
+  engine.record(shape.op, shape.given, shape.values);
+  Device& device = engine.device(launch.device);
+  const Program& program = engine.choose(device, shape.op, shape.values, launch.program);
+  const auto call_of = [&](const Program& its_program) {
+    const Kernel& kernel = device.kernel(shape.op, its_program);
+    return RoutedCall{&device, &kernel, kernel.build(), {}};
+  };
+  const ContextScope scope = device.enter(launch.stream);
+  if (program.needs.empty()) {
+    RoutedCall few_rows = call_of(program);
+    return launch_bound(few_rows, plan_few_rows(layer, few_rows, launch), launch);
   }
 
-  void bind(const Args& args, Params& params) const {
-    params = planned_;
-    params.norm = {.gamma = static_cast<const u8*>(args.gamma),
-                   .residual = static_cast<const u8*>(args.residual),
-                   .residual_out = static_cast<u8*>(args.residual_out),
-                   .norm_out = static_cast<u8*>(args.norm_out),
-                   .eps = args.eps,
-                   .weight_bias = args.weight_bias};
-    params.bias = static_cast<const u8*>(args.bias);
-    params.out = static_cast<u8*>(args.out);
-    params.out_row_bytes =
-        static_cast<u64>(args.out_row_stride) * static_cast<u64>(bytes_of(number_of(args.out_type)));
-    params.m = static_cast<u32>(args.m);
-    params.n = static_cast<u32>(args.n);
-    params.out_in_fp32 = args.out_type == InputType::fp32;
-    params.constant_weights = args.constant_weights;
+  const bool grouped = !program.steps.empty();
+  RoutedCall prologue;
+  kernels::linear::PrologueParams before{};
+  if (grouped || layer.norm.gamma != nullptr || WorkspaceMap(layer).quantizes) {
+    prologue = call_of(shape.op.manifest.programs[program.needs.front()]);
+    before = plan_prologue(layer, prologue, launch);
   }
+  const auto launch_both = [&](const auto& product, const auto& binding) {
+    if (prologue.kernel != nullptr) launch_bound(prologue, before, step_of(launch, true, false));
+    launch_bound(product, binding, step_of(launch, prologue.kernel == nullptr, true));
+  };
+  if (!grouped) {
+    RoutedCall tiles = call_of(program);
+    const auto most_rows = static_cast<u32>(shape.op.launch_params[program.index].front());
+    return launch_both(tiles, plan_tiles(layer, most_rows, tiles, launch));
+  }
+  GroupedFp8GemmArgs args = one_group(layer.m, layer.n, layer.k);
+  replace(GroupedFp8GemmPointers{layer.x, layer.x_scales, layer.weight, layer.weight_scales, before.indptr,
+                                 layer.out},
+          args);
+  args.a_row_stride = layer.x_row_stride;
+  args.d_row_stride = layer.out_row_stride;
+  Launch routed = launch;
+  routed.program = {};
+  const grouped_fp8_gemm::Call product(engine, args, routed);
+  launch_both(product, product.bound());
+}
 
- private:
-  Params planned_{};
-};
+template <class Args>
+void run_layer(Runtime& runtime, Args args, std::string_view name, const Launch& launch) {
+  check_norm(args.norm);
+  args.workspace_bytes = WorkspaceMap(Layer(args)).checked_against(args.workspace_bytes, name);
+  check_operands(args, Nulls::refused);
+  launch_layer(engine_of(runtime), Layer(args), launch);
+}
 
 }  // namespace
 
-const OperatorDefinition kDefinition = {
-    .manifest = "kernels/linear/manifest.json", .table = "routes/linear.json", .partial = true};
+const OperatorDefinition kDefinition = {.manifest = "kernels/linear/manifest.json",
+                                        .table = "routes/linear.json",
+                                        .complete_features = complete_features,
+                                        .launch_params = kLaunchParams,
+                                        .partial = true,
+                                        .features_of_steps = features_of_steps};
 
 }  // namespace ingot::ops::linear
 
 namespace ingot {
 
 void linear(Runtime& runtime, const LinearArgs& args, const Launch& launch) {
-  ops::run<ops::linear::LinearCall>(runtime, args, launch);
+  ops::check_values(args);
+  ops::linear::check_types(args);
+  ops::linear::run_layer(runtime, args, "linear", launch);
+}
+
+std::int64_t linear_workspace_bytes(const LinearArgs& args) {
+  ops::check_values(args);
+  return ops::linear::WorkspaceMap(ops::linear::Layer(args)).bytes;
+}
+
+void packed_linear(Runtime& runtime, const PackedLinearArgs& args, const Launch& launch) {
+  ops::check_values(args);
+  ops::linear::run_layer(runtime, args, "packed_linear", launch);
+}
+
+std::int64_t packed_linear_workspace_bytes(const PackedLinearArgs& args) {
+  ops::check_values(args);
+  return ops::linear::WorkspaceMap(ops::linear::Layer(args)).bytes;
 }
 
 }  // namespace ingot

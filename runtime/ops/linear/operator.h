@@ -6,4 +6,18 @@ namespace ingot::ops::linear {
 
 extern const OperatorDefinition kDefinition;
 
+// In the order of the manifest.
+enum FeatureIndex : std::size_t {
+  kM = Features::kFirstOfCall,
+  kN,
+  kK,
+  kWeights,
+  kType,
+  kBatchInvariant,
+  kPlain,
+  kPacked,
+  kQuantized,
+  kTiles
+};
+
 }  // namespace ingot::ops::linear

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "runtime/ops/moe/tiling.h"
-#include "runtime/ops/moe/workspace.h"
+#include "runtime/ops/workspace.h"
 
 namespace ingot::ops::moe {
 

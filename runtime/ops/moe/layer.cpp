@@ -6,7 +6,7 @@
 #include "runtime/ops/grouped_fp8_gemm/operator.h"
 #include "runtime/ops/moe/decode.h"
 #include "runtime/ops/moe/layer_route.h"
-#include "runtime/ops/moe/workspace.h"
+#include "runtime/ops/workspace.h"
 
 namespace ingot::ops::moe {
 namespace {

@@ -1,4 +1,5 @@
-// Where an expert's two packed matrices lie, and the operator whose kernels write and read them.
+// Where an expert's two packed matrices lie, or a dense layer's one, and the operator whose kernel writes
+// them.
 #pragma once
 
 #include "kernels/moe_experts/params.h"
@@ -31,5 +32,8 @@ bool fits_fp8_mma(const PackedExperts& experts);
 
 // The same checks, and that of `expert_bytes`.
 void check_packed(const PackedExperts& experts, std::string_view prefix = "");
+
+// Likewise, with `data_bytes`.
+kernels::gemm::PackedLayout checked_layout(const PackedMatrix& matrix);
 
 }  // namespace ingot::ops::moe_experts

@@ -22,7 +22,7 @@ _WIDENERS = {
     "grouped_fp8_gemm": {"a_scale": widened, "b_scale": widened},
     "moe_layer": {"gate_up_scale": widened, "down_scale": widened, "x_scale": widened},
     "moe_block": {"x_scale": widened},
-    "linear": {"weight_scale": widened},
+    "linear": {"weight_scale": widened, "x_scale": widened},
     "moe_dispatch": {"x_scale": widened},
     "quantize_fp8_blocks": {"x_scale": widened},
     "pack_ue8m0": {"scale": widened},

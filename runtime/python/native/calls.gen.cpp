@@ -206,31 +206,95 @@ struct Binding<GroupedFp8GemmArgs> {
 template <>
 struct Binding<LinearArgs> {
   using Target = Runtime;
-  static constexpr std::size_t kArguments = 16;
-  static constexpr std::array<TensorParameter, 9> kTensors = {{{"x", true, false, false}, {"weight", true, false, false}, {"out", true, false, false}, {"weight_scales", false, false, false}, {"bias", false, false, false}, {"gamma", false, false, false}, {"residual", false, false, false}, {"residual_out", false, false, false}, {"norm_out", false, false, false}}};
-  static constexpr std::array<Rename, 9> kRenames = {{{"m", "x", "m"}, {"n", "weight", "n"}, {"k", "x", "k"}, {"weight_scales", "weight_scale"}, {"type", "x", "type"}, {"weight_type", "weight", "type"}, {"out_type", "out", "type"}, {"x_row_stride", "x", "row_stride"}, {"out_row_stride", "out", "row_stride"}}};
+  static constexpr std::size_t kArguments = 20;
+  static constexpr std::array<TensorParameter, 11> kTensors = {{{"x", true, false, false}, {"weight", true, false, false}, {"out", true, false, false}, {"weight_scales", false, false, false}, {"bias", false, false, false}, {"gamma", false, false, false}, {"residual", false, false, false}, {"residual_out", false, false, false}, {"norm_out", false, false, false}, {"x_scales", false, false, false}, {"workspace", false, false, false}}};
+  static constexpr std::array<Rename, 11> kRenames = {{{"m", "x", "m"}, {"n", "weight", "n"}, {"k", "x", "k"}, {"weight_scales", "weight_scale"}, {"type", "x", "type"}, {"weight_type", "weight", "type"}, {"out_type", "out", "type"}, {"x_row_stride", "x", "row_stride"}, {"out_row_stride", "out", "row_stride"}, {"x_scales", "x_scale"}, {"workspace_bytes", "workspace", "bytes"}}};
   static constexpr auto kRun = linear;
   static void read(Reader& reader, LinearArgs& args) {
-    reader.option(9, "eps", args.eps);
-    reader.option(10, "weight_bias", args.weight_bias);
-    reader.option(11, "constant_weights", args.constant_weights);
+    reader.option(11, "eps", args.norm.eps);
+    reader.option(12, "weight_bias", args.norm.weight_bias);
+    reader.option(13, "x_in_fp8", args.x_in_fp8);
+    reader.option(14, "constant_weights", args.constant_weights);
+    reader.option(15, "batch_invariant", args.batch_invariant);
     adapt(reader, args);
     reader.pointer(0, args.x);
     reader.pointer(1, args.weight);
     reader.pointer(2, args.out);
     reader.pointer(3, args.weight_scales);
     reader.pointer(4, args.bias);
-    reader.pointer(5, args.gamma);
-    reader.pointer(6, args.residual);
-    reader.pointer(7, args.residual_out);
-    reader.pointer(8, args.norm_out);
-    reader.type(0, args.type, {InputType::bf16, InputType::fp16});
+    reader.pointer(5, args.norm.gamma);
+    reader.pointer(6, args.norm.residual);
+    reader.pointer(7, args.norm.residual_out);
+    reader.pointer(8, args.norm.norm_out);
+    reader.pointer(9, args.x_scales);
+    reader.pointer(10, args.workspace);
     reader.type(1, args.weight_type, {InputType::bf16, InputType::fp16, InputType::e4m3});
     reader.type(2, args.out_type, {InputType::bf16, InputType::fp16, InputType::fp32});
     args.m = reader.size(0, 2);
     args.n = reader.size(1, 2);
     args.k = reader.size(0, 1);
+    args.workspace_bytes = reader.size(10, 1);
   }
+  static std::int64_t workspace_bytes([[maybe_unused]] Runtime& runtime, const LinearArgs& args, [[maybe_unused]] const Launch& launch) { return linear_workspace_bytes(args); }
+};
+template <>
+struct Binding<LinearPackArgs> {
+  using Target = Runtime;
+  static constexpr std::size_t kArguments = 16;
+  static constexpr std::array<TensorParameter, 5> kTensors = {{{"data", true, false, false}, {"matrix.codes", true, false, false}, {"matrix.scales", false, false, false}, {"matrix.factors", false, false, false}, {"matrix.bias", false, false, false}}};
+  static constexpr std::array<Rename, 8> kRenames = {{{"data", "out"}, {"data_bytes", "out", "bytes"}, {"matrix.codes", "weight"}, {"matrix.scales", "weight_scale"}, {"matrix.scale_type", "weight_scale", "scale_type"}, {"matrix.factors", "matrix_factors"}, {"matrix.factor_count", "matrix_factors", "matrix.factor_count"}, {"matrix.bias", "matrix_bias"}}};
+  static constexpr auto kRun = linear_pack;
+  static void read(Reader& reader, LinearPackArgs& args) {
+    reader.option(5, "weights", args.packed.weights, {{"fp8_block", WeightFormat::fp8_block}, {"fp8_channel", WeightFormat::fp8_channel}, {"mxfp8", WeightFormat::mxfp8}, {"mxfp4", WeightFormat::mxfp4}, {"nvfp4", WeightFormat::nvfp4}, {"int4", WeightFormat::int4}, {"bf16", WeightFormat::bf16}});
+    reader.option(6, "type", args.packed.type, {{"bf16", InputType::bf16}, {"fp16", InputType::fp16}});
+    reader.option(7, "n", args.packed.n);
+    reader.option(8, "k", args.packed.k);
+    reader.option(9, "group_size", args.packed.group_size);
+    reader.option(10, "biased", args.packed.biased);
+    reader.option(11, "block_rows", args.block_rows);
+    adapt(reader, args);
+    reader.pointer(0, args.packed.data);
+    reader.pointer(1, args.matrix.codes);
+    reader.pointer(2, args.matrix.scales);
+    reader.pointer(3, args.matrix.factors);
+    reader.pointer(4, args.matrix.bias);
+    reader.type(2, args.matrix.scale_type, {ScaleType::bf16, ScaleType::fp16, ScaleType::fp32, ScaleType::e4m3, ScaleType::e8m0});
+    args.packed.data_bytes = reader.size(0, 1);
+    args.matrix.factor_count = reader.size(3, 1);
+  }
+};
+template <>
+struct Binding<PackedLinearArgs> {
+  using Target = Runtime;
+  static constexpr std::size_t kArguments = 22;
+  static constexpr std::array<TensorParameter, 8> kTensors = {{{"x", true, false, false}, {"out", true, false, false}, {"data", true, false, false}, {"gamma", false, false, false}, {"residual", false, false, false}, {"residual_out", false, false, false}, {"norm_out", false, false, false}, {"workspace", false, false, false}}};
+  static constexpr std::array<Rename, 6> kRenames = {{{"m", "x", "m"}, {"data", "weight"}, {"data_bytes", "weight", "bytes"}, {"x_row_stride", "x", "row_stride"}, {"out_row_stride", "out", "row_stride"}, {"workspace_bytes", "workspace", "bytes"}}};
+  static constexpr auto kRun = packed_linear;
+  static void read(Reader& reader, PackedLinearArgs& args) {
+    reader.option(8, "weights", args.packed.weights, {{"fp8_block", WeightFormat::fp8_block}, {"fp8_channel", WeightFormat::fp8_channel}, {"mxfp8", WeightFormat::mxfp8}, {"mxfp4", WeightFormat::mxfp4}, {"nvfp4", WeightFormat::nvfp4}, {"int4", WeightFormat::int4}, {"bf16", WeightFormat::bf16}});
+    reader.option(9, "type", args.packed.type, {{"bf16", InputType::bf16}, {"fp16", InputType::fp16}});
+    reader.option(10, "n", args.packed.n);
+    reader.option(11, "k", args.packed.k);
+    reader.option(12, "group_size", args.packed.group_size);
+    reader.option(13, "biased", args.packed.biased);
+    reader.option(14, "eps", args.norm.eps);
+    reader.option(15, "weight_bias", args.norm.weight_bias);
+    reader.option(16, "constant_weights", args.constant_weights);
+    reader.option(17, "batch_invariant", args.batch_invariant);
+    adapt(reader, args);
+    reader.pointer(0, args.x);
+    reader.pointer(1, args.out);
+    reader.pointer(2, args.packed.data);
+    reader.pointer(3, args.norm.gamma);
+    reader.pointer(4, args.norm.residual);
+    reader.pointer(5, args.norm.residual_out);
+    reader.pointer(6, args.norm.norm_out);
+    reader.pointer(7, args.workspace);
+    args.m = reader.size(0, 2);
+    args.packed.data_bytes = reader.size(2, 1);
+    args.workspace_bytes = reader.size(7, 1);
+  }
+  static std::int64_t workspace_bytes([[maybe_unused]] Runtime& runtime, const PackedLinearArgs& args, [[maybe_unused]] const Launch& launch) { return packed_linear_workspace_bytes(args); }
 };
 template <>
 struct Binding<MmFp4Args> {
@@ -680,6 +744,8 @@ void bind_calls(nb::dict& calls) {
   calls["pack_ue8m0"] = call_of<PackUe8m0Args>();
   calls["grouped_fp8_gemm"] = call_of<GroupedFp8GemmArgs>();
   calls["linear"] = call_of<LinearArgs>();
+  calls["linear_pack"] = call_of<LinearPackArgs>();
+  calls["packed_linear"] = call_of<PackedLinearArgs>();
   calls["mm_fp4"] = call_of<MmFp4Args>();
   calls["moe_layer"] = call_of<MoeLayerArgs>();
   calls["moe_route"] = call_of<MoeRouteArgs>();

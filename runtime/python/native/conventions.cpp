@@ -96,6 +96,10 @@ void adapt(Reader& tensors, MoeLayerArgs& args) {
   args.weight_scales_per_row = has_words_for_each_row(tensors["gate_up_scales"], tensors["gate_up"]);
 }
 
+void adapt(Reader& tensors, LinearArgs& args) {
+  if (!args.x_in_fp8) tensors.type(0, args.type, {InputType::bf16, InputType::fp16});
+}
+
 void adapt(Reader& tensors, MoeBlockArgs& /*args*/) { check_expert_map(tensors["expert_map"]); }
 void adapt(Reader& tensors, MoeDispatchArgs& /*args*/) { check_expert_map(tensors["expert_map"]); }
 

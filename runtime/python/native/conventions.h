@@ -11,6 +11,7 @@ void adapt(Reader& /*tensors*/, const auto& /*args*/) {}
 
 void adapt(Reader& tensors, GroupedFp8GemmArgs& args);
 void adapt(Reader& tensors, MoeLayerArgs& args);
+void adapt(Reader& tensors, LinearArgs& args);
 void adapt(Reader& tensors, MoeBlockArgs& args);
 void adapt(Reader& tensors, MoeDispatchArgs& args);
 void adapt(Reader& tensors, QuantizeFp8BlocksArgs& args);

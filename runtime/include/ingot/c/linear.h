@@ -4,9 +4,8 @@
 #ifndef INGOT_C_LINEAR_H_
 #define INGOT_C_LINEAR_H_
 
-#include "ingot/c/input_type.h"
+#include "ingot/c/moe_block.h"
 #include "ingot/c/runtime.h"
-#include "ingot/c/scales.h"
 
 #ifdef __cplusplus
 extern "C" {
@@ -37,10 +36,69 @@ typedef struct ingot_linear_args {
   float weight_bias;
   int32_t reserved21; /* must be 0 */
   int64_t constant_weights;
+  int64_t x_in_fp8;
+  const float* x_scales;
+  int64_t batch_invariant;
+  void* workspace;
+  int64_t workspace_bytes;
 } ingot_linear_args;
+
+typedef struct ingot_packed_matrix {
+  size_t struct_size; /* at least 72 */
+  int64_t weights;
+  int64_t type;
+  int64_t n;
+  int64_t k;
+  int64_t group_size;
+  int64_t biased;
+  void* data;
+  int64_t data_bytes;
+} ingot_packed_matrix;
+
+typedef struct ingot_linear_pack_args {
+  size_t struct_size; /* at least 72 */
+  const ingot_packed_matrix* packed; /* on the host; not kept */
+  const void* matrix_codes;
+  const void* matrix_scales;
+  int64_t matrix_scale_type;
+  const float* matrix_factors;
+  int64_t matrix_factor_count;
+  const float* matrix_bias;
+  int64_t block_rows; /* 0 is 1 */
+} ingot_linear_pack_args;
+
+typedef struct ingot_packed_linear_args {
+  size_t struct_size; /* at least 136 */
+  int64_t m;
+  const void* x;
+  void* out;
+  const ingot_packed_matrix* packed; /* on the host; not kept */
+  const void* gamma;
+  const void* residual;
+  void* residual_out;
+  void* norm_out;
+  float eps; /* by default 1e-6 */
+  int32_t has_eps; /* must be set for eps to count */
+  float weight_bias;
+  int32_t reserved12; /* must be 0 */
+  int64_t x_row_stride;
+  int64_t out_row_stride;
+  int64_t constant_weights;
+  int64_t batch_invariant;
+  void* workspace;
+  int64_t workspace_bytes;
+} ingot_packed_linear_args;
 
 INGOT_API ingot_status ingot_linear(ingot_runtime* runtime, int32_t device, struct CUstream_st* stream,
     const ingot_linear_args* args, const ingot_launch_options* options);
+INGOT_API ingot_status ingot_linear_workspace_bytes(const ingot_linear_args* args, int64_t* bytes);
+INGOT_API ingot_status ingot_packed_matrix_bytes(const ingot_packed_matrix* matrix, int64_t* bytes);
+INGOT_API ingot_status ingot_linear_pack(ingot_runtime* runtime, int32_t device, struct CUstream_st* stream,
+    const ingot_linear_pack_args* args, const ingot_launch_options* options);
+INGOT_API ingot_status ingot_packed_linear(ingot_runtime* runtime, int32_t device, struct CUstream_st* stream,
+    const ingot_packed_linear_args* args, const ingot_launch_options* options);
+INGOT_API ingot_status ingot_packed_linear_workspace_bytes(const ingot_packed_linear_args* args,
+    int64_t* bytes);
 
 /* NOLINTEND(readability-identifier-naming) */
 #ifdef __cplusplus

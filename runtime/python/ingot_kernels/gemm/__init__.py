@@ -34,7 +34,8 @@ from ._flashinfer import (
 )
 from ._fp4 import PreparedMmFp4, mm_fp4, prepare_mm_fp4
 from ._grouped import LABEL_MISPLACED, LABEL_OUT_OF_RANGE, grouped_fp8_gemm, grouped_fp8_gemm_swiglu
-from ._linear import linear
+from ._linear import PackedWeight, linear
+from ._packing import pack_weight
 from ._prepared import (
     PreparedGroupedFp8Gemm,
     PreparedGroupedFp8GemmSwiglu,
@@ -45,6 +46,7 @@ from ._prepared import (
 __all__ = [
     "LABEL_MISPLACED",
     "LABEL_OUT_OF_RANGE",
+    "PackedWeight",
     "PreparedGroupedFp8Gemm",
     "PreparedGroupedFp8GemmSwiglu",
     "PreparedMmFp4",
@@ -74,6 +76,7 @@ __all__ = [
     "m_grouped_fp8_gemm_nt_masked",
     "mm_bf16_fp4",
     "mm_fp4",
+    "pack_weight",
     "per_block_cast_to_fp8",
     "per_token_cast_to_fp8",
     "prepare_bf16_fp4_weights",

@@ -1,28 +1,43 @@
-"""A dense layer for the few rows of a decode step."""
+"""A dense layer."""
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 from .. import _arguments
 from .._call import Call
 from .._errors import refusal
-from .._torch import require_tensor
+from .._torch import require_tensor, torch
 
 if TYPE_CHECKING:
-    import torch
     from torch import Tensor
 
+    from ..moe._experts import Format
+
 _LINEAR = Call("linear")
+_PACKED = Call("packed_linear")
+
+
+class PackedWeight(NamedTuple):
+    """A layer's weights and any bias, as `pack_weight` has reordered them."""
+
+    data: Tensor
+    weights: Format
+    type: Literal["bf16", "fp16"]
+    n: int
+    k: int
+    group_size: int
+    biased: bool
 
 
 def linear(
     x: Tensor,
-    weight: Tensor,
+    weight: Tensor | PackedWeight,
     weight_scale: Tensor | None = None,
     bias: Tensor | None = None,
     out: Tensor | None = None,
     *,
+    x_scale: Tensor | None = None,
     out_dtype: torch.dtype | None = None,
     gamma: Tensor | None = None,
     eps: float = 1e-6,
@@ -31,15 +46,18 @@ def linear(
     residual_out: Tensor | None = None,
     norm_out: Tensor | None = None,
     constant_weights: bool = False,
+    batch_invariant: bool = False,
+    workspace: Tensor | None = None,
     pdl: bool | None = False,
     max_sms: int = 0,
     program: str | None = None,
 ) -> Tensor:
-    """`x @ weight.T + bias` in one kernel, on the current stream. The weights are read once for each eight rows.
+    """`x @ weight.T + bias`, on the current stream.
 
     Args:
         weight: [n, k], of `x`'s type; or for bfloat16, in E4M3 with a `weight_scale` for each 128 x 128. The input
-            is then quantised as `quantize_fp8` does.
+            is then quantised as `quantize_fp8` does, unless it comes so, with `x_scale`. Or `pack_weight`'s result,
+            which takes none of those, no `bias` and no `out_dtype`.
         out_dtype: That of `x`, which is the default, or float32.
         gamma: [k]. With it, the input is RMSNorm(x + residual) * (weight_bias + gamma). `residual_out` gets that sum,
             and `norm_out` that input; neither may overlap another tensor.
@@ -48,12 +66,22 @@ def linear(
     """
     if out is None:
         require_tensor("x", x, 2)
-        require_tensor("weight", weight, 2)
-        out = x.new_empty((x.shape[0], weight.shape[0]), dtype=out_dtype)
+        if isinstance(weight, PackedWeight):
+            n = weight.n
+        else:
+            require_tensor("weight", weight, 2)
+            n = weight.shape[0]
+        out = x.new_empty((x.shape[0], n), dtype=out_dtype or (None if x_scale is None else torch.bfloat16))
     elif out_dtype is not None and out.dtype != out_dtype:
         raise refusal("out_dtype", f"is {out_dtype}, but 'out' is {out.dtype}")
-    operands = x, weight, out, weight_scale, bias, gamma, residual, residual_out, norm_out
-    _LINEAR.run(
-        _arguments.linear(*operands, eps, weight_bias, constant_weights, pdl=pdl, max_sms=max_sms, program=program)
-    )
+    norm = gamma, residual, residual_out, norm_out
+    flags: tuple[Any, ...] = constant_weights, batch_invariant, pdl, None, max_sms, program
+    if not isinstance(weight, PackedWeight):
+        operands = x, weight, out, weight_scale, bias, *norm, x_scale, workspace
+        _LINEAR.run(_arguments.linear(*operands, eps, weight_bias, x_scale is not None, *flags))
+        return out
+    for name, given in (("weight_scale", weight_scale), ("bias", bias), ("x_scale", x_scale)):
+        if given is not None:
+            raise refusal(name, "is not for packed weights, which hold their scales and bias and take 16-bit rows")
+    _PACKED.run(_arguments.packed_linear(x, out, weight.data, *norm, workspace, *weight[1:], eps, weight_bias, *flags))
     return out

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 import re
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
@@ -10,9 +9,9 @@ from typing import TYPE_CHECKING, Any
 
 from .._errors import refusal
 from .._torch import torch
-from ._experts import Experts, Matrices, from_tensors
+from ._experts import Experts, from_tensors
 from ._layer import Activation
-from ._projections import Projection, joined, read_projection
+from ._projections import Projection, joined, on_device, read_projection, refined
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -103,13 +102,6 @@ def _read(name: str, saved: Saved, dtype: torch.dtype) -> dict[str, Projection]:
     return read
 
 
-def _refined(read: dict[str, Projection], rows: Sequence[int], columns: Sequence[int]) -> dict[str, Projection]:
-    """With one size of block, which a cut at any of those rows and columns leaves whole."""
-    heights, widths = zip(*(each.block for each in read.values()), strict=True)
-    block = math.gcd(*rows, *heights), math.gcd(*columns, *widths)
-    return {projection: each.refined(block) for projection, each in read.items()}
-
-
 def _shard(name: str, saved: Saved, gated: bool, dtype: torch.dtype, *tp: int) -> tuple[Projection, Projection]:
     """A rank's part of the gate and up, and of down."""
     wanted = (
@@ -120,7 +112,7 @@ def _shard(name: str, saved: Saved, gated: bool, dtype: torch.dtype, *tp: int) -
     read = _read(name, saved, dtype)
     size = read["down_proj"].columns
     first, end = _span(size, *tp)
-    read = _refined(read, (first, end, size), (first, end))
+    read = refined(read, (first, end, size), (first, end))
     if fused := read.get("gate_up_proj"):
         if fused.matrices.bias is not None:
             raise refusal(f"{name}.gate_up_proj", "has biases, so its rows may be interleaved or not: use from_tensors")
@@ -128,16 +120,6 @@ def _shard(name: str, saved: Saved, gated: bool, dtype: torch.dtype, *tp: int) -
     else:
         parts = [read[each].with_rows(first, end) for each in ("gate_proj", "up_proj") if each in read]
     return joined(name, parts, 1), read["down_proj"].with_columns(first, end)
-
-
-def _on_device(projection: Projection, dtype: torch.dtype, device: torch.device | str) -> Matrices:
-    codes, *others = (None if each is None else each.to(device).contiguous() for each in projection.matrices)
-    assert codes is not None
-    eight_bits = "fp8" in projection.weights
-    return Matrices(
-        codes.view(torch.float8_e4m3fn if eight_bits else dtype if projection.weights == "bf16" else torch.uint8),
-        *others,
-    )
 
 
 def from_fused(
@@ -163,14 +145,14 @@ def from_fused(
     whole = read["down_proj"].rows, read["down_proj"].columns
     hidden, size = map(min, whole, unpadded or whole)
     cuts = () if (hidden, size) == whole else (hidden, size, whole[1])
-    first, second = _refined(read, cuts, cuts).values()
+    first, second = refined(read, cuts, cuts).values()
     if cuts:
         spans = (
             [(0, 2 * size)] if interleaved else [(each * whole[1], each * whole[1] + size) for each in range(halves)]
         )
         first = joined("gate_up", [first.with_rows(*span).with_columns(0, hidden) for span in spans], 1)
         second = second.with_rows(0, hidden).with_columns(0, size)
-    matrices = [_on_device(each, dtype, each.matrices.codes.device) for each in (first, second)]
+    matrices = [on_device(each, dtype, each.matrices.codes.device) for each in (first, second)]
     options |= {"activation": activation, "dtype": dtype, "block": second.block, "interleaved": interleaved}
     return from_tensors(matrices[0], matrices[1], second.weights, **options)
 
@@ -216,7 +198,7 @@ def from_checkpoint(
         gated = activation != "relu2"
         shards = [_shard(prefix + name, saved, gated, dtype, tp_rank, tp_size) for name, saved in parts.items()]
         gate_up, down = (joined(f"{prefix}experts", each, 0) for each in zip(*shards, strict=True))
-        first, second = _on_device(gate_up, dtype, device), _on_device(down, dtype, device)
+        first, second = on_device(gate_up, dtype, device), on_device(down, dtype, device)
         return from_tensors(first, second, down.weights, dtype=dtype, block=down.block, **how, **options)
 
     saved_shared, gate = owners.pop("shared", None), tensors.get(f"{prefix}shared_expert_gate.weight")

@@ -118,6 +118,15 @@ def _operands(name: str, given: Matrices, weights: Format, dtype: torch.dtype) -
     return Matrices(given.codes.contiguous().view(torch.uint8), scales, factors, bias)
 
 
+def check_packing() -> None:
+    try:
+        check()
+    except Error as error:
+        if "a weight, scale or bias" not in str(error):
+            raise
+        raise refusal("weights", f"cannot be served: {error}") from None
+
+
 def _pack(
     gate_up: Matrices,
     down: Matrices,
@@ -159,12 +168,7 @@ def _pack(
             interleaved=interleaved,
         )
     )
-    try:
-        check()
-    except Error as error:
-        if "a weight, scale or bias" not in str(error):
-            raise
-        raise refusal("weights", f"cannot be served: {error}") from None
+    check_packing()
     return packed
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+import math
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -71,6 +72,23 @@ def joined(name: str, parts: Sequence[Projection], axis: int) -> Projection:
     fields = zip(*(each.matrices for each in parts), strict=True)
     return parts[0]._replace(
         matrices=Matrices._make(None if each[0] is None else torch.cat(each, axis) for each in fields)
+    )
+
+
+def refined(read: dict[str, Projection], rows: Sequence[int], columns: Sequence[int]) -> dict[str, Projection]:
+    """With one size of block, which a cut at any of those rows and columns leaves whole."""
+    heights, widths = zip(*(each.block for each in read.values()), strict=True)
+    block = math.gcd(*rows, *heights), math.gcd(*columns, *widths)
+    return {projection: each.refined(block) for projection, each in read.items()}
+
+
+def on_device(projection: Projection, dtype: torch.dtype, device: torch.device | str) -> Matrices:
+    codes, *others = (None if each is None else each.to(device).contiguous() for each in projection.matrices)
+    assert codes is not None
+    eight_bits = "fp8" in projection.weights
+    return Matrices(
+        codes.view(torch.float8_e4m3fn if eight_bits else dtype if projection.weights == "bf16" else torch.uint8),
+        *others,
     )
 
 

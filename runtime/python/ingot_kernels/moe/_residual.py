@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import TYPE_CHECKING, Any
 
 from .._torch import require_tensor
-from ..gemm import linear
+from ..gemm._linear import linear
 from ._block import moe_block
 from ._experts import Experts
 from ._router import Router

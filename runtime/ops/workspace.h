@@ -5,7 +5,7 @@
 
 #include "runtime/ops/operands.h"
 
-namespace ingot::ops::moe {
+namespace ingot::ops {
 
 // The base of a struct of offsets, in bytes.
 struct WorkspaceParts {
@@ -33,4 +33,4 @@ struct Workspace {
   void* start;
 };
 
-}  // namespace ingot::ops::moe
+}  // namespace ingot::ops

@@ -1,0 +1,50 @@
+// A dense layer's call, whichever form its weights have.
+#pragma once
+
+#include "kernels/linear/params.h"
+#include "runtime/ops/declared_call.h"
+#include "runtime/ops/workspace.h"
+
+namespace ingot::ops::linear {
+
+// Packed weights have the `weight_type` of the input.
+struct Layer : LinearArgs {
+  explicit Layer(const LinearArgs& args)
+      : LinearArgs(args), weights(quantized() ? WeightFormat::fp8_block : WeightFormat::bf16) {}
+  explicit Layer(const PackedLinearArgs& args);
+
+  [[nodiscard]] bool quantized() const { return weight_type == InputType::e4m3; }
+  [[nodiscard]] bool packed() const { return layout.panels != 0; }
+  // Whether the output is as the grouped GEMM writes one.
+  [[nodiscard]] bool plain() const { return bias == nullptr && in_16_bits_aligned_to(16); }
+
+  [[nodiscard]] kernels::linear::Norm kernel_norm() const;
+  [[nodiscard]] kernels::linear::Output kernel_output() const;
+
+  WeightFormat weights;
+  kernels::gemm::PackedLayout layout{};
+
+ private:
+  [[nodiscard]] bool in_16_bits_aligned_to(std::uint64_t bytes) const;
+};
+
+// What the prologue leaves for the product.
+struct WorkspaceMap : WorkspaceParts {
+  explicit WorkspaceMap(const Layer& layer)
+      : quantizes(layer.quantized() && !layer.x_in_fp8),
+        normalised(!layer.quantized() && layer.norm.gamma != nullptr && layer.norm.norm_out == nullptr),
+        rows(take(layer.m * layer.k *
+                  (quantizes    ? 1
+                   : normalised ? 2
+                                : 0))),
+        scales(take_words(quantizes ? layer.m * parts_of(layer.k, 128) : 0)),
+        indptr(take_words(layer.quantized() && layer.m != 0 ? 2 : 0)) {}
+
+  bool quantizes;
+  bool normalised;  // whether the rows are those of the norm
+  std::int64_t rows;
+  std::int64_t scales;
+  std::int64_t indptr;
+};
+
+}  // namespace ingot::ops::linear

@@ -1,0 +1,128 @@
+#include "runtime/ops/linear/plans.h"
+
+#include <bit>
+
+#include "runtime/driver/tensor_map.h"
+#include "runtime/ops/gemv.h"
+
+namespace ingot::ops::linear {
+namespace {
+
+using namespace kernels::linear;
+using kernels::gemv::kMostTokens, kernels::gemv::kRoundSteps, kernels::gemv::kRoundUnits;
+
+// A block's stages stop here, which leaves room on its SM for a block of the kernel before or after.
+constexpr u32 kUsualBytes = 110 << 10;
+// Rows that are too long for eight to fit in this are taken fewer at a time.
+constexpr u32 kMostInputBytes = 128 << 10;
+
+u32 sms_for(const RoutedCall& call, const Launch& launch) {
+  return call.device->persistent_blocks({}, INT32_MAX, launch);
+}
+
+}  // namespace
+
+FewRowsParams plan_few_rows(const Layer& layer, RoutedCall& call, const Launch& launch) {
+  const gemv::Rows rows{layer.x, layer.m, layer.x_row_stride, layer.x_scales};
+  FewRowsParams p{.product = layer.packed() ? gemv::product_of(layer.layout, layer.weight, 0, layer.k, rows)
+                                            : gemv::product_of({.weights = layer.weight,
+                                                                .rows = layer.n,
+                                                                .columns = layer.k,
+                                                                .scales = layer.weight_scales},
+                                                               layer.quantized(), rows),
+                  .pool = {},
+                  .norm = layer.kernel_norm(),
+                  .out = layer.kernel_output(),
+                  .round_units = 0,
+                  .constant_weights = layer.constant_weights};
+  auto& [matrix, input] = p.product;
+  input.count = std::min({input.count, kMostTokens, kMostInputBytes / input.pitch});
+  const u32 tiles = ceil_div(p.out.m, input.count);
+  const u32 sms = sms_for(call, launch);
+  // As few blocks as can end soonest.
+  const u32 each = ceil_div(matrix.fragments, std::max(sms / tiles, 1U));
+  call.grid.x = ceil_div(matrix.fragments, each);
+  call.grid.y = std::min(tiles, sms / call.grid.x);
+  p.round_units = std::min({each, kRoundUnits, kRoundSteps / matrix.steps});
+  p.pool = gemv::lay_out({&p.product, 1}, kReservedBytes, input.count, p.round_units);
+  gemv::add_stages(p.pool, p.round_units * matrix.steps, kUsualBytes);
+  call.build.shared_bytes = static_cast<int>(gemv::end_of(p.pool));
+  return p;
+}
+
+PrologueParams plan_prologue(Layer& layer, RoutedCall& call, const Launch& launch) {
+  const WorkspaceMap map(layer);
+  const Workspace workspace{layer.workspace};
+  PrologueParams p{};
+  p.m = static_cast<u32>(layer.m);
+  p.constant_weights = layer.constant_weights;
+  p.indptr = layer.quantized() ? workspace.at<std::int32_t>(map.indptr) : nullptr;
+  call.grid = {1};
+  if (layer.x_in_fp8) return p;
+
+  if (map.normalised) layer.norm.norm_out = workspace.at(map.rows);
+  p.norm = layer.kernel_norm();
+  p.input.rows = static_cast<const u8*>(layer.x);
+  p.input.stride_bytes = static_cast<u64>(layer.x_row_stride) * 2;
+  p.input.columns = static_cast<u32>(layer.k);
+  // A chunk for each warp.
+  p.input.count = std::max(kernels::gemv::kWarps / ceil_div(p.input.columns, kChunkColumns), 1U);
+  call.grid = {call.device->persistent_blocks(call.build, ceil_div(p.m, p.input.count), launch)};
+  layer.x = layer.norm.norm_out;
+  if (map.quantizes) {
+    layer.x = p.codes = workspace.at<u8>(map.rows);
+    layer.x_scales = p.scales = workspace.at<float>(map.scales);
+  }
+  layer.x_row_stride = layer.k;
+  // Unless they are constant, the prologue lets the product start only after its own wait.
+  layer.constant_weights = true;
+  return p;
+}
+
+TilesParams plan_tiles(const Layer& layer, u32 most_rows, RoutedCall& call, const Launch& launch) {
+  TilesParams p{};
+  p.out = layer.kernel_output();
+  p.token_scales = layer.x_scales;
+  p.weight_scales = layer.weight_scales;
+  p.weights_are_ready = layer.constant_weights;
+  const u64 element_bytes = layer.quantized() ? 1 : 2;
+  const u64 row_bytes = static_cast<u64>(layer.k) * element_bytes;
+  p.slabs = ceil_div(static_cast<u32>(row_bytes), kSlabBytes);
+  p.tile_rows = std::clamp(std::bit_ceil(p.out.m), 32U, most_rows);
+  const auto encode = [&](const void* base, u32 rows, std::int64_t stride, u32 box_rows,
+                          kernels::TensorMap& map) {
+    encode_tensor_map(call.device->driver(),
+                      {.base = base,
+                       .sizes = {row_bytes, rows, 1},
+                       .stride_bytes = {static_cast<u64>(stride) * element_bytes},
+                       .box = {kSlabBytes, box_rows, 1}},
+                      map);
+  };
+  encode(layer.x, p.out.m, layer.x_row_stride, p.tile_rows, p.tokens);
+  u32 weight_bytes = kTileColumns * kSlabBytes;
+  if (layer.packed()) {
+    p.packed = static_cast<const u8*>(layer.weight);
+    p.layout = layer.layout;
+    weight_bytes = kTileColumns / kernels::gemm::kPackedRows * p.layout.chunk_bytes;
+  } else {
+    encode(layer.weight, p.out.n, layer.k, kTileColumns, p.weights);
+  }
+  const u32 scale_bytes = layer.quantized() ? (p.tile_rows + 1) * 4 : 0;
+  p.stage_bytes = ceil_div(p.tile_rows * kSlabBytes + weight_bytes + scale_bytes, 1024U) * 1024;
+  p.stages =
+      std::min((static_cast<u32>(call.build.shared_bytes) - kBarrierBytes) / p.stage_bytes, kMostStages);
+
+  // As many splits as leave each block an SM, and two slabs. A batch's size must not decide an invariant sum.
+  const std::int64_t sms = sms_for(call, launch);
+  const std::int64_t tiles = std::int64_t{ceil_div(p.out.m, p.tile_rows)} * ceil_div(p.out.n, kTileColumns);
+  if (tiles > INT32_MAX) refuse("m", "is too great for one call with such weights");
+  int& splits = call.build.cluster;
+  splits = layer.batch_invariant ? 1
+                                 : static_cast<int>(std::clamp<std::int64_t>(
+                                       std::min<std::int64_t>(sms / tiles, p.slabs / 2), 1, splits));
+  while (call.kernel->resident_clusters(splits) < tiles) --splits;
+  call.grid = {static_cast<unsigned>(std::min(tiles * splits, sms * call.build.blocks_per_sm))};
+  return p;
+}
+
+}  // namespace ingot::ops::linear
