@@ -576,6 +576,38 @@ MoeBlockArgs from_c([[maybe_unused]] const char* name, const ingot_moe_block_arg
   convert(c.x_scales, args.x_scales);
   return args;
 }
+QkNormRopeArgs from_c([[maybe_unused]] const char* name, const ingot_qk_norm_rope_args* given) {
+  static_assert(sizeof(ingot_qk_norm_rope_args) == 208, "it must have no padding");
+  const ingot_qk_norm_rope_args c = read_struct(name, given, 208);
+  check_reserved("reserved22", c.reserved22);
+  QkNormRopeArgs args;
+  convert(c.tokens, args.tokens);
+  convert(c.q_heads, args.q_heads);
+  convert(c.kv_heads, args.kv_heads);
+  convert(c.head_size, args.head_size);
+  convert(c.rotary_size, args.rotary_size);
+  convert(c.max_positions, args.max_positions);
+  convert(c.qkv, args.qkv);
+  convert(c.positions, args.positions);
+  convert(c.cos_sin, args.cos_sin);
+  convert(c.q_gamma, args.q_gamma);
+  convert(c.k_gamma, args.k_gamma);
+  convert(c.cached_tokens, args.cached_tokens);
+  convert(c.cache_slots, args.cache_slots);
+  convert(c.slots, args.slots);
+  convert(c.key_cache, args.key_cache);
+  convert(c.value_cache, args.value_cache);
+  convert(c.type, args.type);
+  convert(c.interleaved, args.interleaved);
+  if (flagged("eps", c.eps, c.has_eps)) convert(c.eps, args.eps);
+  convert(c.weight_bias, args.weight_bias);
+  convert(c.qkv_row_stride, args.qkv_row_stride);
+  convert(c.key_slot_stride, args.key_slot_stride);
+  convert(c.key_head_stride, args.key_head_stride);
+  convert(c.value_slot_stride, args.value_slot_stride);
+  convert(c.value_head_stride, args.value_head_stride);
+  return args;
+}
 Distribution from_c([[maybe_unused]] const char* name, const ingot_distribution* given) {
   static_assert(sizeof(ingot_distribution) == 112, "it must have no padding");
   const ingot_distribution c = read_struct(name, given, 112);
@@ -879,6 +911,9 @@ ingot_status ingot_moe_block(ingot_runtime* runtime, int32_t device, struct CUst
 }
 ingot_status ingot_moe_block_workspace_bytes(const ingot_moe_block_args* args, int64_t* bytes) {
   return guarded([&] { give_size("bytes", bytes, [&] { return moe_block_workspace_bytes(from_c("args", args)); }); }, {{"shared.weights", "shared_weights"}, {"shared.token_type", "shared_token_type"}, {"shared.experts", "shared_experts"}, {"shared.hidden", "shared_hidden"}, {"shared.intermediate", "shared_intermediate"}, {"shared.group_size", "shared_group_size"}, {"shared.no_gate", "shared_no_gate"}, {"shared.biased", "shared_biased"}, {"shared.expert_bytes", "shared_expert_bytes"}});
+}
+ingot_status ingot_qk_norm_rope(ingot_runtime* runtime, int32_t device, struct CUstream_st* stream, const ingot_qk_norm_rope_args* args, const ingot_launch_options* options) {
+  return guarded([&] { qk_norm_rope(runtime_of(runtime), from_c("args", args), launch_of(device, stream, options)); });
 }
 ingot_status ingot_sample(ingot_runtime* runtime, int32_t device, struct CUstream_st* stream, const ingot_sample_args* args, const ingot_launch_options* options) {
   return guarded([&] { sample(runtime_of(runtime), from_c("args", args), launch_of(device, stream, options)); }, {{"seed.per_token", "seed_per_token"}, {"offset.per_token", "offset_per_token"}});

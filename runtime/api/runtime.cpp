@@ -14,6 +14,7 @@
 #include "runtime/ops/moe/layer_route.h"
 #include "runtime/ops/moe/packed.h"
 #include "runtime/ops/moe/routing.h"
+#include "runtime/ops/qk_norm_rope/operator.h"
 #include "runtime/ops/sampling/operator.h"
 
 namespace ingot {
@@ -29,7 +30,8 @@ constexpr std::array kBuiltinOperators = {&ops::grouped_fp8_gemm::kDefinition,
                                           &ops::moe_experts::kDefinition,
                                           &ops::moe_decode::kDefinition,
                                           &ops::moe_layer::kDefinition,
-                                          &ops::linear::kDefinition};
+                                          &ops::linear::kDefinition,
+                                          &ops::qk_norm_rope::kDefinition};
 
 }  // namespace
 

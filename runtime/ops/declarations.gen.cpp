@@ -419,6 +419,29 @@ Operands<13> operands_of(MoeBlockArgs& args) {
       {.name = "x_scales", .data = args.x_scales, .type = number_of(args.scale_format), .shape = {1, args.tokens, (scale_words(args.scale_format, args.routed.hidden))}, .rank = 2, .meaning = (args.scale_format == ScaleFormat::ue8m0) ? "[tokens, ceil(hidden / 512)]" : "[tokens, ceil(hidden / 128)]", .written = false, .used = args.x_in_fp8, .condition = "x_in_fp8"},
   }}};
 }
+void check_values([[maybe_unused]] const QkNormRopeArgs& args) {
+  check_range("tokens", args.tokens, 0, 2097152, 1);
+  check_range("q_heads", args.q_heads, 1, 1024, 1);
+  check_range("kv_heads", args.kv_heads, 1, 1024, 1);
+  check_range("head_size", args.head_size, 32, 256, 1);
+  check_range("rotary_size", args.rotary_size, 16, args.head_size, 16);
+  check_range("max_positions", args.max_positions, 1, 1099511627776, 1);
+  check_range("cached_tokens", args.cached_tokens, 0, args.tokens, 1);
+  check_range("cache_slots", args.cache_slots, 0, 1099511627776, 1);
+  check_choice("type", args.type, 0x3, "bf16 or fp16");
+}
+Operands<8> operands_of(QkNormRopeArgs& args) {
+  return {args.tokens == 0, {{
+      {.name = "qkv", .data = args.qkv, .type = number_of(args.type), .shape = {1, args.tokens, ((args.q_heads + 2 * args.kv_heads) * args.head_size)}, .rank = 2, .meaning = "[tokens, width]", .alignment = 16, .row_stride = {"qkv_row_stride", &args.qkv_row_stride, 0, false}, .written = true},
+      {.name = "positions", .data = args.positions, .type = number_of(Number::int64), .shape = {1, 1, args.tokens}, .rank = 1, .meaning = "[tokens]", .written = false},
+      {.name = "cos_sin", .data = args.cos_sin, .type = number_of(args.type), .shape = {1, args.max_positions, args.rotary_size}, .rank = 2, .meaning = "[max_positions, rotary_size]", .alignment = 16, .written = false},
+      {.name = "q_gamma", .data = args.q_gamma, .type = number_of(args.type), .shape = {1, 1, args.head_size}, .rank = 1, .meaning = "[head_size]", .alignment = 16, .written = false, .optional = true},
+      {.name = "k_gamma", .data = args.k_gamma, .type = number_of(args.type), .shape = {1, 1, args.head_size}, .rank = 1, .meaning = "[head_size]", .alignment = 16, .written = false, .optional = true},
+      {.name = "slots", .data = args.slots, .type = number_of(Number::int64), .shape = {1, 1, args.cached_tokens}, .rank = 1, .meaning = "[cached_tokens]", .written = false, .optional = args.cached_tokens == 0},
+      {.name = "key_cache", .data = args.key_cache, .type = number_of(args.type), .shape = {args.cache_slots, args.kv_heads, args.head_size}, .rank = 3, .meaning = "[cache_slots, kv_heads, head_size]", .alignment = 16, .group_stride = {"key_slot_stride", &args.key_slot_stride, 0, false}, .row_stride = {"key_head_stride", &args.key_head_stride, 0, false}, .written = true, .optional = args.cached_tokens == 0},
+      {.name = "value_cache", .data = args.value_cache, .type = number_of(args.type), .shape = {args.cache_slots, args.kv_heads, args.head_size}, .rank = 3, .meaning = "[cache_slots, kv_heads, head_size]", .alignment = 16, .group_stride = {"value_slot_stride", &args.value_slot_stride, 0, false}, .row_stride = {"value_head_stride", &args.value_head_stride, 0, false}, .written = true, .optional = args.cached_tokens == 0},
+  }}};
+}
 void check_values([[maybe_unused]] const SampleArgs& args) {
   check_range("rows", args.from.rows, 0, 16777216, 1);
   check_range("vocabulary", args.from.vocabulary, 1, 1048576, 1);

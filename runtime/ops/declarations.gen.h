@@ -49,6 +49,8 @@ void check_values(const MoePackArgs& args);
 Operands<9> operands_of(MoePackArgs& args);
 void check_values(const MoeBlockArgs& args);
 Operands<13> operands_of(MoeBlockArgs& args);
+void check_values(const QkNormRopeArgs& args);
+Operands<8> operands_of(QkNormRopeArgs& args);
 void check_values(const SampleArgs& args);
 Operands<11> operands_of(SampleArgs& args);
 void replace(const SamplePointers& pointers, SampleArgs& args);

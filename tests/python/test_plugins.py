@@ -56,7 +56,7 @@ def python_in(tmp_path):
 def test_the_frameworks_own_layers_choose_and_call_ingot(python_in, tmp_path, framework):
     write_distribution(tmp_path, "hopper_host", "0", "[vllm.platform_plugins]\nhopper = hopper_host:vllm_platform")
     tests = HERE / f"frameworks/in_{framework.partition('-')[0]}.py"
-    status, output = python_in(framework, "-m", "pytest", "-q", "--tb=short", tests, switch="all,allreduce")
+    status, output = python_in(framework, "-m", "pytest", "-q", "--tb=short", tests, switch="all,allreduce,rope")
     assert status == 0, output
 
 

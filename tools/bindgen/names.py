@@ -78,6 +78,7 @@ PYTHON_SOURCES = {
     "mm_fp4": {"k": "b"},
     "moe_layer": {"experts": "down", "intermediate": "down", "weight_scales_per_row": "gate_up_scales"},
     "linear": {"type": "x"},
+    "qk_norm_rope": {"kv_heads": "", "head_size": ""},
     "linear_pack": _AS_PACKED,
     "packed_linear": _AS_PACKED,
     "moe_pack": _AS_PACKED,

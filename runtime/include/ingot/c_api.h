@@ -21,6 +21,7 @@
 #include "ingot/c/mm_fp4.h"
 #include "ingot/c/moe.h"
 #include "ingot/c/moe_block.h"
+#include "ingot/c/qk_norm_rope.h"
 #include "ingot/c/runtime.h"
 #include "ingot/c/sampling.h"
 #include "ingot/c/user_operator.h"

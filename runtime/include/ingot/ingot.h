@@ -30,6 +30,7 @@
 #include "ingot/mm_fp4.h"
 #include "ingot/moe.h"
 #include "ingot/moe_block.h"
+#include "ingot/qk_norm_rope.h"
 #include "ingot/runtime.h"
 #include "ingot/sampling.h"
 #include "ingot/user_operator.h"

@@ -85,9 +85,7 @@ Params checked_params(const AllreduceFusionArgs& args) {
     refuse("scale_bytes", "must be {} for this pattern and shape, not {}", scale_bytes_in(p),
            args.scale_bytes);
   }
-  if (!std::isfinite(args.eps) || args.eps < 0)
-    refuse("eps", "must be finite and not negative, not {}", args.eps);
-  if (!std::isfinite(args.weight_bias)) refuse("weight_bias", "must be finite, not {}", args.weight_bias);
+  check_norm_settings(args.eps, args.weight_bias);
   p.eps = args.eps;
   p.weight_bias = args.weight_bias;
   p.inverse_hidden = 1.0F / static_cast<float>(args.hidden);

@@ -5,6 +5,7 @@
 
 #include "runtime/ops/grouped_fp8_gemm/operator.h"
 #include "runtime/ops/linear/plans.h"
+#include "runtime/ops/norm.h"
 
 namespace ingot::ops::linear {
 namespace {
@@ -39,9 +40,7 @@ void check_types(const LinearArgs& args) {
 }
 
 void check_norm(const LinearNorm& norm) {
-  if (!(norm.eps >= 0) || !std::isfinite(norm.eps))
-    refuse("eps", "must be finite and not negative, not {}", norm.eps);
-  if (!std::isfinite(norm.weight_bias)) refuse("weight_bias", "must be finite, not {}", norm.weight_bias);
+  check_norm_settings(norm.eps, norm.weight_bias);
   if (norm.gamma == nullptr &&
       (norm.residual != nullptr || norm.residual_out != nullptr || norm.norm_out != nullptr))
     refuse("gamma", "must be given with 'residual', 'residual_out' or 'norm_out'");

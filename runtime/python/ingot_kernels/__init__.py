@@ -3,7 +3,7 @@
 Importing this package does not touch CUDA.
 """
 
-from . import _core, comm, gemm, moe, quantization, sampling
+from . import _core, attention, comm, gemm, moe, quantization, sampling
 from ._errors import ArgumentError, Error
 from ._runtime import (
     Counters,
@@ -28,6 +28,7 @@ __all__ = [
     "LoadedProgram",
     "Operator",
     "PreparedOperator",
+    "attention",
     "check",
     "comm",
     "configure",

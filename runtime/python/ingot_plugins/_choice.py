@@ -12,6 +12,7 @@ from . import SWITCH, switch_words
 _OPERATORS = {
     "moe": ("moe_routing", "moe_decode"),  # and each layer preloads the products of its format
     "linear": ("linear",),
+    "rope": ("qk_norm_rope",),
     "sampling": ("sampling",),
     "fp4": ("mm_fp4",),
     "allreduce": ("allreduce_fusion",),

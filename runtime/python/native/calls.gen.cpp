@@ -566,6 +566,37 @@ struct Binding<MoeBlockArgs> {
   static std::int64_t workspace_bytes([[maybe_unused]] Runtime& runtime, const MoeBlockArgs& args, [[maybe_unused]] const Launch& launch) { return moe_block_workspace_bytes(args); }
 };
 template <>
+struct Binding<QkNormRopeArgs> {
+  using Target = Runtime;
+  static constexpr std::size_t kArguments = 18;
+  static constexpr std::array<TensorParameter, 8> kTensors = {{{"qkv", true, false, false}, {"positions", true, false, false}, {"cos_sin", true, false, false}, {"q_gamma", false, false, false}, {"k_gamma", false, false, false}, {"slots", false, false, false}, {"key_cache", false, false, false}, {"value_cache", false, false, false}}};
+  static constexpr std::array<Rename, 11> kRenames = {{{"tokens", "qkv", "tokens"}, {"rotary_size", "cos_sin", "rotary_size"}, {"max_positions", "cos_sin", "max_positions"}, {"cached_tokens", "slots", "cached_tokens"}, {"cache_slots", "key_cache", "cache_slots"}, {"type", "qkv", "type"}, {"qkv_row_stride", "qkv", "row_stride"}, {"key_slot_stride", "key_cache", "key_slot_stride"}, {"key_head_stride", "key_cache", "key_head_stride"}, {"value_slot_stride", "value_cache", "value_slot_stride"}, {"value_head_stride", "value_cache", "value_head_stride"}}};
+  static constexpr auto kRun = qk_norm_rope;
+  static void read(Reader& reader, QkNormRopeArgs& args) {
+    reader.option(8, "q_heads", args.q_heads);
+    reader.option(9, "kv_heads", args.kv_heads);
+    reader.option(10, "head_size", args.head_size);
+    reader.option(11, "interleaved", args.interleaved);
+    reader.option(12, "eps", args.eps);
+    reader.option(13, "weight_bias", args.weight_bias);
+    adapt(reader, args);
+    reader.pointer(0, args.qkv);
+    reader.pointer(1, args.positions);
+    reader.pointer(2, args.cos_sin);
+    reader.pointer(3, args.q_gamma);
+    reader.pointer(4, args.k_gamma);
+    reader.pointer(5, args.slots);
+    reader.pointer(6, args.key_cache);
+    reader.pointer(7, args.value_cache);
+    reader.type(0, args.type, {InputType::bf16, InputType::fp16});
+    args.tokens = reader.size(0, 2);
+    args.rotary_size = reader.size(2, 1);
+    args.max_positions = reader.size(2, 2);
+    args.cached_tokens = reader.size(5, 1);
+    args.cache_slots = reader.size(6, 3);
+  }
+};
+template <>
 struct Binding<SampleArgs> {
   using Target = Runtime;
   static constexpr std::size_t kArguments = 26;
@@ -753,6 +784,7 @@ void bind_calls(nb::dict& calls) {
   calls["moe_combine"] = call_of<MoeCombineArgs>();
   calls["moe_pack"] = call_of<MoePackArgs>();
   calls["moe_block"] = call_of<MoeBlockArgs>();
+  calls["qk_norm_rope"] = call_of<QkNormRopeArgs>();
   calls["sample"] = call_of<SampleArgs>();
   calls["filter_tokens"] = call_of<FilterArgs>();
   calls["sample_chain"] = call_of<ChainArgs>();

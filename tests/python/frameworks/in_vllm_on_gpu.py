@@ -5,6 +5,7 @@ import pytest
 import torch
 from expert_cases import format_of
 from linear_in_vllm import *  # noqa: F403
+from rope_in_vllm import *  # noqa: F403
 from vllm.model_executor.layers.fused_moe.experts import triton_moe
 from vllm_host import CASES, Block
 from vllm_host import config as config

@@ -75,6 +75,8 @@ def linear(
     elif out_dtype is not None and out.dtype != out_dtype:
         raise refusal("out_dtype", f"is {out_dtype}, but 'out' is {out.dtype}")
     norm = gamma, residual, residual_out, norm_out
+    if constant_weights and weight_scale is not None:  # a narrower type is widened anew for each call
+        constant_weights = getattr(weight_scale, "dtype", None) == torch.float32
     flags: tuple[Any, ...] = constant_weights, batch_invariant, pdl, None, max_sms, program
     if not isinstance(weight, PackedWeight):
         operands = x, weight, out, weight_scale, bias, *norm, x_scale, workspace

@@ -82,10 +82,11 @@ def _apply(stock: Any, method: Any, layer: Any, x: Any, bias: Tensor | None = No
         scale = _scale(layer)
         dtype = layer.weight.dtype if scale is None else torch.bfloat16
         if x.dtype == dtype and (bias is None or bias.dtype == dtype):
+            release = getattr(layer, "ingot_releases", False)  # only a kernel of Ingot's reads the result
             if torch.compiler.is_compiling():  # for all sizes at once
-                return either(stock(method, layer, x, bias), x, layer.weight, scale, bias)
+                return either(stock(method, layer, x, bias), x, layer.weight, scale, bias, release)
             if len(x) <= MOST_TOKENS:
-                return linear(x, layer.weight, scale, bias, False)
+                return linear(x, layer.weight, scale, bias, release)
     return stock(method, layer, x, bias)
 
 

@@ -25,7 +25,9 @@ def _run(x: Tensor, weight: Tensor, scale: Tensor | None, bias: Tensor | None, r
 
 
 @torch.library.custom_op("ingot_vllm::either", mutates_args=())
-def either(stock: Tensor, x: Tensor, weight: Tensor, scale: Tensor | None, bias: Tensor | None) -> Tensor:
+def either(
+    stock: Tensor, x: Tensor, weight: Tensor, scale: Tensor | None, bias: Tensor | None, release: bool
+) -> Tensor:
     """Says that `stock` is this product. It runs only under a compiler that lacks the passes."""
     return stock.clone()
 

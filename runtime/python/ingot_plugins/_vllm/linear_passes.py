@@ -54,7 +54,7 @@ class ChooseKernels(InductorPass):  # type: ignore[misc]
             value = marker.meta["val"]
             if few and value.is_contiguous() and value.dtype == marker.args[1].meta["val"].dtype:  # type: ignore[union-attr]
                 with graph.inserting_before(marker):
-                    chosen = _call(graph, _OPS.linear.default, (*marker.args[1:], False), value)
+                    chosen = _call(graph, _OPS.linear.default, marker.args[1:], value)
             marker.replace_all_uses_with(chosen)
             graph.erase_node(marker)
         if few:
