@@ -251,23 +251,4 @@ __forceinline__ void store_choice(const RouterParams& p, const LaunchState& laun
   if (!choice.valid && lane_index() == 0) count_invalid(launch, Cause::kRouterLogit);
 }
 
-// For a block that must know the choices of all tokens.
-template <u32 kBlockWarps>
-struct FewTokensRouter {
-  u32 ids[kMostFusedTokens * kMostTopK];
-  Router routers[kBlockWarps];
-
-  // The whole block calls this. The first block writes the choices out.
-  __forceinline__ void choose_all(const RouterParams& p, const LaunchState& launch) {
-    const u32 warp = warp_index();
-#pragma unroll 1
-    for (u32 token = warp; token < p.tokens; token += kBlockWarps) {
-      const Choice choice = routers[warp].choose(p, token);
-      if (lane_index() < p.top_k) ids[token * p.top_k + lane_index()] = choice.expert;
-      if (blockIdx.x == 0) store_choice(p, launch, token, choice);
-    }
-    __syncthreads();
-  }
-};
-
 }  // namespace ingot::kernels::moe_routing

@@ -7,9 +7,27 @@
 
 namespace ingot::kernels::moe_routing {
 
+// For a block that must know the choices of all tokens.
+struct FewTokensRouter {
+  u32 ids[kMostFusedTokens * kMostTopK];
+  Router routers[kWarps];
+
+  // The whole block calls this. The first block writes the choices out.
+  __forceinline__ void choose_all(const RouterParams& p, const LaunchState& launch) {
+    const u32 warp = warp_index();
+#pragma unroll 1
+    for (u32 token = warp; token < p.tokens; token += kWarps) {
+      const Choice choice = routers[warp].choose(p, token);
+      if (lane_index() < p.top_k) ids[token * p.top_k + lane_index()] = choice.expert;
+      if (blockIdx.x == 0) store_choice(p, launch, token, choice);
+    }
+    __syncthreads();
+  }
+};
+
 struct Shared {
   Placement placement;
-  FewTokensRouter<kWarps> router;
+  FewTokensRouter router;
 };
 
 // A warp takes a token.

@@ -106,13 +106,17 @@ const Program& Engine::choose(const Device& device, const Operator& op, FeatureV
 }
 
 void Engine::preload(int ordinal, std::string_view op_name) {
-  const std::vector<const Operator*> operators = registry_.matching_with_callees(op_name);
+  const std::size_t slash = op_name.find('/');
+  const std::vector<const Operator*> operators = registry_.matching_with_callees(op_name.substr(0, slash));
+  const Program* const only =
+      slash == op_name.npos ? nullptr : &operators.front()->program(op_name.substr(slash + 1));
   const TraceRange range("preload");
   Device& gpu = device(ordinal);
   bool any = false;
   std::exception_ptr first_failure;
   for (const Operator* op : operators) {
     for (const Program* program : gpu.environment().programs_of(op->manifest)) {
+      if (only != nullptr && program != only) continue;
       any = true;
       try {
         gpu.kernel(*op, *program);

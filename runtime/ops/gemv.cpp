@@ -63,11 +63,11 @@ Product product_of(const kernels::gemm::PackedLayout& layout, const void* weight
           input_of(input, columns, layout.chunks * 4, step_chunks * 128, layout.chunks * 128)};
 }
 
-Pool lay_out(std::span<Product> products, u32 offset, u32 tokens, u32 units, bool one_input) {
+Pool lay_out(std::span<Product> products, u32 offset, u32 tokens, u32 units) {
   u32 scale_sets = 0;
   const Product& first = products.front();
   for (auto& [matrix, input] : products) {
-    input.offset = one_input && &input != &first.input
+    input.offset = &input != &first.input && input.rows == first.input.rows
                        ? first.input.offset
                        : std::exchange(offset, offset + input.count * input.pitch);
     if (const auto& packed = matrix.packed; packed.panels != 0)

@@ -33,8 +33,8 @@ Product product_of(const kernels::gemm::PackedLayout& layout, const void* weight
                    std::int64_t columns, const Rows& input);
 
 // Places the products' inputs from `offset` on, and then room for `units` and two stages for each warp.
-// A stage holds a step of any of them.
-Pool lay_out(std::span<Product> products, u32 offset, u32 tokens, u32 units, bool one_input = false);
+// Products of the same rows share them, and a stage holds a step of any.
+Pool lay_out(std::span<Product> products, u32 offset, u32 tokens, u32 units);
 
 // Adds as many stages as a round's `steps` can use, and as fit in `bytes`.
 void add_stages(Pool& pool, u32 steps, u32 bytes);

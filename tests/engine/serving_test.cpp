@@ -64,6 +64,10 @@ TEST_CASE_METHOD(
 
 TEST_CASE_METHOD(ToyFixture, "G2: preload leaves nothing for any call to load, and launches nothing") {
   const auto engine = start();
+  engine->preload(0, "toy/narrow");
+  CHECK((engine->counters().loads == 1 && engine->loaded_programs().at(0).program == "narrow"));
+  check_error(error_of([&] { engine->preload(0, "toy/marrow"); }), ErrorCode::invalid_argument,
+              {"did you mean 'narrow'"});
   engine->preload(0, "toy");
   CHECK(engine->counters().loads == 4);
   CHECK(driver.launches == 0);

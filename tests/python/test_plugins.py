@@ -66,7 +66,9 @@ def test_the_frameworks_own_layers_are_right_on_a_gpu(gpu, python_in, framework)
         pytest.skip("the sampler, and the choice of vLLM's kernels to compare with, are for sm_90")
     visible = {"CUDA_VISIBLE_DEVICES": os.environ.get("CUDA_VISIBLE_DEVICES", "0")}
     tests = HERE / f"frameworks/in_{framework.partition('-')[0]}_on_gpu.py"
-    status, output = python_in(framework, "-m", "pytest", "-q", "--tb=short", "-rPs", tests, switch="all", **visible)
+    status, output = python_in(
+        framework, "-m", "pytest", "-q", "--tb=short", "-rPs", tests, switch="all,rope", **visible
+    )
     print(output)
     assert status == 0, output
 

@@ -180,4 +180,6 @@ def test_a_model_that_cannot_be_served_is_refused_with_the_cause(ingot, changes,
 def test_prewarm_takes_the_operators_of_the_model(ingot, config, products):
     path = ingot.write("config.json", SIZES | config)
     report = ingot.json("prewarm", "--check", "--arch", "sm_90", "--model", path, status=1)
-    assert {each["op"] for each in report["programs"]} == {"moe_routing", "moe_decode", "linear", "sampling", *products}
+    always = "moe_routing", "moe_decode", "linear", "qk_norm_rope", "sampling"
+    assert {each["op"] for each in report["programs"]} == {*always, *products}
+    assert sum(each["op"] == "linear" for each in report["programs"]) == 3

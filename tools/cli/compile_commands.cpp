@@ -36,7 +36,9 @@ PrewarmPlan plan_and_run(const Arguments& arguments, Engine& engine) {
   PrewarmPlan plan = plan_prewarm(engine, request);
   if (!arguments.model.empty()) {
     const Strings needed = operators_of_model(arguments, engine.registry());
-    std::erase_if(plan.jobs, [&](const PrewarmJob& job) { return !contains(needed, job.program->op); });
+    std::erase_if(plan.jobs, [&](const PrewarmJob& job) {
+      return !contains(needed, job.program->op) && !contains(needed, job.program->name());
+    });
   }
   plan.local_driver = driver_to_suit(engine, plan);
   for (const std::string& reason : plan.notices) tell("skipped: {}\n", reason);

@@ -8,6 +8,7 @@ from types import ModuleType
 
 import fp4_suite
 import gemm_suite
+import linear_suite
 import moe_suite
 import sampling_suite
 import torch
@@ -17,6 +18,7 @@ from results import Row, best_peer, geometric_means, print_losses, print_row, su
 # Each has read_shapes, importable_libraries, host_costs and compare.
 SUITES: dict[str, ModuleType] = {
     "grouped_fp8_gemm": gemm_suite,
+    "linear": linear_suite,
     "mm_fp4": fp4_suite,
     "moe_layer": moe_suite,
     "sampling": sampling_suite,

@@ -114,6 +114,7 @@ class INGOT_API Runtime {
 
   // Loads every program of the operator, or of all, that the device can run, compiling those that are
   // not cached. After it, every call is only a launch. If one fails, the rest are loaded before it throws.
+  // "OP/PROGRAM" loads only that one.
   void preload(int device = kCurrentDevice, std::string_view op = {});
 
   // These three need no GPU if they are given an architecture. Each returns the JSON that the command of

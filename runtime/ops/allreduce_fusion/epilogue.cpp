@@ -7,6 +7,7 @@
 #include "runtime/comm/group.h"
 #include "runtime/ops/allreduce_fusion/features.h"
 #include "runtime/ops/fp4_scales.h"
+#include "runtime/ops/norm.h"
 
 namespace ingot::ops::allreduce_fusion {
 namespace {

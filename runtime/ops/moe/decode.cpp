@@ -67,7 +67,7 @@ void Call::complete(const auto& args, std::int64_t experts, std::int64_t hidden,
     const u32 units = down ? routed.fragments : shared.fragments + slots * routed.fragments;
     const u32 unit_steps = down ? shared.steps + slots * routed.steps : std::max(shared.steps, routed.steps);
     p.round_units = std::min({kRoundUnits, kRoundSteps / unit_steps, ceil_div(units, grid.x)});
-    p.pool = gemv::lay_out(p.products, kReservedBytes, tokens, p.round_units, !down);
+    p.pool = gemv::lay_out(p.products, kReservedBytes, tokens, p.round_units);
     if (down) gemv::add_stages(p.pool, p.round_units * unit_steps, room_beside(first));
     p.weights = args.topk_weights;
   }

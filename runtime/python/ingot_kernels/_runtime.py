@@ -111,7 +111,7 @@ def configure(
 
 
 def preload(op: str | None = None, *, device: int | str | torch.device | None = None) -> None:
-    """Loads every program of the operator, or of all, so that each later call is only a launch."""
+    """Loads every program of the operator or of all, or one "OP/PROGRAM", so that later calls are only launches."""
     runtime().preload(current_device(device), op or "")
 
 

@@ -11,7 +11,7 @@ from . import SWITCH, switch_words
 
 _OPERATORS = {
     "moe": ("moe_routing", "moe_decode"),  # and each layer preloads the products of its format
-    "linear": ("linear",),
+    "linear": ("linear/few_rows_fp8", "linear/few_rows_bf16", "linear/few_rows_fp16"),
     "rope": ("qk_norm_rope",),
     "sampling": ("sampling",),
     "fp4": ("mm_fp4",),

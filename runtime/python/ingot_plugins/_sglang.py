@@ -20,7 +20,7 @@ from sglang.srt.model_executor.model_runner_components import load_model_utils
 from sglang.srt.runtime_context import get_exec, get_parallel
 from torch import Tensor
 
-from . import _allreduce, _nvfp4, _sglang_moe
+from . import _allreduce, _nvfp4, _sglang_linear, _sglang_moe
 from ._choice import Verdict, start, why_not_gpu, why_not_sampling
 from ._hooks import wrap
 from ._serving import draw, step
@@ -38,6 +38,8 @@ def install(parts: set[str]) -> None:
     wrap(ModelRunner, "forward", step)
     if "moe" in parts:
         _sglang_moe.install()
+    if "linear" in parts:
+        _sglang_linear.install()
     if "sampling" in parts:
         wrap(Sampler, "_sample_from_probs", _sample)
     if "fp4" in parts:
@@ -57,6 +59,8 @@ def _start(parts: set[str], stock: Any, **arguments: Any) -> Any:
     verdicts: list[Verdict] = []
     if "moe" in parts:
         verdicts += _sglang_moe.verdicts(loaded.model)
+    if "linear" in parts:
+        verdicts += _sglang_linear.verdicts(loaded.model)
     if "sampling" in parts and not arguments["is_draft_worker"]:
         reason = why_not_gpu() or why_not_sampling(arguments["model_config"].vocab_size)
         Sampler.ingot_serves = reason is None

@@ -16,6 +16,7 @@ from sglang_host import load as load
 from sglang_host import server as server
 
 # isort: split
+from linear_in_sglang import *  # noqa: F403
 from sglang.srt import distributed
 from sglang.srt.layers.linear import MergedColumnParallelLinear, ReplicatedLinear
 from sglang.srt.layers.logits_processor import LogitsProcessorOutput

@@ -11,6 +11,7 @@ from sglang_host import load as load
 from sglang_host import server as server
 
 # isort: split
+from linear_in_sglang import *  # noqa: F403
 from sglang.srt.layers.logits_processor import LogitsProcessorOutput
 from sglang.srt.layers.moe.topk import StandardTopKOutput
 from sglang.srt.layers.sampler import create_sampler

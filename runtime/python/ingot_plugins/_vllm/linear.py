@@ -13,9 +13,10 @@ from vllm.model_executor.layers.quantization.compressed_tensors.compressed_tenso
 from vllm.model_executor.layers.quantization.fp8 import Fp8LinearMethod
 from vllm.platforms import current_platform
 
-from .._choice import Verdict, first_reason, why_not_gpu
+from .._choice import Verdict, first_reason
 from .._hooks import wrap
-from .linear_ops import MOST_TOKENS, either, linear
+from .._linear import MOST_TOKENS, scale_of, takes, why_not
+from .linear_ops import either, linear
 from .moe import offloads
 
 _METHODS = UnquantizedLinearMethod, Fp8LinearMethod, CompressedTensorsLinearMethod
@@ -45,32 +46,14 @@ def verdicts(model: torch.nn.Module, _: Any) -> Iterator[Verdict]:
             layer.ingot_gate = _may_take_gate(layer)
 
 
-def _scale(layer: Any) -> Tensor | None:
-    scale: Tensor | None = getattr(layer, "weight_scale_inv", None)
-    return getattr(layer, "weight_scale", None) if scale is None else scale
-
-
-def _why_not_here() -> str | None:
-    return why_not_gpu() or first_reason((envs.VLLM_BATCH_INVARIANT, "batch invariance is on"))
-
-
 def _why_not(layer: Any) -> str | None:
-    weight, scale = getattr(layer, "weight", None), _scale(layer)
-    if weight is None or weight.dim() != 2 or not weight.is_contiguous():
-        return "the weights are in another format or order"
-    n, k = weight.shape
-    if type(layer.quant_method) is UnquantizedLinearMethod:
-        known = weight.dtype in (torch.bfloat16, torch.float16) and scale is None
-    else:
-        kernel = getattr(getattr(layer, "scheme", layer.quant_method), "fp8_linear", None)
-        as_saved = any(each.__name__ in _BLOCK_FP8_KERNELS for each in type(kernel).__mro__)
-        blocks = -(-n // 128), -(-k // 128)
-        known = as_saved and list(layer.weight_block_size) == [128, 128] and weight.dtype == torch.float8_e4m3fn
-        known = known and scale is not None and (scale.dtype, scale.shape) == (torch.float32, blocks)
+    fp8 = type(layer.quant_method) is not UnquantizedLinearMethod
+    kernel = getattr(getattr(layer, "scheme", layer.quant_method), "fp8_linear", None)
+    in_blocks = any(each.__name__ in _BLOCK_FP8_KERNELS for each in type(kernel).__mro__)
+    as_saved = not fp8 or (in_blocks and list(layer.weight_block_size) == [128, 128])
     config = get_current_vllm_config()
-    return _why_not_here() or first_reason(
-        (not known or (scale is not None and not scale.is_contiguous()), "the weights are in another format or order"),
-        (k % 16 or not 0 < k <= 2**15 or not 0 < n <= 2**20, "the sizes are beyond Ingot's limits"),
+    return why_not(layer, block_fp8=fp8, as_saved=as_saved) or first_reason(
+        (envs.VLLM_BATCH_INVARIANT, "batch invariance is on"),
         (config.lora_config, "LoRA is on"),
         (offloads(config), "weights are offloaded"),
         (config.kernel_config.linear_backend != "auto", "--linear-backend names a kernel"),
@@ -78,15 +61,12 @@ def _why_not(layer: Any) -> str | None:
 
 
 def _apply(stock: Any, method: Any, layer: Any, x: Any, bias: Tensor | None = None) -> Any:
-    if getattr(layer, "ingot_linear", False) and isinstance(x, Tensor) and x.dim() == 2:
-        scale = _scale(layer)
-        dtype = layer.weight.dtype if scale is None else torch.bfloat16
-        if x.dtype == dtype and (bias is None or bias.dtype == dtype):
-            release = getattr(layer, "ingot_releases", False)  # only a kernel of Ingot's reads the result
-            if torch.compiler.is_compiling():  # for all sizes at once
-                return either(stock(method, layer, x, bias), x, layer.weight, scale, bias, release)
-            if len(x) <= MOST_TOKENS:
-                return linear(x, layer.weight, scale, bias, release)
+    if takes(layer, x, bias):
+        release = getattr(layer, "ingot_releases", False)  # only a kernel of Ingot's reads the result
+        if torch.compiler.is_compiling():  # for all sizes at once
+            return either(stock(method, layer, x, bias), x, layer.weight, scale_of(layer), bias, release)
+        if len(x) <= MOST_TOKENS:
+            return linear(x, layer.weight, scale_of(layer), bias, release)
     return stock(method, layer, x, bias)
 
 

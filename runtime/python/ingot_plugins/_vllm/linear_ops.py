@@ -4,24 +4,12 @@ import functools
 from typing import Any
 
 import torch
-from ingot_kernels import gemm
 from torch import Tensor
 from vllm.model_executor.layers.fused_moe.runner import moe_runner
 from vllm.utils.torch_utils import direct_register_custom_op
 
+from .._linear import dense_rows, run
 from .moe import releasing_early
-
-# From eight on, each block of Ingot's kernel spends longer on normalising than a kernel for that does.
-MOST_TOKENS = 4
-
-
-def _rows(x: Tensor) -> Tensor:
-    return x if x.is_contiguous() and x.data_ptr() % 16 == 0 else x.new_empty(x.shape).copy_(x)
-
-
-def _run(x: Tensor, weight: Tensor, scale: Tensor | None, bias: Tensor | None, release: bool, **norm: Any) -> Tensor:
-    operands = (None if each is None else each.detach() for each in (scale, bias))
-    return gemm.linear(_rows(x), weight.detach(), *operands, constant_weights=True, pdl=release or None, **norm)
 
 
 @torch.library.custom_op("ingot_vllm::either", mutates_args=())
@@ -34,8 +22,7 @@ def either(
 
 @torch.library.custom_op("ingot_vllm::linear", mutates_args=())
 def linear(x: Tensor, weight: Tensor, scale: Tensor | None, bias: Tensor | None, release: bool) -> Tensor:
-    """With `release`, the next kernel may start early."""
-    return _run(x, weight, scale, bias, release)
+    return run(x, weight, scale, bias, release)
 
 
 @torch.library.custom_op("ingot_vllm::norm_linear", mutates_args=())
@@ -51,11 +38,11 @@ def norm_linear(
 ) -> tuple[Tensor, Tensor, Tensor]:
     """What `fused_add_rms_norm` gives, and then the product."""
     norm_out, residual_out = x.new_empty(x.shape), x.new_empty(x.shape)
-    norm = {"gamma": gamma.detach(), "eps": eps, "residual": _rows(residual)}
+    norm = {"gamma": gamma.detach(), "eps": eps, "residual": dense_rows(residual)}
     return (
         norm_out,
         residual_out,
-        _run(x, weight, scale, bias, release, norm_out=norm_out, residual_out=residual_out, **norm),
+        run(x, weight, scale, bias, release, norm_out=norm_out, residual_out=residual_out, **norm),
     )
 
 

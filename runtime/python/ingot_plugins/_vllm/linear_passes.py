@@ -15,7 +15,8 @@ from vllm.compilation.passes.inductor_pass import InductorPass, get_pass_context
 from vllm.compilation.passes.pass_manager import PostGradPassManager
 from vllm.model_executor.layers.fused_moe.runner.moe_runner import MoERunner
 
-from .linear_ops import EXPERTS, MOST_TOKENS
+from .._linear import MOST_TOKENS
+from .linear_ops import EXPERTS
 from .moe import starts_with_ingot
 
 _OPS = torch.ops.ingot_vllm
