@@ -238,9 +238,33 @@ static void test_linear(ingot_runtime* runtime, int real) {
   args.out = real ? on_gpu(&logit, sizeof(logit)) : apart(2, 0);
   REFUSED(ingot_linear(runtime, 0, NULL, &args, NULL), "gamma");
   args.gamma = real ? on_gpu(ones, sizeof(ones)) : apart(1, 0);
+  REFUSED(ingot_linear(runtime, 0, NULL, &args, NULL), "workspace_bytes");
+  OK(ingot_linear_workspace_bytes(&args, &args.workspace_bytes));
+  args.workspace = real ? on_gpu(ones, (size_t)args.workspace_bytes) : apart(3, 0);
   OK(ingot_linear(runtime, 0, NULL, &args, NULL));
   if (real) from_gpu(&logit, args.out, sizeof(logit));
   CHECK(!real || logit == 384);
+}
+
+/* Weights of ones, and a token of threes, give 128 times 3 in each column. */
+static void test_packed_linear(ingot_runtime* runtime, int real) {
+  static uint16_t ones[2 * kSide * kSide];
+  uint16_t row[kSide];
+  ingot_packed_matrix matrix = {
+      .struct_size = sizeof(matrix), .weights = INGOT_WEIGHT_FORMAT_BF16, .n = kSide, .k = kSide};
+  ingot_linear_pack_args pack = {.struct_size = sizeof(pack), .packed = &matrix};
+  ingot_packed_linear_args args = {.struct_size = sizeof(args), .m = 1, .packed = &matrix};
+  for (int i = 0; i < kSide * kSide; ++i) ones[i] = 0x3F80, row[i % kSide] = 0x4040;
+  pack.matrix_codes = real ? on_gpu(ones, sizeof(ones)) : apart(1, 0);
+  matrix.data = real ? on_gpu(ones, sizeof(ones)) : apart(2, 0);
+  args.x = real ? on_gpu(row, sizeof(row)) : apart(3, 0);
+  args.out = real ? on_gpu(row, sizeof(row)) : apart(4, 0);
+  REFUSED(ingot_linear_pack(runtime, 0, NULL, &pack, NULL), "data_bytes");
+  OK(ingot_packed_matrix_bytes(&matrix, &matrix.data_bytes));
+  OK(ingot_linear_pack(runtime, 0, NULL, &pack, NULL));
+  OK(ingot_packed_linear(runtime, 0, NULL, &args, NULL));
+  if (real) from_gpu(row, args.out, sizeof(row));
+  CHECK(!real || (row[0] == 0x43C0 && row[kSide - 1] == 0x43C0));
 }
 
 int main(int argc, char** argv) {
@@ -257,5 +281,6 @@ int main(int argc, char** argv) {
   }
   test_block(runtime, argc <= 2);
   test_linear(runtime, argc <= 2);
+  test_packed_linear(runtime, argc <= 2);
   return finish_test(runtime);
 }

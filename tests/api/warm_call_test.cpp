@@ -158,6 +158,26 @@ TEST_CASE("G7: nor does a warm moe_layer, which is routed and then routes its st
   CHECK((warm.allocations == 0 && warm.locks == 0 && warm.environment_reads == 0 && warm.file_reads == 0));
 }
 
+TEST_CASE("G7: nor does a warm dense layer, in any of its designs") {
+  const FakeDriver& driver = reset_fake_driver();
+  Runtime runtime(options());
+  runtime.preload(0, "linear");
+  Requests warm;
+  std::thread([&] {
+    requests = {};
+    for (const std::int64_t m : {1, 16, 128, 4096}) {
+      LinearArgs args{m, 4096, 4096, apart(1), apart(2), apart(3), apart<float>(4)};
+      args.weight_type = InputType::e4m3;
+      args.workspace = apart(5);
+      args.workspace_bytes = linear_workspace_bytes(args);
+      linear(runtime, args);
+    }
+    warm = requests;
+  }).join();
+  CHECK((driver.launches == 7 && driver.synchronisations == 0));
+  CHECK((warm.allocations == 0 && warm.locks == 0 && warm.environment_reads == 0 && warm.file_reads == 0));
+}
+
 TEST_CASE("S3: a start on a complete cache does not open NVRTC") {
   // In a child, so that this process has not opened it either.
   REQUIRE(std::system(INGOT_COMMAND " prewarm --arch sm_90 --cache-dir '" INGOT_TEST_CACHE_DIR

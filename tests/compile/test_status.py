@@ -22,7 +22,8 @@ def column_of(row):
             "moe_routing": 4,
             "moe_experts": 4,
             "moe_decode": 4,
-            "linear": 4,
+            "linear": 7,
+            "qk_norm_rope": 7,
             "sampling": 5,
             "allreduce_fusion": 6,
         }[row["op"]]

@@ -60,11 +60,22 @@ class Calls {
               .tokens = out},
              launch);
     });
-    each_program("linear", [&](void* out, const Launch& launch) {
-      ingot::linear(rank_.runtime,
-                    {.m = 2, .n = 4096, .k = 1024, .x = input_.data(), .weight = input_.data(), .out = out},
-                    launch);
-    });
+    for (const InputType weights : {InputType::bf16, InputType::e4m3}) {
+      each_program("linear", [&](void* out, const Launch& launch) {
+        ingot::linear(rank_.runtime,
+                      {.m = 2,
+                       .n = 4096,
+                       .k = 1024,
+                       .x = input_.data(),
+                       .weight = input_.data(),
+                       .out = out,
+                       .weight_scales = weights == InputType::e4m3 ? input_.data<float>() : nullptr,
+                       .weight_type = weights,
+                       .workspace = workspace_.data(),
+                       .workspace_bytes = kLarge},
+                      launch);
+      });
+    }
     for (const std::int64_t tokens : {2, 200}) enqueue_experts(tokens);
     return made_;
   }
@@ -135,7 +146,7 @@ class Calls {
 
   std::deque<Buffer> new_outputs() const {
     std::deque<Buffer> outputs;
-    while (outputs.size() < 56) outputs.emplace_back(rank_.gpu, std::size_t{512} * 8192 * 2);
+    while (outputs.size() < 64) outputs.emplace_back(rank_.gpu, std::size_t{512} * 8192 * 2);
     return outputs;
   }
 

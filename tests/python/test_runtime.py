@@ -66,6 +66,7 @@ def test_bad_settings_are_refused_and_leave_the_runtime_as_it_was(fake, tmp_path
         "moe_decode",
         "moe_layer",
         "linear",
+        "qk_norm_rope",
         "rms_norm",
     ]
 
