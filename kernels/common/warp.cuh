@@ -98,4 +98,9 @@ __forceinline__ void sync_cluster() {
   asm volatile("barrier.cluster.arrive.aligned; barrier.cluster.wait.aligned;" ::: "memory");
 }
 
+// It publishes nothing but initialised barriers, and so spares the fence of global memory.
+__forceinline__ void meet_cluster() {
+  asm volatile("barrier.cluster.arrive.relaxed.aligned; barrier.cluster.wait.aligned;" ::: "memory");
+}
+
 }  // namespace ingot::kernels

@@ -7,10 +7,10 @@
 
 namespace ingot::kernels::gemm {
 
-// It adds to the sums, but for E4M3 it replaces them, since each slab has scales of its own. Afterwards the
-// tokens may be overwritten.
+// It adds to the sums, but for E4M3 it replaces them, since each slab has scales of its own. Only the first
+// `rows` tokens count. Afterwards they may be overwritten.
 template <bool kFp8, bool kFp16, u32 kRows>
-__forceinline__ void multiply_slab(float (&sums)[kRows / 2], DecodedFragment weights, u32 tokens) {
+__forceinline__ void multiply_slab(float (&sums)[kRows / 2], DecodedFragment weights, u32 tokens, u32 rows) {
   const auto& [upper, lower] = weights;
 #if __CUDA_ARCH__ == 900
   const u64 descriptor = WgmmaTile::descriptor_at(tokens);
@@ -34,6 +34,7 @@ __forceinline__ void multiply_slab(float (&sums)[kRows / 2], DecodedFragment wei
   for (u32 group = 0; group < kRows / 8; ++group) {
     auto& four = reinterpret_cast<float(&)[4]>(sums[group * 4]);
     if constexpr (kFp8) four[0] = four[1] = four[2] = four[3] = 0;
+    if (group * 8 >= rows) continue;
     u32 half[4];
 #pragma unroll
     for (u32 i = 0; i < 8; i += 2) {

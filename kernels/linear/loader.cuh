@@ -29,7 +29,7 @@ struct Stage {
 
   __forceinline__ u8* tokens() const { return first_stage() + index * p.stage_bytes; }
   __forceinline__ u8* weights() const { return tokens() + p.tile_rows * kSlabBytes; }
-  // The tokens', and then the weights' one.
+  // The tokens', and then that of the weights' block.
   __forceinline__ float* scales() const {
     return reinterpret_cast<float*>(weights() + kTileColumns * kSlabBytes);
   }
@@ -146,7 +146,7 @@ struct Loader {
 
   __forceinline__ void load_scales(const Stage& stage, gemm::Origin origin, u32 slab) const {
 #pragma unroll 1
-    for (u32 i = lane_index(); i <= p.tile_rows; i += 32) {
+    for (u32 i = lane_index(); i < p.tile_rows + (p.scaling == Scaling::kBlock ? 1 : 0); i += 32) {
       const float* const row = i < p.tile_rows
                                    ? p.token_scales + u64{min(origin.down + i, p.out.m - 1)} * p.slabs
                                    : p.weight_scales + origin.across / kTileColumns * p.slabs;

@@ -58,6 +58,9 @@ constexpr u32 kSlabBytes = 128;
 constexpr u32 kMostStages = 16;
 constexpr u32 kBarrierBytes = 1024;  // before the stages
 
+// As ingot::WeightScaling.
+enum class Scaling : u32 { kBlock, kChannel, kTensor };
+
 struct TilesParams {
   TensorMap tokens;
   TensorMap weights;  // as they are saved
@@ -65,6 +68,7 @@ struct TilesParams {
   gemm::PackedLayout layout;
   const float* token_scales;
   const float* weight_scales;
+  Scaling scaling;
   Output out;
   u32 slabs;
   u32 tile_rows;  // 32, 64 or 128

@@ -19,12 +19,14 @@ using Sums = float[TILE_M / 2];
 // lanes have theirs the other way round, which keeps ldmatrix free of bank conflicts.
 class Epilogue {
  public:
-  // Before the mainloop, which hides the latency of its loads.
   __forceinline__ Epilogue(const TilesParams& p, const Share& share, gemm::Origin origin, u32 warp)
       : p_(p), first_row_(origin.down + lane_index() % 4 * 2) {
     if (!is_packed<FP8>(p)) {
       column_ = origin.across + warp * 16 + lane_index() / 4 * 2;
       biases_ = biases_at<FP16>(p.out, column_);
+      if (FP8 == 0 || p.scaling == Scaling::kBlock || column_ >= p.out.n) return;
+      const u32 step = p.scaling == Scaling::kChannel ? 1 : 0;
+      factors_ = {p.weight_scales[u64{column_} * step], p.weight_scales[u64{column_ + 1} * step]};
       return;
     }
     const u32 in_panel = lane_index() / 4 * 4 + warp % 2 * 2;
@@ -59,7 +61,9 @@ class Consumer {
       : p_(p), share_(share), stage_{p}, warp_(warp) {}
 
   __forceinline__ void run(gemm::Origin origin) {
-    const Epilogue store(p_, share_, origin, warp_);
+    // The mainloop hides the latency of its loads, but in FP8 has no registers to spare.
+    const Epilogue early(p_, share_, origin, warp_);
+    rows_ = min(p_.tile_rows, p_.out.m - origin.down);
     Sums sums = {};
     if (!is_packed<FP8>(p_)) {
       accumulate(sums, [&](const u8* weights) INGOT_INLINED { return saved_fragment(weights); });
@@ -70,14 +74,15 @@ class Consumer {
         });
       });
     }
-    const u32 groups = ceil_div(min(p_.tile_rows, p_.out.m - origin.down), 8U);
+    const u32 groups = ceil_div(rows_, 8U);
     const auto for_each_group = [&](auto take) INGOT_INLINED {
 #pragma unroll
-      for (u32 i = 0; i < TILE_M / 8; ++i) {
+      for (u64 i = 0; i < TILE_M / 8; ++i) {
         if (i == groups) break;
         take(i, float4{sums[4 * i], sums[4 * i + 1], sums[4 * i + 2], sums[4 * i + 3]});
       }
     };
+    const Epilogue store = FP8 == 0 ? early : Epilogue(p_, share_, origin, warp_);
     share_.splits == 1 ? for_each_group(store) : add_up(groups, for_each_group, store);
   }
 
@@ -112,16 +117,18 @@ class Consumer {
       stage_.full().wait(stage_.parity);
       const u32 tokens = shared_address(stage_.tokens());
       if constexpr (FP8 == 0) {
-        gemm::multiply_slab<false, FP16, 2 * kCount>(sums, fragment_of(stage_.weights()), tokens);
+        gemm::multiply_slab<false, FP16, 2 * kCount>(sums, fragment_of(stage_.weights()), tokens, rows_);
       } else {
         float product[kCount];
-        gemm::multiply_slab<true, false, 2 * kCount>(product, fragment_of(stage_.weights()), tokens);
-        const float of_weights = stage_.scales()[2 * kCount];
+        gemm::multiply_slab<true, false, 2 * kCount>(product, fragment_of(stage_.weights()), tokens, rows_);
+        const float of_weights = p_.scaling == Scaling::kBlock ? stage_.scales()[2 * kCount] : 1;
 #pragma unroll
-        for (u32 i = 0; i < kCount; ++i) {
-          const float2 scales =
-              reinterpret_cast<const float2*>(stage_.scales())[i / 4 * 4 + lane_index() % 4];
-          sums[i] = fmaf(product[i], (i % 2 == 0 ? scales.x : scales.y) * of_weights, sums[i]);
+        for (u32 i = 0; i < kCount; i += 4) {
+          const auto scales =
+              __builtin_bit_cast(float2, reinterpret_cast<const u64*>(stage_.scales())[i + lane_index() % 4]);
+#pragma unroll
+          for (u32 j = i; j < i + 4; ++j)
+            sums[j] = fmaf(product[j], (j % 2 == 0 ? scales.x : scales.y) * of_weights, sums[j]);
         }
       }
       stage_.empty().arrive();
@@ -135,12 +142,14 @@ class Consumer {
     Mbarrier& arrived = shared_memory<Barriers>().inbox;
     if (threadIdx.x == 0)
       arrived.arrive_expecting((groups + splits - 1 - share_.rank) / splits * splits * kConsumers * 16);
-    sync_cluster();
+    meet_cluster();
+    // As this depends on the tile, the compiler holds no addresses through the mainloop.
+    const u32 owners = min(splits, groups);
     u32 owner = 0;
     for_each_group([&](u32 group, float4 sums) INGOT_INLINED {
       send_to_block(owner, inbox + (group - owner + share_.rank) * kConsumers,
                     __builtin_bit_cast(uint4, sums), arrived);
-      owner = owner + 1 == splits ? 0 : owner + 1;
+      owner = owner + 1 == owners ? 0 : owner + 1;
     });
     arrived.wait(0);
 #pragma unroll 1
@@ -159,6 +168,7 @@ class Consumer {
   const Share& share_;
   Stage stage_;
   u32 warp_;
+  u32 rows_ = 0;  // of the tile
 };
 
 INGOT_KERNEL(const __grid_constant__ TilesParams p, const LaunchState launch) {
@@ -178,7 +188,7 @@ INGOT_KERNEL(const __grid_constant__ TilesParams p, const LaunchState launch) {
   if (warp * 32 == kConsumers) {
     Loader<FP8>{p, share}.run(launch);
     __syncwarp();
-    if (share.splits != 1) sync_cluster();
+    if (share.splits != 1) meet_cluster();
     return;
   }
   join_stream_order(launch);

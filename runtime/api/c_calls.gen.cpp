@@ -234,7 +234,7 @@ GroupedFp8GemmPointers from_c([[maybe_unused]] const char* name, const ingot_gro
   return args;
 }
 LinearArgs from_c([[maybe_unused]] const char* name, const ingot_linear_args* given) {
-  static_assert(sizeof(ingot_linear_args) == 208, "it must have no padding");
+  static_assert(sizeof(ingot_linear_args) == 216, "it must have no padding");
   const ingot_linear_args c = read_struct(name, given, 168);
   check_reserved("reserved21", c.reserved21);
   LinearArgs args;
@@ -263,6 +263,7 @@ LinearArgs from_c([[maybe_unused]] const char* name, const ingot_linear_args* gi
   convert(c.batch_invariant, args.batch_invariant);
   convert(c.workspace, args.workspace);
   convert(c.workspace_bytes, args.workspace_bytes);
+  convert(c.scaling, args.scaling);
   return args;
 }
 PackedMatrix from_c([[maybe_unused]] const char* name, const ingot_packed_matrix* given) {

@@ -161,13 +161,14 @@ void check_values([[maybe_unused]] const LinearArgs& args) {
   check_choice("type", args.type, 0x3, "bf16 or fp16");
   check_choice("weight_type", args.weight_type, 0xb, "bf16, fp16 or e4m3");
   check_choice("out_type", args.out_type, 0x7, "bf16, fp16 or fp32");
+  check_choice("scaling", args.scaling, 0x7, "block, channel or tensor");
 }
 Operands<11> operands_of(LinearArgs& args) {
   return {args.m == 0, {{
       {.name = "x", .data = args.x, .type = number_of((args.x_in_fp8 ? number_of(Number::e4m3) : number_of(args.type))), .shape = {1, args.m, args.k}, .rank = 2, .meaning = "[m, k]", .alignment = 16, .row_stride = {"x_row_stride", &args.x_row_stride, 0, false}, .written = false},
       {.name = "weight", .data = args.weight, .type = number_of(args.weight_type), .shape = {1, args.n, args.k}, .rank = 2, .meaning = "[n, k]", .alignment = 16, .written = false},
       {.name = "out", .data = args.out, .type = number_of(args.out_type), .shape = {1, args.m, args.n}, .rank = 2, .meaning = "[m, n]", .row_stride = {"out_row_stride", &args.out_row_stride, 0, false}, .written = true},
-      {.name = "weight_scales", .data = args.weight_scales, .type = number_of(Number::fp32), .shape = {1, parts_of(args.n, 128), parts_of(args.k, 128)}, .rank = 2, .meaning = "[ceil(n / 128), ceil(k / 128)]", .written = false, .used = (args.weight_type == InputType::e4m3), .condition = "weight_type is e4m3"},
+      {.name = "weight_scales", .data = args.weight_scales, .type = number_of(Number::fp32), .shape = {1, ((args.scaling == WeightScaling::block) ? parts_of(args.n, 128) : (args.scaling == WeightScaling::channel) ? args.n : 1), ((args.scaling == WeightScaling::block) ? parts_of(args.k, 128) : 1)}, .rank = 2, .meaning = (args.scaling == WeightScaling::block) ? "[ceil(n / 128), ceil(k / 128)]" : !((args.scaling == WeightScaling::block)) && (args.scaling == WeightScaling::channel) ? "[n, 1]" : "[1, 1]", .written = false, .used = (args.weight_type == InputType::e4m3), .condition = "weight_type is e4m3"},
       {.name = "bias", .data = args.bias, .type = number_of(args.type), .shape = {1, 1, args.n}, .rank = 1, .meaning = "[n]", .written = false, .optional = true},
       {.name = "gamma", .data = args.norm.gamma, .type = number_of(args.type), .shape = {1, 1, args.k}, .rank = 1, .meaning = "[k]", .alignment = 16, .written = false, .optional = true},
       {.name = "residual", .data = args.norm.residual, .type = number_of(args.type), .shape = {1, args.m, args.k}, .rank = 2, .meaning = "[m, k]", .alignment = 16, .written = false, .optional = true},

@@ -70,6 +70,8 @@ TEST_CASE("a dense layer follows its definition for any sizes, types, options an
       } else {
         if (!recipe.packed && draw(3) == 1) sizes.out_type = InputType::fp32;
         recipe.biased = draw(2) == 1;
+        if (sizes.weight_type == InputType::e4m3) sizes.scaling = static_cast<WeightScaling>(turn % 3);
+        if (sizes.scaling == WeightScaling::channel) sizes.n = (sizes.n + 15) / 16 * 16;
         recipe.out_gap = draw(2);
       }
       sizes.norm = {.eps = turn % 5 == 2 ? 0.5F : 1e-6F, .weight_bias = static_cast<float>(draw(2) - 1)};

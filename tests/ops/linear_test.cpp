@@ -24,6 +24,12 @@ TEST_CASE("a dense layer refuses by name what it cannot do") {
          args.workspace_bytes = linear_workspace_bytes(args);
        },
        "'weight_scales'"},
+      {[](LinearArgs& args) { args.scaling = WeightScaling::tensor; }, "'scaling'"},
+      {[](LinearArgs& args) {
+         args.weight_type = InputType::e4m3;
+         args.scaling = WeightScaling::channel;
+       },
+       "'n'"},
       {[](LinearArgs& args) { args.x_in_fp8 = true; }, "'x'"},
       {[](LinearArgs& args) {
          args.norm.gamma = apart(4);

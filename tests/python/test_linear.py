@@ -35,6 +35,13 @@ def test_block_fp8_takes_scales_as_checkpoints_save_them(place, scale_type):
     assert distance(out, x.float() @ weight.T) < 0.04
 
 
+@pytest.mark.parametrize("shape", [(), (1,), (208,), (208, 1)])
+def test_fp8_takes_a_scale_for_each_row_or_one_for_all(place, shape):
+    x, codes, scales = torch.randn(2, 384).to(BF16), torch.randn(208, 384).to(E4M3), torch.rand(shape) + 0.1
+    out = gemm.linear(place(x), place(codes), place(scales.view(-1)).view(shape))
+    assert distance(out, x.float() @ (codes.float() * scales.view(-1, 1)).T) < 0.04
+
+
 @pytest.mark.parametrize("rows", [2, 20, 70])
 def test_rows_that_come_quantised_give_the_same_bits(place, rows):
     x, codes, scales = torch.randn(rows, 384).to(BF16), torch.randn(200, 384).to(E4M3), torch.rand(2, 3)
@@ -85,6 +92,23 @@ def test_a_checkpoints_layers_are_packed_side_by_side(place, weights):
         gemm.linear(place(x), packed, bias=place(q["bias"]))
     with pytest.raises(ArgumentError, match="'x'"):
         gemm.linear(place(x.half()), packed)
+
+
+def test_a_layer_packs_with_its_caches_scales_and_with_modelopts_blocks(place):
+    tensors, weight = saved("fp8_block", 256, 256)
+    tensors = {"weight": tensors["weight"], "weight_scale": tensors["weight_scale_inv"].view(2, 1, 2, 1)}
+    tensors |= {"k_scale": torch.tensor(3.0), "output_scale": torch.tensor(5.0)}
+    x = torch.randn(1, 256).to(BF16)
+    packed = gemm.pack_weight(
+        {name: place(each.view(-1)).view(each.shape) for name, each in tensors.items()}, device=place(x).device
+    )
+    assert distance(gemm.linear(place(x), packed), x.float() @ weight.T) < 2**-8
+
+
+@pytest.mark.parametrize(("field", "count"), [("weight_scale", 2), ("weight_scale", 3), ("weight_scale_inv", 6)])
+def test_scales_that_may_be_for_unequal_parts_of_a_fused_layer_are_refused(field, count):
+    with pytest.raises(ArgumentError, match=f"has {count} values for 384 rows"):
+        gemm.pack_weight({"weight": torch.zeros(384, 256, dtype=E4M3), field: torch.ones(count)})
 
 
 def test_what_cannot_be_multiplied_is_refused_by_name(place):

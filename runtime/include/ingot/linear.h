@@ -13,6 +13,9 @@
 
 namespace ingot {
 
+// What each scale of E4M3 weights is for: 128 x 128 of them, a row, or all.
+enum class WeightScaling { block = 0, channel = 1, tensor = 2 };
+
 struct LinearNorm {
   const void* gamma = nullptr;     //: type[k]; aligned 16; optional
   const void* residual = nullptr;  //: type[m, k]; aligned 16; optional  // these three need `gamma`
@@ -26,6 +29,8 @@ struct LinearNorm {
 struct LinearArgs {
   //: empty if m == 0
   //: x_type = x_in_fp8 ? number_of(e4m3) : number_of(type)
+  //: scale_rows = scaling is block ? ceil(n / 128) : scaling is channel ? n : 1
+  //: scale_columns = scaling is block ? ceil(k / 128) : 1
 
   std::int64_t m = 0;  //: 0..2^24
   std::int64_t n = 0;  //: 1..2^20
@@ -34,7 +39,7 @@ struct LinearArgs {
   const void* x = nullptr;       //: x_type[m, k]; aligned 16; stride x_row_stride
   const void* weight = nullptr;  //: weight_type[n, k]; aligned 16
   void* out = nullptr;           //: out_type[m, n]; stride out_row_stride
-  //: [ceil(n / 128), ceil(k / 128)]; only if weight_type is e4m3
+  //: [scale_rows, scale_columns]; only if weight_type is e4m3
   const float* weight_scales = nullptr;
   const void* bias = nullptr;  //: type[n]; optional
   LinearNorm norm{};
@@ -56,6 +61,8 @@ struct LinearArgs {
 
   void* workspace = nullptr;  //: bytes[workspace_bytes]; aligned 256; optional if workspace_bytes == 0
   std::int64_t workspace_bytes = 0;
+
+  WeightScaling scaling = WeightScaling::block;  // for `channel`, n is a multiple of 16
 };
 
 // Enqueues one kernel for a few rows. For more, a norm or quantising takes one of its own.

@@ -10,7 +10,10 @@ namespace ingot::ops::linear {
 // Packed weights have the `weight_type` of the input.
 struct Layer : LinearArgs {
   explicit Layer(const LinearArgs& args)
-      : LinearArgs(args), weights(quantized() ? WeightFormat::fp8_block : WeightFormat::bf16) {}
+      : LinearArgs(args),
+        weights(!quantized()                      ? WeightFormat::bf16
+                : scaling == WeightScaling::block ? WeightFormat::fp8_block
+                                                  : WeightFormat::fp8_channel) {}
   explicit Layer(const PackedLinearArgs& args);
 
   [[nodiscard]] bool quantized() const { return weight_type == InputType::e4m3; }

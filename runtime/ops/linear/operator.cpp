@@ -14,7 +14,7 @@ constexpr std::array<std::string_view, 1> kLaunchParams = {"TILE_M"};
 
 void complete_features(FeatureValues& values) {
   const auto weights = static_cast<WeightFormat>(static_cast<int>(values[kWeights]));
-  const bool saved_fp8 = weights == WeightFormat::fp8_block && values[kType] == 0;
+  const bool saved_fp8 = weights <= WeightFormat::fp8_channel && values[kType] == 0;
   if (std::isnan(values[kPacked])) values[kPacked] = saved_fp8 || weights == WeightFormat::bf16 ? 0 : 1;
   values[kQuantized] = saved_fp8 && values[kPacked] == 0 ? 1 : 0;
   values[kTiles] = std::ceil(values[kM] / 128) * std::ceil(values[kN] / 128);
@@ -35,6 +35,9 @@ void check_types(const LinearArgs& args) {
     refuse("weight", "must have the type of 'x', or be E4M3 for BF16");
   if (args.out_type != args.type && args.out_type != InputType::fp32)
     refuse("out", "must have the type of 'x', or be FP32");
+  if (args.scaling != WeightScaling::block && !fp8) refuse("scaling", "is only for weights in E4M3");
+  if (args.scaling == WeightScaling::channel && args.n % 16 != 0)
+    refuse("n", "must be a multiple of 16 with a scale for each row, not {}", args.n);
   if (args.x_in_fp8 && (!fp8 || args.norm.gamma != nullptr))
     refuse("x", "can be in E4M3 only for weights in E4M3, and with no norm");
 }

@@ -36,6 +36,11 @@ FewRowsParams plan_few_rows(const Layer& layer, RoutedCall& call, const Launch& 
                   .round_units = 0,
                   .constant_weights = layer.constant_weights};
   auto& [matrix, input] = p.product;
+  if (layer.scaling != WeightScaling::block) {
+    auto& scales = matrix.row_major;
+    scales.scale_row_bytes = layer.scaling == WeightScaling::channel ? 4 : 0;
+    scales.scale_word_bytes = scales.scale_row_shift = 0;
+  }
   input.count = std::min({input.count, kMostTokens, kMostInputBytes / input.pitch});
   const u32 tiles = ceil_div(p.out.m, input.count);
   const u32 sms = sms_for(call, launch);
@@ -84,6 +89,7 @@ TilesParams plan_tiles(const Layer& layer, u32 most_rows, RoutedCall& call, cons
   p.out = layer.kernel_output();
   p.token_scales = layer.x_scales;
   p.weight_scales = layer.weight_scales;
+  p.scaling = static_cast<Scaling>(layer.scaling);
   p.weights_are_ready = layer.constant_weights;
   const u64 element_bytes = layer.quantized() ? 1 : 2;
   const u64 row_bytes = static_cast<u64>(layer.k) * element_bytes;

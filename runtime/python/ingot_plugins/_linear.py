@@ -1,16 +1,19 @@
-"""Dense layers in BF16, FP16 and block FP8, from a server's own weights."""
+"""Dense layers in BF16, FP16 and FP8, from a server's own weights."""
 
-from typing import Any
+from typing import Any, Literal
 
 import torch
 from ingot_kernels import gemm
 from torch import Tensor
 
-from ._choice import first_reason, why_not_gpu
+from ._choice import Verdict, why_not_gpu
 
 # From eight on, each block of Ingot's kernel spends longer on normalising than a kernel for that does. The tiles
 # for more have not been timed against the servers' kernels.
 MOST_TOKENS = 4
+
+# The last is [k, n], with a scale for each column or one for all.
+Layout = Literal["16_bits", "block_fp8", "transposed_fp8"]
 
 
 def scale_of(layer: Any) -> Tensor | None:
@@ -18,20 +21,39 @@ def scale_of(layer: Any) -> Tensor | None:
     return getattr(layer, "weight_scale", None) if scale is None else scale
 
 
-def why_not(layer: Any, *, block_fp8: bool, as_saved: bool) -> str | None:
-    """`as_saved` is whether the server leaves the weights in a checkpoint's order, with any blocks 128 x 128."""
-    weight, scale, other = getattr(layer, "weight", None), scale_of(layer), "the weights are in another format or order"
-    if not as_saved or weight is None or weight.dim() != 2 or not weight.is_contiguous():
-        return why_not_gpu() or other
+def weight_of(layer: Any) -> Tensor:
+    """[n, k]."""
+    weight: Tensor = layer.weight
+    return weight.T if layer.ingot_linear_layout == "transposed_fp8" else weight
+
+
+def adopt(layer: Any, layout: Layout | None, why_not: str | None) -> Verdict:
+    """Readies a layer, whose weights stay as they are. `layout` is how the server's method leaves them, if known."""
+    layer.ingot_linear_layout = layout
+    other = "the weights are in another format or order"
+    reason = why_not_gpu() or (_why_not_sizes(*weight_of(layer).shape) or why_not if _has_layout(layer) else other)
+    layer.ingot_linear = reason is None
+    return "linear", reason
+
+
+def _has_layout(layer: Any) -> bool:
+    if layer.ingot_linear_layout is None or getattr(layer, "weight", None) is None or layer.weight.dim() != 2:
+        return False
+    weight, scale = weight_of(layer), scale_of(layer)
     n, k = weight.shape
-    if block_fp8:
-        wanted = torch.float8_e4m3fn, torch.float32, (-(-n // 128), -(-k // 128)), True
-        known = scale is not None and (weight.dtype, scale.dtype, scale.shape, scale.is_contiguous()) == wanted
+    if layer.ingot_linear_layout == "16_bits":
+        return weight.is_contiguous() and weight.dtype in (torch.bfloat16, torch.float16) and scale is None
+    if scale is None or (weight.dtype, scale.dtype) != (torch.float8_e4m3fn, torch.float32):
+        return False
+    if layer.ingot_linear_layout == "block_fp8":
+        fits = scale.shape == (-(-n // 128), -(-k // 128))
     else:
-        known = weight.dtype in (torch.bfloat16, torch.float16) and scale is None
-    return why_not_gpu() or first_reason(
-        (not known, other), (k % 16 or not 0 < k <= 2**15 or not 0 < n <= 2**20, "the sizes are beyond Ingot's limits")
-    )
+        fits = scale.shape in ((), (1,), (n,), (n, 1)) and n % 16 == 0
+    return fits and weight.is_contiguous() and scale.is_contiguous()
+
+
+def _why_not_sizes(n: int, k: int) -> str | None:
+    return "the sizes are beyond Ingot's limits" if k % 16 or not 0 < k <= 2**15 or not 0 < n <= 2**20 else None
 
 
 def takes(layer: Any, x: Any, bias: Tensor | None) -> bool:
@@ -39,7 +61,7 @@ def takes(layer: Any, x: Any, bias: Tensor | None) -> bool:
     if not (getattr(layer, "ingot_linear", False) and isinstance(x, Tensor) and x.dim() == 2):
         return False
     dtype = layer.weight.dtype if scale_of(layer) is None else torch.bfloat16
-    return x.dtype == dtype and (bias is None or bias.dtype == dtype)
+    return (x.dtype, x.shape[1]) == (dtype, weight_of(layer).shape[1]) and (bias is None or bias.dtype == dtype)
 
 
 def dense_rows(x: Tensor) -> Tensor:

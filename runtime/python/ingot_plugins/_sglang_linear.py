@@ -14,7 +14,7 @@ from torch import Tensor
 
 from ._choice import Verdict, first_reason
 from ._hooks import wrap
-from ._linear import MOST_TOKENS, run, scale_of, takes, why_not
+from ._linear import MOST_TOKENS, Layout, adopt, run, scale_of, takes
 
 _METHODS = UnquantizedLinearMethod, Fp8LinearMethod
 
@@ -29,19 +29,27 @@ def verdicts(model: torch.nn.Module) -> Iterator[Verdict]:
     layer: Any
     for layer in model.modules():
         if isinstance(layer, LinearBase) and type(layer.quant_method) in _METHODS:
-            reason = _why_not(layer)
-            layer.ingot_linear = reason is None
-            yield "linear", reason
+            yield adopt(layer, _layout(layer.quant_method), _why_not(layer.quant_method))
 
 
-def _why_not(layer: Any) -> str | None:
-    method, server = layer.quant_method, get_exec()
-    fp8 = type(method) is Fp8LinearMethod
-    as_saved = not fp8 or (not method.use_marlin and not method.use_mxfp8 and method.weight_block_size == [128, 128])
-    return why_not(layer, block_fp8=fp8, as_saved=as_saved) or first_reason(
+def _layout(method: Any) -> Layout | None:
+    if type(method) is UnquantizedLinearMethod:
+        return "16_bits"
+    as_saved = not method.use_marlin and not method.use_mxfp8 and method.weight_block_size == [128, 128]
+    return "block_fp8" if as_saved else None
+
+
+def _why_not(method: Any) -> str | None:
+    fp8, server = type(method) is Fp8LinearMethod, get_exec()
+    return first_reason(
         (server.deterministic.enable_deterministic_inference, "batch invariance is on"),
         (server.offload.cpu_offload_gb > 0 or server.offload.offload_group_size > 0, "weights are offloaded"),
         (fp8 and not get_fp8_gemm_runner_backend().is_auto(), "--fp8-gemm-backend names a kernel"),
+        (not fp8 and server.kernel.bf16_gemm_backend != "auto", "--bf16-gemm-backend names a kernel"),
+        (
+            fp8 and getattr(method.quant_config, "scale_fmt", None) == "ue8m0",
+            "the input's scales must be powers of two",
+        ),
     )
 
 

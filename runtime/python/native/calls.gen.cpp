@@ -206,7 +206,7 @@ struct Binding<GroupedFp8GemmArgs> {
 template <>
 struct Binding<LinearArgs> {
   using Target = Runtime;
-  static constexpr std::size_t kArguments = 20;
+  static constexpr std::size_t kArguments = 21;
   static constexpr std::array<TensorParameter, 11> kTensors = {{{"x", true, false, false}, {"weight", true, false, false}, {"out", true, false, false}, {"weight_scales", false, false, false}, {"bias", false, false, false}, {"gamma", false, false, false}, {"residual", false, false, false}, {"residual_out", false, false, false}, {"norm_out", false, false, false}, {"x_scales", false, false, false}, {"workspace", false, false, false}}};
   static constexpr std::array<Rename, 11> kRenames = {{{"m", "x", "m"}, {"n", "weight", "n"}, {"k", "x", "k"}, {"weight_scales", "weight_scale"}, {"type", "x", "type"}, {"weight_type", "weight", "type"}, {"out_type", "out", "type"}, {"x_row_stride", "x", "row_stride"}, {"out_row_stride", "out", "row_stride"}, {"x_scales", "x_scale"}, {"workspace_bytes", "workspace", "bytes"}}};
   static constexpr auto kRun = linear;
@@ -216,6 +216,7 @@ struct Binding<LinearArgs> {
     reader.option(13, "x_in_fp8", args.x_in_fp8);
     reader.option(14, "constant_weights", args.constant_weights);
     reader.option(15, "batch_invariant", args.batch_invariant);
+    reader.option(16, "scaling", args.scaling, {{"block", WeightScaling::block}, {"channel", WeightScaling::channel}, {"tensor", WeightScaling::tensor}});
     adapt(reader, args);
     reader.pointer(0, args.x);
     reader.pointer(1, args.weight);

@@ -126,6 +126,30 @@ def test_a_dense_layer_takes_ingots_kernel_for_a_few_tokens(calls, load, fp8):
         calls.clear()
 
 
+@pytest.mark.parametrize("scheme", [cases.PER_TENSOR, cases.CHANNELS])
+@torch.inference_mode()
+def test_fp8_with_a_scale_for_each_channel_or_tensor_is_read_as_cutlass_has_it(
+    calls, config, load, monkeypatch, scheme
+):
+    quantization = get_quantization_config(scheme["quant_method"]).from_config(copy.deepcopy(scheme))
+    with DEVICE:
+        layer, padded = (
+            ReplicatedLinear(256, n, False, params_dtype=torch.bfloat16, quant_config=quantization, prefix=f"dense{n}")
+            for n in (256, 24 if scheme is cases.PER_TENSOR else 32)
+        )
+    for each in (layer, padded):
+        each.weight_scale.data.uniform_(0.1, 1)
+    load(layer, padded)
+    assert layer.ingot_linear and padded.ingot_linear == (padded.output_size == 32)
+    layer.weight.data.copy_(torch.randn(256, 256))
+    x, weight = torch.randn(3, 256, device=DEVICE), layer.weight.T.float() * layer.weight_scale.view(-1, 1)
+    if DEVICE.type == "cpu":
+        kernel = type(getattr(layer, "scheme", layer.quant_method).fp8_linear)
+        monkeypatch.setattr(kernel, "apply_weights", lambda _, layer, x, bias=None: torch.zeros_like(x))
+    for function in (layer, compiled(layer, config, 4)):
+        assert distance(function(x)[0], x.float() @ weight.T) < 0.04
+
+
 def test_a_dense_layer_that_ingot_cannot_serve_is_named(calls, load, monkeypatch):
     assert load(dense(16, 40, False))[0] == "linear 1 stock: the sizes are beyond Ingot's limits"
     transposed = dense(32, 32, False)

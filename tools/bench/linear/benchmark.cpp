@@ -20,6 +20,8 @@ Recipe recipe_of(const Shape& shape) {
                 .periodic = true};
   recipe.out_gap = (8 - recipe.sizes.n % 8) % 8 + (size_of(shape, "plain") != 0 ? 0 : 2);
   if (size_of(shape, "packed") != 0) recipe.packed = static_cast<WeightFormat>(size_of(shape, "weights"));
+  if (!recipe.packed && text_of(shape, "weights") == "fp8_channel")
+    recipe.sizes.scaling = WeightScaling::channel;
   return recipe;
 }
 

@@ -66,7 +66,7 @@ Problem::Problem(const Gpu& gpu, Runtime& runtime, const Recipe& recipe)
     if (recipe.biased) args.bias = upload(args.type, bias_ = draw(args.type, n_, 4), n_);
   }
   if (args.weight_type == InputType::e4m3) {
-    scales_ = draw(InputType::fp32, ceil_div<std::size_t>(n_, 128) * ceil_div<std::size_t>(k_, 128), 3);
+    scales_ = draw(InputType::fp32, scale_index(n_ - 1, (k_ - 1) / 128) + 1, 3);
     args.weight_scales = static_cast<const float*>(upload(InputType::fp32, scales_, scales_.size()));
   }
   if (recipe.normalises) {
@@ -86,6 +86,11 @@ const void* Problem::upload(InputType type, const Floats& values, std::size_t co
   const Buffer& buffer = buffers_.emplace_back(gpu_, count * bytes_of(type));
   buffer.upload_repeated(encode(type, values));
   return buffer.data();
+}
+
+std::size_t Problem::scale_index(std::size_t column, std::size_t block) const {
+  if (args.scaling == WeightScaling::block) return column / 128 * ceil_div<std::size_t>(k_, 128) + block;
+  return args.scaling == WeightScaling::channel ? column : 0;
 }
 
 void Problem::pack(WeightFormat format, bool biased) {
@@ -157,7 +162,7 @@ std::vector<Problem::Expected> Problem::product(std::span<const float> row, bool
     Terms total{bias, std::abs(bias)};
     for (std::size_t block = 0; block < blocks; ++block) {
       const double scale =
-          scales_.empty() ? 1 : double{row_scales[block]} * scales_[column / 128 * blocks + block];
+          scales_.empty() ? 1 : double{row_scales[block]} * scales_[scale_index(column, block)];
       const Terms& terms = unscaled[column % distinct_columns_ * blocks + block];
       total = {total.sum + terms.sum * scale, total.magnitudes + terms.magnitudes * std::abs(scale),
                total.squares + terms.squares * scale * scale};

@@ -42,6 +42,7 @@ class Problem {
   };
 
   const void* upload(InputType type, const Floats& values, std::size_t count);
+  [[nodiscard]] std::size_t scale_index(std::size_t column, std::size_t block) const;
   void pack(WeightFormat format, bool biased);
   [[nodiscard]] std::vector<Expected> product(std::span<const float> row, bool short_sums) const;
   [[nodiscard]] std::size_t wrong_in_norm(const Floats& found) const;

@@ -12,6 +12,8 @@ extern "C" {
 #endif
 /* NOLINTBEGIN(readability-identifier-naming) */
 
+enum { INGOT_WEIGHT_SCALING_BLOCK = 0, INGOT_WEIGHT_SCALING_CHANNEL = 1, INGOT_WEIGHT_SCALING_TENSOR = 2 };
+
 typedef struct ingot_linear_args {
   size_t struct_size; /* at least 168 */
   int64_t m;
@@ -41,6 +43,7 @@ typedef struct ingot_linear_args {
   int64_t batch_invariant;
   void* workspace;
   int64_t workspace_bytes;
+  int64_t scaling;
 } ingot_linear_args;
 
 typedef struct ingot_packed_matrix {

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any, Literal, NamedTuple
+from typing import TYPE_CHECKING, Literal, NamedTuple
 
 from .. import _arguments
 from .._call import Call
@@ -30,6 +30,17 @@ class PackedWeight(NamedTuple):
     biased: bool
 
 
+def _scaling(weight: Tensor, scale: Tensor | None) -> tuple[Literal["block", "channel", "tensor"], Tensor | None]:
+    """By the scales' shape, and the scales as a matrix."""
+    if not isinstance(scale, torch.Tensor) or not isinstance(weight, torch.Tensor):
+        return "block", scale
+    if scale.dim() < 2 and scale.numel() == 1:
+        return "tensor", scale.view(1, 1)
+    if scale.shape in (weight.shape[:1], (*weight.shape[:1], 1)) and scale.numel() > 1:
+        return "channel", scale.view(-1, 1)
+    return "block", scale
+
+
 def linear(
     x: Tensor,
     weight: Tensor | PackedWeight,
@@ -55,9 +66,10 @@ def linear(
     """`x @ weight.T + bias`, on the current stream.
 
     Args:
-        weight: [n, k], of `x`'s type; or for bfloat16, in E4M3 with a `weight_scale` for each 128 x 128. The input
-            is then quantised as `quantize_fp8` does, unless it comes so, with `x_scale`. Or `pack_weight`'s result,
-            which takes none of those, no `bias` and no `out_dtype`.
+        weight: [n, k], of `x`'s type; or for bfloat16, in E4M3. Or `pack_weight`'s result, which takes no scales, no
+            `bias` and no `out_dtype`.
+        weight_scale: For E4M3: one for each 128 x 128, one for each row, or a 0-D or 1-D one for all. The input is
+            then quantised as `quantize_fp8` does, unless it comes so, with `x_scale`.
         out_dtype: That of `x`, which is the default, or float32.
         gamma: [k]. With it, the input is RMSNorm(x + residual) * (weight_bias + gamma). `residual_out` gets that sum,
             and `norm_out` that input; neither may overlap another tensor.
@@ -77,13 +89,15 @@ def linear(
     norm = gamma, residual, residual_out, norm_out
     if constant_weights and weight_scale is not None:  # a narrower type is widened anew for each call
         constant_weights = getattr(weight_scale, "dtype", None) == torch.float32
-    flags: tuple[Any, ...] = constant_weights, batch_invariant, pdl, None, max_sms, program
+    flags, launch = (constant_weights, batch_invariant), (pdl, None, max_sms, program)
     if not isinstance(weight, PackedWeight):
+        scaling, weight_scale = _scaling(weight, weight_scale)
         operands = x, weight, out, weight_scale, bias, *norm, x_scale, workspace
-        _LINEAR.run(_arguments.linear(*operands, eps, weight_bias, x_scale is not None, *flags))
+        _LINEAR.run(_arguments.linear(*operands, eps, weight_bias, x_scale is not None, *flags, scaling, *launch))
         return out
     for name, given in (("weight_scale", weight_scale), ("bias", bias), ("x_scale", x_scale)):
         if given is not None:
             raise refusal(name, "is not for packed weights, which hold their scales and bias and take 16-bit rows")
-    _PACKED.run(_arguments.packed_linear(x, out, weight.data, *norm, workspace, *weight[1:], eps, weight_bias, *flags))
+    numbers = *weight[1:], eps, weight_bias
+    _PACKED.run(_arguments.packed_linear(x, out, weight.data, *norm, workspace, *numbers, *flags, *launch))
     return out

@@ -88,7 +88,10 @@ def _span(intermediate: int, rank: int, ranks: int) -> tuple[int, int]:
 
 def _read(name: str, saved: Saved, dtype: torch.dtype) -> dict[str, Projection]:
     """Projections that fit one another."""
-    read = {each: read_projection(f"{name}.{each}", fields, dtype) for each, fields in saved.items()}
+    read = {
+        each: read_projection(f"{name}.{each}", fields, dtype, 2 if each == "gate_up_proj" else 1)
+        for each, fields in saved.items()
+    }
     down = read["down_proj"]
     for projection, each in read.items():
         fused = projection == "gate_up_proj"

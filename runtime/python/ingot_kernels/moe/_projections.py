@@ -16,8 +16,8 @@ if TYPE_CHECKING:
 
 _CODES = ("weight", "weight_packed", "blocks")
 _SCALES = ("weight_scale_inv", "scale_inv", "weight_scale", "scale", "scales")
-# The first two are for activations, which stay in 16 bits or get scales of their own.
-_UNUSED = ("input_scale", "input_global_scale", "weight_shape")
+# All but the last are for activations, which stay in 16 bits or get scales of their own.
+_UNUSED = (*(f"{each}_scale" for each in ("input", "input_global", "output", "q", "k", "v")), "weight_shape")
 _KNOWN = {*_CODES, *_SCALES, *_UNUSED, "weight_scale_2", "weight_global_scale", "bias"}
 _FP8_BLOCKS = tuple(itertools.product((128, 64, 32, 1), (128, 64, 32)))
 
@@ -92,11 +92,11 @@ def on_device(projection: Projection, dtype: torch.dtype, device: torch.device |
     )
 
 
-def _for_each_row(name: str, values: Tensor, codes: Tensor) -> Tensor:
+def _for_each_row(name: str, values: Tensor, codes: Tensor, parts: int) -> Tensor:
     experts, rows, _ = codes.shape
     values = values.float().reshape(experts if values.numel() > 1 else 1, -1)
-    if rows % values.shape[1]:
-        raise refusal(name, f"has {values.shape[1]} values for {rows} rows")
+    if values.shape[1] not in (1, parts, rows) or rows % values.shape[1]:
+        raise refusal(name, f"has {values.shape[1]} values for {rows} rows, so it is not known which rows each is for")
     return values.repeat_interleave(rows // values.shape[1], 1).expand(experts, -1)
 
 
@@ -135,8 +135,8 @@ def _block_of(name: str, weights: Format, rows: int, columns: int, scales: Tenso
     )
 
 
-def read_projection(name: str, fields: dict[str, Tensor], dtype: torch.dtype) -> Projection:
-    """Each field's first index is the expert's."""
+def read_projection(name: str, fields: dict[str, Tensor], dtype: torch.dtype, parts: int = 1) -> Projection:
+    """Each field's first index is the expert's. It may have a scale for each of so many equal `parts`."""
     if unknown := sorted(set(fields) - _KNOWN):
         raise refusal(f"{name}.{unknown[0]}", "belongs to a kind of quantisation that Ingot does not serve")
     all_codes, all_scales = ([fields[each] for each in names if each in fields] for names in (_CODES, _SCALES))
@@ -147,9 +147,9 @@ def read_projection(name: str, fields: dict[str, Tensor], dtype: torch.dtype) ->
         raise refusal(name, "must be a matrix for each expert")
     factors = None
     if "weight_scale_2" in fields:
-        factors = _for_each_row(f"{name}.weight_scale_2", fields["weight_scale_2"], codes)
+        factors = _for_each_row(f"{name}.weight_scale_2", fields["weight_scale_2"], codes, parts)
     elif "weight_global_scale" in fields:  # a divisor
-        factors = 1 / _for_each_row(f"{name}.weight_global_scale", fields["weight_global_scale"], codes)
+        factors = 1 / _for_each_row(f"{name}.weight_global_scale", fields["weight_global_scale"], codes, parts)
     if factors is not None and not (factors.isfinite() & (factors > 0)).all():
         raise refusal(name, "must have a global scale that is positive and finite")
     weights, columns = _format_of(name, codes, scales, factors is not None)
@@ -159,10 +159,12 @@ def read_projection(name: str, fields: dict[str, Tensor], dtype: torch.dtype) ->
     block = (1, 32)
     if scales is not None:
         scales = widened(scales.view(torch.float8_e4m3fn) if weights == "nvfp4" else scales).float()
+        if scales.dim() == 5 and scales.shape[2::2] == (1, 1):  # ModelOpt's blocks
+            scales = scales[:, :, 0, :, 0]
         rows = codes.shape[1]
         whole_rows = scales.dim() < 3 or ("weight_scale" in fields and scales.shape[1:] in ((rows, 1), (1, 1)))
         if weights == "fp8_block" and whole_rows:
-            factors = _for_each_row(name, scales, codes) * (1 if factors is None else factors)
+            factors = _for_each_row(name, scales, codes, parts) * (1 if factors is None else factors)
             weights, scales = "fp8_channel", None
         else:
             block = _block_of(name, weights, rows, columns, scales)

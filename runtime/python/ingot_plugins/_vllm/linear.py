@@ -1,4 +1,4 @@
-"""vLLM's dense layers in BF16, FP16 and block FP8. Ingot serves batches of a few tokens, from vLLM's own weights."""
+"""vLLM's dense layers in BF16, FP16 and FP8. Ingot serves batches of a few tokens, from vLLM's own weights."""
 
 from collections.abc import Iterator
 from typing import Any
@@ -15,13 +15,14 @@ from vllm.platforms import current_platform
 
 from .._choice import Verdict, first_reason
 from .._hooks import wrap
-from .._linear import MOST_TOKENS, scale_of, takes, why_not
+from .._linear import MOST_TOKENS, Layout, adopt, scale_of, takes, weight_of
 from .linear_ops import either, linear
 from .moe import offloads
 
 _METHODS = UnquantizedLinearMethod, Fp8LinearMethod, CompressedTensorsLinearMethod
 # In 0.26 and in 0.36. On Hopper, their subclasses leave the weights in a checkpoint's order.
 _BLOCK_FP8_KERNELS = "Fp8BlockScaledMMLinearKernel", "Fp8BlockLinearKernel"
+_CUTLASS_KERNELS = "CutlassFP8ScaledMMLinearKernel", "CutlassFp8LinearKernel"
 
 
 def install(_: str) -> None:
@@ -38,21 +39,25 @@ def verdicts(model: torch.nn.Module, _: Any) -> Iterator[Verdict]:
     layer: Any
     for layer in model.modules():
         if isinstance(layer, LinearBase) and type(layer.quant_method) in _METHODS:
-            reason = _why_not(layer)
-            layer.ingot_linear = reason is None
-            yield "linear", reason
+            yield adopt(layer, _layout(layer), _why_not())
     for layer in model.modules():
         if isinstance(layer, MoERunner):
             layer.ingot_gate = _may_take_gate(layer)
 
 
-def _why_not(layer: Any) -> str | None:
-    fp8 = type(layer.quant_method) is not UnquantizedLinearMethod
-    kernel = getattr(getattr(layer, "scheme", layer.quant_method), "fp8_linear", None)
-    in_blocks = any(each.__name__ in _BLOCK_FP8_KERNELS for each in type(kernel).__mro__)
-    as_saved = not fp8 or (in_blocks and list(layer.weight_block_size) == [128, 128])
+def _layout(layer: Any) -> Layout | None:
+    if type(layer.quant_method) is UnquantizedLinearMethod:
+        return "16_bits"
+    kernel: Any = getattr(getattr(layer, "scheme", layer.quant_method), "fp8_linear", None)
+    if any(each.__name__ in _BLOCK_FP8_KERNELS for each in type(kernel).__mro__):
+        return "block_fp8" if list(layer.weight_block_size) == [128, 128] else None
+    unpadded = type(kernel).__name__ in _CUTLASS_KERNELS and kernel.logical_output_size == layer.weight.shape[1]
+    return "transposed_fp8" if unpadded else None
+
+
+def _why_not() -> str | None:
     config = get_current_vllm_config()
-    return why_not(layer, block_fp8=fp8, as_saved=as_saved) or first_reason(
+    return first_reason(
         (envs.VLLM_BATCH_INVARIANT, "batch invariance is on"),
         (config.lora_config, "LoRA is on"),
         (offloads(config), "weights are offloaded"),
@@ -64,9 +69,9 @@ def _apply(stock: Any, method: Any, layer: Any, x: Any, bias: Tensor | None = No
     if takes(layer, x, bias):
         release = getattr(layer, "ingot_releases", False)  # only a kernel of Ingot's reads the result
         if torch.compiler.is_compiling():  # for all sizes at once
-            return either(stock(method, layer, x, bias), x, layer.weight, scale_of(layer), bias, release)
+            return either(stock(method, layer, x, bias), x, weight_of(layer), scale_of(layer), bias, release)
         if len(x) <= MOST_TOKENS:
-            return linear(x, layer.weight, scale_of(layer), bias, release)
+            return linear(x, weight_of(layer), scale_of(layer), bias, release)
     return stock(method, layer, x, bias)
 
 

@@ -52,7 +52,7 @@ def _norms(layer: Any) -> tuple[Any, ...]:
 def _why_not(layer: Any) -> str | None:
     config, attn, rope, norms = get_current_vllm_config(), layer.attn, layer.rotary_emb, _norms(layer)
     rotates = all(
-        getattr(type(rope), each) is getattr(RotaryEmbedding, each) for each in ("forward_native", "forward_cuda")
+        getattr(type(rope), each, None) is getattr(RotaryEmbedding, each) for each in ("forward_native", "forward_cuda")
     )
     plain_norms = all(type(each) is RMSNorm and each.pass_weight and not each.variance_size_override for each in norms)
     return why_not_gpu() or first_reason(
