@@ -11,7 +11,8 @@ INGOT_KERNEL(const __grid_constant__ PrologueParams p, const LaunchState launch)
   // Until its own wait, which outlasts this one, the product reads only its weights.
   if (p.constant_weights) release_next_kernel();
   join_stream_order(launch);
-  if (p.indptr != nullptr && blockIdx.x == 0 && threadIdx.x < 2) p.indptr[threadIdx.x] = threadIdx.x * p.m;
+  if (p.indptr != nullptr && blockIdx.x == 0 && threadIdx.x < 2)
+    p.indptr[threadIdx.x] = static_cast<i32>(threadIdx.x * p.m);
   if (p.input.rows == nullptr) return;
   gemv::Input input = p.input;
   const u32 chunks = ceil_div(input.columns, kChunkColumns);

@@ -100,6 +100,20 @@ TEST_CASE("a dense layer takes its longest rows, and more work than a round or i
   }
 }
 
+TEST_CASE("the benchmark's dense layer, whose rows repeat, is judged right only once it has run") {
+  const auto testbed = Testbed::open();
+  if (!testbed) return;
+  for (const char* program : {"tiles_fp8", "few_rows_packed_bf16"}) {
+    Recipe recipe = recipe_for(program, 16, 288, 256);
+    recipe.periodic = true;
+    Problem problem(testbed->gpu, testbed->runtime, recipe);
+    problem.load();
+    CHECK(problem.wrong_values(program) == std::size_t{16} * 288);
+    run(*testbed, problem, program);
+    CHECK(problem.wrong_values(program) == 0);
+  }
+}
+
 TEST_CASE("a dense layer adds up K from any number of blocks, for any number of rows", "[races]") {
   const auto testbed = Testbed::open();
   if (!testbed) return;

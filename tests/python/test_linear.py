@@ -152,9 +152,11 @@ def test_the_block_from_the_residual_stream_is_its_steps(place, tokens):
 
 def test_a_compiled_graph_gives_the_same_bits(gpu):
     x, weight, gamma = (torch.randn(shape, device="cuda", dtype=BF16) for shape in ((4, 256), (48, 256), (256,)))
+    packed = gemm.pack_weight({"weight": weight[:32]})
 
     def layer(x):
         summed = torch.empty_like(x)
-        return gemm.linear(x, weight, gamma=gamma, residual=2 * x, residual_out=summed) + 1, summed
+        y = gemm.linear(x, weight, gamma=gamma, residual=2 * x, residual_out=summed)
+        return y + 1, summed, gemm.linear(x.repeat(5, 1), packed)
 
     assert all(map(torch.equal, layer(x), torch.compile(layer, fullgraph=True)(x)))

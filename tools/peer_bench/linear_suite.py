@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 import torch
-from ingot_kernels import gemm, quantization
+from ingot_kernels import gemm
 from moe_floor import gpu_rates
 from moe_problems import worst_token_difference
 from results import Row, medians, with_times
@@ -96,21 +96,21 @@ def read_shapes(files: list[Path] | None, names: list[str]) -> list[Shape]:
     return shapes
 
 
-def _operands(shape: Shape, seed: int) -> tuple[Tensor, Tensor, Tensor]:
-    generator = torch.Generator("cuda").manual_seed(seed)
-    x, weight = (torch.randn(rows, shape.k, generator=generator, device="cuda") for rows in (shape.m, shape.n))
-    weight *= (
-        1 + torch.arange(shape.n, device="cuda")[:, None] // 128 % 3 + torch.arange(shape.k, device="cuda") // 128 % 2
-    )
-    codes, scale = quantization.quantize_fp8_blocks(weight)
-    return x.bfloat16(), codes, scale
+def _operands(shape: Shape, seed: int, device: str = "cuda") -> tuple[Tensor, Tensor, Tensor]:
+    generator = torch.Generator(device).manual_seed(seed)
+    x, weight = (torch.randn(rows, shape.k, generator=generator, device=device) for rows in (shape.m, shape.n))
+    scale = 0.5 + torch.rand(-(-shape.n // 128), -(-shape.k // 128), generator=generator, device=device)
+    return x.bfloat16(), (100 * weight).clamp(-448, 448).to(torch.float8_e4m3fn), scale / 100
 
 
-def compare(shape: Shape, libraries: list[Library], repeats: int, seed: int) -> Row:
-    x, weight, scale = _operands(shape, seed)
-    wanted = (
-        x.float() @ (weight.float() * scale.repeat_interleave(128, 0).repeat_interleave(128, 1)[: shape.n, : shape.k]).T
-    )
+def exact(x: Tensor, weight: Tensor, scale: Tensor) -> Tensor:
+    n, k = weight.shape
+    return x.float() @ (weight.float() * scale.repeat_interleave(128, 0).repeat_interleave(128, 1)[:n, :k]).T
+
+
+def compare(shape: Shape, libraries: list[Library], repeats: int, seed: int, device: str = "cuda") -> Row:
+    x, weight, scale = _operands(shape, seed, device)
+    wanted = exact(x, weight, scale)
     copies = [(weight.clone(), scale.clone()) for _ in range(min(EVICTION_BYTES // weight.nbytes + 1, MOST_CALLS))]
 
     def run_all(library: Library) -> None:

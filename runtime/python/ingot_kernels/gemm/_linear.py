@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Literal, NamedTuple
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 from .. import _arguments
 from .._call import Call
@@ -28,6 +28,10 @@ class PackedWeight(NamedTuple):
     k: int
     group_size: int
     biased: bool
+
+    def fields(self) -> dict[str, Any]:
+        """All but the data."""
+        return dict(zip(self._fields[1:], self[1:], strict=True))
 
 
 def _scaling(weight: Tensor, scale: Tensor | None) -> tuple[Literal["block", "channel", "tensor"], Tensor | None]:
@@ -86,18 +90,28 @@ def linear(
         out = x.new_empty((x.shape[0], n), dtype=out_dtype or (None if x_scale is None else torch.bfloat16))
     elif out_dtype is not None and out.dtype != out_dtype:
         raise refusal("out_dtype", f"is {out_dtype}, but 'out' is {out.dtype}")
-    norm = gamma, residual, residual_out, norm_out
-    if constant_weights and weight_scale is not None:  # a narrower type is widened anew for each call
-        constant_weights = getattr(weight_scale, "dtype", None) == torch.float32
-    flags, launch = (constant_weights, batch_invariant), (pdl, None, max_sms, program)
+    options: dict[str, Any] = {
+        "gamma": gamma,
+        "eps": eps,
+        "weight_bias": weight_bias,
+        "residual": residual,
+        "residual_out": residual_out,
+        "norm_out": norm_out,
+        # Scales of a narrower type are widened anew for each call.
+        "constant_weights": constant_weights and getattr(weight_scale, "dtype", torch.float32) == torch.float32,
+        "batch_invariant": batch_invariant,
+        "workspace": workspace,
+        "pdl": pdl,
+        "max_sms": max_sms,
+        "program": program,
+    }
     if not isinstance(weight, PackedWeight):
-        scaling, weight_scale = _scaling(weight, weight_scale)
-        operands = x, weight, out, weight_scale, bias, *norm, x_scale, workspace
-        _LINEAR.run(_arguments.linear(*operands, eps, weight_bias, x_scale is not None, *flags, scaling, *launch))
+        options["scaling"], weight_scale = _scaling(weight, weight_scale)
+        options.update(x_scale=x_scale, x_in_fp8=x_scale is not None)
+        _LINEAR.run(_arguments.linear(x, weight, out, weight_scale, bias, **options))
         return out
     for name, given in (("weight_scale", weight_scale), ("bias", bias), ("x_scale", x_scale)):
         if given is not None:
             raise refusal(name, "is not for packed weights, which hold their scales and bias and take 16-bit rows")
-    numbers = *weight[1:], eps, weight_bias
-    _PACKED.run(_arguments.packed_linear(x, out, weight.data, *norm, workspace, *numbers, *flags, *launch))
+    _PACKED.run(_arguments.packed_linear(x, out, weight.data, **weight.fields(), **options))
     return out

@@ -49,6 +49,6 @@ def pack_weight(
     size = _core.packed_matrix_bytes(get_args(Format).index(whole.weights), *sizes)
     packed = PackedWeight(codes.new_empty(size, dtype=torch.uint8), whole.weights, kind, *sizes)
     operands = codes.view(torch.uint8), scales, factors, bias
-    _PACK.run(_arguments.linear_pack(packed.data, *operands, *packed[1:], block_rows=whole.block[0]))
+    _PACK.run(_arguments.linear_pack(packed.data, *operands, block_rows=whole.block[0], **packed.fields()))
     check_packing()
     return packed

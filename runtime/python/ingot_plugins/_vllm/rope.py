@@ -36,12 +36,12 @@ def verdicts(model: torch.nn.Module, _: Any) -> Iterator[Verdict]:
             reason = _why_not(layer)
             layer.ingot_rope = layer.qkv_proj.ingot_releases = reason is None
             layer.attn.ingot_owner = (layer,)  # not a child module
-            _hook(type(layer))
+            _hook(layer.__class__)
             yield "rope", reason
 
 
 @functools.cache
-def _hook(layer_class: type) -> None:
+def _hook(layer_class: Any) -> None:
     wrap(layer_class, "forward", _forward)
 
 
@@ -107,7 +107,8 @@ def _attend(qkv: Tensor, positions: Tensor, attended: Tensor, layer_name: LayerN
         pdl=None,
         **options,
     )
-    query, key, value = qkv.unflatten(1, (-1, size)).split([layer.num_heads, layer.num_kv_heads, layer.num_kv_heads], 1)
+    heads = qkv.view(len(qkv), layer.num_heads + 2 * layer.num_kv_heads, size)
+    query, key, value = heads.split_with_sizes([layer.num_heads, layer.num_kv_heads, layer.num_kv_heads], 1)
     if not writes:
         attention.unified_kv_cache_update(key, value, layer_name)
     attention.unified_attention_with_output(query, key, value, attended.view(query.shape), layer_name)
