@@ -41,11 +41,6 @@ __forceinline__ u32 pack_e2m1(const float* values) {
 #endif
 }
 
-// Of the lowest four bits.
-__forceinline__ float from_e2m1(u32 code) {
-  return __uint_as_float((code & 8) << 28 | (code & 7) << 22) * 0x1p126F;
-}
-
 // The sign is ignored.
 __forceinline__ float from_nvfp4_scale(u32 code) {
   float scale;

@@ -9,9 +9,16 @@ namespace ingot::kernels::fp4_quantize {
 using fp8_quantize::Input;
 using fp8_quantize::kSlice;
 
-// What a thread takes at a time when it dequantises, and when it converts scales.
+// What a thread takes at a time when it dequantises.
 constexpr u32 kDecodedPerThread = 8;
+
+// A block converts the scales of this many rows and columns at a time.
 constexpr u32 kScalesPerRun = 4;
+constexpr u32 kPatchRows = 128;
+constexpr u32 kPatchColumns = 32;
+
+// MXFP8 is only quantised to.
+enum class Format : u32 { kNvfp4, kMxfp4, kMxfp8 };
 
 // Quantising reads `wide`, and dequantising writes it.
 struct RowParams {
@@ -25,7 +32,7 @@ struct RowParams {
   u32 m;
   u32 k;
   Input wide_type;
-  bool mx;
+  Format format;
   bool inverse_global_scale;
 };
 

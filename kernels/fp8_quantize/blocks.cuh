@@ -1,7 +1,7 @@
 // Quantises weights in tiles of 128 x 128. A tile and its scale are in registers before any of it is written,
 // so E4M3 can be requantised in place.
-#include "kernels/common/entry.cuh"
 #include "kernels/fp8_quantize/slice.cuh"
+#include "kernels/fp8_quantize/walk.cuh"
 
 namespace ingot::kernels::fp8_quantize {
 
@@ -23,15 +23,11 @@ __forceinline__ float largest_in_block(float largest) {
 }
 
 template <Input kInput>
-__forceinline__ void quantize_tiles(const BlockParams& p) {
-  const u32 k_blocks = ceil_div(p.k, kScaleBlock);
-  const u32 per_group = ceil_div(p.n, kScaleBlock) * k_blocks;
-  for (u64 tile = blockIdx.x; tile < u64{p.groups} * per_group; tile += gridDim.x) {
-    const u64 group = tile / per_group;
-    const u32 within = tile - group * per_group;
-    const u32 row = within / k_blocks * kScaleBlock + threadIdx.x / kTeamLanes;
-    const u32 column = within % k_blocks * kScaleBlock + threadIdx.x % kTeamLanes * kSlice;
-    const u64 first = (group * p.n + row) * p.k + column;
+__forceinline__ void quantize_tiles(const BlockParams& p, Walk<2> walk) {
+  for (u64 tile = blockIdx.x; walk.at[2] < p.groups; tile += gridDim.x, walk.advance()) {
+    const u32 row = walk.at[1] * kScaleBlock + threadIdx.x / kTeamLanes;
+    const u32 column = walk.at[0] * kScaleBlock + threadIdx.x % kTeamLanes * kSlice;
+    const u64 first = (u64{walk.at[2]} * p.n + row) * p.k + column;
     const auto inside = [&](u32 i) { return column < p.k && row + i * kRowsAtOnce < p.n; };
     const auto element = [&](u32 i) { return first + u64{i} * kRowsAtOnce * p.k; };
 
@@ -64,12 +60,13 @@ __forceinline__ void quantize_tiles(const BlockParams& p) {
 }
 
 INGOT_KERNEL(const __grid_constant__ BlockParams p, const LaunchState launch) {
+  const Walk<2> walk({ceil_div(p.k, kScaleBlock), ceil_div(p.n, kScaleBlock)}, blockIdx.x, gridDim.x);
   join_stream_order(launch);
   switch (p.input) {
-    case Input::kBf16: return quantize_tiles<Input::kBf16>(p);
-    case Input::kFp16: return quantize_tiles<Input::kFp16>(p);
-    case Input::kFp32: return quantize_tiles<Input::kFp32>(p);
-    case Input::kE4M3: return quantize_tiles<Input::kE4M3>(p);
+    case Input::kBf16: return quantize_tiles<Input::kBf16>(p, walk);
+    case Input::kFp16: return quantize_tiles<Input::kFp16>(p, walk);
+    case Input::kFp32: return quantize_tiles<Input::kFp32>(p, walk);
+    case Input::kE4M3: return quantize_tiles<Input::kE4M3>(p, walk);
   }
 }
 

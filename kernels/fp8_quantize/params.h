@@ -48,6 +48,14 @@ struct BlockParams {
   bool power_of_two;
 };
 
+// Where rows share their scales, a thread stores its word to those that are this far apart.
+constexpr u32 kCopyDistance = 16;
+
+// The rows that have threads.
+constexpr u32 packing_rows(u32 rows, u32 rows_per_scale) {
+  return rows_per_scale == 1 ? rows : ceil_div(rows, kScaleBlock) * kCopyDistance;
+}
+
 struct PackParams {
   const u32* scales;  // the bits of FP32
   u32* packed;

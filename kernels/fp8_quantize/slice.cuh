@@ -62,6 +62,15 @@ struct Slice {
     return values;
   }
 
+  // NaN is passed over, unless all are.
+  __forceinline__ float largest() const {
+    if constexpr (kInput == Input::kBf16) {
+      return largest_magnitude(larger_magnitudes(largest_pair(vectors[0]), largest_pair(vectors[1])));
+    } else {
+      return widen().largest();
+    }
+  }
+
   static __forceinline__ void widen_word(u32 word, float* out) {
     if constexpr (kInput == Input::kBf16) {
       out[0] = low_bf16(word);

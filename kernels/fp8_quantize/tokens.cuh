@@ -1,10 +1,11 @@
 // Quantises rows in groups of 128 columns. INPUT is an Input; with SWIGLU, a row is its gate and then its up.
-#include "kernels/common/entry.cuh"
+// A lane has one slice at a time, so that few registers let many warps keep the loads in flight.
 #include "kernels/fp8_quantize/slice.cuh"
+#include "kernels/fp8_quantize/walk.cuh"
 
 namespace ingot::kernels::fp8_quantize {
 
-constexpr u32 kTeams = INGOT_THREADS / kTeamLanes;
+constexpr auto kInput = static_cast<Input>(INPUT);
 
 // Rows with expert ids are dealt to the blocks in strips: short to balance them, but long enough to share a
 // load.
@@ -17,75 +18,39 @@ struct LiveRows {
   u32 rows[kRowsPerRound];
 };
 
-// A lane's share of a group, from its load to its store.
-struct TokenSlice {
-  Slice<static_cast<Input>(INPUT)> first;
-  Slice<Input::kBf16> up;
-  u32 row;
-  u32 column;  // k or more if the lane has nothing
-
-  __forceinline__ TokenSlice(const TokenParams& p, u32 of_row, u32 of_column)
-      : row(of_row), column(of_column) {
-    if (column >= p.k) return;
-    const u64 element = u64{row} * p.x_row_stride + column;
-    first.load(p.x, element);
-    if constexpr (SWIGLU != 0) up.load(p.x, element + p.k);
+template <Input kOf>
+__forceinline__ Slice<kOf> load_slice(const TokenParams& p, u64 element) {
+  Slice<kOf> slice;
+  slice.load(p.x, element);
+  if constexpr (SWIGLU != 0) {
+    Slice<kOf> up;
+    up.load(p.x, element + p.k);
+    slice = {{swiglu_eight(slice.vectors[0], up.vectors[0]), swiglu_eight(slice.vectors[1], up.vectors[1])}};
   }
+  return slice;
+}
 
-  __forceinline__ Values widen() const {
-    if constexpr (SWIGLU != 0) {
-      return Slice<Input::kBf16>{
-          {swiglu_eight(first.vectors[0], up.vectors[0]), swiglu_eight(first.vectors[1], up.vectors[1])}}
-          .widen();
-    }
-    return first.widen();
-  }
-
-  // The whole warp calls this.
-  __forceinline__ void store(const TokenParams& p) const {
-    const Values values = widen();
-    const float largest = largest_of_lanes<kTeamLanes>(values.largest());
-    if (column >= p.k) return;
-    const GroupScale scale(largest, p.power_of_two, p.floor);
-    values.quantize_to(p.q + u64{row} * p.q_row_stride + column, scale);
-    if (column % kScaleBlock != 0) return;
+// Of rows row_at(0) to row_at(count - 1). The whole warp calls this.
+template <class RowAt>
+__forceinline__ void quantize_rows(const TokenParams& p, Walk<1> walk, u32 count, RowAt row_at) {
+#pragma unroll 1
+  for (; ballot(walk.at[1] < count) != 0; walk.advance()) {
+    const u32 column = walk.at[0] * kSlice;
+    const bool inside = walk.at[1] < count && column < p.k;
+    const u32 row = inside ? row_at(walk.at[1]) : 0;
+    const Slice<kInput> slice =
+        inside ? load_slice<kInput>(p, u64{row} * p.x_row_stride + column) : Slice<kInput>{};
+    const GroupScale scale(largest_of_lanes<kTeamLanes>(slice.largest()), p.power_of_two, p.floor);
+    if (!inside) continue;
+    slice.widen().quantize_to(p.q + u64{row} * p.q_row_stride + column, scale);
+    if (column % kScaleBlock != 0) continue;
     scale.store(p.scales + u64{row} * p.scale_row_stride, p.scale_word_stride, column / kScaleBlock,
                 ceil_div(p.k, kScaleBlock), p.packed);
-  }
-};
-
-// The groups of rows row_at(0) to row_at(count - 1), in order, go to `teams` teams in turn.
-template <class RowAt>
-__forceinline__ void quantize_rows(const TokenParams& p, u32 count, u32 team, u32 teams, RowAt row_at) {
-  const u32 k_blocks = ceil_div(p.k, kScaleBlock);
-  const u32 index_step = teams / k_blocks;
-  const u32 block_step = teams % k_blocks;
-  u32 index = team / k_blocks;
-  u32 block = team % k_blocks;
-
-  const auto load_next = [&] {
-    const u32 row = index < count ? row_at(index) : 0;
-    const u32 column = index < count ? block * kScaleBlock + threadIdx.x % kTeamLanes * kSlice : p.k;
-    index += index_step;
-    block += block_step;
-    if (block >= k_blocks) {
-      block -= k_blocks;
-      ++index;
-    }
-    return TokenSlice(p, row, column);
-  };
-
-  // Two loads are in flight. As a loop over an array, SwiGLU's is not unrolled and goes through the stack.
-  while (ballot(index < count) != 0) {
-    const TokenSlice first = load_next();
-    const TokenSlice second = load_next();
-    first.store(p);
-    second.store(p);
   }
 }
 
 // A block reads a round of expert ids in one trip to memory, and lists the live rows for all of its teams.
-__forceinline__ void quantize_live_rows(const TokenParams& p) {
+__forceinline__ void quantize_live_rows(const TokenParams& p, u32 lanes_of_row) {
   // Runs start at multiples of 32 rows, so an even number of blocks would leave their starts to a few.
   const u32 blocks = (gridDim.x - 1) | 1;
   if (blockIdx.x >= blocks) return;
@@ -107,19 +72,20 @@ __forceinline__ void quantize_live_rows(const TokenParams& p) {
       if (labels[i] != -1) live.rows[atomicAdd(&live.count, 1U)] = rows[i];
     }
     __syncthreads();
-    quantize_rows(p, live.count, threadIdx.x / kTeamLanes, kTeams,
+    quantize_rows(p, Walk<1>({lanes_of_row}, threadIdx.x, INGOT_THREADS), live.count,
                   [&](u32 index) { return live.rows[index]; });
     __syncthreads();
   }
 }
 
 INGOT_KERNEL(const __grid_constant__ TokenParams p, const LaunchState launch) {
+  const u32 lanes_of_row = ceil_div(p.k, kScaleBlock) * kTeamLanes;
+  const Walk<1> walk({lanes_of_row});
   join_stream_order(launch);
-  if (p.labels != nullptr) {
-    quantize_live_rows(p);
+  if (p.labels == nullptr) {
+    quantize_rows(p, walk, p.m, [](u32 index) { return index; });
   } else {
-    quantize_rows(p, p.m, blockIdx.x * kTeams + threadIdx.x / kTeamLanes, gridDim.x * kTeams,
-                  [](u32 index) { return index; });
+    quantize_live_rows(p, lanes_of_row);
   }
 }
 

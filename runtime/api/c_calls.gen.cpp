@@ -75,6 +75,22 @@ QuantizeFp4Pointers from_c([[maybe_unused]] const char* name, const ingot_quanti
   convert(c.global_scale, args.global_scale);
   return args;
 }
+QuantizeMxfp8Args from_c([[maybe_unused]] const char* name, const ingot_quantize_mxfp8_args* given) {
+  static_assert(sizeof(ingot_quantize_mxfp8_args) == 88, "it must have no padding");
+  const ingot_quantize_mxfp8_args c = read_struct(name, given, 88);
+  QuantizeMxfp8Args args;
+  convert(c.m, args.m);
+  convert(c.k, args.k);
+  convert(c.x, args.x);
+  convert(c.q, args.q);
+  convert(c.scales, args.scales);
+  convert(c.input_type, args.input_type);
+  convert(c.scale_layout, args.scale_layout);
+  convert(c.scale_bytes, args.scale_bytes);
+  convert(c.x_row_stride, args.x_row_stride);
+  convert(c.q_row_stride, args.q_row_stride);
+  return args;
+}
 DequantizeFp4Args from_c([[maybe_unused]] const char* name, const ingot_dequantize_fp4_args* given) {
   static_assert(sizeof(ingot_dequantize_fp4_args) == 96, "it must have no padding");
   const ingot_dequantize_fp4_args c = read_struct(name, given, 96);
@@ -727,6 +743,9 @@ ingot_status ingot_prepare_quantize_fp4(ingot_runtime* runtime, int32_t device, 
 }
 ingot_status ingot_launch_quantize_fp4(const ingot_prepared* prepared, struct CUstream_st* stream, const ingot_quantize_fp4_pointers* pointers) {
   return guarded([&] { prepared_as<PreparedQuantizeFp4>(prepared).launch(stream, pointers != nullptr ? from_c("pointers", pointers) : QuantizeFp4Pointers{}); });
+}
+ingot_status ingot_quantize_mxfp8(ingot_runtime* runtime, int32_t device, struct CUstream_st* stream, const ingot_quantize_mxfp8_args* args, const ingot_launch_options* options) {
+  return guarded([&] { quantize_mxfp8(runtime_of(runtime), from_c("args", args), launch_of(device, stream, options)); });
 }
 ingot_status ingot_dequantize_fp4(ingot_runtime* runtime, int32_t device, struct CUstream_st* stream, const ingot_dequantize_fp4_args* args, const ingot_launch_options* options) {
   return guarded([&] { dequantize_fp4(runtime_of(runtime), from_c("args", args), launch_of(device, stream, options)); });

@@ -54,6 +54,18 @@ void replace(const QuantizeFp4Pointers& pointers, QuantizeFp4Args& args) {
   if (pointers.scales != nullptr) args.scales = pointers.scales;
   if (pointers.global_scale != nullptr) args.global_scale = pointers.global_scale;
 }
+void check_values([[maybe_unused]] const QuantizeMxfp8Args& args) {
+  check_range("k", args.k, 32, 16777216, 32);
+  check_choice("input_type", args.input_type, 0x7, "bf16, fp16 or fp32");
+  check_choice("scale_layout", args.scale_layout, 0xf, "tiles_128x4, tiles_8x4 or linear");
+}
+Operands<3> operands_of(QuantizeMxfp8Args& args) {
+  return {args.m == 0, {{
+      {.name = "x", .data = args.x, .type = number_of(args.input_type), .shape = {1, args.m, args.k}, .rank = 2, .meaning = "[m, k]", .alignment = 16, .row_stride = {"x_row_stride", &args.x_row_stride, 0, false}, .written = false},
+      {.name = "q", .data = args.q, .type = number_of(Number::e4m3), .shape = {1, args.m, args.k}, .rank = 2, .meaning = "[m, k]", .alignment = 16, .row_stride = {"q_row_stride", &args.q_row_stride, 0, false}, .written = true},
+      {.name = "scales", .data = args.scales, .type = number_of(Number::bytes), .shape = {1, 1, args.scale_bytes}, .rank = 1, .meaning = "[scale_bytes]", .alignment = (args.scale_layout == Fp4ScaleLayout::linear) ? 1 : 4, .written = true},
+  }}};
+}
 void check_values([[maybe_unused]] const DequantizeFp4Args& args) {
   check_choice("format", args.format, 0x3, "nvfp4 or mxfp4");
   check_choice("output_type", args.output_type, 0x7, "bf16, fp16 or fp32");

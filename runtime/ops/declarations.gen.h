@@ -13,6 +13,8 @@ void replace(const AllreducePointers& pointers, AllreduceFusionArgs& args);
 void check_values(const QuantizeFp4Args& args);
 Operands<4> operands_of(QuantizeFp4Args& args);
 void replace(const QuantizeFp4Pointers& pointers, QuantizeFp4Args& args);
+void check_values(const QuantizeMxfp8Args& args);
+Operands<3> operands_of(QuantizeMxfp8Args& args);
 void check_values(const DequantizeFp4Args& args);
 Operands<4> operands_of(DequantizeFp4Args& args);
 void check_values(const ConvertFp4ScalesArgs& args);

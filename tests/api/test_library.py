@@ -77,6 +77,7 @@ def test_only_the_public_api_is_exported():
         "quantize_fp4",
         "quantize_fp8",
         "quantize_fp8_blocks",
+        "quantize_mxfp8",
         "sample",
         "sample_chain",
         "sample_step",

@@ -177,12 +177,13 @@ void check_dequantizes(Testbed& testbed, const Spec& spec, size_t k) {
   testbed.vouch_for_loaded_programs();
 }
 
-void check_converts(Testbed& testbed, ConvertFp4ScalesArgs args, size_t rows, size_t columns) {
+void check_converts(Testbed& testbed, ConvertFp4ScalesArgs args, size_t rows, size_t columns,
+                    size_t offset = 0) {
   INFO(rows << " x " << columns << " from " << static_cast<int>(args.from_layout) << " to "
             << static_cast<int>(args.to_layout));
   const Bytes linear = random_scales(static_cast<size_t>(args.groups) * rows * columns);
   const auto groups_in = [&](Fp4ScaleLayout layout, std::uint8_t padding) {
-    Bytes all;
+    Bytes all(offset, kPoison);
     for (size_t start = 0; start < linear.size(); start += rows * columns) {
       const Bytes group = laid_out(layout, {&linear[start], rows * columns}, columns, padding);
       all.insert(all.end(), group.begin(), group.end());
@@ -194,10 +195,10 @@ void check_converts(Testbed& testbed, ConvertFp4ScalesArgs args, size_t rows, si
   const Buffer to(testbed.gpu, wanted.size());
   args.rows = to_signed(rows);
   args.k = to_signed(columns * block_of(args.format));
-  args.from = from.data();
-  args.to = to.data();
-  args.from_bytes = to_signed(from.bytes() - kGuardBytes) / args.groups;
-  args.to_bytes = to_signed(to.bytes() - kGuardBytes) / args.groups;
+  args.from = from.data<std::uint8_t>() + offset;
+  args.to = to.data<std::uint8_t>() + offset;
+  args.from_bytes = to_signed(from.bytes() - kGuardBytes - offset) / args.groups;
+  args.to_bytes = to_signed(to.bytes() - kGuardBytes - offset) / args.groups;
   for (const Launch& launch : wide_and_narrow(testbed)) {
     to.fill(kPoison);
     convert_fp4_scales(testbed.runtime, args, launch);
@@ -317,6 +318,47 @@ TEST_CASE("fp4_quantize: F4: of zero, tiny, huge and non-finite blocks, only the
   check_quantizes(*testbed, {.global_scale = INFINITY}, Floats(16), {Bytes(8), Bytes(1)});
 }
 
+TEST_CASE("fp4_quantize: MXFP8 is right at the edges of its scales, in every layout", "[proof]") {
+  // 448 is the last to need no larger scale, and 17 is a tie between 16 and 18.
+  Floats golden = {448, 17, -19, 0x1p-10F};
+  golden.resize(32);
+  const Quantized coded = quantized_to_mxfp8(golden);
+  CHECK((coded.scales == Bytes{127} && Bytes(&coded.q[0], &coded.q[4]) == Bytes{0x7E, 0x58, 0xDA, 0}));
+  const auto testbed = Testbed::open();
+  if (!testbed) return;
+  constexpr size_t kRows = 19;
+  constexpr size_t kColumns = size_t{7} * 32;
+  for (size_t round = 0; round < kTypes.size(); ++round) {
+    INFO("round " << round);
+    const InputType type = kTypes[round];
+    Floats values = random_values(type, kRows * kColumns);
+    const Floats firsts = {0, 448, 450, -0x1p-24F, 0x1p-130F, 0x1.Cp-119F, 65280, INFINITY, NAN};
+    for (size_t i = 0; i < firsts.size(); ++i) {
+      for (size_t j = 0; j < 32; ++j)
+        values[i * 32 + j] =
+            bench::nearest(type, firsts[i] / (j == i * 3 ? 1 : 3.0 + static_cast<double>(j)));
+    }
+    const Quantized wanted = quantized_to_mxfp8(values);
+    const Bytes wanted_q = spaced(wanted.q, kRows, 16);
+    const Bytes wanted_scales = spaced(laid_out(kLayouts[round], wanted.scales, kColumns / 32));
+    const Buffer x(testbed->gpu, bench::encode(type, values));
+    const Buffer q(testbed->gpu, wanted_q.size());
+    const Buffer scales(testbed->gpu, wanted_scales.size());
+    for (const Launch& launch : wide_and_narrow(*testbed)) {
+      q.fill(kPoison);
+      scales.fill(kPoison);
+      const std::uint64_t before = testbed->runtime.counters().invalid_data;
+      quantize_mxfp8(testbed->runtime,
+                     {kRows, kColumns, x.data(), q.data(), scales.data(), type, kLayouts[round],
+                      to_signed(scales.bytes() - kGuardBytes), 0, kColumns + 16},
+                     launch);
+      check_same("scales", scales, wanted_scales);
+      check_same("q", q, wanted_q);
+      CHECK(testbed->runtime.counters().invalid_data - before == 2);
+    }
+  }
+}
+
 TEST_CASE("fp4_quantize: non-finite values spoil only their own blocks, and check() says why") {
   const auto testbed = Testbed::open();
   if (!testbed) return;
@@ -420,6 +462,7 @@ TEST_CASE("fp4_quantize: F1: scales convert between any two layouts, with all pa
     for (const Fp4ScaleLayout to : kLayouts) {
       check_converts(*testbed, {.from_layout = from, .to_layout = to}, 1, 1);
       check_converts(*testbed, {.from_layout = from, .to_layout = to}, 256, 64);
+      check_converts(*testbed, {.groups = 2, .from_layout = from, .to_layout = to}, 37, 100, 4);
       check_converts(
           *testbed, {.groups = 3, .format = Fp4Format::mxfp4, .from_layout = from, .to_layout = to}, 131, 23);
     }

@@ -129,9 +129,9 @@ TEST_CASE_METHOD(QuantizeFixture, "a quantiser's grid follows its work and max_s
   driver.gpus.push_back({.major = 10, .name = "NVIDIA B200", .sm_count = 148});
   const FakeLaunch& last = last_fake_launch();
   quantize_fp8(runtime, tokens, {.device = 1});
-  CHECK((last.compiled_for == 100 && last.blocks == 148 * 4 && !last.pdl));
+  CHECK((last.compiled_for == 100 && last.blocks == 148 * 8 && !last.pdl));
   quantize_fp8(runtime, tokens, {.device = 0, .pdl = true, .max_sms = 3});
-  CHECK((last.compiled_for == 90 && last.blocks == 12 && last.pdl));
+  CHECK((last.compiled_for == 90 && last.blocks == 24 && last.pdl));
   tokens.m = 7;
   quantize_fp8(runtime, tokens);
   CHECK(last.blocks == 2);

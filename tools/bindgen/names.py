@@ -31,6 +31,7 @@ PYTHON_NAMES = {
     "quantize_fp8_blocks": {**_QUANTIZED, "x_scales": "x_scale"},
     "pack_ue8m0": {"scales": "scale", "packed": "out"},
     "quantize_fp4": _QUANTIZED,
+    "quantize_mxfp8": _QUANTIZED,
     "dequantize_fp4": {"x": "out", "scales": "scale"},
     "convert_fp4_scales": {"from": "scale", "to": "out"},
     "mm_fp4": {"a_scales": "a_descale", "b_scales": "b_descale", "d": "out", "pdl": "enable_pdl"},

@@ -60,6 +60,28 @@ using PreparedQuantizeFp4 = Prepared<QuantizeFp4Pointers>;
                                                                  const QuantizeFp4Args& args,
                                                                  const Launch& launch = {});
 
+// As MXFP4 is made, but to E4M3: scale = amax(x) / 448, rounded up to UE8M0, for each 32 values. The
+// values of a block with the least scale, 2^-127, become zeros.
+struct QuantizeMxfp8Args {
+  //: empty if m == 0
+
+  std::int64_t m = 0;
+  std::int64_t k = 0;  //: 32..2^24 by 32
+
+  const void* x = nullptr;  //: input_type[m, k]; aligned 16; stride x_row_stride
+  void* q = nullptr;        //: e4m3[m, k]; aligned 16; stride q_row_stride
+  // Every byte is written, and the padding with zeros.
+  void* scales = nullptr;  //: bytes[scale_bytes]; aligned scale_layout is linear ? 1 : 4
+
+  InputType input_type = InputType::bf16;  //: bf16, fp16 or fp32
+  Fp4ScaleLayout scale_layout = Fp4ScaleLayout::unstated;
+  std::int64_t scale_bytes = 0;  // must be what fp4_scale_bytes() gives for MXFP4
+  std::int64_t x_row_stride = 0;
+  std::int64_t q_row_stride = 0;
+};
+
+INGOT_API void quantize_mxfp8(Runtime& runtime, const QuantizeMxfp8Args& args, const Launch& launch = {});
+
 // x = q * (scale * (1 / global_scale)) in FP32, rounded to the output type. The fields are as above.
 struct DequantizeFp4Args {
   //: empty if m == 0

@@ -18,8 +18,11 @@ using namespace kernels::fp4_quantize;
 // In the order of the manifest, and the first three in that of InputType.
 enum class Job { quantize_bf16, quantize_fp16, quantize_fp32, dequantize, convert_scales };
 
-std::int64_t runs_in(const kernels::Fp4ScaleMap& map, std::int64_t rows) {
-  return std::int64_t{map.padded_rows(static_cast<u32>(rows))} * ceil_div(map.columns, kScalesPerRun);
+// With few rows, there is more padding to clear than there are slices.
+std::int64_t quantizing_threads(Fp4Format format, const auto& args) {
+  const kernels::Fp4ScaleMap map = scale_map(format, args.scale_layout, args.k);
+  const std::int64_t rows = map.padded_rows(static_cast<u32>(args.m));
+  return std::max(args.m * (args.k / kSlice), rows * ceil_div(map.columns, kScalesPerRun));
 }
 
 void check_scales(const auto& args) {
@@ -39,7 +42,7 @@ RowParams row_params(const auto& args, InputType type) {
           .m = static_cast<u32>(args.m),
           .k = static_cast<u32>(args.k),
           .wide_type = static_cast<Input>(type),
-          .mx = args.format == Fp4Format::mxfp4,
+          .format = args.format == Fp4Format::mxfp4 ? Format::kMxfp4 : Format::kNvfp4,
           .inverse_global_scale = args.inverse_global_scale};
 }
 
@@ -51,9 +54,7 @@ struct QuantizeCall : DeclaredCall<QuantizeCall, QuantizeFp4Args, RowParams, Qua
     check(args_, nulls);
     if (args.m == 0) return;
     route(shape);
-    // With few rows, there is more padding to clear than there are slices.
-    const std::int64_t runs = runs_in(scale_map(args.format, args.scale_layout, args.k), args.m);
-    use_blocks(blocks_for(std::max(args.m * (args.k / kSlice), runs)), launch);
+    use_blocks(blocks_for(quantizing_threads(args.format, args)), launch);
   }
 
   static void check(Args& args, Nulls nulls) {
@@ -65,6 +66,34 @@ struct QuantizeCall : DeclaredCall<QuantizeCall, QuantizeFp4Args, RowParams, Qua
   }
 
   static void bind(const Args& args, RowParams& params) { params = row_params(args, args.input_type); }
+};
+
+struct Mxfp8Call : DeclaredCall<Mxfp8Call, QuantizeMxfp8Args, RowParams> {
+  static constexpr auto kScalesAs = Fp4Format::mxfp4;
+
+  Mxfp8Call(Engine& engine, const Args& args, const Launch& launch) : DeclaredCall(args) {
+    Shape shape(engine, kDefinition, features_from(args.input_type, args.m, args.k), launch);
+    check_fp4_scales("scale_layout", "scale_bytes", kScalesAs, args.scale_layout, args.m, args.k,
+                     args.scale_bytes);
+    check(args_, Nulls::refused);
+    if (args.m == 0) return;
+    route(shape);
+    use_blocks(blocks_for(quantizing_threads(kScalesAs, args)), launch);
+  }
+
+  static void bind(const Args& args, RowParams& params) {
+    params = row_params(QuantizeFp4Args{.m = args.m,
+                                        .k = args.k,
+                                        .x = args.x,
+                                        .q = args.q,
+                                        .scales = args.scales,
+                                        .format = kScalesAs,
+                                        .scale_layout = args.scale_layout,
+                                        .x_row_stride = args.x_row_stride,
+                                        .q_row_bytes = args.q_row_stride},
+                        args.input_type);
+    params.format = Format::kMxfp8;
+  }
 };
 
 struct DequantizeCall : DeclaredCall<DequantizeCall, DequantizeFp4Args, RowParams> {
@@ -90,7 +119,8 @@ struct ConvertCall : DeclaredCall<ConvertCall, ConvertFp4ScalesArgs, ConvertPara
     check(args_, Nulls::refused);
     if (args.rows == 0) return;
     route(shape);
-    use_blocks(blocks_for(args.groups * runs_in(scale_map(args.format, args.to_layout, args.k), args.rows)),
+    use_blocks(args.groups * ceil_div<std::int64_t>(args.rows, kPatchRows) *
+                   ceil_div<std::int64_t>(args.k / block_of(args.format), kPatchColumns),
                launch);
   }
 
@@ -116,6 +146,10 @@ void quantize_fp4(Runtime& runtime, const QuantizeFp4Args& args, const Launch& l
 PreparedQuantizeFp4 prepare_quantize_fp4(Runtime& runtime, const QuantizeFp4Args& args,
                                          const Launch& launch) {
   return ops::prepare<ops::fp4_quantize::QuantizeCall>(runtime, args, launch);
+}
+
+void quantize_mxfp8(Runtime& runtime, const QuantizeMxfp8Args& args, const Launch& launch) {
+  ops::run<ops::fp4_quantize::Mxfp8Call>(runtime, args, launch);
 }
 
 void dequantize_fp4(Runtime& runtime, const DequantizeFp4Args& args, const Launch& launch) {

@@ -93,7 +93,8 @@ struct PackCall : DeclaredCall<PackCall, PackUe8m0Args, PackParams> {
     check(args_, Nulls::refused);
     if (args.rows == 0) return;
     route(shape);
-    use_blocks(blocks_for(args.groups * args.rows * scale_words(ScaleFormat::ue8m0, k)), launch);
+    const u32 rows = packing_rows(static_cast<u32>(args.rows), static_cast<u32>(args.rows_per_scale));
+    use_blocks(blocks_for(args.groups * rows * scale_words(ScaleFormat::ue8m0, k)), launch);
   }
 
   static void bind(const Args& args, PackParams& params) {

@@ -58,6 +58,25 @@ struct Binding<QuantizeFp4Args> {
   }
 };
 template <>
+struct Binding<QuantizeMxfp8Args> {
+  using Target = Runtime;
+  static constexpr std::size_t kArguments = 8;
+  static constexpr std::array<TensorParameter, 3> kTensors = {{{"x", true, false, false}, {"q", true, false, false}, {"scales", true, false, false}}};
+  static constexpr std::array<Rename, 8> kRenames = {{{"m", "x", "m"}, {"k", "x", "k"}, {"q", "out"}, {"scales", "out_scale"}, {"input_type", "x", "input_type"}, {"scale_bytes", "out_scale", "scale_bytes"}, {"x_row_stride", "x", "row_stride"}, {"q_row_stride", "out", "row_stride"}}};
+  static constexpr auto kRun = quantize_mxfp8;
+  static void read(Reader& reader, QuantizeMxfp8Args& args) {
+    reader.option(3, "scale_layout", args.scale_layout, {{"unstated", Fp4ScaleLayout::unstated}, {"128x4", Fp4ScaleLayout::tiles_128x4}, {"8x4", Fp4ScaleLayout::tiles_8x4}, {"linear", Fp4ScaleLayout::linear}});
+    adapt(reader, args);
+    reader.pointer(0, args.x);
+    reader.pointer(1, args.q);
+    reader.pointer(2, args.scales);
+    reader.type(0, args.input_type, {InputType::bf16, InputType::fp16, InputType::fp32});
+    args.m = reader.size(0, 2);
+    args.k = reader.size(0, 1);
+    args.scale_bytes = reader.size(2, 1);
+  }
+};
+template <>
 struct Binding<DequantizeFp4Args> {
   using Target = Runtime;
   static constexpr std::size_t kArguments = 11;
@@ -673,6 +692,7 @@ struct Binding<StepArgs> {
 void bind_calls(nb::dict& calls) {
   calls["allreduce_fusion"] = call_of<AllreduceFusionArgs>();
   calls["quantize_fp4"] = call_of<QuantizeFp4Args>();
+  calls["quantize_mxfp8"] = call_of<QuantizeMxfp8Args>();
   calls["dequantize_fp4"] = call_of<DequantizeFp4Args>();
   calls["convert_fp4_scales"] = call_of<ConvertFp4ScalesArgs>();
   calls["quantize_fp8"] = call_of<QuantizeFp8Args>();

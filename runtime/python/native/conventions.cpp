@@ -107,6 +107,7 @@ void adapt(Reader& tensors, QuantizeFp8BlocksArgs& /*args*/) {
 }
 
 void adapt(Reader& tensors, QuantizeFp4Args& /*args*/) { adapt_fp4_rows(tensors); }
+void adapt(Reader& tensors, QuantizeMxfp8Args& /*args*/) { flatten(tensors["scales"]); }
 void adapt(Reader& tensors, DequantizeFp4Args& /*args*/) { adapt_fp4_rows(tensors); }
 
 void adapt(Reader& tensors, ConvertFp4ScalesArgs& /*args*/) {

@@ -15,6 +15,7 @@ void adapt(Reader& tensors, MoeBlockArgs& args);
 void adapt(Reader& tensors, MoeDispatchArgs& args);
 void adapt(Reader& tensors, QuantizeFp8BlocksArgs& args);
 void adapt(Reader& tensors, QuantizeFp4Args& args);
+void adapt(Reader& tensors, QuantizeMxfp8Args& args);
 void adapt(Reader& tensors, DequantizeFp4Args& args);
 void adapt(Reader& tensors, ConvertFp4ScalesArgs& args);
 void adapt(Reader& tensors, MmFp4Args& args);

@@ -13,7 +13,9 @@ ExactProblem problem_of(const Shape& shape, std::uint32_t seed) {
   const bool decodes = job == "dequantize";
   const std::int64_t m = size_of(shape, "m");
   const std::int64_t k = size_of(shape, "k");
-  const Fp4Format format = text_of(shape, "format") == "mxfp4" ? Fp4Format::mxfp4 : Fp4Format::nvfp4;
+  const Fp4Format format = text_of(shape, "format") == "nvfp4" ? Fp4Format::nvfp4 : Fp4Format::mxfp4;
+  const bool mxfp8 = text_of(shape, "format") == "mxfp8";
+  if (mxfp8 && decodes) throw std::invalid_argument("MXFP8 has no dequantiser");
   const InputType type = type_named(job);
   const float factor = format == Fp4Format::nvfp4 ? 3.71F : 1;
   const std::int64_t scale_bytes = fp4_scale_bytes(format, kLayout, m, k);
@@ -21,7 +23,7 @@ ExactProblem problem_of(const Shape& shape, std::uint32_t seed) {
 
   const auto arrays_of = [=](std::size_t rows) -> ExactArrays {
     const Floats x = random_values(type, rows * to_size(k), kTestValues, seed);
-    const Quantized coded = quantized(format, x, factor);
+    const Quantized coded = mxfp8 ? quantized_to_mxfp8(x) : quantized(format, x, factor);
     const Bytes tiled = laid_out(kLayout, coded.scales, to_size(k) / block_of(format));
     if (converts) return {{coded.scales}, {tiled}};
     const Bytes global_scale = as_bytes(Floats{factor});
@@ -40,6 +42,8 @@ ExactProblem problem_of(const Shape& shape, std::uint32_t seed) {
       dequantize_fp4(
           runtime, {m, k, arrays[3], arrays[1], arrays[2], global_scale, format, type, kLayout, scale_bytes},
           launch);
+    } else if (mxfp8) {
+      quantize_mxfp8(runtime, {m, k, arrays[1], arrays[2], arrays[3], type, kLayout, scale_bytes}, launch);
     } else {
       quantize_fp4(runtime,
                    {m, k, arrays[1], arrays[2], arrays[3], global_scale, format, type, kLayout, scale_bytes},

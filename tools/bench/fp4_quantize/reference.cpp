@@ -62,6 +62,26 @@ Quantized quantized(Fp4Format format, std::span<const float> x, float global_sca
   return result;
 }
 
+Quantized quantized_to_mxfp8(std::span<const float> x) {
+  constexpr auto kScalesAs = Fp4Format::mxfp4;
+  Quantized result;
+  for (size_t start = 0; start < x.size(); start += block_of(kScalesAs)) {
+    const auto block = x.subspan(start, block_of(kScalesAs));
+    unsigned code = 0;
+    for (const float value : block) {
+      if (!std::isfinite(value)) code = 255;
+      while (448.0 * scale_value(kScalesAs, code) < std::fabs(value)) ++code;
+    }
+    result.scales.push_back(static_cast<std::uint8_t>(code));
+    for (const float value : block) {
+      const double quotient = value / (code == 0 ? double{INFINITY} : scale_value(kScalesAs, code));
+      result.q.push_back(
+          static_cast<std::uint8_t>(bits_of(InputType::e4m3, nearest(InputType::e4m3, quotient))));
+    }
+  }
+  return result;
+}
+
 Floats dequantized(Fp4Format format, const Quantized& coded, float factor, InputType type) {
   Floats values(coded.q.size() * 2);
   for (size_t i = 0; i < values.size(); ++i) {

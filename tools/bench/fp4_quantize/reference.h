@@ -21,6 +21,7 @@ struct Quantized {
 
 // Dense, with linear scales.
 Quantized quantized(Fp4Format format, std::span<const float> x, float global_scale);
+Quantized quantized_to_mxfp8(std::span<const float> x);
 // `factor` is the reciprocal of the global scale.
 Floats dequantized(Fp4Format format, const Quantized& coded, float factor, InputType type);
 

@@ -38,6 +38,20 @@ typedef struct ingot_quantize_fp4_pointers {
   const float* global_scale;
 } ingot_quantize_fp4_pointers;
 
+typedef struct ingot_quantize_mxfp8_args {
+  size_t struct_size; /* at least 88 */
+  int64_t m;
+  int64_t k;
+  const void* x;
+  void* q;
+  void* scales;
+  int64_t input_type;
+  int64_t scale_layout;
+  int64_t scale_bytes;
+  int64_t x_row_stride;
+  int64_t q_row_stride;
+} ingot_quantize_mxfp8_args;
+
 typedef struct ingot_dequantize_fp4_args {
   size_t struct_size; /* at least 96 */
   int64_t m;
@@ -76,6 +90,8 @@ INGOT_API ingot_status ingot_prepare_quantize_fp4(ingot_runtime* runtime, int32_
     const ingot_quantize_fp4_args* args, const ingot_launch_options* options, ingot_prepared** prepared);
 INGOT_API ingot_status ingot_launch_quantize_fp4(const ingot_prepared* prepared, struct CUstream_st* stream,
     const ingot_quantize_fp4_pointers* pointers);
+INGOT_API ingot_status ingot_quantize_mxfp8(ingot_runtime* runtime, int32_t device,
+    struct CUstream_st* stream, const ingot_quantize_mxfp8_args* args, const ingot_launch_options* options);
 INGOT_API ingot_status ingot_dequantize_fp4(ingot_runtime* runtime, int32_t device,
     struct CUstream_st* stream, const ingot_dequantize_fp4_args* args, const ingot_launch_options* options);
 INGOT_API ingot_status ingot_convert_fp4_scales(ingot_runtime* runtime, int32_t device,
