@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 from .._errors import ArgumentError, refusal, renamed
-from .._torch import new_bfloat16, require_tensor
+from .._torch import new_bfloat16, require_tensor, torch
 from ._grouped import as_one_group, expected_rows, grouped_fp8_gemm
 from ._prepared import (
     PreparedGroupedFp8Gemm,
@@ -92,8 +92,12 @@ def gemm_fp8_nt_groupwise(
     batch_invariant: bool = False,
     skip_check: bool = False,
 ) -> Tensor:
-    """`a @ b.T`, as the grouped GEMM with one group. "MN" scales have their dimensions swapped."""
-    _check_formats(scale_granularity_mnk, out_dtype)
+    """`a @ b.T`, as the grouped GEMM with one group. "MN" scales have their dimensions swapped.
+
+    A float16 result is cast from the bfloat16 one.
+    """
+    in_fp16 = getattr(out, "dtype", out_dtype) is torch.float16
+    _check_formats(scale_granularity_mnk, None if in_fp16 and out_dtype is torch.float16 else out_dtype)
     _check_hints(backend, ("cutlass", "trtllm", "cutile", "cute-dsl", "specialized"), mma_sm)
     mode = None if backend == "trtllm" else scale_major_mode or ("K" if backend == "cutile" else None)
     if backend == "trtllm":
@@ -101,12 +105,16 @@ def gemm_fp8_nt_groupwise(
     else:
         a_scale, b_scale = _k_major(mode, a_scale, b_scale, 2)
     (b, b_scale), labels = as_one_group(a, b, b_scale)
-    if out is None:
-        out = new_bfloat16(a, (a.shape[0], b.shape[1]))
+    product = new_bfloat16(a, (a.shape[0], b.shape[1])) if out is None or in_fp16 else out
+    if in_fp16 and out is not None and (out.shape, out.device) != (product.shape, product.device):
+        raise refusal("out", f"must have the shape {list(product.shape)}, on {product.device}")
     try:
-        return grouped_fp8_gemm(a, b, a_scale, b_scale, labels, out, batch_invariant=batch_invariant)
+        grouped_fp8_gemm(a, b, a_scale, b_scale, labels, product, batch_invariant=batch_invariant)
     except ArgumentError as error:
         raise _explained(error, mode) from None
+    if not in_fp16:
+        return product
+    return product.half() if out is None else out.copy_(product)
 
 
 def gemm_fp8_nt_blockscaled(

@@ -104,9 +104,9 @@ def _unscaled_product(alpha: Tensor, out: Tensor) -> Tensor:
         raise refusal("alpha", f"must have 1 element, or one for each row, but its shape is {list(alpha.shape)}")
     if alpha.dtype != torch.float32 or alpha.device != out.device:
         raise refusal("alpha", f"must be float32 on {out.device} for each row, not {alpha.dtype} on {alpha.device}")
-    if out.dtype != torch.bfloat16:
-        raise refusal("alpha", f"for each row needs a result in torch.bfloat16, not {out.dtype}")
-    return out.new_empty(out.shape)
+    if out.dtype not in (torch.bfloat16, torch.float16):
+        raise refusal("out", f"must be bfloat16 or float16, not {out.dtype}")
+    return out.new_empty(out.shape, dtype=torch.bfloat16)  # it would overflow float16
 
 
 def _output(a: Tensor, b: Tensor, out_dtype: dtype, out: Tensor | None) -> Tensor:
@@ -153,8 +153,8 @@ def mm_fp4(
         a_descale: The bytes of the scales of `a`, contiguous and of any shape. None if `a` has 16 bits.
         b_descale: Those of the weights: `scales.T`, a view of a contiguous matrix, or flat.
         alpha: float32, or a narrower type of a checkpoint's, with one element or one for each of `parts`. None means 1.
-            For a bfloat16 result each row may have its own, at the cost of a kernel and a rounding: float32 [m, 1], or
-            with the backends "cute-dsl" and "cake" also [m].
+            Each row may have its own, at the cost of a kernel and a rounding to bfloat16: float32 [m, 1], or with the
+            backends "cute-dsl" and "cake" also [m].
         out_dtype: bfloat16 or float16.
         out: [m, n]; allocated if it is not given.
         block_size: 16 for NVFP4, or 32 for MXFP4.

@@ -4,12 +4,21 @@ from ._deep_gemm import get_mn_major_tma_aligned_packed_ue8m0_tensor, per_block_
 from ._flashinfer import (
     SfLayout,
     block_scale_interleave,
+    e2m1_and_ufp8sf_scale_to_float,
     fp4_quantize,
+    mxfp4_dequantize,
     mxfp4_quantize,
+    mxfp8_quantize,
     nvfp4_block_scale_interleave,
     nvfp4_quantize,
 )
-from ._fp4 import convert_fp4_scales, dequantize_fp4, quantize_fp4
+from ._flashinfer_experts import (
+    nvfp4_batched_quantize,
+    scaled_fp4_grouped_quantize,
+    silu_and_mul_nvfp4_quantize,
+    silu_and_mul_scaled_nvfp4_experts_quantize,
+)
+from ._fp4 import convert_fp4_scales, dequantize_fp4, quantize_fp4, quantize_mxfp8
 from ._fp8 import SCALE_NOT_POWER_OF_TWO, pack_ue8m0, quantize_fp8, quantize_fp8_blocks, requantize_fp8_blocks
 from ._modelopt import Nvfp4Layer, from_compressed_tensors, from_modelopt
 
@@ -20,11 +29,15 @@ __all__ = [
     "block_scale_interleave",
     "convert_fp4_scales",
     "dequantize_fp4",
+    "e2m1_and_ufp8sf_scale_to_float",
     "fp4_quantize",
     "from_compressed_tensors",
     "from_modelopt",
     "get_mn_major_tma_aligned_packed_ue8m0_tensor",
+    "mxfp4_dequantize",
     "mxfp4_quantize",
+    "mxfp8_quantize",
+    "nvfp4_batched_quantize",
     "nvfp4_block_scale_interleave",
     "nvfp4_quantize",
     "pack_ue8m0",
@@ -33,5 +46,9 @@ __all__ = [
     "quantize_fp4",
     "quantize_fp8",
     "quantize_fp8_blocks",
+    "quantize_mxfp8",
     "requantize_fp8_blocks",
+    "scaled_fp4_grouped_quantize",
+    "silu_and_mul_nvfp4_quantize",
+    "silu_and_mul_scaled_nvfp4_experts_quantize",
 ]

@@ -1,4 +1,4 @@
-"""FlashInfer's names, arguments and shapes for FP4. `backend` and `batch_invariant` change no bit."""
+"""FlashInfer's names, arguments and shapes for FP4 and MXFP8. `backend` and `batch_invariant` change no bit."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 from .._errors import ArgumentError, refusal, renamed
 from .._fp4_layouts import Format, Layout, scale_shape
 from .._torch import E8M0, global_scale_on, require_tensor, torch
-from ._fp4 import convert_fp4_scales, quantize_fp4
+from ._fp4 import convert_fp4_scales, dequantize_fp4, quantize_fp4, quantize_mxfp8
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -25,15 +25,37 @@ class SfLayout(IntEnum):
 
 _LAYOUTS: tuple[Layout, ...] = ("128x4", "8x4", "linear")
 _BACKENDS = ("auto", "cuda", "cute-dsl", "cake")
-_DIMENSIONS = tuple(range(2, 9))
+DIMENSIONS = tuple(range(2, 9))
 
 
-def _layout_of(layout: SfLayout) -> Layout:
+def _pdl(enable_pdl: bool | None) -> bool | None:
+    return None if enable_pdl is None else bool(enable_pdl)
+
+
+def _layout_of(layout: SfLayout, name: str = "sfLayout") -> Layout:
     # FlashInfer's own enum will do. The compiler cannot compare an enum with a number.
     code = getattr(layout, "value", layout)
     if not isinstance(code, int) or not 0 <= code < len(_LAYOUTS):
-        raise refusal("sfLayout", f"must be an SfLayout, not {layout!r}")
+        raise refusal(name, f"must be an SfLayout, not {layout!r}")
     return _LAYOUTS[code]
+
+
+def _layout_by_flags(swizzled: bool, is_8x4: bool) -> Layout:
+    return "linear" if not swizzled else "8x4" if is_8x4 else "128x4"
+
+
+def _check_hints(backend: str, four_over_six: None = None) -> None:
+    if backend not in _BACKENDS:
+        raise refusal("backend", f"must be one of {', '.join(_BACKENDS)}, not {backend!r}")
+    if four_over_six is not None:
+        raise refusal("nvfp4_4over6", "must be None: a block's largest magnitude always becomes 6")
+
+
+def check_block(sf_vec_size: int, wanted: int) -> None:
+    if sf_vec_size != wanted:
+        raise refusal(
+            "sf_vec_size", f"must be {wanted} for {'NVFP4' if wanted == 16 else 'MXFP4'}, not {sf_vec_size!r}"
+        )
 
 
 def _quantize(
@@ -48,14 +70,11 @@ def _quantize(
     inverse: bool = False,
     four_over_six: None = None,
 ) -> tuple[Tensor, Tensor]:
-    if backend not in _BACKENDS:
-        raise refusal("backend", f"must be one of {', '.join(_BACKENDS)}, not {backend!r}")
-    if four_over_six is not None:
-        raise refusal("nvfp4_4over6", "must be None: a block's largest magnitude always becomes 6")
+    _check_hints(backend, four_over_six)
     try:
-        require_tensor("x", x, *_DIMENSIONS)
+        require_tensor("x", x, *DIMENSIONS)
         if global_scale is not None:
-            require_tensor("global_scale", global_scale, 0, 1, *_DIMENSIONS)
+            require_tensor("global_scale", global_scale, 0, 1, *DIMENSIONS)
             global_scale = global_scale_on(x.device, "global_scale", global_scale)
         by_columns = x.stride(-2) == 1 and x.stride(-1) != 1
         if by_columns:
@@ -66,7 +85,7 @@ def _quantize(
             scale_layout=layout,
             format=format,
             inverse_global_scale=inverse,
-            pdl=None if enable_pdl is None else bool(enable_pdl),
+            pdl=_pdl(enable_pdl),
         )
     except ArgumentError as error:
         raise renamed(error, names) from None
@@ -90,15 +109,13 @@ def fp4_quantize(
     batch_invariant: bool = False,
 ) -> tuple[Tensor, Tensor]:
     """`quantize_fp4` of [..., k], or of the columns of a column-major input. Only NVFP4 has a `global_scale`."""
-    if sf_vec_size != (32 if sf_use_ue8m0 else 16):
-        raise refusal("sf_vec_size", f"must be 16 without 'sf_use_ue8m0' and 32 with it, not {sf_vec_size!r}")
-    tiles: Layout = "8x4" if is_sf_8x4_layout else "128x4"
+    check_block(sf_vec_size, 32 if sf_use_ue8m0 else 16)
     return _quantize(
         input,
         None if sf_use_ue8m0 else global_scale,
         {"x": "input"},
         format="mxfp4" if sf_use_ue8m0 else "nvfp4",
-        layout=tiles if is_sf_swizzled_layout else "linear",
+        layout=_layout_by_flags(is_sf_swizzled_layout, is_sf_8x4_layout),
         enable_pdl=enable_pdl,
         backend=backend,
         inverse=bool(is_global_scale_inversed),
@@ -145,8 +162,7 @@ def nvfp4_quantize(
     """
     if do_shuffle:
         raise refusal("do_shuffle", "must be False: no back end of Ingot's reads shuffled rows")
-    if sf_vec_size != 16:
-        raise refusal("sf_vec_size", f"must be 16, not {sf_vec_size!r}")
+    check_block(sf_vec_size, 16)
     if out_scale is not None and not per_token_activation:
         raise refusal("out_scale", "needs 'per_token_activation'")
     if expanded_idx_to_permuted_idx is not None:
@@ -154,7 +170,7 @@ def nvfp4_quantize(
     names = {"x": "a", "global_scale": "a_global_sf"}
     layout = _layout_of(sfLayout)
     if isinstance(a_global_sf, (int, float)):
-        require_tensor("a", a, *_DIMENSIONS)
+        require_tensor("a", a, *DIMENSIONS)
         a_global_sf = a.new_full((1,), a_global_sf, dtype=torch.float32)
     of_tokens: tuple[Tensor, ...] = ()
     if per_token_activation:
@@ -176,6 +192,80 @@ def mxfp4_quantize(
     """`fp4_quantize` to MXFP4."""
     layout = _layout_of(sfLayout)
     return _quantize(a, None, {"x": "a"}, format="mxfp4", layout=layout, enable_pdl=enable_pdl, backend=backend)
+
+
+def mxfp8_quantize(
+    input: Tensor,
+    is_sf_swizzled_layout: bool = True,
+    alignment: int = 32,
+    enable_pdl: bool | None = None,
+    backend: str = "auto",
+    sf_swizzle_layout: SfLayout | None = None,
+    *,
+    batch_invariant: bool = False,
+) -> tuple[Tensor, Tensor]:
+    """`quantize_mxfp8` of [..., k], with flat scales. Rows are first padded with zeros to a multiple of `alignment`."""
+    _check_hints(backend)
+    require_tensor("input", input, *DIMENSIONS)
+    if not isinstance(alignment, int) or alignment <= 0 or alignment % 32:
+        raise refusal("alignment", f"must be a positive multiple of 32, not {alignment!r}")
+    if input.shape[-1] % alignment:
+        input = torch.nn.functional.pad(input, (0, -input.shape[-1] % alignment))
+    layout = _layout_by_flags(is_sf_swizzled_layout, False)
+    if sf_swizzle_layout is not None:
+        layout = _layout_of(sf_swizzle_layout, "sf_swizzle_layout")
+    try:
+        q, scale = quantize_mxfp8(input.flatten(0, -2), scale_layout=layout, pdl=_pdl(enable_pdl))
+    except ArgumentError as error:
+        raise renamed(error, {"x": "input"}) from None
+    return q.view(input.shape), scale.view(-1)
+
+
+def e2m1_and_ufp8sf_scale_to_float(
+    e2m1_tensor: Tensor,
+    ufp8_scale_tensor: Tensor,
+    global_scale_tensor: Tensor | None = None,
+    sf_vec_size: int = 16,
+    ufp8_type: int = 1,
+    is_sf_swizzled_layout: bool = True,
+    is_sf_8x4_layout: bool = False,
+) -> Tensor:
+    """`dequantize_fp4` to float32. `ufp8_type` is 1 for NVFP4, which `global_scale_tensor` multiplies, or 0 for MXFP4.
+
+    FlashInfer's runs on the host, so this too takes tensors from there, and leaves its result there.
+    """
+    if ufp8_type not in (0, 1):
+        raise refusal("ufp8_type", f"must be 0 for UE8M0 or 1 for E4M3, not {ufp8_type!r}")
+    check_block(sf_vec_size, 16 if ufp8_type else 32)
+    require_tensor("e2m1_tensor", e2m1_tensor, 2)
+    require_tensor("ufp8_scale_tensor", ufp8_scale_tensor, 1, *DIMENSIONS)
+    q = e2m1_tensor.cuda()
+    factor = (
+        _number("global_scale_tensor", global_scale_tensor, q)
+        if ufp8_type and global_scale_tensor is not None
+        else None
+    )
+    try:
+        return dequantize_fp4(
+            q,
+            ufp8_scale_tensor.to(q.device).reshape(-1),
+            factor,
+            scale_layout=_layout_by_flags(is_sf_swizzled_layout, is_sf_8x4_layout),
+            format="nvfp4" if ufp8_type else "mxfp4",
+            inverse_global_scale=factor is not None,
+            dtype=torch.float32,
+        ).cpu()
+    except ArgumentError as error:
+        raise renamed(error, {"q": "e2m1_tensor", "scale": "ufp8_scale_tensor"}) from None
+
+
+def mxfp4_dequantize(a_fp4: Tensor, a_sf: Tensor, sfLayout: SfLayout = SfLayout.layout_128x4) -> Tensor:
+    """Undoes `mxfp4_quantize`, into float32 on the host."""
+    layout = _layout_of(sfLayout)
+    try:
+        return e2m1_and_ufp8sf_scale_to_float(a_fp4, a_sf, None, 32, 0, layout != "linear", layout == "8x4")
+    except ArgumentError as error:
+        raise renamed(error, {"e2m1_tensor": "a_fp4", "ufp8_scale_tensor": "a_sf"}) from None
 
 
 def block_scale_interleave(unswizzled_sf: Tensor, *, out: Tensor | None = None) -> Tensor:

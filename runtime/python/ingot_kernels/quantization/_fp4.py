@@ -1,4 +1,4 @@
-"""The FP4 quantisers. Each runs on the current stream, and takes `pdl` and `max_sms` as the GEMM does."""
+"""The FP4 and MXFP8 quantisers. Each runs on the current stream, and takes `pdl` and `max_sms` as the GEMM does."""
 
 from __future__ import annotations
 
@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from torch import Tensor
 
 _QUANTIZE = Call("quantize_fp4")
+_TO_MXFP8 = Call("quantize_mxfp8")
 _DEQUANTIZE = Call("dequantize_fp4")
 _CONVERT = Call("convert_fp4_scales")
 
@@ -62,6 +63,18 @@ def quantize_fp4(
             max_sms=max_sms,
         )
     )
+    return out, out_scale
+
+
+def quantize_mxfp8(
+    x: Tensor, *, scale_layout: Layout, pdl: bool | None = False, max_sms: int = 0
+) -> tuple[Tensor, Tensor]:
+    """`quantize_fp4` to MXFP8: float8_e4m3fn [m, k], with scales laid out as MXFP4's are."""
+    require_tensor("x", x, 2)
+    m, k = x.shape
+    out = x.new_empty((m, k), dtype=torch.float8_e4m3fn)
+    out_scale = x.new_empty(scale_shape(m, k, "mxfp4", "scale_layout", scale_layout), dtype=torch.uint8)
+    _TO_MXFP8.run(_arguments.quantize_mxfp8(x, out, out_scale, scale_layout=scale_layout, pdl=pdl, max_sms=max_sms))
     return out, out_scale
 
 

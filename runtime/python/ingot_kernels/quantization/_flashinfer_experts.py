@@ -1,0 +1,79 @@
+"""FlashInfer's NVFP4 quantisers of groups and of SwiGLU. PyTorch does the steps before the quantising."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+from .._errors import refusal
+from .._torch import global_scale_on, require_tensor, torch
+from ._flashinfer import DIMENSIONS, SfLayout, check_block, fp4_quantize, nvfp4_quantize
+from ._fp4 import convert_fp4_scales
+
+if TYPE_CHECKING:
+    from torch import Tensor
+
+
+def nvfp4_batched_quantize(
+    a: Tensor, a_global_sf: Tensor, sf_vec_size: int = 16, nvfp4_4over6: None = None
+) -> tuple[Tensor, Tensor]:
+    """`nvfp4_quantize` of [groups, m, k]. Each group's scales are a row of the second result, in the 128x4 layout."""
+    check_block(sf_vec_size, 16)
+    require_tensor("a", a, 3)
+    q, linear = nvfp4_quantize(a.contiguous(), a_global_sf, SfLayout.layout_linear, nvfp4_4over6=nvfp4_4over6)
+    groups, m, k = a.shape
+    tiled = convert_fp4_scales(linear.reshape(groups, m, k // 16), m, k, from_layout="linear", to_layout="128x4")
+    return q, tiled.flatten(1)
+
+
+def _swiglu(name: str, x: Tensor) -> Tensor:
+    """In PyTorch, rounded once to the type of `x`."""
+    require_tensor(name, x, *DIMENSIONS)
+    if not x.is_floating_point() or x.shape[-1] % 32:
+        raise refusal(name, f"must hold floats, with gate and up in whole blocks, not {x.dtype} {list(x.shape)}")
+    gate, up = x.chunk(2, -1)
+    return (torch.nn.functional.silu(gate.float()) * up).to(x.dtype)
+
+
+def silu_and_mul_nvfp4_quantize(
+    input: Tensor,
+    global_scale: Tensor,
+    sf_vec_size: int = 16,
+    is_sf_swizzled_layout: bool = True,
+    is_sf_8x4_layout: bool = False,
+    enable_pdl: bool | None = None,
+    nvfp4_4over6: None = None,
+) -> tuple[Tensor, Tensor]:
+    """`fp4_quantize` of the SwiGLU of [..., 2k], gate and then up, with the leading dimensions flattened."""
+    rows, layout = _swiglu("input", input).flatten(0, -2), (is_sf_swizzled_layout, is_sf_8x4_layout)
+    return fp4_quantize(rows, global_scale, sf_vec_size, False, *layout, False, enable_pdl, "auto", nvfp4_4over6)
+
+
+def scaled_fp4_grouped_quantize(
+    a: Tensor, mask: Tensor, a_global_sf: Tensor, nvfp4_4over6: None = None
+) -> tuple[Tensor, Tensor]:
+    """NVFP4 of the first `mask[g]` rows of each group of [groups, m, k], under a global scale for each group.
+
+    Returns:
+        Views with the groups last: [m, k / 2, groups], and tiles [32, 4, ceil(m / 128), 4, ceil(k / 64), groups].
+    """
+    require_tensor("a", a, 3)
+    for name, each in (("mask", mask), ("a_global_sf", a_global_sf)):
+        require_tensor(name, each, 1)
+        if each.shape[0] != a.shape[0] or each.device != a.device:
+            raise refusal(name, f"must have an element for each of the {a.shape[0]} groups, on {a.device}")
+    if a.dtype not in (torch.bfloat16, torch.float16, torch.float32):
+        raise refusal("a", f"must be bfloat16, float16 or float32, not {a.dtype}")
+    # The quantiser's first step, so the bits are its own. A factor that is not positive makes NaN, for it to count.
+    factors = global_scale_on(a.device, "a_global_sf", a_global_sf)
+    scaled = (a * factors.where(factors > 0, torch.nan)[:, None, None]).contiguous()
+    scaled.masked_fill_((torch.arange(a.shape[1], device=a.device) >= mask[:, None])[..., None], 0)
+    q, scales = nvfp4_batched_quantize(scaled, factors.new_ones(1), nvfp4_4over6=nvfp4_4over6)
+    tiles = scales.view(torch.float8_e4m3fn).view(len(q), -(-a.shape[1] // 128), -(-a.shape[2] // 64), 32, 4, 4)
+    return q.permute(1, 2, 0), tiles.permute(3, 4, 1, 5, 2, 0)
+
+
+def silu_and_mul_scaled_nvfp4_experts_quantize(
+    a: Tensor, mask: Tensor, a_global_sf: Tensor, nvfp4_4over6: None = None
+) -> tuple[Tensor, Tensor]:
+    """`scaled_fp4_grouped_quantize` of the SwiGLU of [groups, m, 2k]."""
+    return scaled_fp4_grouped_quantize(_swiglu("a", a), mask, a_global_sf, nvfp4_4over6)
