@@ -172,6 +172,8 @@ void Registry::add_table(std::string_view text, const std::string& file, const O
     for (Rule& rule : read_rules(table, file, op.manifest, RuleList::launches)) {
       op.launch_rules.push_back(std::move(rule));
     }
+    for (Rule& rule : read_rules(table, file, op.manifest, RuleList::costs, op.definition.costs))
+      op.cost_rules.push_back(std::move(rule));
     return;
   }
   name.reject(unknown_name("operator", name.string(), names()));

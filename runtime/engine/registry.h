@@ -9,7 +9,7 @@
 
 #include "runtime/base/lazy.h"
 #include "runtime/catalog/operator_folder.h"
-#include "runtime/route/router.h"
+#include "runtime/route/costs.h"
 
 namespace ingot {
 
@@ -29,6 +29,8 @@ struct OperatorDefinition {
   std::string Settings::*backend_setting = nullptr;
   // What a program's steps give their operators, in the order of the manifest.
   std::vector<FeatureValues> (*features_of_steps)(const Program&, const FeatureValues& completed) = nullptr;
+  // What its plans take from "cost_rules": at most kMostCosts.
+  std::span<const Cost> costs{};
 };
 
 struct Operator;
@@ -49,6 +51,7 @@ struct Operator {
   Manifest manifest;
   Rules rules;         // users' first
   Rules launch_rules;  // likewise
+  Rules cost_rules;    // likewise
   // For each program, the values of definition.launch_params; 0 where it has none.
   std::vector<std::vector<int>> launch_params;
   // What completing a call puts in place of the back end "auto", which is 0.

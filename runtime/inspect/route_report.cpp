@@ -27,7 +27,7 @@ bool applies_to(const Rule& rule, const Platform& platform) {
     const auto fits = [&](const Program* program) {
       return Environment{device, platform.targets}.fits(*program);
     };
-    return admits(rule, device) && std::any_of(rule.use.begin(), rule.use.end(), fits);
+    return admits(rule, device) && (rule.use.empty() || std::ranges::any_of(rule.use, fits));
   });
 }
 
@@ -146,6 +146,7 @@ Report dump_report(Engine& engine, const std::string& op_name, const std::string
     };
     tables.push_back({{"op", op->manifest.op}, {"rules", report_of_rules(op->rules)}});
     if (op->manifest.launch) tables.back()["launch_rules"] = report_of_rules(op->launch_rules);
+    if (!op->cost_rules.empty()) tables.back()["cost_rules"] = report_of_rules(op->cost_rules);
   }
   return {{"tables", tables}};
 }
@@ -177,6 +178,16 @@ void Explanation::explain(Engine& engine, const Operator& of_op, const FeatureVa
   backends = losing_backends(op->manifest, environment, values, chosen);
   for (const StepCall& step : op->steps_of(*chosen.program, values))
     steps.emplace_back().explain(engine, *step.op, step.given, environment);
+  const Costs routed = route_costs(op->cost_rules, environment, values);
+  for (std::size_t i = 0; i < op->definition.costs.size(); ++i) {
+    if (const Rule* rule = routed.rules[i]) {
+      costs.push_back({{"cost", op->definition.costs[i].name},
+                       {"value", routed.values[i]},
+                       {"rule", rule->id},
+                       {"file", rule->file},
+                       {"line", rule->line}});
+    }
+  }
   if (!op->manifest.launch) return;
   trace.clear();
   launch = route_launch(*op, *chosen.program, environment, values, {}, &trace);
@@ -221,6 +232,7 @@ Report Explanation::report() const {
                              {"shape", step.op->manifest.features.describe(step.given)}})
         .update(step.report());
   }
+  if (!costs.empty()) all["costs"] = costs;
   if (launch.program == nullptr) return all;
   Report of_launch = evidence_report(launch.rule->evidence, features, launch_stale);
   of_launch["kind"] = launch_evidence;

@@ -37,6 +37,7 @@ struct Explanation {
   Strings launch_stale;
   Report passed_over;
   Report backends = Report::array();  // why each other one lost, if the operator has several
+  Report costs = Report::array();     // each that a rule gives
 
   // If the operator has launch rules.
   Route launch;

@@ -70,8 +70,9 @@ Report rule_report(const Rule& rule, const Features& features, const Strings& st
           [feature.name] = condition_report(feature, condition);
   }
   if (rule.variants) report["variants"] = true;
-  report.update({{"use", program_ids(rule)},
-                 {"evidence", evidence_report(rule.evidence, features, stale)},
+  if (!rule.use.empty()) report["use"] = program_ids(rule);
+  for (const GivenCost& given : rule.costs) report["costs"][std::string(given.name)] = given.value;
+  report.update({{"evidence", evidence_report(rule.evidence, features, stale)},
                  {"file", rule.file},
                  {"line", rule.line}});
   return report;

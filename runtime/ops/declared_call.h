@@ -80,6 +80,11 @@ class DeclaredCall : public RoutedCall {
 
   void route(Shape& shape) { select(shape.engine, shape.op, shape.given, shape.values, shape.launch); }
 
+  // Once it has been routed.
+  [[nodiscard]] Costs costs_of(const Shape& shape) const {
+    return route_costs(shape.op.cost_rules, device->environment(), shape.values);
+  }
+
   // A persistent grid, with no more blocks than have work.
   void use_blocks(std::int64_t useful, const Launch& launch) {
     grid = {device->persistent_blocks(kernel->build(), useful, launch)};

@@ -68,10 +68,23 @@ std::vector<const Program*> read_use(const Json& list, const Manifest& manifest,
   return programs;
 }
 
+std::vector<GivenCost> read_costs(const Json& object, std::span<const Cost> costs) {
+  object.allow_only(names_of(costs, [](const Cost& cost) { return std::string(cost.name); }));
+  std::vector<GivenCost> given;
+  for (std::size_t i = 0; i < costs.size(); ++i) {
+    if (const Json* value = object.find(costs[i].name))
+      given.push_back({costs[i].name, i, static_cast<int>(value->integer(costs[i].min, costs[i].max))});
+  }
+  if (given.empty()) object.reject("'costs' gives none");
+  return given;
+}
+
 // Fills in the ID first, so that the caller can name the rule if the rest throws.
-void read_rule(const Json& object, const Manifest& manifest, RuleList kind, Rule& rule) {
+void read_rule(const Json& object, const Manifest& manifest, RuleList kind, std::span<const Cost> costs,
+               Rule& rule) {
   rule.id = object.string_or_empty("id");
-  object.allow_only({"id", "env", "when", "use", "variants", "evidence"});
+  object.allow_only(kind == RuleList::costs ? Strings{"id", "env", "when", "costs", "evidence"}
+                                            : Strings{"id", "env", "when", "use", "variants", "evidence"});
   if (object.at("id").string().empty()) object.reject("'id' is empty");
   for (const auto& [key, scope] :
        {std::pair{"env", Features::Scope::environment}, {"when", Features::Scope::call}}) {
@@ -82,7 +95,11 @@ void read_rule(const Json& object, const Manifest& manifest, RuleList kind, Rule
   }
   std::stable_partition(rule.conditions.begin(), rule.conditions.end(),
                         [](const Condition& condition) { return !condition.library; });
-  rule.use = read_use(object.at("use"), manifest, kind);
+  if (kind == RuleList::costs) {
+    rule.costs = read_costs(object.at("costs"), costs);
+  } else {
+    rule.use = read_use(object.at("use"), manifest, kind);
+  }
   if (const Json* variants = object.find("variants")) rule.variants = variants->boolean();
   if (const Json* evidence = object.find("evidence"))
     rule.evidence = read_evidence(*evidence, manifest.features);
@@ -108,14 +125,19 @@ Conditions read_versions(const Json& object, const Features& features) {
 
 const Json& table_operator(const Json& table) {
   table.require_schema(kSchema);
-  table.allow_only({"$schema", "schema", "op", "description", "rules", "launch_rules"});
+  table.allow_only({"$schema", "schema", "op", "description", "rules", "launch_rules", "cost_rules"});
   for (const char* key : {"$schema", "description"}) (void)table.string_or_empty(key);
   return table.at("op");
 }
 
-Rules read_rules(const Json& table, const std::string& file, const Manifest& manifest, RuleList kind) {
-  const Json* list = kind == RuleList::programs ? &table.at("rules") : table.find("launch_rules");
+Rules read_rules(const Json& table, const std::string& file, const Manifest& manifest, RuleList kind,
+                 std::span<const Cost> costs) {
+  const Json* list = kind == RuleList::programs
+                         ? &table.at("rules")
+                         : table.find(kind == RuleList::launches ? "launch_rules" : "cost_rules");
   if (list == nullptr) return {};
+  if (kind == RuleList::costs && costs.empty())
+    list->reject(fmt::format("{} takes no 'cost_rules': its launches are not planned by costs", manifest.op));
   if (kind == RuleList::launches && !manifest.launch) {
     list->reject(
         fmt::format("{} takes no 'launch_rules': each of its programs has one launch shape", manifest.op));
@@ -132,7 +154,7 @@ Rules read_rules(const Json& table, const std::string& file, const Manifest& man
     rule.file = file;
     rule.line = object.line();
     try {
-      read_rule(object, manifest, kind, rule);
+      read_rule(object, manifest, kind, costs, rule);
       if (!ids.insert(rule.id).second) object.reject("an earlier rule has the same id");
     } catch (const FileError& error) {
       problems.push_back(error.problems().front());

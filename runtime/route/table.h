@@ -2,6 +2,7 @@
 #pragma once
 
 #include <optional>
+#include <span>
 #include <string>
 #include <vector>
 
@@ -25,6 +26,19 @@ struct Evidence {
   std::string code{};  // a digest of the operator's machine code
 };
 
+// One that an operator's plans read.
+struct Cost {
+  std::string_view name;
+  int min = 0;
+  int max = 1'000'000;
+};
+
+struct GivenCost {
+  std::string_view name;
+  std::size_t index = 0;  // among the operator's
+  int value = 0;
+};
+
 struct Rule {
   std::string id;
   std::string file;
@@ -33,6 +47,7 @@ struct Rule {
   std::vector<const Program*> use;
   bool variants = false;  // `use` has a program for each type, so passing over one is no fallback
   Evidence evidence;
+  std::vector<GivenCost> costs{};  // what a cost rule has in place of `use`
 };
 
 using Rules = std::vector<Rule>;
@@ -43,11 +58,11 @@ Conditions read_versions(const Json& object, const Features& features);
 // The operator that a parsed table is for, once its envelope has been checked. Throws FileError.
 const Json& table_operator(const Json& table);
 
-// A table's "rules", or its "launch_rules".
-enum class RuleList { programs, launches };
+// A table's "rules", "launch_rules" or "cost_rules".
+enum class RuleList { programs, launches, costs };
 
 // Throws FileError with every faulty rule. The rules point into the manifest.
 Rules read_rules(const Json& table, const std::string& file, const Manifest& manifest,
-                 RuleList kind = RuleList::programs);
+                 RuleList kind = RuleList::programs, std::span<const Cost> costs = {});
 
 }  // namespace ingot

@@ -13,6 +13,7 @@ bool accepts(std::string_view bytes) {
       find_dead_rules(rules, op->manifest);
       check_any_gap(rules, op->manifest);
     }
+    read_rules(table, "table", op->manifest, RuleList::costs, op->definition.costs);
     return true;
   } catch (const FileError&) {
     return false;

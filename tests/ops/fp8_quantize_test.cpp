@@ -128,6 +128,7 @@ TEST_CASE_METHOD(QuantizeFixture, "a quantiser with no rows launches nothing") {
 TEST_CASE_METHOD(QuantizeFixture, "a quantiser's grid follows its work and max_sms, on Blackwell too") {
   driver.gpus.push_back({.major = 10, .name = "NVIDIA B200", .sm_count = 148});
   const FakeLaunch& last = last_fake_launch();
+  tokens.m *= 4;
   quantize_fp8(runtime, tokens, {.device = 1});
   CHECK((last.compiled_for == 100 && last.blocks == 148 * 8 && !last.pdl));
   quantize_fp8(runtime, tokens, {.device = 0, .pdl = true, .max_sms = 3});

@@ -4,7 +4,7 @@ import ingot_kernels
 import pytest
 import torch
 from checkpoints import E2M1
-from ingot_kernels import ArgumentError, Error, gemm
+from ingot_kernels import ArgumentError, Error, gemm, sampling
 from ingot_kernels import quantization as q
 from torch.utils._python_dispatch import TorchDispatchMode
 
@@ -184,6 +184,16 @@ def test_flashinfers_dense_product_takes_each_backends_scales(place, m, k):
         gemm.gemm_fp8_nt_groupwise(place(a), place(b), *plain)
 
 
+def test_flashinfers_dense_product_may_be_in_float16(place):
+    (a, a_scale, x), (b, b_scale, w) = operand(3, 256), operand(128, 256, height=128)
+    given, out = (*map(place, (a, b, a_scale, b_scale)), "K"), place(torch.zeros(3, 128).half())
+    allocated = gemm.gemm_fp8_nt_groupwise(*given, out_dtype=torch.float16)
+    assert gemm.gemm_fp8_nt_groupwise(*given, out=out) is out and torch.equal(host(out), host(allocated))
+    assert_near(out, x @ w.T, 2)
+    with pytest.raises(ArgumentError, match="'out' must have the shape"):  # which a copy would broadcast to
+        gemm.gemm_fp8_nt_groupwise(*given, out=out[None])
+
+
 def test_scales_that_trtllm_would_read_in_another_order_are_refused(place):
     (a, a_scale, _), (b, b_scale, _) = operand(2, 384), operand(256, 384, height=128)
     plain, swapped = [a_scale, b_scale], [each.T.contiguous() for each in (a_scale, b_scale)]
@@ -230,10 +240,73 @@ def test_each_token_may_have_a_global_scale_of_its_own(place, complaints):
     assert ((values - x[:3]).norm(dim=1) < 0.11 * x[:3].float().norm(dim=1)).all()
     assert_near(out[:3], values @ w.T, 2)
     assert not out[3].any() and out[4].isnan().all()
-    with pytest.raises(ArgumentError, match="'alpha' for each row needs"):
-        gemm.mm_fp4(a, b.T, a_scales, scales, alphas[:, None], torch.float16)
+    # Before its alpha, this row's product is far outside float16.
+    in_fp16 = host(gemm.mm_fp4(a, b.T, a_scales, scales, alphas[:, None], torch.float16))
+    assert in_fp16.dtype == torch.float16
+    assert_near(in_fp16[1:2], values[1:2] @ w.T, 2)
     with pytest.raises(ArgumentError, match="'alpha' must have 1 element"):  # it could be that of five parts
         gemm.mm_fp4(a, b.T, a_scales, scales, alphas)
+
+
+def test_mxfp8_pads_its_rows_and_has_flat_scales(place):
+    x = (torch.randn(2, 3, 96) * 2.0 ** torch.randint(-20, 20, (2, 3, 1))).bfloat16()
+    codes, scales = q.mxfp8_quantize(place(x), False, 64)
+    blocks = torch.nn.functional.pad(x.double(), (0, 32)).view(-1, 32)
+    powers = (blocks.abs().amax(1) / 448).log2().ceil().clamp(min=-127)
+    assert codes.shape == (2, 3, 128) and torch.equal(host(scales), (powers + 127).byte())
+    assert torch.equal(host(codes).view(-1, 32).float(), (blocks / 2 ** powers[:, None]).to(E4M3).float())
+    tiled = q.mxfp8_quantize(place(x), alignment=64)[1]
+    assert torch.equal(host(tiled), host(q.block_scale_interleave(scales.view(6, 4))))
+    for name, arguments in (("alignment", (place(x), True, 48)), ("input", (place(x.double()),))):
+        with pytest.raises(ArgumentError, match=f"'{name}'"):
+            q.mxfp8_quantize(*arguments)
+
+
+@pytest.mark.parametrize("layout", q.SfLayout)
+def test_flashinfers_dequantisers_undo_its_quantisers(place, layout):
+    x = (E2M1[torch.randint(16, (9, 64))].index_fill(1, torch.arange(0, 64, 16), 6) * 0.25).half()
+    assert torch.equal(host(q.mxfp4_dequantize(*q.mxfp4_quantize(place(x), sfLayout=layout), layout)), x.float())
+    coded = q.nvfp4_quantize(place(x), 8.0, layout)
+    values = q.e2m1_and_ufp8sf_scale_to_float(*coded, place(torch.tensor(0.125)), 16, 1, layout != 2, layout == 1)
+    assert torch.equal(host(values), x.float())
+
+
+def test_each_group_is_quantised_as_it_would_be_alone(place, complaints):
+    x, factors, counts = torch.randn(2, 130, 160).bfloat16(), torch.tensor([3.7, 410.0]), [129, 2]
+    x[1, 2:] = torch.nan
+    gated = (torch.nn.functional.silu(place(x)[..., :80].float()) * place(x)[..., 80:]).bfloat16()
+    given = place(x), place(torch.tensor(counts, dtype=INT32)), place(factors)
+    codes, tiles = q.silu_and_mul_scaled_nvfp4_experts_quantize(*given)
+    assert (codes.shape, tiles.shape) == ((130, 40, 2), (32, 4, 2, 4, 2, 2))
+    for group, count in enumerate(counts):
+        alone = q.fp4_quantize(gated[group, :count], place(factors[group]), is_sf_swizzled_layout=False)
+        fused = q.silu_and_mul_nvfp4_quantize(place(x[group, :count]), place(factors[group]), 16, False)
+        by_row = host(tiles.view(torch.uint8))[..., group].permute(2, 1, 0, 4, 3).reshape(256, 8)
+        for got in (fused, (codes[:count, :, group], by_row[:count, :5])):
+            assert all(torch.equal(host(each), host(wanted)) for each, wanted in zip(got, alone, strict=True))
+    assert not complaints()
+    q.scaled_fp4_grouped_quantize(gated, given[1], -given[2])
+    assert "NaN or infinite" in complaints()
+
+
+def test_a_batch_invariant_draw_needs_a_seed_for_each_token_and_then_ignores_the_batch(place, complaints):
+    logits, seeds, warmth = torch.randn(6, 200), torch.arange(6), torch.rand(6) + 0.5
+    logits[5, 3] = torch.nan
+    keys = {"seed": place(seeds), "offset": 9, "temperature": place(warmth), "batch_invariant": True}
+    out = place(torch.zeros(6, dtype=INT32))
+    tokens, logprobs = sampling.sampling_from_logits(place(logits), **keys, out=out, return_logprob=True)
+    assert tokens is out and host(out)[5] == -1 and complaints()
+    wanted = (logits / warmth[:, None]).log_softmax(1)[range(5), host(out)[:5]]
+    torch.testing.assert_close(host(logprobs)[:5], wanted)
+    for row in (1, 4):
+        own = keys | {"seed": row, "temperature": float(warmth[row])}
+        alone = sampling.top_k_top_p_sampling_from_logits(place(logits[row, None]), 200, 1.0, **own)
+        assert host(alone) == host(out)[row]
+    with pytest.raises(ArgumentError, match=r"'seed' must be a tensor of the shape \[6\]"):
+        sampling.top_p_sampling_from_probs(place(logits), 0.9, seed=1, batch_invariant=True)
+    half = place(logits[:5].bfloat16())
+    narrow = sampling.softmax(half, batch_invariant=True, out=place(torch.zeros(5, 200, dtype=BF16)))
+    assert torch.equal(host(narrow), host(sampling.softmax(half)).bfloat16())
 
 
 @pytest.mark.usefixtures("gpu", "alignment_of_32")

@@ -20,7 +20,7 @@ class RowParams(ctypes.Structure):
         ("strides", c_uint32 * 2),
         ("sizes", c_uint32 * 2),
         ("type", c_uint32),
-        ("mx", c_bool),
+        ("mx", c_uint32),
         ("inverse", c_bool),
     ]
 

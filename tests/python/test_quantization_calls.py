@@ -68,7 +68,7 @@ def test_given_outputs_decide_the_layout(fake, dtype, name):
     out, scale = empty(400, 512, dtype=E4M3)[:, :384], empty(400, 7)[:, :3]
     assert q.quantize_fp8(empty(400, 384, dtype=dtype), out, scale, max_sms=1)[1] is scale
     p = params(fake, TokenParams)
-    assert (fake.last.kernel, fake.last.blocks) == (b"ingot_fp8_quantize_tokens_" + name, 4)
+    assert (fake.last.kernel, fake.last.blocks) == (b"ingot_fp8_quantize_tokens_" + name, 8 if name == b"bf16" else 6)
     assert (list(p.strides), p.power_of_two, p.packed) == ([384, 512, 7, 1], False, False)
 
 

@@ -111,22 +111,28 @@ def default_generator(monkeypatch):
 
 
 DRAW = "deterministic=True generator=None check_nan=False seed=None offset=None"
+INVARIANT = "batch_invariant=False"
+LOGPROB = f"{INVARIANT} temperature=None return_logprob=False"
 ORDER = "filter_apply_order=top_k_first"
 
 
 @pytest.mark.parametrize(
     ("names", "parameters"),
     [
-        ("softmax", "logits temperature=None enable_pdl=None"),
-        ("sampling_from_logits", f"logits indices=None {DRAW}"),
-        ("sampling_from_probs", f"probs indices=None {DRAW} return_valid=False"),
-        ("top_k_sampling_from_probs", f"probs top_k indices=None {DRAW} return_valid=False"),
-        ("top_p_sampling_from_probs", f"probs top_p indices=None {DRAW} return_valid=False"),
-        ("min_p_sampling_from_probs", f"probs min_p indices=None {DRAW} return_valid=False"),
-        ("top_k_top_p_sampling_from_logits", f"logits top_k top_p indices=None {ORDER} {DRAW} top_k_max=None"),
+        ("softmax", "logits temperature=None enable_pdl=None batch_invariant=False out_dtype=None out=None"),
+        ("sampling_from_logits", f"logits indices=None {DRAW} {LOGPROB} out=None logprob_out=None"),
+        ("sampling_from_probs", f"probs indices=None {DRAW} return_valid=False {INVARIANT} out=None"),
+        ("top_k_sampling_from_probs", f"probs top_k indices=None {DRAW} return_valid=False {INVARIANT} out=None"),
+        ("top_p_sampling_from_probs", f"probs top_p indices=None {DRAW} return_valid=False {INVARIANT} out=None"),
+        ("min_p_sampling_from_probs", f"probs min_p indices=None {DRAW} return_valid=False {INVARIANT} out=None"),
+        (
+            "top_k_top_p_sampling_from_logits",
+            f"logits top_k top_p indices=None {ORDER} {DRAW} top_k_max=None {LOGPROB} return_kept_logprob=False "
+            "out=None logprob_out=None kept_logprob_out=None",
+        ),
         (
             "top_k_top_p_sampling_from_probs",
-            f"probs top_k top_p indices=None {ORDER} {DRAW} return_valid=False top_k_max=None",
+            f"probs top_k top_p indices=None {ORDER} {DRAW} return_valid=False top_k_max=None {INVARIANT} out=None",
         ),
         ("top_p_renorm_probs top_p_renorm_prob", "probs top_p is_deterministic=False"),
         ("top_k_renorm_probs top_k_renorm_prob", "probs top_k is_deterministic=False"),

@@ -22,10 +22,17 @@ std::string abridged(const Strings& ids) {
   return ids.size() <= 2 ? join(ids) : fmt::format("{} and {} more", ids.front(), ids.size() - 1);
 }
 
+// Its programs, or else its costs.
+Strings choices_of(const Rule& rule) {
+  if (rule.costs.empty()) return program_ids(rule);
+  return names_of(rule.costs,
+                  [](const GivenCost& given) { return fmt::format("{}={}", given.name, given.value); });
+}
+
 void print_rule(const Rule& rule, const Features& features, const Strings& stale) {
   const Evidence& evidence = rule.evidence;
   show("  {}  ({}:{})\n    when      {}\n    use       {}\n    evidence  {}{}{}\n", rule.id, rule.file,
-       rule.line, when(rule, features), join(program_ids(rule)), evidence.kind,
+       rule.line, when(rule, features), join(choices_of(rule)), evidence.kind,
        evidence.gpu.empty() ? "" : " on " + evidence.gpu, evidence.note.empty() ? "" : ": " + evidence.note);
   const Strings versions = versions_of(evidence, features);
   if (!versions.empty()) show("    versions  {}\n", join(versions));
@@ -47,6 +54,8 @@ std::vector<RuleGroup> groups_of(const Registry& registry, const std::string& op
     groups.push_back({op, op->manifest.op, rules_for(op->rules, arch)});
     if (op->manifest.launch)
       groups.push_back({op, op->manifest.op + ": launch rules", rules_for(op->launch_rules, arch)});
+    if (const auto rules = rules_for(op->cost_rules, arch); !rules.empty())
+      groups.push_back({op, op->manifest.op + ": cost rules", rules});
   }
   return groups;
 }
@@ -78,7 +87,7 @@ void print_rules(Engine& engine, RuleGroup group, bool with_built_in) {
   Report rows = Report::array();
   for (const Rule* rule : group.rules) {
     rows.push_back({{"rule", rule->id},
-                    {"use", abridged(program_ids(*rule))},
+                    {"use", abridged(choices_of(*rule))},
                     {"evidence", verdict_on(engine, *group.op, *rule)},
                     {"when", when(*rule, group.op->manifest.features)}});
   }
@@ -186,6 +195,8 @@ int routes_explain(const Arguments& arguments) {
   print_choice("The rule", *why.chosen.rule, why.stale, why.evidence);
   if (why.launch.program != nullptr)
     print_choice("The launch rule", *why.launch.rule, why.launch_stale, why.launch_evidence);
+  if (!why.costs.empty()) show("\nThe costs, for a program that splits K:\n");
+  print_table(why.costs, {"cost", "value", "rule", "file"});
   print_losers("Other back ends", why.backends, true);
   print_losers("Passed over", why.passed_over, arguments.verbose);
   print_losers("Launch rules passed over", why.launch_passed_over, arguments.verbose);
@@ -201,7 +212,8 @@ int routes_check(const Arguments& arguments) {
   try {
     Runtime runtime(options);
     const Registry& registry = engine_of(runtime).registry();
-    for (const Operator& op : registry.operators()) rules += op.rules.size() + op.launch_rules.size();
+    for (const Operator& op : registry.operators())
+      rules += op.rules.size() + op.launch_rules.size() + op.cost_rules.size();
     const TableCheck check(registry);
     problems = check.errors;
     warnings = check.warnings;

@@ -83,7 +83,13 @@ ScaleRuns scale_runs(const GroupedFp8GemmArgs& args, const Params& p) {
 }  // namespace
 
 const OperatorDefinition kDefinition = {"kernels/grouped_fp8_gemm/manifest.json",
-                                        "routes/grouped_fp8_gemm.json", complete_features, kLaunchParams};
+                                        "routes/grouped_fp8_gemm.json",
+                                        complete_features,
+                                        kLaunchParams,
+                                        false,
+                                        nullptr,
+                                        nullptr,
+                                        kSplitCosts};
 
 FeatureValues features_of(const GroupedFp8GemmArgs& args) {
   FeatureValues values = features_from(args.m, args.n, args.k, args.groups, args.alignment, args.scale_format,
@@ -109,7 +115,7 @@ Call::Call(Engine& engine, const Args& args, const Launch& launch, Nulls nulls) 
   launch_params_ = shape.op.launch_params[kernel->program().index].data();
   tile_n_ = static_cast<u32>(launch_params_[kTileN]);
   if (launch_params_[kSplitK] != 0) {
-    const SplitPlan plan = plan_split(*this, shape.values, launch_params_[kTileM], launch);
+    const SplitPlan plan = plan_split(*this, shape.values, costs_of(shape), launch_params_[kTileM], launch);
     build.cluster = plan.splits;
     tile_n_ = plan.tile_n;
   }

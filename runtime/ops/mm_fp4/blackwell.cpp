@@ -20,9 +20,9 @@ struct Division {
   u64 cost = UINT64_MAX;  // the rows of a stage that the busiest block loads
 };
 
-// The narrowest tiles that need no more waves than whole panels do. Adding a tile's parts is guessed to cost
-// a panel's rows for every 32 tokens.
-Division divide(const kernels::mm_fp4::Sizes& sizes, u32 token_rows, u32 teams, u32 split_bits) {
+// The narrowest tiles that need no more waves than whole panels do.
+Division divide(const kernels::mm_fp4::Sizes& sizes, u32 token_rows, u32 teams, u32 split_bits,
+                u32 exchange) {
   // A narrow tile also loads a second panel's scales, which are as large as this many rows.
   constexpr u32 kScaleRows = kPanelRows - kWidestNarrowTile;
   const u32 down = ceil_div(sizes.m, token_rows);
@@ -31,7 +31,7 @@ Division divide(const kernels::mm_fp4::Sizes& sizes, u32 token_rows, u32 teams, 
   const u32 narrowest = std::max(ceil_div(sizes.n, 4 * across) * 4, kScaleRows);
   const u32 width = narrowest > kWidestNarrowTile ? kPanelRows : narrowest;
   const u64 rows = std::min(width + kScaleRows, kPanelRows) + token_rows;
-  const u32 adding = split_bits > 0 ? ceil_div(token_rows, 32U) * kPanelRows : 0;
+  const u32 adding = split_bits > 0 ? ceil_div(token_rows, 32U) * exchange : 0;
   return {width, split_bits, std::min(teams, down * ceil_div(sizes.n, width)),
           waves * (ceil_div(sizes.k, kStageK << split_bits) * rows + adding)};
 }
@@ -58,7 +58,7 @@ BlockScaled::BlockScaled(const RoutedCall& call, const Problem& problem, const L
     call_.build.cluster = 1 << bits;
     const u32 blocks = call.device->persistent_blocks(
         call_.build, call.kernel->resident_clusters(call_.build.cluster), launch);
-    const Division each = divide(sizes_, token_rows_, blocks >> bits, bits);
+    const Division each = divide(sizes_, token_rows_, blocks >> bits, bits, params.cluster_exchange);
     if (each.cost < best.cost) best = each;
   }
   weight_rows_ = best.weight_rows;

@@ -8,8 +8,10 @@ namespace ingot::ops::mm_fp4 {
 namespace {
 
 // In the order of LaunchParams.
-constexpr std::array<std::string_view, 5> kLaunchParams = {"DESIGN", "TILE_M", "TILE_N", "FP16",
-                                                           "SPLIT_SLABS"};
+constexpr std::array<std::string_view, 4> kLaunchParams = {"DESIGN", "TILE_M", "TILE_N", "FP16"};
+constexpr std::array kCosts = {Cost{"least_run", 1}, Cost{"exchange"}, Cost{"second_exchange"},
+                               Cost{"busy_percent", 0, 100}, Cost{"cluster_exchange"}};
+static_assert(kCosts.size() <= kMostCosts);
 
 void complete_features(FeatureValues& values) {
   check_whole_blocks(static_cast<Fp4Format>(values[kFormat]), static_cast<std::int64_t>(values[kK]));
@@ -40,9 +42,14 @@ void check_layouts(const MmFp4Args& args) {
 
 }  // namespace
 
-const OperatorDefinition kDefinition = {
-    "kernels/mm_fp4/manifest.json", "routes/mm_fp4.json", complete_features, kLaunchParams, true,
-    &Settings::mm_fp4_backend};
+const OperatorDefinition kDefinition = {"kernels/mm_fp4/manifest.json",
+                                        "routes/mm_fp4.json",
+                                        complete_features,
+                                        kLaunchParams,
+                                        true,
+                                        &Settings::mm_fp4_backend,
+                                        nullptr,
+                                        kCosts};
 
 Call::Call(Engine& engine, const Args& args, const Launch& launch, Nulls nulls, bool sizing)
     : DeclaredCall(args) {
@@ -64,7 +71,7 @@ Call::Call(Engine& engine, const Args& args, const Launch& launch, Nulls nulls, 
               invariant};
 
   route(shape);
-  const Design design = design_of(shape.op, launch);
+  const Design design = design_of(shape);
   const Demands demands = std::visit([](const auto& each) { return each.demands(); }, design);
   parts_.take(demands.scratch_bytes);
   const auto conversion = [&](Conversion::Side side) {
@@ -80,10 +87,21 @@ Call::Call(Engine& engine, const Args& args, const Launch& launch, Nulls nulls, 
   check(args_, nulls);
 }
 
-Call::Design Call::design_of(const Operator& op, const Launch& launch) const {
+Call::Design Call::design_of(const Shape& shape) const {
+  const Operator& op = shape.op;
+  const Launch& launch = shape.launch;
+  const Costs costs = costs_of(shape);
+  const auto cost = [&](std::size_t index) { return static_cast<u32>(costs.values[index]); };
   const std::vector<int>& values = op.launch_params[kernel->program().index];
-  const LaunchParams params{static_cast<LaunchParams::Design>(values[0]), static_cast<u32>(values[1]),
-                            static_cast<u32>(values[2]), values[3] != 0, static_cast<u32>(values[4])};
+  const LaunchParams params{static_cast<LaunchParams::Design>(values[0]),
+                            static_cast<u32>(values[1]),
+                            static_cast<u32>(values[2]),
+                            values[3] != 0,
+                            cost(0),
+                            cost(1),
+                            cost(2),
+                            cost(3),
+                            cost(4)};
   if (kernel->program().library) return LibraryMatmul(*this, op, problem_, params, launch);
   if (params.design == LaunchParams::Design::few_rows) return FewRows(*this, problem_, params, launch);
   if (params.design == LaunchParams::Design::many_rows) return ManyRows(*this, problem_, params, launch);

@@ -48,7 +48,7 @@ class Call : public DeclaredCall<Call, MmFp4Args, Operands, MmFp4Pointers> {
     Conversion b;
   };
 
-  [[nodiscard]] Design design_of(const Operator& op, const Launch& launch) const;
+  [[nodiscard]] Design design_of(const Shape& shape) const;
 
   Problem problem_;
   Parts parts_;

@@ -48,7 +48,7 @@ struct Demands {
   u32 cleared_words = 0;  // at the start of the scratch; only with for_registers
 };
 
-// The values of kDefinition.launch_params, for the routed program.
+// The values of kDefinition.launch_params for the routed program, and of its costs for the call.
 struct LaunchParams {
   enum class Design {
     few_rows = 1,
@@ -64,7 +64,16 @@ struct LaunchParams {
   u32 tile_m;
   u32 tile_n;
   bool fp16;
-  u32 split_slabs;  // the fewest that a split of K may have
+
+  // Of stream-K, in slabs: the fewest that a run may have; exchanging sums; and doing so again in a run that
+  // touches two tiles.
+  u32 least_run;
+  u32 exchange;
+  u32 second_exchange;
+  // Unless K is too short, this share of the clusters gets work, whatever the exchange costs.
+  u32 busy_percent;
+  // Of adding a cluster's sums, for each 32 tokens, in the rows of a stage that a block loads.
+  u32 cluster_exchange;
 };
 
 }  // namespace ingot::ops::mm_fp4

@@ -6,9 +6,8 @@
 namespace ingot::ops::mm_fp4 {
 
 struct StreamKPlan {
-  // Unless K is too short, at least `busy_percent` of the clusters get work, whatever the exchange costs.
   StreamKPlan(const RoutedCall& call, const Problem& problem, const LaunchParams& params,
-              const Launch& launch, u32 busy_percent = 0);
+              const Launch& launch);
 
   [[nodiscard]] u64 partial_bytes(u32 sums_of_tile) const {
     return u64{sharing.blocks + shared_tiles} * sums_of_tile * sizeof(float);

@@ -4,18 +4,12 @@
 #include "runtime/driver/tensor_map.h"
 
 namespace ingot::ops::mm_fp4 {
-namespace {
-
-// An SM decodes little faster than its share of DRAM delivers, so idle ones cannot be made up for.
-constexpr u32 kBusyPercent = 85;
-
-}  // namespace
 
 WeightOnly::WeightOnly(const RoutedCall& call, const Operator& op, const Problem& problem,
                        const LaunchParams& params, const Launch& launch)
     : call_(call),
       sizes_(problem.sizes),
-      plan_(call, problem, params, launch, kBusyPercent),
+      plan_(call, problem, params, launch),
       // Tiles of equal height.
       token_rows_(ceil_div(sizes_.m, ceil_div(sizes_.m, params.tile_m) * 32) * 32),
       arrivals_(plan_.shared_tiles * params.tile_n / 32),

@@ -239,7 +239,7 @@ def e2m1_and_ufp8sf_scale_to_float(
     check_block(sf_vec_size, 16 if ufp8_type else 32)
     require_tensor("e2m1_tensor", e2m1_tensor, 2)
     require_tensor("ufp8_scale_tensor", ufp8_scale_tensor, 1, *DIMENSIONS)
-    q = e2m1_tensor.cuda()
+    q = e2m1_tensor.cuda() if torch.cuda.is_available() else e2m1_tensor
     factor = (
         _number("global_scale_tensor", global_scale_tensor, q)
         if ufp8_type and global_scale_tensor is not None
