@@ -42,14 +42,7 @@ __forceinline__ u32 pack_e2m1(const float* values) {
 }
 
 // The sign is ignored.
-__forceinline__ float from_nvfp4_scale(u32 code) {
-  float scale;
-  asm("{ .reg .b32 pair; .reg .b16 low, high; cvt.rn.f16x2.e4m3x2 pair, %1; mov.b32 {low, high}, pair;"
-      "cvt.f32.f16 %0, low; }"
-      : "=f"(scale)
-      : "h"(static_cast<u16>(code & 0x7F)));
-  return scale;
-}
+__forceinline__ float from_nvfp4_scale(u32 code) { return unpack_fp16(fp16_from_e4m3(code & 0x7F).x).x; }
 
 constexpr float kLargestFinite = 0x1.FFFFFEp127F;
 

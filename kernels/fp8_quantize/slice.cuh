@@ -24,15 +24,9 @@ struct Values {
 };
 
 __forceinline__ void widen_fp16_pair(u32 pair, float* out) {
-  asm("{ .reg .b16 low, high; mov.b32 {low, high}, %2; cvt.f32.f16 %0, low; cvt.f32.f16 %1, high; }"
-      : "=f"(out[0]), "=f"(out[1])
-      : "r"(pair));
-}
-
-__forceinline__ void widen_e4m3_pair(u16 pair, float* out) {
-  u32 halves;
-  asm("cvt.rn.f16x2.e4m3x2 %0, %1;" : "=r"(halves) : "h"(pair));
-  widen_fp16_pair(halves, out);
+  const auto [low, high] = unpack_fp16(pair);
+  out[0] = low;
+  out[1] = high;
 }
 
 // Zeros until it is loaded. Loading and widening are apart, so that several loads can be in flight.
@@ -80,8 +74,8 @@ struct Slice {
     } else if constexpr (kInput == Input::kFp32) {
       out[0] = __uint_as_float(word);
     } else {
-      widen_e4m3_pair(word, out);
-      widen_e4m3_pair(word >> 16, out + 2);
+      widen_fp16_pair(fp16_from_e4m3(word).x, out);
+      widen_fp16_pair(fp16_from_e4m3(word >> 16).x, out + 2);
     }
   }
 };

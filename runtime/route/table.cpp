@@ -73,7 +73,7 @@ std::vector<GivenCost> read_costs(const Json& object, std::span<const Cost> cost
   std::vector<GivenCost> given;
   for (std::size_t i = 0; i < costs.size(); ++i) {
     if (const Json* value = object.find(costs[i].name))
-      given.push_back({costs[i].name, i, static_cast<int>(value->integer(costs[i].min, costs[i].max))});
+      given.push_back({costs[i].name, i, static_cast<int>(value->integer(0, costs[i].max))});
   }
   if (given.empty()) object.reject("'costs' gives none");
   return given;

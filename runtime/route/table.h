@@ -29,7 +29,6 @@ struct Evidence {
 // One that an operator's plans read.
 struct Cost {
   std::string_view name;
-  int min = 0;
   int max = 1'000'000;
 };
 

@@ -103,8 +103,7 @@ TEST_CASE("a table's cost replaces the built-in one where its rule holds, and th
   };
   const Scratch scratch;
   for (const Change& change :
-       {Change{"mm_fp4", "many_nvfp4_fp16_m64_n128", R"("least_run": 32)", 1024, 8192, {64, 16}},
-        {"mm_fp4", "many_nvfp4_fp16_m64_n128", R"("exchange": 1000)", 9216, 16384, {132, 72}},
+       {Change{"mm_fp4", "many_nvfp4_fp16_m64_n128", R"("exchange": 1000)", 9216, 16384, {132, 72}},
         {"mm_fp4", "many_nvfp4_fp16_m64_n128", R"("second_exchange": 1000)", 9216, 16384, {132, 72}},
         {"mm_fp4", "pair_nvfp4_bf16", R"("busy_percent": 0)", 10240, 2048, {132, 80}},
         {"mm_fp4", "nvfp4_bs_swap", R"("cluster_exchange": 100000)", 1024, 8192, {116, 64}},
@@ -129,7 +128,7 @@ TEST_CASE("a faulty cost rule keeps a runtime from being created") {
                     rest));
     check_error(error_of([&] { runtime_on(9, 132, "", {table}); }), ErrorCode::invalid_file, {cause});
   };
-  check_refused("mm_fp4", R"("costs": {"least_run": 0})", "least_run");
+  check_refused("mm_fp4", R"("costs": {"exchange": -1})", "exchange");
   check_refused("mm_fp4", R"("costs": {"busy_percent": 101})", "busy_percent");
   check_refused("mm_fp4", R"("costs": {"busy_bytes": 1})", "busy_bytes");
   check_refused("mm_fp4", R"("costs": {})", "gives none");

@@ -13,7 +13,7 @@ struct SplitPlan {
 // In the rows of one K block, loaded by one SM: the least that a block costs, and the exchange of sums for
 // each 32 tokens. Then the share of the SMs that must load weights of more than that many bytes.
 inline constexpr std::array kSplitCosts = {Cost{"least_block"}, Cost{"cluster_exchange"},
-                                           Cost{"busy_percent", 0, 100}, Cost{"busy_bytes", 0, INT32_MAX}};
+                                           Cost{"busy_percent", 100}, Cost{"busy_bytes", INT32_MAX}};
 static_assert(kSplitCosts.size() <= kMostCosts);
 
 // Among the plans that keep enough SMs busy, the one that gives the busiest block the least to load. It is

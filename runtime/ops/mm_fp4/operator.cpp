@@ -8,9 +8,10 @@ namespace ingot::ops::mm_fp4 {
 namespace {
 
 // In the order of LaunchParams.
-constexpr std::array<std::string_view, 4> kLaunchParams = {"DESIGN", "TILE_M", "TILE_N", "FP16"};
-constexpr std::array kCosts = {Cost{"least_run", 1}, Cost{"exchange"}, Cost{"second_exchange"},
-                               Cost{"busy_percent", 0, 100}, Cost{"cluster_exchange"}};
+constexpr std::array<std::string_view, 5> kLaunchParams = {"DESIGN", "TILE_M", "TILE_N", "FP16",
+                                                           "SPLIT_SLABS"};
+constexpr std::array kCosts = {Cost{"exchange"}, Cost{"second_exchange"}, Cost{"busy_percent", 100},
+                               Cost{"cluster_exchange"}};
 static_assert(kCosts.size() <= kMostCosts);
 
 void complete_features(FeatureValues& values) {
@@ -97,11 +98,11 @@ Call::Design Call::design_of(const Shape& shape) const {
                             static_cast<u32>(values[1]),
                             static_cast<u32>(values[2]),
                             values[3] != 0,
+                            static_cast<u32>(values[4]),
                             cost(0),
                             cost(1),
                             cost(2),
-                            cost(3),
-                            cost(4)};
+                            cost(3)};
   if (kernel->program().library) return LibraryMatmul(*this, op, problem_, params, launch);
   if (params.design == LaunchParams::Design::few_rows) return FewRows(*this, problem_, params, launch);
   if (params.design == LaunchParams::Design::many_rows) return ManyRows(*this, problem_, params, launch);

@@ -64,10 +64,9 @@ struct LaunchParams {
   u32 tile_m;
   u32 tile_n;
   bool fp16;
+  u32 split_slabs;  // the fewest that fill the program's pipeline
 
-  // Of stream-K, in slabs: the fewest that a run may have; exchanging sums; and doing so again in a run that
-  // touches two tiles.
-  u32 least_run;
+  // Of stream-K, in slabs: exchanging sums, and doing so again in a run that touches two tiles.
   u32 exchange;
   u32 second_exchange;
   // Unless K is too short, this share of the clusters gets work, whatever the exchange costs.

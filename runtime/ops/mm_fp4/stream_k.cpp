@@ -22,7 +22,7 @@ StreamKPlan::StreamKPlan(const RoutedCall& call, const Problem& problem, const L
   const u32 tiles = ceil_div(problem.sizes.m, params.tile_m) * ceil_div(problem.sizes.n, params.tile_n);
   const u32 slabs = ceil_div(problem.sizes.k, kernels::mm_fp4::kSlab);
   // Which tiles are shared depends on m, and sharing changes the order of the sums.
-  const u32 most_runs = problem.batch_invariant ? 1 : std::max(slabs / params.least_run, 1U);
+  const u32 most_runs = problem.batch_invariant ? 1 : std::max(slabs / params.split_slabs, 1U);
   const std::int64_t useful = std::min(std::int64_t{tiles} * most_runs, call.kernel->resident_clusters());
   const u32 clusters = call.device->persistent_blocks(build, useful, launch) / cluster;
   const u32 left = tiles % clusters;
