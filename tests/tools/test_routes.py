@@ -178,3 +178,15 @@ def test_explain_passes_over_built_in_rules_of_other_devices_in_silence(ingot):
     report = ingot.json("routes", "explain", "--arch", "sm_100", "--op", "grouped_fp8_gemm", "--routes", mine, *LAYER)
     rules = {row["rule"] for row in report["passed_over"]}
     assert "pin" in rules and "tuned_1" not in rules
+
+
+def test_explain_and_dump_say_where_each_cost_comes_from(ingot):
+    rule = {"id": "ours", "when": {"m": {"max": 64}}, "costs": {"exchange": 4}}
+    mine = ingot.write("mine.json", {"schema": 1, "op": "mm_fp4", "rules": [], "cost_rules": [rule]})
+    options = ("--routes", mine, "--arch", "sm_90", "--op", "mm_fp4")
+    for m, exchange in ((64, (4, "ours")), (65, (6, "hopper_splits"))):
+        rows = ingot.json("routes", "explain", *options, f"m={m}", "n=4096", "k=4096")["costs"]
+        costs = {row["cost"]: (row["value"], row["rule"]) for row in rows}
+        assert (costs["exchange"], costs["second_exchange"]) == (exchange, (7, "hopper_splits"))
+    dumped = ingot.json("routes", "dump", *options)["tables"][0]["cost_rules"]
+    assert [each["id"] for each in dumped] == ["ours", "hopper_splits"] and dumped[0]["costs"] == rule["costs"]
