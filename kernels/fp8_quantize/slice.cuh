@@ -29,6 +29,12 @@ __forceinline__ void widen_fp16_pair(u32 pair, float* out) {
   out[1] = high;
 }
 
+__forceinline__ void widen_e4m3_pair(u16 pair, float* out) {
+  u32 halves;
+  asm("cvt.rn.f16x2.e4m3x2 %0, %1;" : "=r"(halves) : "h"(pair));
+  widen_fp16_pair(halves, out);
+}
+
 // Zeros until it is loaded. Loading and widening are apart, so that several loads can be in flight.
 template <Input kInput>
 struct Slice {
@@ -74,8 +80,8 @@ struct Slice {
     } else if constexpr (kInput == Input::kFp32) {
       out[0] = __uint_as_float(word);
     } else {
-      widen_fp16_pair(fp16_from_e4m3(word).x, out);
-      widen_fp16_pair(fp16_from_e4m3(word >> 16).x, out + 2);
+      widen_e4m3_pair(word, out);
+      widen_e4m3_pair(word >> 16, out + 2);
     }
   }
 };

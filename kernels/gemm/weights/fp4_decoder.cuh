@@ -71,7 +71,8 @@ struct Fp4Decoder {
       const bool zeros = ((values.x | values.y | values.z | values.w) & 0x77777777) == 0;
       return scale < kLeast && !zeros ? kInvalidWord : pack_fp16(scale, scale);
     }
-    const u32 pair = fp16_from_e4m3(codes).x;
+    u32 pair;
+    asm("cvt.rn.f16x2.e4m3x2 %0, %1;" : "=r"(pair) : "h"(static_cast<u16>(codes)));
     if constexpr (kFp16) return pair;
     const auto [low, high] = unpack_fp16(pair);
     constexpr float kPower = 0x1p126F / kGain;
