@@ -99,6 +99,18 @@ TEST_CASE_METHOD(Fp4QuantizeFixture, "quantize_fp4 refuses a bad argument by nam
               {"2048", "linear"});
 }
 
+TEST_CASE_METHOD(Fp4QuantizeFixture, "quantize_mxfp8 refuses a bad argument by name") {
+  using A = QuantizeMxfp8Args;
+  check_refusals<A>(
+      quantize_mxfp8,
+      {130, 96, apart(1), apart(2), apart(3), InputType::bf16, Fp4ScaleLayout::tiles_128x4, 1024},
+      {{"k", [](A& a) { a.k = 48; }},
+       {"q", [](A& a) { a.q = apart(2, 8); }},
+       {"q_row_stride", [](A& a) { a.q_row_stride = 104; }},
+       {"scale_layout", [](A& a) { a.scale_layout = Fp4ScaleLayout::unstated; }},
+       {"scale_bytes", [](A& a) { a.scale_bytes = 2048; }}});
+}
+
 TEST_CASE_METHOD(Fp4QuantizeFixture, "dequantize_fp4 refuses a bad argument by name") {
   auto refusals = row_refusals<DequantizeFp4Args>();
   refusals.emplace_back("output_type", [](DequantizeFp4Args& a) { a.output_type = InputType::e4m3; });

@@ -177,3 +177,17 @@ def test_every_call_traces_into_one_graph(dynamic):
     torch.compile(calls, backend=backend, fullgraph=True, dynamic=dynamic)(*tensors)
     names = [op.split(".")[1] for op in ops]
     assert names == ["quantize_fp4", "convert_fp4_scales", "dequantize_fp4", "quantize_fp4", "quantize_fp4"]
+
+
+def test_mxfp8_and_the_quantisers_of_groups_trace_without_a_break():
+    def calls(x, mask, factors):
+        return (
+            q.mxfp8_quantize(x, alignment=128),
+            q.silu_and_mul_scaled_nvfp4_experts_quantize(x, mask, factors),
+            q.silu_and_mul_nvfp4_quantize(x, factors[0]),
+        )
+
+    torch.compiler.reset()
+    x, factors = torch.empty(2, 130, 96, dtype=BF16, device="meta"), torch.empty(2, device="meta")
+    results = torch.compile(calls, backend="eager", fullgraph=True)(x, factors.int(), factors)
+    assert [codes.shape for codes, _ in results] == [(2, 130, 128), (130, 24, 2), (260, 24)]
