@@ -24,9 +24,9 @@ struct Values {
 };
 
 __forceinline__ void widen_fp16_pair(u32 pair, float* out) {
-  asm("{ .reg .b16 low, high; mov.b32 {low, high}, %2; cvt.f32.f16 %0, low; cvt.f32.f16 %1, high; }"
-      : "=f"(out[0]), "=f"(out[1])
-      : "r"(pair));
+  const auto [low, high] = unpack_fp16(pair);
+  out[0] = low;
+  out[1] = high;
 }
 
 __forceinline__ void widen_e4m3_pair(u16 pair, float* out) {
@@ -60,6 +60,15 @@ struct Slice {
       widen_word(vectors[i].w, out + 3 * kPerWord);
     }
     return values;
+  }
+
+  // NaN is passed over, unless all are.
+  __forceinline__ float largest() const {
+    if constexpr (kInput == Input::kBf16) {
+      return largest_magnitude(larger_magnitudes(largest_pair(vectors[0]), largest_pair(vectors[1])));
+    } else {
+      return widen().largest();
+    }
   }
 
   static __forceinline__ void widen_word(u32 word, float* out) {
