@@ -67,8 +67,9 @@ __forceinline__ Bracket top_k_bracket(Team& team, u32 top_k, float maximum, floa
 }
 
 // A round over the whole row, with four bins to an octave. Tokens that are not admitted add 0: with no
-// branches, a quad's additions overlap.
-__forceinline__ Bracket top_p_bracket(Team& team, auto& span, const ByMass& order, float top_p) {
+// branches, a quad's additions overlap. A `nucleus` other than 0 is the mass to keep, in place of `top_p`.
+__forceinline__ Bracket top_p_bracket(Team& team, auto& span, const ByMass& order, float top_p,
+                                      u64 nucleus = 0) {
   constexpr u32 kShift = 21;
   const auto first_packed = [](u32 bin) { return (kBins - 1 - bin) << kShift; };
   const Histogram histogram(team);
@@ -83,7 +84,7 @@ __forceinline__ Bracket top_p_bracket(Team& team, auto& span, const ByMass& orde
     histogram.carry(additions);
   });
   const Crossing crossing =
-      histogram.cross({0, 0, top_p}, [&](u32 bin) { return ByMass::packed_scale(first_packed(bin)); });
+      histogram.cross({0, nucleus, top_p}, [&](u32 bin) { return ByMass::packed_scale(first_packed(bin)); });
   histogram.note_mass_above(crossing, true);
   const u32 packed = first_packed(crossing.bin);
   return {{ByMass::first_key(packed), ByMass::first_key(packed + (1U << kShift)) - 1},

@@ -52,13 +52,6 @@ class Span {
     load(min(overwritten, window_steps()));
   }
 
-  // After a change to the row, reload() must follow before the window is used.
-  __forceinline__ Row& row() { return row_; }
-  __forceinline__ void reload() {
-    chunk_ = 0;
-    load(window_steps());
-  }
-
   // Calls visit(quad, first token) for this thread's quads.
   template <u32 kUnroll = 2, class Visit>
   __forceinline__ void for_quads(Visit visit) {

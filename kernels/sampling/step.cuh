@@ -1,6 +1,6 @@
 // A server's sampling step. A cluster takes one request at a time: it edits and filters a row, draws a token,
 // reports on it, and goes on to the next row if a draft foresaw the token.
-#include "kernels/sampling/edits.cuh"
+#include "kernels/sampling/proposals.cuh"
 #include "kernels/sampling/ranks.cuh"
 
 namespace ingot::kernels::sampling {
@@ -8,58 +8,14 @@ namespace ingot::kernels::sampling {
 constexpr Cause kSound = Cause::kCount;
 constexpr u32 kNoRow = 0xFFFFFFFF;
 
-// A filtered row as probabilities.
-struct Target {
-  Weights weights;
-  float reciprocal;  // of its mass
-
-  __forceinline__ float operator()(float value) const { return __fmul_rn(weights(value), reciprocal); }
-};
-
-// Leaves the base-2 logarithm of max(target - draft, 0), and NaN where the draft is no probability.
-__noinline__ void take_residual(Quads quads, Target target, const u8* draft, Element type, u32 vocabulary) {
-  const auto load = [&](u32 token) { return token < vocabulary ? load_element(draft, type, token) : 0; };
-  const auto residual = [&](float value, float drafted) {
-    return is_probability(drafted) ? __log2f(fmaxf(target(value) - drafted, 0)) : not_a_number();
-  };
-  quads.update<2>(
-      [&](u32 token) {
-        return float4{load(token), load(token + 1), load(token + 2), load(token + 3)};
-      },
-      [&](float4& quad, const float4& drafted, u32 /*token*/) {
-        quad = {residual(quad.x, drafted.x), residual(quad.y, drafted.y), residual(quad.z, drafted.z),
-                residual(quad.w, drafted.w)};
-      });
-}
-
-// A row of logits as the source of a Span, at one of three stages.
-struct StepRow {
-  enum class Stage : u32 { raw, edited, residual };
-
-  const StepParams& step;
-  u32 request;
-  u32 index;
-  u32 slot;
-  u32 accepted;  // the draft that this lane remembers
-  Stage stage = Stage::edited;
-  Target target{{0, 1}, 0};
-
-  // The probabilities that the next draft was drawn from. Each request's last row has none.
-  __forceinline__ const u8* draft() const {
-    return step.common.drafts.rows + (index - request) * step.common.drafts.row_bytes;
-  }
-
-  __forceinline__ void prefetch(u32 first, u32 end) const {
-    InputRow{step.common, index}.prefetch(first, end);
-  }
-
-  __forceinline__ void load(float4* slots, u32 steps, u32 first) const {
-    if (stage == Stage::raw) return InputRow{step.common, index}.load(slots, steps, first);
-    load_edited({slots, steps, first}, step, index, slot, accepted);
-    if (stage == Stage::residual)
-      take_residual({slots, steps, first}, target, draft(), step.draft_type, step.common.vocabulary);
-  }
-};
+// The blocks of a token's random stream. Those of a request whose drafts have probabilities are apart from
+// all that `sample` or another step may have drawn the drafts with.
+constexpr u32 kProposals = 16;
+constexpr u32 kTestBlock = kProposals;
+constexpr u32 kRaceBlocks = 1 << 20;
+constexpr u32 kVerifyingBlocks = 1U << 31;
+// Below this, proposals fail often enough that a cut-off is quicker, if there is a floor to find it above.
+constexpr float kLeastProposingTopP = 0.75F;
 
 // A request's rows, and which follows which.
 class Tree {
@@ -107,166 +63,179 @@ class Tree {
   u32 end_;
 };
 
-// The work for one token of a request.
+// The work for one token of a request, on the row in summaries().
 class Place {
  public:
-  __forceinline__ Place(Team& team, u32 depth, const StepRow& row, Cause& fault)
-      : step_(row.step),
-        p_(step_.common),
+  // The offset is read before the first exchange, after which the leader may advance it.
+  __forceinline__ Place(const StepParams& step, Team& team, u32 request, u32 depth, Cause& fault)
+      : step_(step),
+        p_(step.common),
         team_(team),
-        request_(row.request),
+        request_(request),
         depth_(depth),
         fault_(fault),
-        span_(row, p_.vocabulary) {}
+        stream_(Stream(p_, request).advance(depth)),
+        row_(p_.vocabulary) {}
 
   // `draft` is the token to test against its probabilities, or negative. Bad data gives a fallback token.
-  __forceinline__ u32 choose(i32 draft) {
+  __forceinline__ u32 choose(u32 index, u32 slot, i32 draft) {
     const float temperature = p_.temperature.of(request_);
     const i32 top_k = p_.top_k.of(request_);
     const float top_p = p_.top_p.of(request_);
     const float min_p = p_.min_p.of(request_);
-    const Table<i32>& banned = step_.edits.banned_tokens;
+    __syncthreads();
+    if (threadIdx.x == 0) summaries().row = EditedRow::of(step_, index, slot, {summaries().accepted, depth_});
+    __syncthreads();
+    const TokenList& banned = summaries().row.banned;
     if (!(temperature >= 0 && temperature <= kLargest && top_p == top_p && min_p == min_p) ||
-        !is_sound_list(banned.row(span_.row().index), nullptr, banned.stride, p_.vocabulary)) {
+        !is_sound_list(banned.tokens, nullptr, banned.length, p_.vocabulary)) {
       note(Cause::kSetting);
     }
-    row_ = survey(team_, span_);
-    drawable_ = fault_ == kSound && is_finite(row_.maximum);
-    note_bad(row_);
-    if (row_.maximum < kLowestMaximum) return 0;
+    const Filters filters{top_k > 0 && static_cast<u32>(top_k) < p_.vocabulary ? static_cast<u32>(top_k) : 0,
+                          top_p, fminf(fmaxf(min_p, 0), 1), p_.joint, step_.min_p_first && min_p > 0};
+    greedy_ = fault_ != kSound || temperature == 0 || top_k == 1;
+    const bool edited = summaries().row.has_edits();
+    const bool scaled = fault_ == kSound && temperature != 0 && temperature != 1;
+    reads_again_ = step_.reports.mode == Logprobs::raw && (edited || scaled);
+    processed_ = reports() && step_.reports.mode == Logprobs::processed && temperature != 0;
+    const bool weighs = (reports() && !reads_again_ && !processed_) ||
+                        (!greedy_ && (filters.only_top_p() || filters.shares_whole_row()));
 
-    Weights& weights = span_.row().target.weights;
-    weights = Weights(row_.maximum, drawable_ && temperature != 0 ? temperature : 1);
-    greedy_ = !drawable_ || temperature == 0 || top_k == 1;
-    value_ = row_.maximum;
-    if (greedy_) return first_maximum(team_, span_, row_.maximum);
-
-    filter(weights, top_k, top_p, min_p);
-    Share share = total_mass(team_, span_, weights);
-    kept_mass_ = share.total;
-    Weights from = weights;
-    const auto random = [&](u32 index) { return Stream(p_, request_).advance(depth_).block(index); };
-    if (static_cast<u32>(draft) < p_.vocabulary) {
-      if (accepts(draft, random(1).low)) return draft;
-      turn_to_residual(from, share);
-    }
-    // The sampler that drew the drafts may have used the other half.
-    const PhiloxBlock halves = random(0);
-    uint2 drawn{0, 0};
-    draw(span_, from, share,
-         p_.drafts.rows != nullptr && (draft >= 0 || depth_ != 0) ? halves.high : halves.low,
-         [&](const Candidate& token) {
-           drawn = {token.token, __float_as_uint(token.value)};
-         });
-    drawn = team_.maxima(drawn);
-    value_ = __uint_as_float(drawn.y);
-    return drawn.x;
+    weights_ = Weights(0, scaled ? temperature : 1);
+    const Peak peak = row_.read(team_, edited, weighs ? weights_.factor : 0);
+    weights_.maximum = peak.maximum;
+    drawable_ = fault_ == kSound && is_finite(peak.maximum);
+    note_bad(peak);
+    if (peak.maximum < kLowestMaximum) return 0;
+    WholeMass whole;
+    if (weighs && drawable_) whole.weigh(team_, row_, weights_);
+    mass_ = whole.total();
+    if (greedy_ || !drawable_)
+      return peak.first +
+             __ffs(row_.segment_with(peak.first).where([&](float value) { return value == peak.maximum; })) -
+             1;
+    return draw(filters, whole, index, draft);
   }
 
   // Writes the log-probabilities and the rank, or returns false if there are none.
   __forceinline__ bool report(u32 token) {
-    const Reports& reports = step_.reports;
+    const Reports& to = step_.reports;
     if (!drawable_ || (fault_ != kSound && p_.valid == nullptr)) return false;
-    if (p_.log_probabilities == nullptr && reports.ranks == nullptr && reports.top_count == 0) return true;
-    const bool raw = reports.mode == Logprobs::raw;
-    const bool processed = reports.mode == Logprobs::processed;
-    if (show(raw && is_edited() ? StepRow::Stage::raw : StepRow::Stage::edited)) {
-      row_ = survey(team_, span_);
-      note_bad(row_);
-      if (row_.any_bad || !is_finite(row_.maximum)) return false;
-      value_ = value_of(team_, span_, token);
+    if (!reports()) return true;
+    row_.forget_floor();
+    if (reads_again_) {
+      weights_ = Weights(0, 1);
+      prefetch_start(summaries().row.logits, p_.input_type, p_.vocabulary);
+      const Peak peak = row_.read(team_, false, weights_.factor);
+      note_bad(peak);
+      if (peak.any_bad || !is_finite(peak.maximum)) return false;
+      weights_.maximum = peak.maximum;
+      WholeMass whole;
+      whole.weigh(team_, row_, weights_);
+      mass_ = whole.total();
     }
-    Weights weights = raw ? Weights(row_.maximum, 1) : span_.row().target.weights;
-    if (!processed) weights.keep_all();
-    const bool certain = processed && greedy_;
-    const u64 mass = processed ? kept_mass_ : total_mass(team_, span_, weights).total;
+    const bool certain = processed_ && greedy_;
     const auto log_probability = [&](const Candidate& of) {
       if (certain) return of.token == token ? 0 : minus_infinity();
-      return processed && mass_of(weights(of.value)) == 0 ? minus_infinity()
-                                                          : weights.log_probability(of.value, mass);
+      const bool kept =
+          of.value >= weights_.lowest_value && weights_.unfiltered(of.value) >= weights_.lowest_weight;
+      return kept || !processed_ ? weights_.log_probability(of.value, mass_) : minus_infinity();
     };
 
     const u32 output = request_ * (p_.drafts.count + 1) + depth_;
-    const u32 rank = reports.ranks == nullptr || certain ? 1 : rank_of(team_, span_, value_);
+    const float value = row_.value_of(token);
+    const u32 rank = to.ranks == nullptr || certain ? 1 : rank_of(team_, row_, value);
     if (leads_team()) {
-      if (p_.log_probabilities != nullptr) p_.log_probabilities[output] = log_probability({value_, token});
-      if (reports.ranks != nullptr) reports.ranks[output] = static_cast<i32>(rank);
+      if (p_.log_probabilities != nullptr) p_.log_probabilities[output] = log_probability({value, token});
+      if (to.ranks != nullptr) to.ranks[output] = static_cast<i32>(rank);
     }
-    if (reports.top_count == 0) return true;
-    for_greatest(team_, span_, row_, reports.top_count, [&](u32 place, const Candidate& top) {
-      const float result = top.value >= kLowestLive ? log_probability(top) : minus_infinity();
-      const u32 at = output * reports.top_count + place;
-      reports.top_tokens[at] = static_cast<i32>(result >= kLowestLive ? top.token : kNoToken);
-      reports.top_log_probabilities[at] = result;
-    });
+    if (to.top_count == 0) return true;
+    list_greatest(team_, row_, weights_.maximum, to.top_count);
+    if (block_rank() != 0 || threadIdx.x >= 32) return true;
+    const Candidate top =
+        threadIdx.x < to.top_count ? summaries().top[threadIdx.x] : Candidate{minus_infinity(), 0};
+    const float result = top.value >= kLowestLive ? log_probability(top) : minus_infinity();
+    const u32 listed = or_unlisted(top.token, result >= kLowestLive);
+    if (threadIdx.x >= to.top_count) return true;
+    to.top_tokens[output * to.top_count + threadIdx.x] =
+        static_cast<i32>(listed < p_.vocabulary ? listed : kNoToken);
+    to.top_log_probabilities[output * to.top_count + threadIdx.x] = result;
     return true;
   }
 
  private:
   static __forceinline__ bool is_finite(float value) { return fabsf(value) <= kLargest; }
 
+  __forceinline__ bool reports() const {
+    return p_.log_probabilities != nullptr || step_.reports.ranks != nullptr || step_.reports.top_count != 0;
+  }
+
   __forceinline__ void note(Cause cause) { fault_ = fault_ == kSound ? cause : fault_; }
 
-  __forceinline__ void note_bad(const Survey& row) {
-    if (row.any_bad || row.maximum > kLargest) note(Cause::kScore);
-    if (row.maximum < kLowestMaximum) note(Cause::kNoToken);
+  __forceinline__ void note_bad(const Peak& peak) {
+    if (peak.any_bad || peak.maximum > kLargest) note(Cause::kScore);
+    if (peak.maximum < kLowestMaximum) note(Cause::kNoToken);
   }
 
-  __forceinline__ bool is_edited() {
-    const Edits& edits = step_.edits;
-    const u32 slot = span_.row().slot;
-    return edits.bitmask.data != nullptr || edits.banned_tokens.stride != 0 ||
-           (slot != kNoSlot && (edits.biases.stride != 0 || !Penalties(edits, slot).neutral()));
-  }
+  // Which way the token is drawn depends on the request alone, and not on what is reported.
+  __forceinline__ u32 draw(const Filters& filters, const WholeMass& whole, u32 index, i32 draft) {
+    const u32 blocks = p_.drafts.rows != nullptr && (draft >= 0 || depth_ != 0) ? kVerifyingBlocks : 0;
+    const auto random = [&](u32 block) { return stream_.block(blocks + block); };
+    const bool tests = static_cast<u32>(draft) < p_.vocabulary;
+    const u64 nucleus = filters.shares_whole_row() ? nucleus_mass(filters.top_p, mass_) : 0;
+    const bool narrow = filters.top_p < kLeastProposingTopP;
+    float floor = kLowestLive;
+    if (filters.only_top_p() && nucleus != 0 && (narrow || tests || processed_))
+      floor = floor_of_nucleus(team_, row_, weights_, nucleus);
 
-  // Returns whether the row had to be loaded again.
-  __forceinline__ bool show(StepRow::Stage stage) {
-    if (span_.row().stage == stage) return false;
-    span_.row().stage = stage;
-    span_.reload();
-    return true;
-  }
-
-  __forceinline__ u32 lowest_key(const auto& order, Bracket bracket) {
-    List list;
-    return gather(team_, span_, order, bracket, list, false) ? cut_off(list, order, bracket) : bracket.low;
-  }
-
-  __forceinline__ void filter(Weights& weights, i32 top_k, float top_p, float min_p) {
-    if (top_k > 0 && static_cast<u32>(top_k) < p_.vocabulary) {
-      const Bracket bracket = top_k_bracket(team_, top_k, row_.maximum, row_.own_maximum);
-      weights.lowest_value = ByCount::value(lowest_key(ByCount{}, bracket));
+    u32 token = kNoToken;
+    if (filters.only_top_p() && !tests && (!narrow || floor == kLowestLive)) {
+      float failed = 0;
+#pragma unroll 1
+      for (u32 block = 0; block < kProposals && token == kNoToken; ++block) {
+        const Candidate proposal = whole.propose(team_, row_, weights_, random(block).low);
+        const float weight = weights_(proposal.value);
+        if (nucleus == 0 || (weight > failed && is_in_nucleus(team_, row_, weights_, weight, nucleus, mass_)))
+          token = proposal.token;
+        failed = fmaxf(failed, weight);
+      }
     }
-    if (top_p < 1) {
-      ByMass order{weights};
-      if (p_.joint) order.weights.keep_all();
-      weights.drop_below(__uint_as_float(lowest_key(order, top_p_bracket(team_, span_, order, top_p))));
+    u64 kept_mass = mass_;
+    if (filters.any() && (token == kNoToken || processed_)) {
+      apply_filters(team_, row_, filters, nucleus, floor, weights_);
+      if (tests || processed_) kept_mass = total_mass(team_, row_, weights_).total;
     }
-    weights.drop_below(fminf(min_p, 1) * weights.unfiltered(weights.maximum));
-  }
+    if (processed_) mass_ = kept_mass;
+    if (token != kNoToken) return token;
 
-  __forceinline__ bool accepts(u32 draft, u64 random) {
-    StepRow& row = span_.row();
-    row.target.reciprocal = 1 / static_cast<float>(kept_mass_);
-    const float drafted = load_element(row.draft(), step_.draft_type, draft);
-    value_ = value_of(team_, span_, draft);
-    // Otherwise the survey of the residual finds it.
-    return is_probability(drafted) && mass_of(row.target.weights(value_)) != 0 &&
-           is_accepted(random, drafted, row.target(value_));
-  }
-
-  // If the target nowhere exceeds the draft, the draw stays with the target.
-  __forceinline__ void turn_to_residual(Weights& weights, Share& share) {
-    show(StepRow::Stage::residual);
-    const Survey residual = survey(team_, span_);
-    if (residual.any_bad) note(Cause::kScore);
-    if (residual.maximum < kLowestMaximum) {
-      show(StepRow::Stage::edited);
-      return;
+    // The probabilities that the draft was drawn from. Each request's last row has none.
+    const u8* drafted = p_.drafts.rows + (index - request_) * p_.drafts.row_bytes;
+    const float reciprocal = tests ? 1 / static_cast<float>(kept_mass) : 1;
+    const auto target = [&](float value) {
+      const float weight = weights_(value);
+      return weight > 0.5F ? __fmul_rn(weight, reciprocal) : 0;
+    };
+    bool residual = tests;
+    if (tests) {
+      const float probability = load_element(drafted, step_.draft_type, draft);
+      residual = is_probability(probability);
+      if (!residual) note(Cause::kScore);
+      if (residual && is_accepted(random(kTestBlock).low, probability, target(row_.value_of(draft))))
+        return draft;
     }
-    constexpr float kInOctaves = 1.442695041F;
-    weights = Weights(residual.maximum, kInOctaves);
-    share = total_mass(team_, span_, weights);
+    const auto weigh = [&](const Candidate& of) {
+      const float weight = target(of.value);
+      if (!residual || weight == 0) return weight;
+      const float probability = load_element(drafted, step_.draft_type, of.token);
+      return is_probability(probability) ? weight - probability : not_a_number();
+    };
+    // If the target nowhere exceeds the draft, the second turn draws from the target itself.
+#pragma unroll 1
+    for (;; residual = false) {
+      token = race(team_, row_, weigh, [&](u32 quad) { return random(kRaceBlocks + quad); });
+      if (token == kVoidRace) note(Cause::kScore);
+      if (token < kVoidRace || !residual) return token;
+    }
   }
 
   const StepParams& step_;
@@ -275,12 +244,14 @@ class Place {
   u32 request_;
   u32 depth_;
   Cause& fault_;
-  Span<StepRow> span_;
-  Survey row_{};
+  Stream stream_;
+  Summary row_;
+  Weights weights_{0, 1};
+  u64 mass_ = 0;  // of the distribution that is reported
   bool drawable_ = false;
   bool greedy_ = true;
-  float value_ = 0;  // of the chosen token, unless the window holds the residual
-  u64 kept_mass_ = 0;
+  bool reads_again_ = false;  // for raw log-probabilities
+  bool processed_ = false;
 };
 
 // For places past a request's last token, and for one whose row is bad.
@@ -313,24 +284,28 @@ __forceinline__ void serve(const StepParams& step, Team& team, u32 request, cons
     if (step.reports.source_rows != nullptr) step.reports.source_rows[first + place] = static_cast<i32>(row);
   };
   const Tree tree(step, request);
+  const auto prefetch = [&](u32 row) {
+    prefetch_start(InputRow{p, row}.address(), p.input_type, p.vocabulary);
+  };
+  prefetch(tree.root());
   Cause fault = kSound;
   const u32 slot = slot_of(step, request, fault);
   if (!tree.exists()) fault = Cause::kRowOffsets;
 
   u32 depth = 0;
   bool reported = false;
-  for (u32 row = tree.root(), accepted = kNoToken;; ++depth) {
+  for (u32 row = tree.root();; ++depth) {
     const bool may_accept = depth < p.drafts.count;
-    Place place(team, depth, {step, request, row, slot, accepted}, fault);
+    Place place(step, team, request, depth, fault);
     // Reading the offsets again costs less than the registers to keep them.
-    const u32 token =
-        place.choose(may_accept && p.drafts.rows != nullptr ? Tree(step, request).draft_after(row) : -1);
+    const u32 token = place.choose(
+        row, slot, may_accept && p.drafts.rows != nullptr ? Tree(step, request).draft_after(row) : -1);
     const u32 next = may_accept && fault == kSound ? Tree(step, request).child(row, token, fault) : kNoRow;
     reported = place.report(token);
     if (leads_team()) write(depth, fault == kSound || p.valid != nullptr ? token : kNoToken, row);
     if (next == kNoRow || fault != kSound) break;
-    if (lane_index() == depth) accepted = token;
-    row = next;
+    if (threadIdx.x == 0) summaries().accepted[depth] = static_cast<i32>(token);
+    prefetch(row = next);
   }
 
   if (block_rank() != 0) return;

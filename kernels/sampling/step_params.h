@@ -44,8 +44,10 @@ struct Reports {
   float* top_log_probabilities;
 };
 
-// In `common`, the outputs are requests, and drafts.count is the most that one may accept: up to 32, since a
-// lane remembers each.
+constexpr u32 kMostDrafts = 32;
+constexpr u32 kMostTop = 20;
+
+// In `common`, the outputs are requests, and drafts.count is the most that one may accept.
 struct StepParams {
   Params common;
   Edits edits;
@@ -55,6 +57,7 @@ struct StepParams {
   const i32* first_child;
   const i32* next_sibling;
   Element draft_type;
+  bool min_p_first;
 };
 
 }  // namespace ingot::kernels::sampling

@@ -117,6 +117,10 @@ class Team {
     return {static_cast<u32>(packed), static_cast<u32>(packed >> 32)};
   }
 
+  __forceinline__ u64 greatest(u64 value) {
+    return warp_greatest(across_blocks(warp_greatest(across_warps(warp_greatest(value)))));
+  }
+
   // Once this warp has used the last of what it read from peers. They may then leave without waiting for it.
   __forceinline__ void release_peers() {
     if (!released_) asm volatile("barrier.cluster.arrive.relaxed.aligned;" ::: "memory");
@@ -135,6 +139,11 @@ class Team {
   static __forceinline__ u64 warp_maxima(u64 packed) {
     return u64{__reduce_max_sync(kAllLanes, static_cast<u32>(packed >> 32))} << 32 |
            __reduce_max_sync(kAllLanes, static_cast<u32>(packed));
+  }
+
+  static __forceinline__ u64 warp_greatest(u64 value) {
+    const u32 high = __reduce_max_sync(kAllLanes, static_cast<u32>(value >> 32));
+    return u64{high} << 32 | __reduce_max_sync(kAllLanes, value >> 32 == high ? static_cast<u32>(value) : 0);
   }
 
   // Lane i gets the value of warp or block i, or 0 if there is none.

@@ -14,6 +14,12 @@ constexpr float kLowestMaximum = kLogits ? -kLargest : 0x1p-89F;
 
 __forceinline__ u64 mass_of(float weight) { return __float2ull_rn(weight); }
 
+__forceinline__ float power_of_two(float exponent) {
+  float power;
+  asm("ex2.approx.ftz.f32 %0, %1;" : "=f"(power) : "f"(exponent));
+  return power;
+}
+
 struct Weights {
   float maximum;
   float factor;
@@ -29,9 +35,7 @@ struct Weights {
 
   __forceinline__ float unfiltered(float value) const {
     if constexpr (!kLogits) return value * factor;
-    float power;
-    asm("ex2.approx.ftz.f32 %0, %1;" : "=f"(power) : "f"((value - maximum) * factor));
-    return power * kTopWeight;
+    return power_of_two((value - maximum) * factor) * kTopWeight;
   }
 
   __forceinline__ float operator()(float value) const {

@@ -383,7 +383,7 @@ void check_values([[maybe_unused]] const SampleArgs& args) {
   check_range("vocabulary", args.from.vocabulary, 1, 1048576, 1);
   check_choice("scores", args.from.scores, 0x3, "probabilities or logits");
   check_choice("input_type", args.from.input_type, 0x7, "bf16, fp16 or fp32");
-  check_choice("order", args.from.order, 0x3, "top_k_first or joint");
+  check_choice("order", args.from.order, 0x7, "top_k_first, joint or min_p_first");
   check_range("index_count", args.index_count, 0, 16777216, 1);
 }
 Operands<11> operands_of(SampleArgs& args) {
@@ -414,7 +414,7 @@ void check_values([[maybe_unused]] const FilterArgs& args) {
   check_range("vocabulary", args.from.vocabulary, 1, 1048576, 1);
   check_choice("scores", args.from.scores, 0x3, "probabilities or logits");
   check_choice("input_type", args.from.input_type, 0x7, "bf16, fp16 or fp32");
-  check_choice("order", args.from.order, 0x3, "top_k_first or joint");
+  check_choice("order", args.from.order, 0x7, "top_k_first, joint or min_p_first");
   check_choice("output_type", args.output_type, 0x7, "bf16, fp16 or fp32");
   check_choice("output_scores", args.output_scores, 0x3, "probabilities or logits");
 }
@@ -466,7 +466,7 @@ void check_values([[maybe_unused]] const StepArgs& args) {
   check_range("vocabulary", args.from.vocabulary, 1, 1048576, 1);
   check_choice("scores", args.from.scores, 0x3, "probabilities or logits");
   check_choice("input_type", args.from.input_type, 0x7, "bf16, fp16 or fp32");
-  check_choice("order", args.from.order, 0x3, "top_k_first or joint");
+  check_choice("order", args.from.order, 0x7, "top_k_first, joint or min_p_first");
   check_range("batch", args.batch, 0, 1048576, 1);
   check_range("max_tokens", args.max_tokens, 1, 33, 1);
   check_range("max_banned", args.edits.max_banned, 0, 1048576, 1);

@@ -4,6 +4,7 @@
 #include <bit>
 #include <cmath>
 #include <deque>
+#include <functional>
 
 #include "kernels/sampling/philox.h"
 #include "tools/bench/number_formats.h"
@@ -57,10 +58,49 @@ bool has_bit(const Tokens& mask, std::size_t token) { return (mask[token / 32] >
 
 double unit(std::uint64_t bits) { return std::ldexp(static_cast<double>(bits), -64); }
 
-void check_draw(const std::vector<double>& probabilities, std::uint64_t random, std::size_t token) {
-  CHECK(token >= token_at(probabilities, unit(random) - 1e-5));
-  CHECK(token <= token_at(probabilities, unit(random) + 1e-5));
-  CHECK(probabilities[token] > 0);
+using Doubles = std::vector<double>;
+using Random = std::function<kernels::sampling::PhiloxBlock(std::uint64_t block)>;
+
+Doubles target_of(Floats logits, const Filters& filters, FilterOrder order) {
+  if (order == FilterOrder::min_p_first) {
+    const Doubles kept =
+        filtered(logits, true, {.temperature = filters.temperature, .min_p = filters.min_p}, false);
+    for (std::size_t i = 0; i < kept.size(); ++i) logits[i] = kept[i] > 0 ? logits[i] : -INFINITY;
+  }
+  return filtered(logits, true, filters, order == FilterOrder::joint);
+}
+
+void check_race(const Doubles& weights, const Random& random, std::size_t token) {
+  const auto pace = [&](std::size_t of) {
+    const auto words = std::bit_cast<std::array<std::uint32_t, 4>>(random((1 << 20) + of / 4));
+    return weights[of] / -std::log1p(-std::ldexp(words[of % 4] + 0.5, -32));
+  };
+  double best = 0;
+  for (std::size_t i = 0; i < weights.size(); ++i) best = weights[i] > 0 ? std::max(best, pace(i)) : best;
+  CHECK(pace(token) > best * (1 - 1e-4));
+}
+
+// The token must be the first proposal that the filters keep. Rounding leaves each proposal a few neighbours.
+void check_proposals(const Doubles& whole, const Doubles& target, const Random& random, std::size_t token) {
+  for (std::uint64_t block = 0; block < 16; ++block) {
+    const std::size_t first = token_at(whole, unit(random(block).low) - 1e-6);
+    const std::size_t last = token_at(whole, unit(random(block).low) + 1e-6);
+    if (token >= first && token <= last) return;
+    CHECK(std::find(&target[first], &target[last] + 1, 0) != &target[last] + 1);
+  }
+  check_race(target, random, token);
+}
+
+void check_draw(const Floats& logits, const Filters& filters, const Doubles& target, const Random& random,
+                std::size_t token) {
+  CHECK(target[token] > 0);
+  const Doubles whole = filtered(logits, true, {.temperature = filters.temperature}, false);
+  double of_maxima = 0;
+  for (std::size_t first = 0; first < whole.size(); first += 16)
+    of_maxima += *std::max_element(&whole[first], whole.data() + std::min(first + 16, whole.size()));
+  const bool proposes = (filters.top_k <= 0 || filters.top_k >= std::ssize(logits)) && filters.min_p <= 0 &&
+                        (filters.top_p >= 0.75F || of_maxima < filters.top_p);
+  proposes ? check_proposals(whole, target, random, token) : check_race(target, random, token);
 }
 
 // `possible` has zeros for the tokens that are to be left out.
@@ -82,11 +122,11 @@ void check_reports(Floats logits, double temperature, const std::vector<double>*
   check_log(reply.log_probabilities[place], own);
   CHECK(reply.ranks[place] == std::ranges::count_if(logits, [&](float logit) { return logit >= own; }));
 
-  std::vector<std::pair<float, std::int32_t>> order(logits.size() + top_count, {INFINITY, -1});
-  for (std::size_t i = 0; i < logits.size(); ++i) {
-    if (logits[i] != -INFINITY) order[i] = {-logits[i], static_cast<std::int32_t>(i)};
-  }
-  std::ranges::partial_sort(order, order.begin() + static_cast<std::ptrdiff_t>(top_count));
+  std::vector<std::pair<float, std::int32_t>> order(logits.size());
+  for (std::size_t i = 0; i < logits.size(); ++i) order[i] = {-logits[i], static_cast<std::int32_t>(i)};
+  std::ranges::partial_sort(order,
+                            order.begin() + static_cast<std::ptrdiff_t>(std::min(top_count, order.size())));
+  order.resize(top_count, {INFINITY, -1});
   for (std::size_t i = 0; i < top_count; ++i) {
     CHECK(reply.top_tokens[place * top_count + i] == order[i].second);
     check_log(reply.top_log_probabilities[place * top_count + i], -order[i].first);
@@ -128,7 +168,7 @@ std::vector<Reply> run_step(Testbed& testbed, const std::vector<StepRequest>& re
                          .top_k = {0, setting(&Filters::top_k)},
                          .top_p = {1, setting(&Filters::top_p)},
                          .min_p = {0, setting(&Filters::min_p)},
-                         .order = options.joint ? FilterOrder::joint : FilterOrder::top_k_first},
+                         .order = options.filter_order},
                 .batch = std::ssize(requests),
                 .max_tokens = static_cast<std::int64_t>(options.max_tokens),
                 .tokens = arrays.put(Tokens(places, -2)),
@@ -246,31 +286,28 @@ void check_reply(const StepRequest& request, const StepOptions& options, const R
 
     std::vector<double> target(logits.size());
     if (greedy) target[static_cast<std::size_t>(std::ranges::max_element(logits) - logits.begin())] = 1;
-    if (!greedy) target = filtered(logits, true, filters, options.joint);
-    const double least_drawn = std::ldexp(std::ranges::max(target), -38);
-    std::ranges::replace_if(
-        target, [&](double probability) { return probability < least_drawn; }, 0);
-    const auto random = [&](std::uint64_t index) {
-      return kernels::sampling::philox(request.seed, {request.offset + place, index << 32});
+    if (!greedy) target = target_of(logits, filters, options.filter_order);
+    const Random random = [&](std::uint64_t block) {
+      return kernels::sampling::philox(
+          request.seed, {request.offset + place, (block + (has_probabilities ? 1U << 31 : 0)) << 32});
     };
-    if (!greedy && has_probabilities && may_accept && row + 1 < nodes.size() && nodes[row + 1].draft >= 0) {
+    if (greedy) {
+      CHECK(target[token] == 1);
+    } else if (has_probabilities && may_accept && row + 1 < nodes.size() && nodes[row + 1].draft >= 0) {
       const Floats& drafted = nodes[row + 1].drafted_from;
       const auto draft = static_cast<std::size_t>(nodes[row + 1].draft);
-      if (unit(random(1).low) * drafted[draft] < target[draft]) {
-        CHECK(token == draft);
-      } else {
-        Floats residual(target.size());
-        for (std::size_t i = 0; i < target.size(); ++i)
-          residual[i] = static_cast<float>(target[i] - drafted[i]);
-        check_draw(filtered(residual, false, {}, false), random(0).high, token);
-      }
+      Doubles residual(target.size());
+      std::ranges::transform(target, drafted, residual.begin(), std::minus{});
+      const bool accepted = unit(random(16).low) * drafted[draft] < target[draft];
+      CHECK((token == draft) == accepted);
+      if (!accepted) check_race(residual, random, token);
     } else {
-      check_draw(target, has_probabilities ? random(0).high : random(0).low, token);
+      check_draw(logits, filters, target, random, token);
     }
+    const bool processed = options.mode == LogprobsMode::processed && filters.temperature != 0;
     const bool raw = options.mode == LogprobsMode::raw;
     check_reports(raw ? nodes[row].logits : logits, raw || filters.temperature == 0 ? 1 : filters.temperature,
-                  options.mode == LogprobsMode::processed ? &target : nullptr, place, options.top_count,
-                  reply);
+                  processed ? &target : nullptr, place, options.top_count, reply);
 
     path.push_back(reply.tokens[place]);
     if (!may_accept) break;

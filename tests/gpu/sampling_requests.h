@@ -33,7 +33,7 @@ struct StepOptions {
   LogprobsMode mode = LogprobsMode::temperature;
   PenaltyOrder order = PenaltyOrder::bias_first;
   InputType type = InputType::fp32;
-  bool joint = false;
+  FilterOrder filter_order = FilterOrder::top_k_first;
   bool tree = false;
   bool takes_valid = false;
   std::size_t max_tokens = 1;

@@ -121,7 +121,16 @@ TEST_CASE("a step edits, draws, reports and verifies as the rule says", "[sampli
   const StepOptions options{.mode = LogprobsMode::raw, .type = InputType::bf16, .max_tokens = 3};
   const std::vector<Reply> replies = checked(*testbed, requests, options);
   CHECK(replies[0].accepted == 1);
-  CHECK((run_step(*testbed, requests, options, testbed->pinned("step_long")) == replies));
+  Requests flat(3,
+                {.nodes = {{random_row(9001, 1, Scores::logits, InputType::bf16)}}, .filters = {1, 0, 0.8F}});
+  flat[1].seed = 1;
+  flat[2].filters.top_k = 400;
+  const std::vector<Reply> of_flat = checked(*testbed, flat, {.type = InputType::bf16, .top_count = 0});
+  for (const char* program : {"step_pair", "step_four"}) {
+    const Launch launch = testbed->pinned(program);
+    CHECK((run_step(*testbed, requests, options, launch) == replies));
+    CHECK((run_step(*testbed, flat, {.type = InputType::bf16, .top_count = 0}, launch) == of_flat));
+  }
   testbed->vouch_for_loaded_programs();
 }
 
@@ -130,10 +139,11 @@ TEST_CASE("a step's edits and log-probabilities hold in each order and mode", "[
   if (!testbed) return;
   for (const LogprobsMode mode : kModes) {
     const bool raw = mode == LogprobsMode::raw;
-    const StepOptions options{.mode = mode,
-                              .order = raw ? PenaltyOrder::bias_first : PenaltyOrder::bias_last,
-                              .type = raw ? InputType::fp16 : InputType::fp32,
-                              .joint = mode == LogprobsMode::processed};
+    const StepOptions options{
+        .mode = mode,
+        .order = raw ? PenaltyOrder::bias_first : PenaltyOrder::bias_last,
+        .type = raw ? InputType::fp16 : InputType::fp32,
+        .filter_order = mode == LogprobsMode::processed ? FilterOrder::joint : FilterOrder::top_k_first};
     Maker maker(raw ? 4096 : 5003, options.type);
     Requests requests(kMixedFilters.size());
     for (StepRequest& request : requests) request = maker.request(1);
@@ -148,40 +158,59 @@ TEST_CASE("a step's edits and log-probabilities hold in each order and mode", "[
   }
 }
 
-TEST_CASE("a step takes rows that do not fit shared memory", "[sampling][step]") {
+TEST_CASE("a step takes the longest rows", "[sampling][step]") {
   const auto testbed = Testbed::open();
   if (!testbed) return;
-  Maker maker(201088, InputType::fp32);
-  const Requests requests = {maker.chain(2, 1, true)};
-  const StepOptions options{.mode = LogprobsMode::raw, .max_tokens = 3};
-  CHECK((checked(*testbed, requests, options) ==
-         run_step(*testbed, requests, options, testbed->pinned("step_usual"))));
+  for (const auto& [vocabulary, program] :
+       {std::pair(262144U, "step_pair"), std::pair(1U << 20, "step_eight")}) {
+    Maker maker(vocabulary, InputType::fp32);
+    Requests requests = {maker.chain(1, 0, true), maker.request(1)};
+    requests[1].filters = {1, 0, 0.9F};
+    const StepOptions options{.max_tokens = 2};
+    CHECK((checked(*testbed, requests, options) ==
+           run_step(*testbed, requests, options, testbed->pinned(program))));
+  }
 }
 
-TEST_CASE("a step gives the bits that sample gives for the edited rows", "[sampling][step]") {
+TEST_CASE("a step draws the same token in each way, whatever it reports", "[sampling][step]") {
+  const auto testbed = Testbed::open();
+  if (!testbed) return;
+  // Proposals, floors, and shortlists that hold the kept tokens or overflow.
+  const std::vector<Filters> all = {{1, 0, 0.75F},   {1, 0, 0.75F},   {1, 0, 0.75F},       {1, 0, 0.45F},
+                                    {1, 0, 0.1F},    {1, 0, 0},       {1, 0, 0.8F, 0.05F}, {1, 0, 1, 0.001F},
+                                    {1, 1024, 0.9F}, {1, 6000, 0.5F}, {1, 60, 0.9F, 0.3F}};
+  for (const auto& [sigma, order] :
+       {std::pair(1.0F, FilterOrder::min_p_first), std::pair(4.0F, FilterOrder::joint)}) {
+    Requests requests;
+    for (const Filters& filters : all) {
+      const auto seed = static_cast<std::uint32_t>(requests.size());
+      requests.push_back(
+          {{{random_row(10007, sigma, Scores::logits, InputType::bf16, seed)}}, filters, seed});
+    }
+    StepOptions options{
+        .mode = LogprobsMode::processed, .type = InputType::bf16, .filter_order = order, .top_count = 2};
+    const std::vector<Reply> replies = checked(*testbed, requests, options);
+    options.mode = LogprobsMode::raw;
+    options.top_count = 0;
+    const std::vector<Reply> of_pair = run_step(*testbed, requests, options, testbed->pinned("step_pair"));
+    for (std::size_t i = 0; i < replies.size(); ++i) CHECK(of_pair[i].tokens == replies[i].tokens);
+  }
+}
+
+TEST_CASE("a step's edits give the bits of the servers' arithmetic", "[sampling][step]") {
   const auto testbed = Testbed::open();
   if (!testbed) return;
   for (const PenaltyOrder order : {PenaltyOrder::bias_first, PenaltyOrder::bias_last}) {
     Maker maker(3000, InputType::fp32);
-    Requests requests(kMixedFilters.size());
-    std::vector<Row> rows;
-    std::vector<std::uint64_t> seeds;
-    for (StepRequest& request : requests) {
-      request = maker.request(1);
-      request.offset = 5;
-      rows.push_back({edited(request, request.nodes[0], {}, order), request.filters});
-      seeds.push_back(request.seed);
+    Requests requests;
+    Requests by_host;
+    for (std::size_t i = 0; i < kMixedFilters.size(); ++i) {
+      const StepRequest& request = requests.emplace_back(maker.request(1));
+      by_host.push_back(
+          {{{edited(request, request.nodes[0], {}, order)}}, request.filters, request.seed, request.offset});
     }
-    const bench::Buffer words(testbed->gpu, seeds);
-    const Drawn drawn =
-        Batch(*testbed, rows, Scores::logits)
-            .draw({.seed = {0, words.data<std::uint64_t>(), true}, .offset = {5}}, testbed->gpu.launch());
-    const std::vector<Reply> replies =
-        run_step(*testbed, requests, {.order = order, .top_count = 0}, testbed->gpu.launch());
-    for (std::size_t i = 0; i < replies.size(); ++i) {
-      CHECK(replies[i].tokens[0] == drawn.tokens[i]);
-      CHECK(std::bit_cast<float>(replies[i].log_probabilities[0]) == drawn.log_probabilities[i]);
-    }
+    CHECK((run_step(*testbed, requests, {.order = order}, testbed->gpu.launch()) ==
+           run_step(*testbed, by_host, {}, testbed->gpu.launch())));
   }
 }
 
@@ -284,11 +313,12 @@ TEST_CASE("P1: bad data ends a request's step with -1, is counted, and spares th
                 [](auto& r) { r.frequency = NAN; }, [](auto& r) { r.presence = INFINITY; },
                 [](auto& r) { r.filters.temperature = -1; }},
                {}, 0, {"penalty"});
-  check_spoilt({[](auto& r) { r.counts[5] = -1; }, [](auto& r) { r.nodes[0].logits[0] = NAN; },
-                [](auto& r) { r.nodes[0].logits[0] = INFINITY; }, [](auto& r) { r.nodes[0].bitmask = {~2}; },
-                [](auto& r) { r.nodes[1].draft = 8; }, [](auto& r) { r.nodes[1].drafted_from[1] = NAN; },
-                [](auto& r) { r.nodes[1].draft = 0, r.nodes[1].drafted_from[7] = -1; }},
-               {}, 0, {"NaN", "no token", "draft token"});
+  check_spoilt(
+      {[](auto& r) { r.counts[5] = -1; }, [](auto& r) { r.nodes[0].logits[0] = NAN; },
+       [](auto& r) { r.nodes[0].logits[0] = INFINITY; }, [](auto& r) { r.nodes[0].bitmask = {~2}; },
+       [](auto& r) { r.nodes[1].draft = 8; }, [](auto& r) { r.nodes[1].drafted_from[1] = NAN; },
+       [](auto& r) { r.nodes[0].logits[7] = 0, r.nodes[1].draft = 0, r.nodes[1].drafted_from[7] = -1; }},
+      {}, 0, {"NaN", "no token", "draft token"});
   // A mask hides NaN from the draw, but not from the raw log-probabilities.
   check_spoilt({[](auto& r) { r.nodes[1].logits[0] = NAN, r.nodes[1].banned = {0}; },
                 [](auto& r) { r.nodes[1].banned = {2}; }},
@@ -299,6 +329,24 @@ TEST_CASE("P1: bad data ends a request's step with -1, is counted, and spares th
   const Spoil nothing = [](auto& /*request*/) {};
   check_spoilt({nothing, nothing}, {.slots = {3, -2, -1}}, 0, {"names no row"});
   check_spoilt({nothing, nothing, nothing}, {.offsets = {-1, 2, 99, 6, 8}}, 0, {"offsets"});
+}
+
+TEST_CASE("P5: a step's proposals and races follow the filtered row", "[sampling][step][hardware]") {
+  const auto testbed = Testbed::open();
+  if (!testbed) return;
+  const Floats logits = random_row(70, 1, Scores::logits);
+  for (const Filters& filters :
+       {Filters{}, Filters{1, 0, 0.8F}, Filters{1, 0, 0.5F}, Filters{1, 0, 1, 0.1F}}) {
+    Requests requests(1 << 13, {.nodes = {{logits}}, .filters = filters});
+    for (std::size_t i = 0; i < requests.size(); ++i) requests[i].offset = i;
+    Tokens tokens;
+    for (const Reply& reply : run_step(*testbed, requests, {.top_count = 0}, testbed->gpu.launch()))
+      tokens.push_back(reply.tokens[0]);
+    CHECK(surprise(tokens, filtered(logits, true, filters, false)) < 4);
+    Filters warmer = filters;
+    warmer.temperature = 1.3F;
+    CHECK(surprise(tokens, filtered(logits, true, warmer, false)) > 4);
+  }
 }
 
 TEST_CASE("P5: a step's tokens follow the filtered target, whatever the drafts",

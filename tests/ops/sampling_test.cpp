@@ -84,6 +84,7 @@ TEST_CASE("P4: the sampler refuses a bad argument by name") {
   refuses("top_p", [](SampleArgs& a) { a.from.top_p.value = NAN; });
   refuses("tokens", [](SampleArgs& a) { a.tokens = nullptr; });
   refuses("indices", [](SampleArgs& a) { a.index_count = 3; });
+  refuses("only in sample_step", [](SampleArgs& a) { a.from.order = FilterOrder::min_p_first; });
   refuses("seed", [](SampleArgs& a) { a.seed.per_token = true; });
   refuses("advance_offsets", [](SampleArgs& a) { a.advance_offsets = true; });
 

@@ -82,7 +82,7 @@ PYTHON_SOURCES = {
 }
 # Sizes that are options too, for calls that lack their tensor.
 PYTHON_FALLBACKS = {"moe_layer": {"top_k"}, "moe_block": {"top_k"}}
-PYTHON_PREPARED = {"grouped_fp8_gemm", "mm_fp4", "sample"}
+PYTHON_PREPARED = {"grouped_fp8_gemm", "mm_fp4", "sample", "sample_step"}
 
 
 def snake_case(name: str) -> str:

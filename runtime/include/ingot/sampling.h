@@ -18,6 +18,7 @@ enum class Scores { probabilities = 0, logits = 1 };
 enum class FilterOrder {
   top_k_first = 0,  // top-p is a share of what top-k has kept
   joint = 1,        // top-p is a share of the whole row
+  min_p_first = 2,  // top-p is a share of what top-k and min-p have kept, as in vLLM; only for sample_step
 };
 
 // One value for all rows, or an array with one for each row of the input.
@@ -236,7 +237,7 @@ struct DraftTokens {
 enum class LogprobsMode {
   temperature = 0,  // after the edits and the temperature, and before the filters
   raw = 1,          // of the logits as given
-  processed = 2,    // of the distribution that was drawn from
+  processed = 2,    // after the filters too, unless the temperature is 0
 };
 
 // All that a server does between the LM head and the tokens. With no drafts, `batch` is the number of rows.
@@ -265,7 +266,7 @@ struct StepArgs {
   float* log_probabilities = nullptr;  //: [batch, max_tokens]; optional
   // The number of tokens that are at least as likely, so 1 for the likeliest.
   std::int32_t* ranks = nullptr;  //: [batch, max_tokens]; optional
-  // The likeliest tokens, in order. If too few are possible, -1 and -inf follow.
+  // The likeliest tokens, in order. If too few are possible, others follow with -inf.
   std::int64_t top_count = 0;              //: 0..20
   std::int32_t* top_tokens = nullptr;      //: [batch, max_tokens, top_count]; optional if top_count == 0
   float* top_log_probabilities = nullptr;  //: [batch, max_tokens, top_count]; optional if top_count == 0

@@ -38,7 +38,9 @@ void check_unused(std::string_view name, const RowSetting<float>& setting, float
   if (setting.per_row != nullptr || setting.value != neutral) refuse(name, "cannot be used {}", when);
 }
 
-void check_settings(const Distribution& from) {
+void check_settings(const Distribution& from, bool step = false) {
+  if (from.order == FilterOrder::min_p_first && !step)
+    refuse("order", "can be min_p_first only in sample_step");
   if (std::isnan(from.top_p.value)) refuse("top_p", "must not be NaN");
   if (std::isnan(from.min_p.value)) refuse("min_p", "must not be NaN");
   if (from.temperature.value < 0 || !std::isfinite(from.temperature.value))
@@ -228,7 +230,7 @@ struct StepCall : SamplerCall<StepCall, StepArgs, StepPointers, StepParams> {
       : SamplerCall(args) {
     const Distribution& from = args.from;
     if (from.scores != Scores::logits) refuse("scores", "must be logits");
-    check_settings(from);
+    check_settings(from, true);
     check_random_state(args, args.batch);
     if (args.batch == 0 && from.rows != 0) refuse("batch", "must be positive if there are rows");
     // The arrays of an empty call may be null.
@@ -284,6 +286,7 @@ struct StepCall : SamplerCall<StepCall, StepArgs, StepPointers, StepParams> {
                     .ranks = args.ranks,
                     .top_tokens = args.top_tokens,
                     .top_log_probabilities = args.top_log_probabilities};
+    step.min_p_first = args.from.order == FilterOrder::min_p_first;
     step.row_offsets = args.draft.offsets;
     step.first_child = args.draft.first_child;
     step.next_sibling = args.draft.next_sibling;

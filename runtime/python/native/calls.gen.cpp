@@ -514,7 +514,7 @@ struct Binding<SampleArgs> {
     if (!reader.given(2)) reader.option(13, "top_k", args.from.top_k.value);
     if (!reader.given(3)) reader.option(14, "top_p", args.from.top_p.value);
     if (!reader.given(4)) reader.option(15, "min_p", args.from.min_p.value);
-    reader.option(16, "order", args.from.order, {{"top_k_first", FilterOrder::top_k_first}, {"joint", FilterOrder::joint}});
+    reader.option(16, "order", args.from.order, {{"top_k_first", FilterOrder::top_k_first}, {"joint", FilterOrder::joint}, {"min_p_first", FilterOrder::min_p_first}});
     if (!reader.given(6)) reader.option(17, "seed", args.seed.value);
     if (!reader.given(7)) reader.option(18, "offset", args.offset.value);
     reader.option(19, "advance_offsets", args.advance_offsets);
@@ -561,7 +561,7 @@ struct Binding<FilterArgs> {
     if (!reader.given(2)) reader.option(9, "top_k", args.from.top_k.value);
     if (!reader.given(3)) reader.option(10, "top_p", args.from.top_p.value);
     if (!reader.given(4)) reader.option(11, "min_p", args.from.min_p.value);
-    reader.option(12, "order", args.from.order, {{"top_k_first", FilterOrder::top_k_first}, {"joint", FilterOrder::joint}});
+    reader.option(12, "order", args.from.order, {{"top_k_first", FilterOrder::top_k_first}, {"joint", FilterOrder::joint}, {"min_p_first", FilterOrder::min_p_first}});
     reader.option(13, "output_scores", args.output_scores, {{"probabilities", Scores::probabilities}, {"logits", Scores::logits}});
     adapt(reader, args);
     reader.pointer(0, args.from.input);
@@ -617,7 +617,7 @@ struct Binding<StepArgs> {
     if (!reader.given(2)) reader.option(32, "top_k", args.from.top_k.value);
     if (!reader.given(3)) reader.option(33, "top_p", args.from.top_p.value);
     if (!reader.given(4)) reader.option(34, "min_p", args.from.min_p.value);
-    reader.option(35, "order", args.from.order, {{"top_k_first", FilterOrder::top_k_first}, {"joint", FilterOrder::joint}});
+    reader.option(35, "order", args.from.order, {{"top_k_first", FilterOrder::top_k_first}, {"joint", FilterOrder::joint}, {"min_p_first", FilterOrder::min_p_first}});
     if (!reader.given(6)) reader.option(36, "seed", args.seed.value);
     if (!reader.given(7)) reader.option(37, "offset", args.offset.value);
     reader.option(38, "advance_offsets", args.advance_offsets);
@@ -667,6 +667,14 @@ struct Binding<StepArgs> {
     args.edits.max_banned = reader.size(9, 1);
     args.edits.max_biases = reader.size(11, 1);
     args.top_count = reader.size(28, 1);
+  }
+  using Pointers = StepPointers;
+  static constexpr auto kPrepare = prepare_sample_step;
+  static void read(Reader& reader, Pointers& pointers) {
+    reader.replacement(0, "input", pointers.input);
+    reader.replacement(5, "tokens", pointers.tokens);
+    reader.replacement(36, "seed", pointers.seed);
+    reader.replacement(37, "offset", pointers.offset);
   }
 };
 
