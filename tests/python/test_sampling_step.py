@@ -5,7 +5,7 @@ import pytest
 import torch
 from fake_gpu import empty
 from ingot_kernels import ArgumentError
-from ingot_kernels.sampling import sample_step
+from ingot_kernels.sampling import prepare_sample_step, sample_step
 
 FIXED = {"seed": 1, "offset": 2}
 VOCABULARY = 96
@@ -91,6 +91,38 @@ def test_a_row_that_is_its_own_child_is_invalid(place):
     with pytest.raises(ingot_kernels.Error, match="names no row"):
         ingot_kernels.check()
     assert not step.valid.any() and -1 in step.tokens.tolist()[0]
+
+
+def test_a_prepared_step_reads_its_tensors_afresh(place):
+    logits, banned = place(torch.arange(2.0 * VOCABULARY).view(2, -1)), place(ids([[-1], [95]]))
+    prepared = prepare_sample_step(logits, temperature=0.0, banned_tokens=banned, logprobs=0, **FIXED)
+    banned[0] = 95
+    step = prepared()
+    ingot_kernels.check()
+    assert step.tokens.tolist() == [[94], [94]]
+    even = place(torch.zeros(2, VOCABULARY))
+    step, wanted = prepare_sample_step(logits, **FIXED)(even, offset=7), sample_step(even, seed=1, offset=7)
+    ingot_kernels.check()
+    assert step.tokens.tolist() == wanted.tokens.tolist()
+
+
+def test_a_prepared_step_refuses_what_it_could_not_follow(fake):
+    logits, words = empty(4, VOCABULARY), empty(4, dtype=torch.int64)
+    for argument, attempt in {
+        "seed": lambda: prepare_sample_step(logits),
+        "top_k": lambda: prepare_sample_step(logits, top_k=words, **FIXED),
+        "offset": lambda: prepare_sample_step(logits, seed=1, offset=words)(offset=3),
+        "filter_apply_order": lambda: ingot_kernels.sampling.sample(logits, filter_apply_order="min_p_first", **FIXED),
+    }.items():
+        with pytest.raises(ArgumentError) as raised:
+            attempt()
+        assert raised.value.argument == argument
+
+
+def test_a_prepared_step_can_be_compiled(fake):
+    prepared, before = prepare_sample_step(empty(4, VOCABULARY), top_p=0.5, logprobs=2, **FIXED), fake.launches
+    torch.compile(lambda logits: prepared(logits, offset=3), backend="eager", fullgraph=True)(empty(4, VOCABULARY))
+    assert fake.launches == before + 1
 
 
 def int32(*shape):

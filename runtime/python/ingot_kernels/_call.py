@@ -114,7 +114,7 @@ class Call:
             self.retry_widened(error, arguments, partial(self.native.run, runtime()))
 
 
-def _replaced(arguments: Arguments, replacements: Arguments) -> Arguments:
+def replaced(arguments: Arguments, replacements: Arguments) -> Arguments:
     return tuple([held if given is None else given for held, given in zip(arguments, replacements, strict=True)])
 
 
@@ -148,13 +148,13 @@ class Prepared:
         """It takes what the call's function of replacements in `_arguments` returns."""
         if is_compiling():
             # Nothing would keep compiled launches apart on the prepared workspace, so each takes its own.
-            self._call.traced(*_replaced(self._without("workspace"), replacements))
+            self._call.traced(*replaced(self._without("workspace"), replacements))
             return
         try:
             self._native.launch(self._arguments, replacements)
         except DtypeError as error:
             self._call.retry_widened(
-                error, _replaced(self._arguments, replacements), partial(self._launch_widened, replacements)
+                error, replaced(self._arguments, replacements), partial(self._launch_widened, replacements)
             )
 
     def _launch_widened(self, replacements: Arguments, arguments: Arguments) -> None:

@@ -10,9 +10,9 @@ import traceback
 from ._hooks import require_release
 
 SWITCH = "INGOT_SERVE"
-# The all-reduce has not run across GPUs, so it must be named.
+# The all-reduce has not run across GPUs, nor the sampling step on any, so they must be named.
 _ALL = ("moe", "linear", "sampling", "fp4")
-_WORDS = ("all", *_ALL, "allreduce")
+_WORDS = ("all", *_ALL, "allreduce", "step")
 
 
 def switch_words() -> set[str]:

@@ -13,6 +13,7 @@ _OPERATORS = {
     "moe": ("moe_routing", "moe_decode"),  # and each layer preloads the products of its format
     "linear": ("linear",),
     "sampling": ("sampling",),
+    "step": ("sampling",),
     "fp4": ("mm_fp4",),
     "allreduce": ("allreduce_fusion",),
 }

@@ -10,6 +10,10 @@ from torch import Tensor
 
 from . import _allreduce
 
+# Of a request in one `sample_step`.
+MOST_TOKENS = 33
+MOST_LOGPROBS = 20
+
 _logger = logging.getLogger("ingot")
 _logged_events = 0
 

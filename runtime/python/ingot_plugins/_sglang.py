@@ -20,7 +20,7 @@ from sglang.srt.model_executor.model_runner_components import load_model_utils
 from sglang.srt.runtime_context import get_exec, get_parallel
 from torch import Tensor
 
-from . import _allreduce, _nvfp4, _sglang_moe
+from . import _allreduce, _nvfp4, _sglang_moe, _sglang_step
 from ._choice import Verdict, start, why_not_gpu, why_not_sampling
 from ._hooks import wrap
 from ._serving import draw, step
@@ -40,6 +40,8 @@ def install(parts: set[str]) -> None:
         _sglang_moe.install()
     if "sampling" in parts:
         wrap(Sampler, "_sample_from_probs", _sample)
+    if "step" in parts:
+        _sglang_step.install()
     if "fp4" in parts:
         wrap(marlin_utils_fp4, "prepare_nvfp4_layer_for_marlin", _prepare_nvfp4)
         wrap(compressed_tensors_w4a16_nvfp4, "_use_flashinfer_bf16_fp4", _takes_flashinfer)
@@ -61,6 +63,8 @@ def _start(parts: set[str], stock: Any, **arguments: Any) -> Any:
         reason = why_not_gpu() or why_not_sampling(arguments["model_config"].vocab_size)
         Sampler.ingot_serves = reason is None
         verdicts.append(("sampling", reason))
+    if "step" in parts and not arguments["is_draft_worker"]:
+        verdicts.append(_sglang_step.verdict(arguments["model_config"].vocab_size))
     if "fp4" in parts:
         for layer in loaded.model.modules():
             if type(getattr(layer, "scheme", None) or getattr(layer, "quant_method", None)) in _NVFP4_METHODS:

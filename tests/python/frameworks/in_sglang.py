@@ -35,6 +35,7 @@ from sglang.srt.layers.sampler import create_sampler
 from sglang.srt.model_executor.model_runner_components.weight_updater import _unsupported_derived_weight_cache_error
 from sglang.srt.runtime_context import get_exec, get_flags, get_parallel, override_platform
 from sglang.srt.sampling.sampling_batch_info import SamplingBatchInfo, SamplingFacts
+from step_in_sglang import *  # noqa: F403
 
 pytestmark = pytest.mark.usefixtures("fake", "server")
 

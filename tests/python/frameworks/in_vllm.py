@@ -28,6 +28,7 @@ torch.ops._C.cutlass_scaled_mm_supports_fp4 = lambda _: False
 from expert_cases import emulator as emulator  # noqa: E402
 from expert_cases import format_of, int4  # noqa: E402
 from linear_in_vllm import *  # noqa: E402, F403
+from step_in_vllm import *  # noqa: E402, F403
 from vllm import SamplingParams, distributed, envs  # noqa: E402
 from vllm.config import LoRAConfig, ModelConfig  # noqa: E402
 from vllm.model_executor.layers.fused_moe.runner import moe_runner  # noqa: E402

@@ -17,14 +17,16 @@ from ._flashinfer import (
     top_p_sampling_from_probs,
 )
 from ._fused import PreparedSample, prepare_sample, sample
-from ._step import Step, sample_step
+from ._step import PreparedSampleStep, Step, prepare_sample_step, sample_step
 
 __all__ = [
     "PreparedSample",
+    "PreparedSampleStep",
     "Step",
     "chain_speculative_sampling",
     "min_p_sampling_from_probs",
     "prepare_sample",
+    "prepare_sample_step",
     "sample",
     "sample_step",
     "sampling_from_logits",

@@ -70,7 +70,7 @@ def _forms(name: str) -> tuple[Call, Call]:
 
 SAMPLE = _forms("sample")
 _CHAIN = _forms("sample_chain")
-_STEP = _forms("sample_step")
+STEP = _forms("sample_step")
 _FILTER = Call("filter_tokens", _in_graph, check_nan="bool")
 
 
@@ -206,4 +206,4 @@ def draw_chain(
 
 
 def draw_step(arguments: _arguments.Arguments, advance: bool) -> None:
-    _run(_STEP[1 if advance else 0], arguments, True)
+    _run(STEP[1 if advance else 0], arguments, True)

@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+from functools import partial
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 from .. import _arguments
+from .._call import Prepared, replaced
 from .._errors import refusal
-from .._torch import require_tensor, torch
-from ._calls import Order, check_own_random_state, draw_step, reserved
+from .._torch import is_compiling, require_tensor, torch
+from ._calls import STEP, Order, check_own_random_state, draw_step, reserved
 from ._settings import as_float32, as_int32
 
 if TYPE_CHECKING:
@@ -93,7 +96,7 @@ def sample_step(
     top_k: int | Tensor = 0,
     top_p: float | Tensor = 1.0,
     min_p: float | Tensor = 0.0,
-    filter_apply_order: Order = "top_k_first",
+    filter_apply_order: Order | Literal["min_p_first"] = "top_k_first",
     bitmask: Tensor | None = None,
     banned_tokens: Tensor | None = None,
     slots: Tensor | None = None,
@@ -121,6 +124,7 @@ def sample_step(
     pdl: bool = False,
     max_sms: int = 0,
     program: str | None = None,
+    _run: Callable[[_arguments.Arguments, bool], None] = draw_step,
 ) -> Step:
     """Edits and filters the logits, verifies any drafts, draws, and reports. docs/sampling.md has the exact rules.
 
@@ -129,6 +133,7 @@ def sample_step(
 
     Args:
         logits: [rows, vocabulary]: a row for each request, and then one for each of its drafts. It is not written.
+        filter_apply_order: With "min_p_first", as in vLLM, top-p is a share of what top-k and min-p have kept.
         bitmask: int32 [rows, ceil(vocabulary / 32)], as xgrammar fills it.
         banned_tokens: [rows, any].
         slots: [batch]: each request's row in the biases, counts, prompt mask and penalties, or -1 for none. Without
@@ -203,5 +208,45 @@ def sample_step(
         max_sms=max_sms,
         program=program,
     )
-    draw_step(arguments, advance_offsets)
+    _run(arguments, advance_offsets)
     return step
+
+
+class PreparedSampleStep(Prepared):
+    """It keeps the tensors that it was prepared with. Each launch reads what they then hold, and writes `step`."""
+
+    def __init__(self, logits: Tensor, options: dict[str, Any]) -> None:
+        if options.get("seed") is None:
+            raise refusal("seed", "must be given, with 'offset', to prepare a step")
+        self._numbers = {name for name in ("seed", "offset") if not isinstance(options.get(name), torch.Tensor)}
+        self.step = sample_step(logits, _run=partial(self._prepare, options), **options)
+
+    def _prepare(self, options: dict[str, Any], arguments: _arguments.Arguments, advance: bool) -> None:
+        for name, given in options.items():
+            read = arguments[STEP[0].names[name]] if isinstance(given, torch.Tensor) else None
+            if isinstance(read, torch.Tensor) and read.data_ptr() != given.data_ptr():
+                raise refusal(name, f"must be contiguous {read.dtype}, since a copy would miss later changes")
+        self._advance = advance
+        super().__init__(STEP[0], arguments)
+
+    def launch(self, logits: Tensor | None = None, *, seed: int | None = None, offset: int | None = None) -> Step:
+        """What is given here replaces what was prepared, for this launch only. Shapes and strides must match."""
+        for name, number in (("seed", seed), ("offset", offset)):
+            if number is not None and name not in self._numbers:
+                raise refusal(name, "can replace only a number that the call was prepared with")
+        replacements = _arguments.sample_step_replacements(logits, None, seed, offset)
+        if is_compiling():
+            draw_step(replaced(self._arguments, replacements), self._advance)
+        else:
+            self._launch(replacements)
+        return self.step
+
+    __call__ = launch
+
+
+def prepare_sample_step(logits: Tensor, **options: Any) -> PreparedSampleStep:
+    """Checks and routes a `sample_step`, whose arguments it takes, and loads its program, but launches nothing.
+
+    It needs `seed` and `offset`, and refuses a tensor that would have to be cast.
+    """
+    return PreparedSampleStep(logits, options)

@@ -10,9 +10,8 @@ from vllm.distributed import get_tensor_model_parallel_rank
 from vllm.model_executor.model_loader import utils
 from vllm.v1.worker.gpu_worker import Worker
 
-from .. import SWITCH, _choice, switch_words
+from .. import SWITCH, _choice, _serving, switch_words
 from .._hooks import wrap
-from .._serving import step
 
 _verdicts: set[_choice.Verdict] = set()
 
@@ -26,7 +25,7 @@ def install(parts: set[str], release: str) -> None:
     for module in modules:
         module.install(release)
     wrap(utils, "process_weights_after_loading", functools.partial(_start, modules))
-    wrap(Worker, "execute_model", step)
+    wrap(Worker, "execute_model", _serving.step)
 
 
 def _start(modules: list[Any], stock: Any, model: Any, model_config: Any, target_device: Any) -> None:
