@@ -152,3 +152,23 @@ def test_cake_is_timed_only_on_what_its_own_kernels_serve():
     for keys in ({"kind": "top_k"}, {"kind": "top_p"}, {"kind": "joint", "top_k": 5}, {"kind": "fused", "top_k": 5}):
         with pytest.raises(ValueError, match="it only draws|other sampler"):
             wrong_rows(**keys)
+
+
+def test_each_step_is_timed_beside_the_peers_that_have_it(monkeypatch):
+    pytest.importorskip("ingot_kernels")
+    import step_calls
+    import step_suite
+
+    shapes = step_suite.read_shapes(None, [])
+    assert len({shape.name for shape in shapes}) == len(shapes)
+    monkeypatch.setattr(step_suite, "Step", functools.partial(step_calls.Step, device="cpu"))
+    monkeypatch.setattr(step_suite, "gpu_rates", lambda: SimpleNamespace(bytes_read=1000))
+    monkeypatch.setattr(step_suite, "device_times", lambda calls, *_: {name: [1.0] for name in calls})
+    libraries = [
+        step_suite.Library("ingot", "1", lambda step: lambda: step.problem.input.argmin(1)),
+        step_suite.Library("argmax", "1", step_calls.argmax),
+    ]
+    names = ["greedy_v151936_b1_bf16", "whole_v151936_b1_fp32"]
+    greedy, whole = (step_suite.compare(shape, libraries, 1, 1) for shape in step_suite.read_shapes(None, names))
+    assert [each["wrong_rows"] for each in greedy["libraries"].values()] == [3, 0]
+    assert (greedy["floor_us"], whole["floor_us"]) == (303.9, 1253.5) and "refused" in whole["libraries"]["argmax"]

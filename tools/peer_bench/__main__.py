@@ -10,6 +10,7 @@ import fp4_suite
 import gemm_suite
 import moe_suite
 import sampling_suite
+import step_suite
 import torch
 from chart import draw
 from results import Row, best_peer, geometric_means, print_losses, print_row, summaries
@@ -20,6 +21,7 @@ SUITES: dict[str, ModuleType] = {
     "mm_fp4": fp4_suite,
     "moe_layer": moe_suite,
     "sampling": sampling_suite,
+    "sample_step": step_suite,
 }
 
 

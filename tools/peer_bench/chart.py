@@ -16,6 +16,7 @@ if TYPE_CHECKING:
 OPERATORS = {
     "grouped_fp8_gemm": "Grouped FP8 GEMM",
     "sampling": "Sampling",
+    "sample_step": "Sampling step",
     "mm_fp4": "FP4 GEMM",
     "moe_layer": "MoE layer",
 }
@@ -26,6 +27,8 @@ PEERS = {
     "humming_w8a8": "Humming in W8A8",
     "cublas_bf16": "cuBLAS BF16",
     "cake": "FlashInfer's cake",
+    "argmax": "PyTorch's argmax",
+    "vllm": "vLLM's sampler",
     "vllm_triton": "vLLM's Triton",
     "marlin": "vLLM's Marlin",
     "triton_kernels": "vLLM's triton_kernels",

@@ -49,7 +49,7 @@ class Shape:
         shape = Shape(**{**{key: USUAL_SETTINGS[key] for key in filters}, **keys})
         if extra := set(shape.filters) - set(filters):
             raise ValueError(f"{min(extra)} contradicts kind {shape.kind} in shape {shape.name}")
-        if shape.input != "logits" and (shape.temperature != 1 or shape.output == "logits"):
+        if shape.input not in ("logits", "step") and (shape.temperature != 1 or shape.output == "logits"):
             raise ValueError(f"a temperature or masking contradicts input {shape.input} in shape {shape.name}")
         return shape
 

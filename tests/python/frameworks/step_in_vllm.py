@@ -4,8 +4,10 @@ import functools
 import types
 
 import pytest
+import step_calls
 import torch
 from ingot_plugins._vllm import step as plugin
+from sampling_problems import Shape
 from step_cases import follows
 from step_cases import steps as steps
 from triton import language as tl
@@ -59,6 +61,7 @@ def on_cpu(monkeypatch):
     monkeypatch.setattr(buffer_utils.UvaBuffer, "__init__", host_memory)
     monkeypatch.setattr("vllm.utils.torch_utils.PIN_MEMORY", False)
     monkeypatch.setattr(topk_topp_sampler, "HAS_TRITON", False)
+    monkeypatch.setattr("ingot_plugins._vllm.sampling._serves", lambda *_: False)
 
 
 def logits_of(rows):
@@ -74,7 +77,6 @@ class Server:
         sizes = {"max_num_reqs": len(requests), "vocab_size": TOKENS, "device": torch.device("cpu")}
         state = RequestState(max_model_len=16, max_num_batched_tokens=16, num_speculative_steps=2, **sizes)
         self.sampler = Sampler(*([] if OLD else [config]), req_states=state, logprobs_mode=mode, **sizes, **options)
-        self.sampler.ingot_serves = False  # or the part `sampling` would draw for vLLM
         self.verifier = RejectionSampler(self.sampler, types.SimpleNamespace(**SPECULATION), sizes["device"])
         state.prompt_len.np[:], state.prefill_len.np[:] = PROMPT, len(HISTORY)
         state.total_len.gpu[:], state.all_token_ids.gpu[:, : len(HISTORY)] = len(HISTORY), torch.tensor(HISTORY)
@@ -217,3 +219,11 @@ def test_the_step_is_served_only_if_its_drafts_are(config, monkeypatch, changes,
     config.speculative_config = types.SimpleNamespace(**SPECULATION | changes)
     assert list(plugin.verdicts(None, config.model_config)) == [("step", reason)]
     assert plugin._serves == (reason is None)
+
+
+def test_the_peer_benchmark_gives_both_samplers_the_same_step(on_cpu, steps, monkeypatch):
+    monkeypatch.setattr(step_calls, "HISTORY", 100)
+    step = step_calls.Step(Shape("", "step", batch=6, vocab=TOKENS, kind="top_k", top_k=1, sigma=1), 1, "cpu")
+    wanted = step.problem.input.argmax(1).tolist()
+    assert step_calls.ingot(step)().tolist() == step_calls.vllm(step)().tolist() == wanted
+    assert wanted != step.logits.masked_fill(~step.allowed, -torch.inf).argmax(1).tolist()
