@@ -7,19 +7,6 @@
 
 namespace ingot::kernels::sampling {
 
-// Each is 0, or 1 for top-p, if it is not in use.
-struct Filters {
-  u32 top_k;
-  float top_p;
-  float min_p;
-  bool joint;
-  bool min_p_first;  // never without min-p
-
-  __forceinline__ bool any() const { return top_k != 0 || top_p < 1 || min_p > 0; }
-  __forceinline__ bool only_top_p() const { return top_k == 0 && min_p == 0; }
-  __forceinline__ bool shares_whole_row() const { return top_p < 1 && !min_p_first && (top_k == 0 || joint); }
-};
-
 // No lower value weighs as much.
 __forceinline__ float floor_of_weight(const Weights& weights, float weight) {
   constexpr float kOctavesOfSlack = 1e-4F;
@@ -58,14 +45,16 @@ struct Maxima {
 
 // If the maxima alone outweigh the nucleus, it has no token below the least that they need. Otherwise there
 // is no floor.
-__forceinline__ float floor_of_nucleus(Team& team, const Summary& row, const Weights& weights, u64 nucleus) {
+__forceinline__ float floor_of_nucleus(Team& team, const Summary& row, const Weights& weights) {
+  const u64 nucleus = nucleus_of_whole_row();
   const Maxima maxima{row};
   const Bracket bracket = top_p_bracket(team, maxima, ByMass{weights}, 0, nucleus);
   return bracket.target < nucleus ? kLowestLive : floor_of_weight(weights, __uint_as_float(bracket.low));
 }
 
 // Top-p's cut-off, where a list that has been dealt holds all that top-k kept.
-__forceinline__ float lowest_in_nucleus(List& list, const Weights& weights, float top_p, u64 nucleus) {
+__forceinline__ float lowest_in_nucleus(List& list, const Weights& weights, float top_p) {
+  const u64 nucleus = nucleus_of_whole_row();
   u32& lowest = summaries().lowest_weight;
   if (threadIdx.x == 0) lowest = __float_as_uint(kLargest);
   const float weight = weights(list.mine().value);
@@ -76,10 +65,9 @@ __forceinline__ float lowest_in_nucleus(List& list, const Weights& weights, floa
   return __uint_as_float(lowest);
 }
 
-// Leaves in `weights` what the filters keep. `nucleus` is top-p's mass if that is a share of the whole row,
-// or else 0. `floor` is the nucleus's, if it has been looked for.
-__forceinline__ void apply_filters(Team& team, Summary& row, const Filters& filters, u64 nucleus, float floor,
-                                   Weights& weights) {
+// Leaves in `weights` what the filters keep. `floor` is the nucleus's, if it has been looked for.
+__forceinline__ void apply_filters(Team& team, Summary& row, float floor, Weights& weights) {
+  const Filters& filters = summaries().filters;
   const float min_p_weight = filters.min_p * weights.unfiltered(weights.maximum);
   Bracket bracket{};
   if (filters.top_k != 0) {
@@ -99,12 +87,14 @@ __forceinline__ void apply_filters(Team& team, Summary& row, const Filters& filt
     weights.lowest_value = ByCount::value(listed ? cut_off(list, ByCount{}, bracket) : bracket.low);
     row.raise_floor(weights.lowest_value);
     if (needs_top_p && listed && bracket.above == 0) {
-      weights.drop_below(lowest_in_nucleus(list, weights, filters.top_p, nucleus));
+      weights.drop_below(lowest_in_nucleus(list, weights, filters.top_p));
       needs_top_p = false;
     }
   }
   if (needs_top_p) {
-    if (filters.min_p_first) nucleus = nucleus_mass(filters.top_p, total_mass(team, row, weights).total);
+    const u64 nucleus = filters.min_p_first
+                            ? nucleus_mass(filters.top_p, total_mass(team, row, weights).total)
+                            : nucleus_of_whole_row();
     const ByMass order{weights};
     bracket = top_p_bracket(team, row, order, filters.top_p, nucleus);
     List list;

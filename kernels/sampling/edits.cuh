@@ -54,6 +54,13 @@ __forceinline__ bool is_sound_slot(const Edits& edits, u32 slot, u32 vocabulary)
          is_sound_list(edits.bias_tokens.row(slot), edits.biases.row(slot), edits.biases.stride, vocabulary);
 }
 
+// A bit for each token of the segment whose count is not 0. Inlined, its loads would overlap those of the
+// logits, for which there are too few registers.
+__noinline__ u32 counted_tokens(const i32* counts, u32 first, u32 vocabulary) {
+  const Segment bits = load_segment(reinterpret_cast<const u8*>(counts), Element::fp32, first, vocabulary, 0);
+  return bits.where([](float count) { return __float_as_uint(count) != 0; });
+}
+
 struct TokenList {
   const i32* tokens;
   u32 length;
@@ -108,22 +115,16 @@ struct EditedRow {
     return bitmask != nullptr || banned.length != 0 || biased.length != 0 || !penalties.neutral();
   }
 
-  __forceinline__ Segment as_given(u32 first) const {
-    return load_segment(logits, type, first, vocabulary, minus_infinity());
-  }
-
   // The whole warp calls this. Masks come last, so that a masked token is -inf whatever it held.
-  __forceinline__ Segment edited(u32 first) const {
-    u32 allowed = bits(bitmask, first, 0xFFFF);
-    const u32 in_prompt = bits(prompt, first, 0);
-    // These are integers, whose bits pass through unchanged.
-    Segment history{};
-    if (counts != nullptr)
-      history = load_segment(reinterpret_cast<const u8*>(counts), Element::fp32, first, vocabulary, 0);
-    Segment segment = as_given(first);
+  __forceinline__ Segment load(u32 first, bool edited) const {
+    u32 allowed = edited ? bits(bitmask, first, 0xFFFF) : 0;
+    u32 seen = edited ? bits(prompt, first, 0) : 0;
+    if (edited && counts != nullptr) seen |= counted_tokens(counts, first, vocabulary);
+    Segment segment = load_segment(logits, type, first, vocabulary, minus_infinity());
+    if (!edited) return segment;
 
     if (!bias_last) add_biases(segment, first);
-    if (!penalties.neutral()) penalise(segment, history, in_prompt, first);
+    if (!penalties.neutral()) penalise(segment, seen, first);
     if (bias_last) add_biases(segment, first);
     banned.for_entries(first, [&](u32 /*entry*/, u32 index) { allowed &= ~(1U << index); });
     if (allowed != 0xFFFF)
@@ -144,19 +145,19 @@ struct EditedRow {
     });
   }
 
-  __forceinline__ void penalise(Segment& segment, Segment& history, u32 in_prompt, u32 first) const {
-    accepted.for_entries(first, [&](u32 /*entry*/, u32 index) {
-      history.update([&](float bits, u32 i) {
-        // A bad count must stay bad, and a good one good.
-        const u32 count = __float_as_uint(bits);
-        return __uint_as_float(i == index && count < 0x7FFFFFFF ? count + 1 : count);
-      });
-    });
-    const u32 seen = in_prompt | history.where([](float bits) { return __float_as_uint(bits) != 0; });
+  // Few tokens have been seen, so their counts are loaded again, which takes fewer registers.
+  __forceinline__ void penalise(Segment& segment, u32 seen, u32 first) const {
+    accepted.for_entries(first, [&](u32 /*entry*/, u32 index) { seen |= 1U << index; });
 #pragma unroll 1
-    for (u32 left = seen; left != 0; left &= left - 1) {
-      const u32 index = __ffs(left) - 1;
-      const auto count = static_cast<i32>(__float_as_uint(history.at(index)));
+    for (; seen != 0; seen &= seen - 1) {
+      const u32 index = __ffs(seen) - 1;
+      const u32 token = first + index;
+      i32 count = counts != nullptr && token < vocabulary ? counts[token] : 0;
+#pragma unroll 1
+      for (u32 i = 0; i < accepted.length; ++i) {
+        // A bad count must stay bad, and a good one good.
+        if (static_cast<u32>(accepted.tokens[i]) == token && static_cast<u32>(count) < 0x7FFFFFFF) ++count;
+      }
       const float result = penalised(segment.at(index), count, penalties, bias_last);
       segment.update([&](float value, u32 i) { return i == index ? result : value; });
     }

@@ -7,55 +7,50 @@
 
 namespace ingot::kernels::sampling {
 
-// The row's mass before any filter. A thread sums a run of consecutive segments, so the sums are in order.
-class WholeMass {
- public:
-  __forceinline__ void weigh(Team& team, const Summary& row, const Weights& weights) {
-    of_run_ = 0;
+// Of a run of consecutive segments, so that the threads' sums are in the tokens' order.
+__forceinline__ u64 mass_of_own_run(const Summary& row, const Weights& weights) {
+  u64 mass = 0;
 #pragma unroll 2
-    for (u32 i = 0; i < row.rounds(); ++i)
-      of_run_ += Summary::mass_of_segment(threadIdx.x * row.rounds() + i, weights);
-    share_ = team.sum(of_run_, {});
+  for (u32 i = 0; i < row.rounds(); ++i)
+    mass += Summary::mass_of_segment(threadIdx.x * row.rounds() + i, weights);
+  return mass;
+}
+
+// Fills own_share().
+__forceinline__ void weigh_row(Team& team, const Summary& row, const Weights& weights) {
+  const Share share = team.sum(mass_of_own_run(row, weights), {});
+  if (lane_index() == 0) own_share() = share;
+  __syncwarp();
+}
+
+// The first token at which the running mass exceeds its share of `random`. Only its segment is loaded.
+__forceinline__ Candidate propose(Team& team, const Summary& row, const Weights& weights, u64 random) {
+  uint2 found{0, 0};
+  if (own_share().holds(random)) {
+    u64 point = own_share().point(random);
+    const u32 run =
+        (threadIdx.x - lane_index() + lane_holding(mass_of_own_run(row, weights), point)) * row.rounds();
+    const u64 of_segment =
+        lane_index() < row.rounds() ? Summary::mass_of_segment(run + lane_index(), weights) : 0;
+    const u32 first = row.first_of(run + lane_holding(of_segment, point));
+    const float value = row.segment_with(first).at(lane_index());
+    const u64 mass = lane_index() < kSegment ? mass_of(weights(value)) : 0;
+    // The tokens' masses may sum to a little less than the segment's.
+    point = min(point, warp_sum(mass) - 1);
+    const u32 index = lane_holding(mass, point);
+    found = {first + index, __float_as_uint(from_lane(value, index))};
   }
-
-  __forceinline__ u64 total() const { return share_.total; }
-
-  // The first token at which the running mass exceeds its share of `random`. Only its segment is loaded.
-  __forceinline__ Candidate propose(Team& team, const Summary& row, const Weights& weights,
-                                    u64 random) const {
-    uint2 found{0, 0};
-    if (share_.holds(random)) {
-      u64 point = share_.point(random);
-      const u32 run = (threadIdx.x - lane_index() + lane_holding(of_run_, point)) * row.rounds();
-      const u64 of_segment =
-          lane_index() < row.rounds() ? Summary::mass_of_segment(run + lane_index(), weights) : 0;
-      const u32 first = row.first_of(run + lane_holding(of_segment, point));
-      const float value = row.segment_with(first).at(lane_index());
-      const u64 mass = lane_index() < kSegment ? mass_of(weights(value)) : 0;
-      // The tokens' masses may sum to a little less than the segment's.
-      point = min(point, warp_sum(mass) - 1);
-      const u32 index = lane_holding(mass, point);
-      found = {first + index, __float_as_uint(from_lane(value, index))};
-    }
-    found = team.maxima(found);
-    return {__uint_as_float(found.y), found.x};
-  }
-
- private:
-  u64 of_run_ = 0;
-  Share share_{};
-};
+  found = team.maxima(found);
+  return {__uint_as_float(found.y), found.x};
+}
 
 // Whether the tokens that weigh more than `weight` have less mass than the nucleus. A segment's part of that
 // is between its maximum's mass and its own, which nearly always decides for a peaked row. Until it does, one
 // more part of the row is loaded. The bounds are strict, so the answer does not depend on the parts.
-__forceinline__ bool is_in_nucleus(Team& team, const Summary& row, const Weights& weights, float weight,
-                                   u64 nucleus, u64 total) {
+__forceinline__ bool is_in_nucleus(Team& team, const Summary& row, const Weights& weights, float weight) {
   // Few rows have the memory to themselves, and gain nothing from more exchanges.
   constexpr u32 kParts = 8 / kBlocks;
   const auto part_of = [](u32 round) { return (round + threadIdx.x / 32) % kParts; };
-  // One exchange sums both bounds, in units that leave each 30 bits.
-  const u32 shift = 34 - __clz(static_cast<u32>(total >> 32));
   u64 above = 0;
 #pragma unroll 1
   for (u32 part = 0; part < kParts; ++part) {
@@ -65,8 +60,11 @@ __forceinline__ bool is_in_nucleus(Team& team, const Summary& row, const Weights
       const float top = weights.unfiltered(maximum);
       if (part_of(round) < part || top <= weight) return;
       least += mass_of(top);
-      most += Summary::mass_of_segment(Summary::own_segment(round), weights) + kSegment;
+      most += Summary::mass_of_segment(own_segment(round), weights) + kSegment;
     });
+    // One exchange sums both bounds, in units that leave each 30 bits.
+    const u32 shift = 34 - __clz(static_cast<u32>(own_share().total >> 32));
+    const u64 nucleus = nucleus_of_whole_row();
     const u64 bounds = team.sum((least >> shift << 32) + ((most + (most >> 14)) >> shift) + 1, {}).total;
     if (bounds >> 32 << shift >= nucleus) return false;
     if ((bounds & 0xFFFFFFFF) << shift < nucleus) return true;
@@ -82,7 +80,7 @@ __forceinline__ bool is_in_nucleus(Team& team, const Summary& row, const Weights
           }
         });
   }
-  return team.sum(above, {}).total < nucleus;
+  return team.sum(above, {}).total < nucleus_of_whole_row();
 }
 
 constexpr u32 kVoidRace = 0xFFFFFFFE;

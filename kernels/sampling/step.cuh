@@ -66,7 +66,6 @@ class Tree {
 // The work for one token of a request, on the row in summaries().
 class Place {
  public:
-  // The offset is read before the first exchange, after which the leader may advance it.
   __forceinline__ Place(const StepParams& step, Team& team, u32 request, u32 depth, Cause& fault)
       : step_(step),
         p_(step.common),
@@ -74,47 +73,26 @@ class Place {
         request_(request),
         depth_(depth),
         fault_(fault),
-        stream_(Stream(p_, request).advance(depth)),
         row_(p_.vocabulary) {}
 
   // `draft` is the token to test against its probabilities, or negative. Bad data gives a fallback token.
   __forceinline__ u32 choose(u32 index, u32 slot, i32 draft) {
-    const float temperature = p_.temperature.of(request_);
-    const i32 top_k = p_.top_k.of(request_);
-    const float top_p = p_.top_p.of(request_);
-    const float min_p = p_.min_p.of(request_);
-    __syncthreads();
-    if (threadIdx.x == 0) summaries().row = EditedRow::of(step_, index, slot, {summaries().accepted, depth_});
-    __syncthreads();
-    const TokenList& banned = summaries().row.banned;
-    if (!(temperature >= 0 && temperature <= kLargest && top_p == top_p && min_p == min_p) ||
-        !is_sound_list(banned.tokens, nullptr, banned.length, p_.vocabulary)) {
-      note(Cause::kSetting);
-    }
-    const Filters filters{top_k > 0 && static_cast<u32>(top_k) < p_.vocabulary ? static_cast<u32>(top_k) : 0,
-                          top_p, fminf(fmaxf(min_p, 0), 1), p_.joint, step_.min_p_first && min_p > 0};
-    greedy_ = fault_ != kSound || temperature == 0 || top_k == 1;
-    const bool edited = summaries().row.has_edits();
-    const bool scaled = fault_ == kSound && temperature != 0 && temperature != 1;
-    reads_again_ = step_.reports.mode == Logprobs::raw && (edited || scaled);
-    processed_ = reports() && step_.reports.mode == Logprobs::processed && temperature != 0;
-    const bool weighs = (reports() && !reads_again_ && !processed_) ||
-                        (!greedy_ && (filters.only_top_p() || filters.shares_whole_row()));
-
-    weights_ = Weights(0, scaled ? temperature : 1);
-    const Peak peak = row_.read(team_, edited, weighs ? weights_.factor : 0);
+    open(index, slot);
+    const Filters& filters = summaries().filters;
+    const bool weighs = (reports() && !reads_again() && !processed()) ||
+                        (!greedy() && (filters.only_top_p() || filters.shares_whole_row()));
+    weights_ = Weights(0, filters.temperature != 0 ? filters.temperature : 1);
+    const Peak peak = row_.read(team_, summaries().row.has_edits(), weighs ? weights_.factor : 0);
     weights_.maximum = peak.maximum;
     drawable_ = fault_ == kSound && is_finite(peak.maximum);
     note_bad(peak);
     if (peak.maximum < kLowestMaximum) return 0;
-    WholeMass whole;
-    if (weighs && drawable_) whole.weigh(team_, row_, weights_);
-    mass_ = whole.total();
-    if (greedy_ || !drawable_)
-      return peak.first +
-             __ffs(row_.segment_with(peak.first).where([&](float value) { return value == peak.maximum; })) -
-             1;
-    return draw(filters, whole, index, draft);
+    if (weighs && drawable_) weigh_row(team_, row_, weights_);
+    if (greedy() || !drawable_) {
+      const Segment segment = row_.segment_with(peak.first);
+      return peak.first + __ffs(segment.where([&](float value) { return value == peak.maximum; })) - 1;
+    }
+    return draw(index, draft);
   }
 
   // Writes the log-probabilities and the rank, or returns false if there are none.
@@ -123,23 +101,23 @@ class Place {
     if (!drawable_ || (fault_ != kSound && p_.valid == nullptr)) return false;
     if (!reports()) return true;
     row_.forget_floor();
-    if (reads_again_) {
+    if (reads_again()) {
       weights_ = Weights(0, 1);
       prefetch_start(summaries().row.logits, p_.input_type, p_.vocabulary);
       const Peak peak = row_.read(team_, false, weights_.factor);
       note_bad(peak);
       if (peak.any_bad || !is_finite(peak.maximum)) return false;
       weights_.maximum = peak.maximum;
-      WholeMass whole;
-      whole.weigh(team_, row_, weights_);
-      mass_ = whole.total();
+      weigh_row(team_, row_, weights_);
     }
-    const bool certain = processed_ && greedy_;
+    const bool certain = processed() && greedy();
     const auto log_probability = [&](const Candidate& of) {
       if (certain) return of.token == token ? 0 : minus_infinity();
       const bool kept =
           of.value >= weights_.lowest_value && weights_.unfiltered(of.value) >= weights_.lowest_weight;
-      return kept || !processed_ ? weights_.log_probability(of.value, mass_) : minus_infinity();
+      return kept || !processed()
+                 ? weights_.log_probability(of.value, processed() ? kept_mass_ : own_share().total)
+                 : minus_infinity();
     };
 
     const u32 output = request_ * (p_.drafts.count + 1) + depth_;
@@ -170,6 +148,47 @@ class Place {
     return p_.log_probabilities != nullptr || step_.reports.ranks != nullptr || step_.reports.top_count != 0;
   }
 
+  static __forceinline__ bool greedy() {
+    return summaries().filters.temperature == 0 || summaries().filters.top_k == 1;
+  }
+
+  __forceinline__ bool processed() const {
+    return reports() && step_.reports.mode == Logprobs::processed && summaries().filters.temperature != 0;
+  }
+
+  __forceinline__ bool reads_again() const {
+    const float temperature = summaries().filters.temperature;
+    return step_.reports.mode == Logprobs::raw &&
+           (summaries().row.has_edits() || (temperature != 0 && temperature != 1));
+  }
+
+  // A request with a fault is greedy. The offset is read before the first exchange, after which the leader
+  // may advance it.
+  __forceinline__ void open(u32 index, u32 slot) {
+    Summaries& s = summaries();
+    const float temperature = p_.temperature.of(request_);
+    const auto top_k = static_cast<u32>(p_.top_k.of(request_));
+    const float top_p = p_.top_p.of(request_);
+    const float min_p = p_.min_p.of(request_);
+    const Table<i32>& banned = step_.edits.banned_tokens;
+    __syncthreads();
+    if (threadIdx.x == 0) s.stream = Stream(p_, request_).advance(depth_);
+    if (threadIdx.x == 32) s.row = EditedRow::of(step_, index, slot, {s.accepted, depth_});
+    if (!(temperature >= 0 && temperature <= kLargest && top_p == top_p && min_p == min_p) ||
+        !is_sound_list(banned.row(index), nullptr, banned.stride, p_.vocabulary)) {
+      note(Cause::kSetting);
+    }
+    if (threadIdx.x == 64) {
+      s.filters = {.temperature = fault_ == kSound ? temperature : 0,
+                   .top_k = top_k < p_.vocabulary ? top_k : 0,
+                   .top_p = top_p,
+                   .min_p = fminf(fmaxf(min_p, 0), 1),
+                   .joint = p_.joint,
+                   .min_p_first = step_.min_p_first && min_p > 0};
+    }
+    __syncthreads();
+  }
+
   __forceinline__ void note(Cause cause) { fault_ = fault_ == kSound ? cause : fault_; }
 
   __forceinline__ void note_bad(const Peak& peak) {
@@ -178,39 +197,38 @@ class Place {
   }
 
   // Which way the token is drawn depends on the request alone, and not on what is reported.
-  __forceinline__ u32 draw(const Filters& filters, const WholeMass& whole, u32 index, i32 draft) {
+  __forceinline__ u32 draw(u32 index, i32 draft) {
+    const Filters& filters = summaries().filters;
     const u32 blocks = p_.drafts.rows != nullptr && (draft >= 0 || depth_ != 0) ? kVerifyingBlocks : 0;
-    const auto random = [&](u32 block) { return stream_.block(blocks + block); };
+    const auto random = [&](u32 block) { return summaries().stream.block(blocks + block); };
     const bool tests = static_cast<u32>(draft) < p_.vocabulary;
-    const u64 nucleus = filters.shares_whole_row() ? nucleus_mass(filters.top_p, mass_) : 0;
     const bool narrow = filters.top_p < kLeastProposingTopP;
     float floor = kLowestLive;
-    if (filters.only_top_p() && nucleus != 0 && (narrow || tests || processed_))
-      floor = floor_of_nucleus(team_, row_, weights_, nucleus);
+    if (filters.only_top_p() && filters.top_p < 1 && (narrow || tests || processed()))
+      floor = floor_of_nucleus(team_, row_, weights_);
 
     u32 token = kNoToken;
     if (filters.only_top_p() && !tests && (!narrow || floor == kLowestLive)) {
       float failed = 0;
 #pragma unroll 1
       for (u32 block = 0; block < kProposals && token == kNoToken; ++block) {
-        const Candidate proposal = whole.propose(team_, row_, weights_, random(block).low);
+        const Candidate proposal = propose(team_, row_, weights_, random(block).low);
         const float weight = weights_(proposal.value);
-        if (nucleus == 0 || (weight > failed && is_in_nucleus(team_, row_, weights_, weight, nucleus, mass_)))
+        if (filters.top_p >= 1 || (weight > failed && is_in_nucleus(team_, row_, weights_, weight)))
           token = proposal.token;
         failed = fmaxf(failed, weight);
       }
     }
-    u64 kept_mass = mass_;
-    if (filters.any() && (token == kNoToken || processed_)) {
-      apply_filters(team_, row_, filters, nucleus, floor, weights_);
-      if (tests || processed_) kept_mass = total_mass(team_, row_, weights_).total;
+    kept_mass_ = own_share().total;
+    if (filters.any() && (token == kNoToken || processed())) {
+      apply_filters(team_, row_, floor, weights_);
+      if (tests || processed()) kept_mass_ = total_mass(team_, row_, weights_).total;
     }
-    if (processed_) mass_ = kept_mass;
     if (token != kNoToken) return token;
 
     // The probabilities that the draft was drawn from. Each request's last row has none.
     const u8* drafted = p_.drafts.rows + (index - request_) * p_.drafts.row_bytes;
-    const float reciprocal = tests ? 1 / static_cast<float>(kept_mass) : 1;
+    const float reciprocal = tests ? 1 / static_cast<float>(kept_mass_) : 1;
     const auto target = [&](float value) {
       const float weight = weights_(value);
       return weight > 0.5F ? __fmul_rn(weight, reciprocal) : 0;
@@ -244,14 +262,10 @@ class Place {
   u32 request_;
   u32 depth_;
   Cause& fault_;
-  Stream stream_;
   Summary row_;
   Weights weights_{0, 1};
-  u64 mass_ = 0;  // of the distribution that is reported
+  u64 kept_mass_ = 0;  // if it is needed
   bool drawable_ = false;
-  bool greedy_ = true;
-  bool reads_again_ = false;  // for raw log-probabilities
-  bool processed_ = false;
 };
 
 // For places past a request's last token, and for one whose row is bad.

@@ -1,52 +1,10 @@
-// A row that streams through its cluster once. Shared memory keeps only each segment's maximum and the sum of
-// its weights, and later passes load again just the segments whose maxima matter to them.
+// A row of which shared memory has only a summary. Each pass loads again just the segments whose maxima
+// matter to it.
 #pragma once
 
-#include "kernels/sampling/edits.cuh"
+#include "kernels/sampling/reader.cuh"
 
 namespace ingot::kernels::sampling {
-
-// In a round, each thread takes a segment. A thread's rounds are the bits of a word.
-constexpr u32 kMostRounds = 32;
-constexpr u32 kRoundTokens = INGOT_THREADS * kSegment;
-constexpr u32 kRoundsAhead = 4;
-constexpr u32 kShortlistCapacity = 2048;
-
-// It takes the place of the windows. A word of padding in 32 spreads a thread's run of segments over the
-// banks.
-struct Summaries {
-  float maxima[kMostRounds * INGOT_THREADS / 32 * 33];
-  float sums[kMostRounds * INGOT_THREADS / 32 * 33];  // with the segment's maximum weighing 1
-  alignas(8) Candidate shortlist[kShortlistCapacity];
-  u32 shortlisted;
-  u32 lowest_weight;
-  EditedRow row;
-  i32 accepted[kMostDrafts];
-  Candidate top[kMostTop];
-};
-static_assert(sizeof(Summaries) <= sizeof(Shared::windows));
-
-__forceinline__ Summaries& summaries() { return reinterpret_cast<Summaries&>(shared().windows); }
-
-// Not inlined, since every pass calls it.
-__noinline__ Segment segment_from(u32 first, bool edited) {
-  return edited ? summaries().row.edited(first) : summaries().row.as_given(first);
-}
-
-__forceinline__ u32 rounds_of(u32 vocabulary) { return ceil_div(vocabulary, kBlocks * kRoundTokens); }
-
-// Starts to bring this warp's tokens of a round into L2.
-__forceinline__ void prefetch_round(const void* row, Element type, u32 vocabulary, u32 round) {
-  const u32 rounds = rounds_of(vocabulary);
-  const u32 first = (block_rank() * rounds + round) * kRoundTokens + threadIdx.x * kSegment;
-  if (lane_index() == 0 && round < rounds)
-    prefetch_tokens(static_cast<const u8*>(row), type, first, min(first + 32 * kSegment, vocabulary));
-}
-
-__forceinline__ void prefetch_start(const void* row, Element type, u32 vocabulary) {
-#pragma unroll 1
-  for (u32 round = 0; round < kRoundsAhead; ++round) prefetch_round(row, type, vocabulary, round);
-}
 
 // Whether any value up to this one can pass.
 __forceinline__ bool passes(const auto& test, float value) {
@@ -57,45 +15,16 @@ __forceinline__ bool reaches(const Between& test, float maximum) {
   return maximum >= test.middle || passes(test, maximum);
 }
 
-struct Peak {
-  float maximum;  // NaN aside
-  u32 first;      // of the first segment that has it
-  bool any_bad;
-};
-
 // It offers the passes of a Span. Every thread of the cluster makes the same calls.
 class Summary {
  public:
   __forceinline__ explicit Summary(u32 vocabulary) : rounds_(rounds_of(vocabulary)) {}
 
-  // Reads summaries().row. A factor of 0 leaves out the sums. Each is one thread's, in a fixed order, so no
-  // program changes it.
+  // Reads summaries().row. A factor of 0 leaves out the sums.
   __forceinline__ Peak read(Team& team, bool edited, float factor) {
-    Summaries& s = summaries();
     edited_ = edited;
     forget_floor();
-    const bool counts = edited && s.row.counts != nullptr;
-    if (counts) prefetch_start(s.row.counts, Element::fp32, s.row.vocabulary);
-    if (edited && threadIdx.x == 0) prefetch_masks(s.row);
-    Peak own{minus_infinity(), 0, false};
-#pragma unroll 1
-    for (u32 round = 0; round < rounds_; ++round) {
-      prefetch_round(s.row.logits, s.row.type, s.row.vocabulary, round + kRoundsAhead);
-      if (counts) prefetch_round(s.row.counts, Element::fp32, s.row.vocabulary, round + kRoundsAhead);
-      Segment segment = segment_from(first_of(own_segment(round)), edited);
-      float maximum = segment.fold([](float a, float b) { return max_or_nan(a, b); });
-      if (maximum != maximum) {
-        own.any_bad = true;
-        segment.update([](float value, u32 /*i*/) { return fmaxf(value, minus_infinity()); });
-        maximum = segment.fold([](float a, float b) { return fmaxf(a, b); });
-      }
-      if (maximum > own.maximum) own = {maximum, first_of(own_segment(round)), own.any_bad};
-      s.maxima[padded(own_segment(round))] = maximum;
-      if (factor == 0) continue;
-      const float base = fmaxf(maximum, kLowestLive);
-      segment.update([&](float value, u32 /*i*/) { return power_of_two((value - base) * factor); });
-      s.sums[padded(own_segment(round))] = segment.fold([](float a, float b) { return a + b; });
-    }
+    const Peak own = read_own_segments(edited, factor);
     // Only a bad row takes a second exchange.
     const u64 packed = u64{signed_key(own.maximum)} << 32 | ~own.first;
     u64 found = team.greatest(own.any_bad ? ~u64{0} : packed);
@@ -112,11 +41,7 @@ class Summary {
 
   __forceinline__ u32 rounds() const { return rounds_; }
 
-  // Segments count from the block's first.
-  static __forceinline__ u32 own_segment(u32 round) { return round * INGOT_THREADS + threadIdx.x; }
-  __forceinline__ u32 first_of(u32 segment) const {
-    return block_rank() * rounds_ * kRoundTokens + segment * kSegment;
-  }
+  __forceinline__ u32 first_of(u32 segment) const { return first_token(segment, rounds_); }
   static __forceinline__ float maximum_of(u32 segment) { return summaries().maxima[padded(segment)]; }
 
   // Before any filter. It is 0 if each token's mass is, and within 2^-15 of their sum but for their rounding.
@@ -203,18 +128,6 @@ class Summary {
   }
 
  private:
-  static __forceinline__ u32 padded(u32 segment) { return segment + segment / 32; }
-
-  __forceinline__ void prefetch_masks(const EditedRow& row) const {
-    const u32 end = min(first_of(rounds_ * INGOT_THREADS), row.vocabulary) / 32;
-    const auto prefetch = [&](const i32* mask) {
-      if (mask != nullptr)
-        prefetch_tokens(reinterpret_cast<const u8*>(mask), Element::fp32, first_of(0) / 32, end);
-    };
-    prefetch(row.bitmask);
-    prefetch(row.prompt);
-  }
-
   static __forceinline__ void for_shortlist(auto visit) {
 #pragma unroll 1
     for (u32 i = threadIdx.x; i < summaries().shortlisted; i += INGOT_THREADS)
