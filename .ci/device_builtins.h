@@ -43,6 +43,8 @@ float __fmul_rn(float, float), __fmul_ru(float, float), __fadd_rd(float, float),
 unsigned __reduce_min_sync(unsigned, unsigned);
 float __frcp_rn(float), exp2f(float), expf(float), log1pf(float), __fdividef(float, float);
 unsigned __umulhi(unsigned, unsigned), __funnelshift_l(unsigned, unsigned, unsigned);
+unsigned __funnelshift_r(unsigned, unsigned, unsigned);
+float __uint2float_rz(unsigned);
 template <class T>
 T __ldcg(const T*);
 template <class T>

@@ -66,7 +66,8 @@ class Span {
   template <int kAtOnce = 1, class Test, class Visit>
   __forceinline__ void for_tokens_where(const Test& test, Visit visit) {
     constexpr u32 kStepsInWord = 8;
-    static_assert(kWindowSteps % kStepsInWord == 0);
+    // It depends on Row, so as to spare a step, which has no Span.
+    static_assert(kWindowSteps % kStepsInWord == 0 || sizeof(Row) == 0);
     for_windows([&](const float4* slots, u32 steps, u32 first) {
 #pragma unroll 1
       for (u32 done = 0; done < steps;

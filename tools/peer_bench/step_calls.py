@@ -48,7 +48,7 @@ class Step:
 
     @property
     def bytes_read(self) -> int:
-        return self.logits.nbytes + sum(each.nbytes for each in self.edits.values())
+        return sum(int(each.nbytes) for each in (self.logits, *self.edits.values()))
 
     @property
     def settings(self) -> dict[str, Any]:

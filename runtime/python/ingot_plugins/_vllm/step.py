@@ -163,6 +163,7 @@ class _Step:
             batch = self.batch
             tokens = batch.input_ids[batch.logits_indices] if self.drafts is None else self.drafts
             rows = self.slots, self.positions, tokens, batch.expanded_local_pos
+            arguments: tuple[Any, ...]
             if _old:
                 arguments = self.logits.to(torch.float32, copy=True), batch.expanded_idx_mapping, *rows
             else:
