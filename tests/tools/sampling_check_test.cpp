@@ -116,6 +116,15 @@ TEST_CASE("the sampling benchmark passes right tokens and rows, and fails those 
   }
 }
 
+TEST_CASE("the sampling benchmark passes any token of a step that the filters keep") {
+  bench::RowSource source(kSeed);
+  const SamplingProblem step(
+      {Input::logits, Output::token, InputType::fp32, 1, 100, 0, 1, {.top_k = 5}, false, true}, source);
+  size_t wrong = 0;
+  for (std::int32_t token = -1; token <= 100; ++token) wrong += wrong_in(step, Tokens{token});
+  CHECK(wrong == 102 - 5);
+}
+
 TEST_CASE("the sampling benchmark notices one wrong token or element") {
   bench::RowSource source(kSeed);
   SamplingShape shape{Input::logits, Output::token, InputType::fp32, 18, 1000, 0, 1, {.top_k = 50}};

@@ -63,6 +63,10 @@ void KeptSet::add(std::size_t token, double weight, bool sure) {
   (sure ? total_.sure : total_.doubtful) += weight;
 }
 
+bool KeptSet::may_keep(std::int32_t token) const {
+  return std::ranges::binary_search(entries_, token, {}, &Entry::token);
+}
+
 bool KeptSet::allows_draw(std::int32_t token, double point) const {
   const auto entry = std::ranges::lower_bound(entries_, token, {}, &Entry::token);
   if (entry == entries_.end() || entry->token != token) return false;

@@ -12,6 +12,7 @@ class KeptSet {
   KeptSet(std::span<const float> row, const Ranking& ranking, const Filters& filters = {},
           bool joint = false);
 
+  [[nodiscard]] bool may_keep(std::int32_t token) const;
   // Whether the running mass can pass `point`, a share of the total, at that token.
   [[nodiscard]] bool allows_draw(std::int32_t token, double point) const;
   // Whether these can be the row's probabilities after the filters.

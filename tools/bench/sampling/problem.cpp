@@ -84,6 +84,8 @@ double SamplingProblem::rejection_ratio(std::size_t request, std::size_t positio
 }
 
 bool SamplingProblem::allows_chain(std::size_t request, std::span<const std::int32_t> tokens) const {
+  // A step draws otherwise, which the GPU tests check.
+  if (shape_.step) return kept_[request % kDistinctRows].may_keep(tokens[0]);
   constexpr double kRounding = 0x1p-21;
   const auto end = std::ranges::find(tokens, -1);
   if (end == tokens.begin() ||
