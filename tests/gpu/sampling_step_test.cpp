@@ -126,7 +126,7 @@ TEST_CASE("a step edits, draws, reports and verifies as the rule says", "[sampli
   flat[1].seed = 1;
   flat[2].filters.top_k = 400;
   const std::vector<Reply> of_flat = checked(*testbed, flat, {.type = InputType::bf16, .top_count = 0});
-  for (const char* program : {"step_pair", "step_four"}) {
+  for (const char* program : {"step_x2", "step_x4"}) {
     const Launch launch = testbed->pinned(program);
     CHECK((run_step(*testbed, requests, options, launch) == replies));
     CHECK((run_step(*testbed, flat, {.type = InputType::bf16, .top_count = 0}, launch) == of_flat));
@@ -161,8 +161,7 @@ TEST_CASE("a step's edits and log-probabilities hold in each order and mode", "[
 TEST_CASE("a step takes the longest rows", "[sampling][step]") {
   const auto testbed = Testbed::open();
   if (!testbed) return;
-  for (const auto& [vocabulary, program] :
-       {std::pair(262144U, "step_pair"), std::pair(1U << 20, "step_eight")}) {
+  for (const auto& [vocabulary, program] : {std::pair(262144U, "step_x2"), std::pair(1U << 20, "step_x8")}) {
     Maker maker(vocabulary, InputType::fp32);
     Requests requests = {maker.chain(1, 0, true), maker.request(1)};
     requests[1].filters = {1, 0, 0.9F};
@@ -192,7 +191,7 @@ TEST_CASE("a step draws the same token in each way, whatever it reports", "[samp
     const std::vector<Reply> replies = checked(*testbed, requests, options);
     options.mode = LogprobsMode::raw;
     options.top_count = 0;
-    const std::vector<Reply> of_pair = run_step(*testbed, requests, options, testbed->pinned("step_pair"));
+    const std::vector<Reply> of_pair = run_step(*testbed, requests, options, testbed->pinned("step_x2"));
     for (std::size_t i = 0; i < replies.size(); ++i) CHECK(of_pair[i].tokens == replies[i].tokens);
   }
 }
