@@ -52,13 +52,6 @@ class Span {
     load(min(overwritten, window_steps()));
   }
 
-  // After a change to the row, reload() must follow before the window is used.
-  __forceinline__ Row& row() { return row_; }
-  __forceinline__ void reload() {
-    chunk_ = 0;
-    load(window_steps());
-  }
-
   // Calls visit(quad, first token) for this thread's quads.
   template <u32 kUnroll = 2, class Visit>
   __forceinline__ void for_quads(Visit visit) {
@@ -73,7 +66,8 @@ class Span {
   template <int kAtOnce = 1, class Test, class Visit>
   __forceinline__ void for_tokens_where(const Test& test, Visit visit) {
     constexpr u32 kStepsInWord = 8;
-    static_assert(kWindowSteps % kStepsInWord == 0);
+    // It depends on Row, so as to spare a step, which has no Span.
+    static_assert(kWindowSteps % kStepsInWord == 0 || sizeof(Row) == 0);
     for_windows([&](const float4* slots, u32 steps, u32 first) {
 #pragma unroll 1
       for (u32 done = 0; done < steps;

@@ -14,6 +14,7 @@ _OPERATORS = {
     "linear": ("linear/few_rows_fp8", "linear/few_rows_bf16", "linear/few_rows_fp16"),
     "rope": ("qk_norm_rope",),
     "sampling": ("sampling",),
+    "step": ("sampling",),
     "fp4": ("mm_fp4",),
     "allreduce": ("allreduce_fusion",),
 }
