@@ -17,8 +17,8 @@ def column_of(row):
     if row["op"] != "grouped_fp8_gemm":
         return {
             "mm_fp4": 3,
-            "fp8_quantize": 4,
-            "fp4_quantize": 4,
+            "fp8_quantize": 7,
+            "fp4_quantize": 7,
             "moe_routing": 4,
             "moe_experts": 4,
             "moe_decode": 4,
