@@ -182,6 +182,27 @@ def test_greedy_drafts_are_verified_as_vllm_verifies_them(server, steps, top):
     check_reports(ours.logprobs_tensors, theirs.logprobs_tensors, [0, 1, 2, 3, 4, 5, 7])
 
 
+@pytest.mark.skipif(OLD, reason="0.26 verifies all rows at once")
+def test_drafts_in_chunks_give_what_they_give_at_once(server, steps, monkeypatch):
+    requests = [{"logprobs": 1}, {"logprobs": 3}, VLLMS_EDITS[0], OWN_EDITS[3]]
+    run, logits = server([each | {"seed": 2} for each in requests]), logits_of(9)
+    arguments = logits, [1, 3, 2, 0], [[5, 9], [], [5, 5], [4]]
+    whole = run(*arguments)
+    monkeypatch.setattr(plugin.rejection_sampler, "MAX_CHUNK_BYTES", 3 * 3 * 4 * TOKENS)
+    chunked = run(*arguments)
+    assert len(steps) == 1 + 4
+    for name in ("sampled_token_ids", "num_sampled", "num_rejected"):
+        assert torch.equal(getattr(chunked, name), getattr(whole, name))
+    check_reports(chunked.logprobs_tensors, whole.logprobs_tensors, [0, 3, 4, 7])
+
+
+def test_a_stop_token_outside_the_vocabulary_changes_nothing(server, steps):
+    request = {"seed": 1, "temperature": 2.0, "min_tokens": 9, "logprobs": 0}
+    run, logits = server([request | {"stop_token_ids": ids} for ids in ([9], [9, TOKENS])]), logits_of(1)
+    out = run(logits.expand(2, -1), [0, 1])
+    assert out.sampled_token_ids[0] == out.sampled_token_ids[1] and out.logprobs_tensors.logprobs.isfinite().all()
+
+
 def test_drawn_tokens_follow_vllms_distribution(server, steps, monkeypatch):
     request, logits = PENALTIES | {"min_p": 0.4, "top_p": 0.8, "temperature": 2.0}, logits_of(1)
     report = server([request | {"logprobs": 20}], "processed_logprobs")(logits, [0], ingot=False).logprobs_tensors

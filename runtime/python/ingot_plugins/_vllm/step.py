@@ -5,6 +5,7 @@ its neighbours never change a request's arithmetic.
 """
 
 from collections.abc import Iterator
+from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
@@ -24,6 +25,8 @@ from vllm.v1.worker.gpu.spec_decode import rejection_sampler
 from .._choice import Verdict, first_reason, why_not_gpu, why_not_sampling
 from .._hooks import wrap
 from .._serving import MOST_LOGPROBS, MOST_TOKENS
+
+_OF_REQUESTS = "idx_mapping", "idx_mapping_np", "seq_lens", "seq_lens_cpu_upper_bound"
 
 _old = False
 _serves = False
@@ -68,7 +71,7 @@ def _why_not(config: Any, model: Any) -> str | None:
 def _sample(stock: Any, sampler: Any, logits: Tensor, batch: Any) -> Any:
     if not _serves or type(sampler) is not Sampler:
         return stock(sampler, logits, batch)
-    return _Step(sampler, logits, batch, batch.positions[batch.logits_indices]).run()
+    return _Step(sampler, logits, batch, batch.positions[batch.logits_indices]).run(batch.idx_mapping_np)
 
 
 def _verify(stock: Any, verifier: Any, logits: Tensor, batch: Any, draft_logits: Any = None) -> Any:
@@ -82,7 +85,33 @@ def _verify(stock: Any, verifier: Any, logits: Tensor, batch: Any, draft_logits:
         drafts, positions = rejection_sampler.gather_draft_sampled(
             batch.input_ids, batch.positions, *rows, sampler.req_states.prefill_len.gpu
         )
-    return _Step(sampler, logits, batch, positions, verifier, drafts).run()
+        # vLLM leaves memory for one copy of a chunk's logits in FP32, and a step may make three.
+        most_rows = max(rejection_sampler.get_max_chunk_logits(logits.shape[1]) // 3, 1)
+        if len(logits) > most_rows and not verifier.enable_adaptive_verification:
+            return _verify_in_chunks(verifier, logits, batch, positions, drafts, most_rows)
+    return _Step(sampler, logits, batch, positions, verifier, drafts).run(batch.idx_mapping_np)
+
+
+def _verify_in_chunks(verifier: Any, logits: Tensor, batch: Any, positions: Any, drafts: Any, most_rows: int) -> Any:
+    bounds, outputs = batch.cu_num_logits_np, []
+    for first, end in rejection_sampler._iter_request_chunks(bounds, most_rows):
+        rows = slice(bounds[first], bounds[end])
+        chunk = SimpleNamespace(
+            num_reqs=end - first,
+            cu_num_logits=batch.cu_num_logits[first : end + 1] - int(rows.start),
+            cu_num_logits_np=bounds[first : end + 1] - rows.start,
+            **{name: getattr(batch, name)[first:end] for name in _OF_REQUESTS},
+            **{name: getattr(batch, name)[rows] for name in ("expanded_idx_mapping", "expanded_local_pos")},
+        )
+        step = _Step(verifier.sampler, logits[rows], chunk, positions[rows], verifier, drafts[rows])
+        outputs.append(step.run(batch.idx_mapping_np))
+
+    def joined(name: str, join: Any = torch.cat) -> Any:
+        parts = [getattr(each, name) for each in outputs]
+        return None if parts[0] is None else join(parts)
+
+    report = joined("logprobs_tensors", lambda parts: LogprobsTensors.cat(parts, bounds.tolist()))
+    return SamplerOutput(joined("sampled_token_ids"), report, *map(joined, ("num_nans", "num_sampled", "num_rejected")))
 
 
 def _uploaded(arrays: dict[str, Any], device: torch.device) -> dict[str, Tensor]:
@@ -110,7 +139,8 @@ class _Step:
         self.by_vllm = self._edited_by_vllm()
         self.edited: Tensor | None = None
 
-    def run(self) -> Any:
+    def run(self, all_slots: Any) -> Any:
+        """The report has as many columns as any of `all_slots` asks for."""
         sampler, batch, logits = self.sampler, self.batch, self.logits
         options: dict[str, Any] = self._settings() | self._lists() | {"offset": self.positions}
         if self.verifier is not None:
@@ -121,8 +151,8 @@ class _Step:
             rows = async_tensor_h2d(self._by_slot(self.by_vllm), logits.device)[batch.expanded_idx_mapping]
             logits = torch.where(rows[:, None], self._vllms_edits(), logits)
 
-        top = self.states.max_num_logprobs(self.slots)
-        named = sampler.logprob_token_ids_state.max_num_token_ids(self.slots)
+        top = self.states.max_num_logprobs(all_slots)
+        named = sampler.logprob_token_ids_state.max_num_token_ids(all_slots)
         mode, _, scores = sampler.logprobs_mode.partition("_")
         as_given = mode == "processed" or logits is self.logits
         if 0 <= top <= MOST_LOGPROBS and not named and scores == "logprobs" and as_given:
@@ -201,7 +231,9 @@ class _Step:
             lengths = self._by_slot(biases.num_stop_token_ids.np[self.slots] * ~self.by_vllm)
             early = self.positions + 1 < biases.min_lens.gpu[rows]
             banned = async_tensor_h2d(lengths, self.logits.device)[rows] * early
-            lists["banned_tokens"] = _padded(biases.stop_token_ids.gpu[rows, :width], banned)
+            stops = biases.stop_token_ids.gpu[rows, :width]
+            known = (stops >= 0) & (stops < self.logits.shape[1])  # 0.26 takes any number for one
+            lists["banned_tokens"] = _padded(stops.where(known, -1), banned)
         return lists
 
     def _by_row(self, step: sampling.Step, values: Tensor) -> Tensor:
