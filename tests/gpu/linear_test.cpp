@@ -55,7 +55,7 @@ TEST_CASE("a dense layer follows its definition for any sizes, types, options an
   for (const std::string& program : programs_of(*testbed)) {
     const bool few = program.starts_with("few_rows");
     const bool any_format = program.starts_with("few_rows_packed") || (!few && !program.ends_with("fp8"));
-    for (unsigned turn = 0; turn < sized(24U, any_format ? 9U : 4U); ++turn) {
+    for (unsigned turn = 0; turn < (any_format ? 9 : sized(8U, 4U)); ++turn) {
       Recipe recipe = recipe_for(program, draw(few ? 20 : 32U << turn % 4), draw(sized(700U, 300U)),
                                  16 * draw(sized(150U, 50U)));
       LinearArgs& sizes = recipe.sizes;

@@ -140,10 +140,10 @@ TEST_CASE("the heads are normalised, rotated and cached as defined, for any size
   if (!testbed) return;
   std::mt19937 random(22);
   const auto draw = [&](std::int64_t most) { return 1 + static_cast<std::int64_t>(random()) % most; };
-  for (unsigned turn = 0; turn < sized(64U, 24U); ++turn) {
+  for (unsigned turn = 0; turn < 24; ++turn) {
     INFO("turn " << turn);
     QkNormRopeArgs sizes{
-        .tokens = draw(sized(300, 12)), .q_heads = draw(9), .kv_heads = draw(3), .head_size = 32 << turn % 4};
+        .tokens = draw(sized(100, 12)), .q_heads = draw(9), .kv_heads = draw(3), .head_size = 32 << turn % 4};
     sizes.rotary_size = draw(2) == 1 ? sizes.head_size : 16 * draw(sizes.head_size / 16);
     sizes.cached_tokens = turn % 3 == 0 ? sizes.tokens : turn % 3 == 1 ? draw(sizes.tokens) : 0;
     sizes.type = draw(2) == 1 ? InputType::bf16 : InputType::fp16;

@@ -24,6 +24,9 @@ TEST_CASE("each benchmark finds the routed program right") {
       "op=fp8_quantize job=pack_scales groups=2 m=390 k=640", "op=fp4_quantize job=quantize_bf16 m=777 k=80",
       "op=fp4_quantize job=quantize_fp32 m=3 k=96 format=mxfp4", "op=fp4_quantize job=dequantize m=390 k=48",
       "op=fp4_quantize job=convert_scales m=777 k=80",
+      "op=fp4_quantize job=quantize_bf16 m=3 k=96 format=mxfp8", "op=linear m=9 n=130 k=144",
+      "op=linear m=9 n=64 k=96 weights=int4 type=fp16",
+      "op=linear m=2 n=80 k=144 weights=fp8_channel plain=off",
       "op=sampling input=probs batch=18 vocab=300 kind=top_k");
   INFO(words);
   const Shape shape = parse_shape_words(split(words, " "), engine_of(testbed->runtime).registry(), "");

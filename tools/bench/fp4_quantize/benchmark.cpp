@@ -13,7 +13,7 @@ ExactProblem problem_of(const Shape& shape, std::uint32_t seed) {
   const bool decodes = job == "dequantize";
   const std::int64_t m = size_of(shape, "m");
   const std::int64_t k = size_of(shape, "k");
-  const Fp4Format format = text_of(shape, "format") == "nvfp4" ? Fp4Format::nvfp4 : Fp4Format::mxfp4;
+  const Fp4Format format = text_of(shape, "format").starts_with("mx") ? Fp4Format::mxfp4 : Fp4Format::nvfp4;
   const bool mxfp8 = text_of(shape, "format") == "mxfp8";
   if (mxfp8 && decodes) throw std::invalid_argument("MXFP8 has no dequantiser");
   const InputType type = type_named(job);

@@ -152,10 +152,15 @@ std::vector<Problem::Expected> Problem::product(std::span<const float> row, bool
   };
   const std::size_t blocks = ceil_div<std::size_t>(k_, 128);
   std::vector<Terms> unscaled(distinct_columns_ * blocks);
-  for (std::size_t i = 0; i < weight_.size(); ++i) {
-    const double term = double{input[i % k_]} * weight_[i];
-    Terms& terms = unscaled[i / k_ * blocks + i % k_ / 128];
-    terms = {terms.sum + term, terms.magnitudes + std::abs(term), terms.squares + term * term};
+  for (std::size_t index = 0; index < unscaled.size(); ++index) {
+    const float* const weights = &weight_[index / blocks * k_];
+    const std::size_t first = index % blocks * 128;
+    Terms terms;
+    for (std::size_t i = first; i < std::min(first + 128, k_); ++i) {
+      const double term = double{input[i]} * weights[i];
+      terms = {terms.sum + term, terms.magnitudes + std::abs(term), terms.squares + term * term};
+    }
+    unscaled[index] = terms;
   }
   for (std::size_t column = 0; column < n_; ++column) {
     const double bias = bias_.empty() ? 0 : bias_[column];
