@@ -35,8 +35,9 @@ def verdicts(model: torch.nn.Module, _: Any) -> Iterator[Verdict]:
         if type(layer).__name__ in _LAYERS and type(layer).__module__.startswith("vllm."):
             reason = _why_not(layer)
             layer.ingot_rope = layer.qkv_proj.ingot_releases = reason is None
-            layer.attn.ingot_owner = (layer,)  # not a child module
-            _hook(layer.__class__)
+            if reason is None:
+                layer.attn.ingot_owner = (layer,)  # not a child module
+                _hook(layer.__class__)
             yield "rope", reason
 
 
@@ -51,12 +52,13 @@ def _norms(layer: Any) -> tuple[Any, ...]:
 
 def _why_not(layer: Any) -> str | None:
     config, attn, rope, norms = get_current_vllm_config(), layer.attn, layer.rotary_emb, _norms(layer)
+    if type(attn) is not attention.Attention or attn.attn_type != "decoder":
+        return "attention is of another kind"
     rotates = all(
         getattr(type(rope), each, None) is getattr(RotaryEmbedding, each) for each in ("forward_native", "forward_cuda")
     )
     plain_norms = all(type(each) is RMSNorm and each.pass_weight and not each.variance_size_override for each in norms)
     return why_not_gpu() or first_reason(
-        (type(attn) is not attention.Attention or attn.attn_type != "decoder", "attention is of another kind"),
         (type(attn.impl).__name__ != "FlashAttentionImpl", "the backend is not FlashAttention"),
         (attn.kv_cache_dtype != "auto" or attn.kv_sharing_target_layer_name, "the cache is quantised or shared"),
         (not rotates or not plain_norms, "the rotation or the norm is of another kind"),
