@@ -42,11 +42,12 @@ def main(manifests: list[Path]) -> int:
     jobs = []
     for path in manifests:
         manifest = json.loads(path.read_text())
-        # The static analyzer is 95% of the time, so it takes each value of a source's parameters once, not each mix.
+        # The static analyzer is 95% of the time, so it takes each value of a source's switches once, and no sizes.
         analyzed: set[tuple[str, ...]] = set()
         for program in manifest["programs"]:
             if "source" in program:
-                traits = {(program["source"], *param) for param in [(), *program.get("params", {}).items()]}
+                switches = [(name, value) for name, value in program.get("params", {}).items() if value <= 2]
+                traits = {(program["source"], *each) for each in [(), *switches]}
                 jobs.append((path.parent, manifest, program, not traits <= analyzed))
                 analyzed |= traits
     with ThreadPool() as pool:

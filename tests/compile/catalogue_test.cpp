@@ -7,7 +7,8 @@
 namespace ingot::test {
 namespace {
 
-enum class Breadth { every_program, one_of_each_source };
+// sm_103a and sm_100f differ from sm_100a in few programs, and the tests of machine code compile those.
+enum class Breadth { every_program, every_program_of_main_targets, one_of_each_source };
 
 void check_catalogue(Engine& engine, Breadth breadth) {
   PrewarmPlan plan;
@@ -15,8 +16,10 @@ void check_catalogue(Engine& engine, Breadth breadth) {
   for (const Operator& op : engine.registry().operators()) {
     for (const Program& program : op.manifest.programs) {
       for (const Build& build : program.builds) {
-        if (breadth == Breadth::one_of_each_source && !sources.emplace(program.source, build.target).second)
-          continue;
+        const bool similar = build.target == Target::sm_103a || build.target == Target::sm_100f;
+        const bool sampled =
+            breadth == Breadth::one_of_each_source || (breadth != Breadth::every_program && similar);
+        if (sampled && !sources.emplace(program.source, build.target).second) continue;
         if (engine.store().compiler().knows(build.target)) plan.add(program, Platform::of(build.target));
       }
     }
@@ -56,9 +59,9 @@ TEST_CASE("D7: a program of each source compiles and fits with the oldest NVRTC 
   check_all_with(oldest, Breadth::one_of_each_source);
 }
 
-TEST_CASE("D7: every shipped program compiles and fits with the newer NVRTC too") {
+TEST_CASE("D7: the shipped programs compile and fit with the newer NVRTC too") {
   if (newer_nvrtc().empty()) return skip("INGOT_TEST_NEWER_NVRTC is not set");
-  check_all_with(newer_nvrtc());
+  check_all_with(newer_nvrtc(), Breadth::every_program_of_main_targets);
 }
 
 }  // namespace ingot::test

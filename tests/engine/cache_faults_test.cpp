@@ -84,7 +84,8 @@ TEST_CASE_METHOD(FilledCache, "C2: writers killed at random points, 200 times, l
               // Where a timer strikes is luck, so the last writer dies halfway through its second entry.
               if (round < 200) die_after(delay);
               for (std::size_t turn = 0;; ++turn) {
-                const FaultScope scope(round == 200 && turn == 1 ? FileFault::die_while_writing : FileFault::none);
+                const FaultScope scope(round == 200 && turn == 1 ? FileFault::die_while_writing
+                                                                 : FileFault::none);
                 const Original& original = originals[turn % originals.size()];
                 const jit_cache::BuildLock lock = cache.lock(original.entry.id);
                 // Both a first write and one over a peer's.
