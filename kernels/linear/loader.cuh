@@ -8,14 +8,23 @@
 
 namespace ingot::kernels::linear {
 
-struct Barriers {
+constexpr u32 kConsumers = 8 * 32;
+
+// What two neighbouring columns' sums are multiplied by, and what is then added.
+struct alignas(16) PairTerms {
+  float2 factors;
+  float2 biases;
+};
+
+struct Header {
   Mbarrier full[kMostStages];
   Mbarrier empty[kMostStages];
   Mbarrier inbox;
+  PairTerms terms[kConsumers / 32][kScaleColumns / 2];
 };
-static_assert(sizeof(Barriers) <= kBarrierBytes);
+static_assert(sizeof(Header) <= kHeaderBytes);
 
-__forceinline__ u8* first_stage() { return &shared_memory<u8>() + kBarrierBytes; }
+__forceinline__ u8* first_stage() { return &shared_memory<u8>() + kHeaderBytes; }
 
 template <bool kFp8>
 __forceinline__ bool is_packed(const TilesParams& p) {
@@ -29,12 +38,8 @@ struct Stage {
 
   __forceinline__ u8* tokens() const { return first_stage() + index * p.stage_bytes; }
   __forceinline__ u8* weights() const { return tokens() + p.tile_rows * kSlabBytes; }
-  // The tokens', and then that of the weights' block.
-  __forceinline__ float* scales() const {
-    return reinterpret_cast<float*>(weights() + kTileColumns * kSlabBytes);
-  }
-  __forceinline__ Mbarrier& full() const { return shared_memory<Barriers>().full[index]; }
-  __forceinline__ Mbarrier& empty() const { return shared_memory<Barriers>().empty[index]; }
+  __forceinline__ Mbarrier& full() const { return shared_memory<Header>().full[index]; }
+  __forceinline__ Mbarrier& empty() const { return shared_memory<Header>().empty[index]; }
 
   __forceinline__ void advance() {
     if (++index != p.stages) return;
@@ -51,12 +56,17 @@ struct Share {
   u32 first_slab = rank * p.slabs / splits;
   u32 end_slab = (rank + 1) * p.slabs / splits;
   u32 down = ceil_div(p.out.m, p.tile_rows);
-  u32 across = ceil_div(p.out.n, kTileColumns);
+  u32 across = ceil_div(p.out.n, p.tile_columns);
 
   // In rows and columns of the output.
   __forceinline__ gemm::Origin origin_of(u32 tile) const {
-    const gemm::Origin origin = gemm::rasterize<1, kTileColumns>(tile, down, across);
-    return {origin.down * p.tile_rows, origin.across};
+    const gemm::Origin origin = gemm::rasterize(tile, down, across);
+    return {origin.down * p.tile_rows, origin.across * p.tile_columns};
+  }
+
+  // Within a tile, unless the weights are packed. The two warpgroups share its rows, or else its columns.
+  __forceinline__ gemm::Origin part_of(u32 warp) const {
+    return p.width == p.tile_columns ? gemm::Origin{warp * 16, 0} : gemm::Origin{warp % 4 * 16, warp / 4 * p.width};
   }
 
   __forceinline__ void for_each_tile(auto body) const {
@@ -76,7 +86,7 @@ struct Loader {
   const TilesParams& p;
   const Share& share;
 
-  __forceinline__ void run(const LaunchState& launch) const {
+  __forceinline__ void run() const {
     // What the stages cannot take of the first tile's weights waits in L2.
     constexpr u32 kPrefetchedBytes = 128 << 10;
     const u32 column = share.origin_of(blockIdx.x / share.splits).across;
@@ -88,7 +98,7 @@ struct Loader {
     for (u32 i = loaded; i < slabs && (i - loaded) * weight_bytes() < kPrefetchedBytes; ++i)
       prefetch_weights(column, share.first_slab + i);
     if (elect_one()) prefetch_tensor_map(p.tokens);
-    join_stream_order(launch);
+    join_stream_order();
 
     Stage stage{p};
     share.for_each_tile([&](gemm::Origin origin) {
@@ -97,17 +107,16 @@ struct Loader {
         stage.empty().wait(stage.parity ^ 1);
         if (loaded == 0) load_weights(stage, origin.across, slab);
         loaded -= min(loaded, 1U);
-        load_tokens(stage, origin, slab);
+        load_tokens(stage, origin.down, slab);
       }
     });
-    if constexpr (kFp8) wait_async_copies();
   }
 
  private:
-  static constexpr u32 kPanels = kTileColumns / gemm::kPackedRows;
+  static constexpr u32 kPanels = kPackedColumns / gemm::kPackedRows;
 
   __forceinline__ u32 weight_bytes() const {
-    return is_packed<kFp8>(p) ? kPanels * p.layout.chunk_bytes : kTileColumns * kSlabBytes;
+    return is_packed<kFp8>(p) ? kPanels * p.layout.chunk_bytes : p.tile_columns * kSlabBytes;
   }
   // A slab is a chunk of each panel, and each lane takes one.
   __forceinline__ const u8* own_chunk(u32 column, u32 slab) const {
@@ -136,23 +145,12 @@ struct Loader {
     }
   }
 
-  __forceinline__ void load_tokens(const Stage& stage, gemm::Origin origin, u32 slab) const {
+  __forceinline__ void load_tokens(const Stage& stage, u32 row, u32 slab) const {
     if (elect_one()) {
       stage.full().expect(p.tile_rows * kSlabBytes);
-      tma_load(stage.tokens(), p.tokens, {slab * kSlabBytes, origin.down}, stage.full());
+      tma_load(stage.tokens(), p.tokens, {slab * kSlabBytes, row}, stage.full());
     }
-    kFp8 ? load_scales(stage, origin, slab) : stage.full().arrive();
-  }
-
-  __forceinline__ void load_scales(const Stage& stage, gemm::Origin origin, u32 slab) const {
-#pragma unroll 1
-    for (u32 i = lane_index(); i < p.tile_rows + (p.scaling == Scaling::kBlock ? 1 : 0); i += 32) {
-      const float* const row = i < p.tile_rows
-                                   ? p.token_scales + u64{min(origin.down + i, p.out.m - 1)} * p.slabs
-                                   : p.weight_scales + origin.across / kTileColumns * p.slabs;
-      copy_word_async(shared_address(stage.scales() + i), row + slab);
-    }
-    stage.full().arrive_after_copies();
+    stage.full().arrive();
   }
 };
 

@@ -9,6 +9,13 @@ constexpr u32 kMostColumns = 1 << 15;
 // The rest of a block's shared memory is as the Params say.
 constexpr u32 kReservedBytes = 2560;
 
+#ifdef __CUDA_ARCH__
+__forceinline__ void stamp(u64* to, u32 i) {
+#if __CUDA_ARCH__ == 900
+  if (to != nullptr && threadIdx.x == 0 && blockIdx.x < 256) { u64 t; asm volatile("mov.u64 %0, %%globaltimer;" : "=l"(t)); to[blockIdx.x * 8 + i] = t; }
+#endif
+}
+#endif
 // Its rows are dense. Any pointer may be null.
 struct Norm {
   const u8* gamma;
@@ -47,16 +54,19 @@ struct PrologueParams {
   u8* codes;  // null unless it quantises
   float* scales;
   i32* indptr;  // for the grouped GEMM, or null
+  const u8* weights;  // to be brought into L2
+  u32 prefetched_bytes;
   u32 m;
   bool constant_weights;
+ u64* stamps;
 };
 
-// A tile has this many rows of weights. A stage has a slab of it: 128 bytes of each token, the weights for
-// those, and any scales.
-constexpr u32 kTileColumns = 128;
+// A stage has a slab of a tile: 128 bytes of each token, and the weights for those.
 constexpr u32 kSlabBytes = 128;
-constexpr u32 kMostStages = 16;
-constexpr u32 kBarrierBytes = 1024;  // before the stages
+constexpr u32 kMostStages = 32;
+constexpr u32 kHeaderBytes = 9 << 10;  // before the stages
+constexpr u32 kPackedColumns = 128;    // of a tile
+constexpr u32 kScaleColumns = 128;     // that share a scale, and the most in a tile
 
 // As ingot::WeightScaling.
 enum class Scaling : u32 { kBlock, kChannel, kTensor };
@@ -71,7 +81,10 @@ struct TilesParams {
   Scaling scaling;
   Output out;
   u32 slabs;
-  u32 tile_rows;  // 32, 64 or 128
+  u32 tile_rows;
+  u32 tile_columns;
+  u32 width;  // of a warp's MMA: 32, 64 or 128 columns, or rows if the weights are packed
+  u32 release; u64* stamps;
   u32 stages;
   u32 stage_bytes;
   bool weights_are_ready;  // before the PDL wait

@@ -1,6 +1,7 @@
 // Normalises or quantises each row once, where too many blocks of the product would each have to.
 //
 // Parameters: FP16.
+#include "kernels/common/copy.cuh"
 #include "kernels/linear/norm.cuh"
 
 namespace ingot::kernels::linear {
@@ -10,7 +11,13 @@ static_assert(INGOT_THREADS == gemv::kWarps * 32);
 INGOT_KERNEL(const __grid_constant__ PrologueParams p, const LaunchState launch) {
   // Until its own wait, which outlasts this one, the product reads only its weights.
   if (p.constant_weights) release_next_kernel();
+  stamp(p.stamps, 0);
+  constexpr u32 kPiece = 4096;
+#pragma unroll 1
+  for (u32 at = (threadIdx.x * gridDim.x + blockIdx.x) * kPiece; at < p.prefetched_bytes; at += INGOT_THREADS * gridDim.x * kPiece)
+    bulk_prefetch(p.weights + at, min(kPiece, p.prefetched_bytes - at));
   join_stream_order(launch);
+  stamp(p.stamps, 1);
   if (p.indptr != nullptr && blockIdx.x == 0 && threadIdx.x < 2)
     p.indptr[threadIdx.x] = static_cast<i32>(threadIdx.x * p.m);
   if (p.input.rows == nullptr) return;
@@ -43,6 +50,7 @@ INGOT_KERNEL(const __grid_constant__ PrologueParams p, const LaunchState launch)
       take(row, column, values);
     }
   }
+  stamp(p.stamps, 2);
 }
 
 }  // namespace ingot::kernels::linear

@@ -10,7 +10,7 @@
 namespace ingot::ops::linear {
 namespace {
 
-constexpr std::array<std::string_view, 1> kLaunchParams = {"TILE_M"};
+constexpr std::array<std::string_view, 1> kLaunchParams = {"WIDTH"};
 
 void complete_features(FeatureValues& values) {
   const auto weights = static_cast<WeightFormat>(static_cast<int>(values[kWeights]));

@@ -20,6 +20,8 @@ u32 sms_for(const RoutedCall& call, const Launch& launch) {
   return call.device->persistent_blocks({}, INT32_MAX, launch);
 }
 
+struct X { unsigned rows=0, columns=0, splits=0, release=0, prefetch=0; unsigned long stamps=0;
+ X() { if (const char* t = getenv("INGOT_X")) sscanf(t, "%u,%u,%u,%u,%u,%lu", &rows,&columns,&splits,&release,&prefetch,&stamps); } };
 }  // namespace
 
 FewRowsParams plan_few_rows(const Layer& layer, RoutedCall& call, const Launch& launch) {
@@ -63,6 +65,8 @@ PrologueParams plan_prologue(Layer& layer, RoutedCall& call, const Launch& launc
   p.constant_weights = layer.constant_weights;
   p.indptr = layer.quantized() ? workspace.at<std::int32_t>(map.indptr) : nullptr;
   call.grid = {1};
+  const X x; p.stamps = (u64*)x.stamps;
+  if (x.prefetch) { p.weights = (const u8*)layer.weight; p.prefetched_bytes = (u32)std::min<std::int64_t>(layer.n * layer.k, x.prefetch << 20); }
   if (layer.x_in_fp8) return p;
 
   if (map.normalised) layer.norm.norm_out = workspace.at(map.rows);
@@ -72,7 +76,7 @@ PrologueParams plan_prologue(Layer& layer, RoutedCall& call, const Launch& launc
   p.input.columns = static_cast<u32>(layer.k);
   // A chunk for each warp.
   p.input.count = std::max(kernels::gemv::kWarps / ceil_div(p.input.columns, kChunkColumns), 1U);
-  call.grid = {call.device->persistent_blocks(call.build, ceil_div(p.m, p.input.count), launch)};
+  call.grid = {call.device->persistent_blocks(call.build, std::max(ceil_div(p.m, p.input.count), x.prefetch ? 132U : 0U), launch)};
   layer.x = layer.norm.norm_out;
   if (map.quantizes) {
     layer.x = p.codes = workspace.at<u8>(map.rows);
@@ -94,7 +98,10 @@ TilesParams plan_tiles(const Layer& layer, u32 most_rows, RoutedCall& call, cons
   const u64 element_bytes = layer.quantized() ? 1 : 2;
   const u64 row_bytes = static_cast<u64>(layer.k) * element_bytes;
   p.slabs = ceil_div(static_cast<u32>(row_bytes), kSlabBytes);
-  p.tile_rows = std::clamp(std::bit_ceil(p.out.m), 32U, most_rows);
+  const X x; p.release = x.release; p.stamps = x.stamps ? (u64*)x.stamps + 2048 : nullptr;
+  p.tile_rows = x.rows ? x.rows : std::clamp(std::bit_ceil(p.out.m), layer.packed() ? 32U : 16U, most_rows);
+  p.tile_columns = x.columns ? x.columns : 128;
+  p.width = layer.packed() ? p.tile_rows : p.tile_rows > 64 ? p.tile_columns : p.tile_columns / 2;
   const auto encode = [&](const void* base, u32 rows, std::int64_t stride, u32 box_rows,
                           kernels::TensorMap& map) {
     encode_tensor_map(call.device->driver(),
@@ -105,27 +112,27 @@ TilesParams plan_tiles(const Layer& layer, u32 most_rows, RoutedCall& call, cons
                       map);
   };
   encode(layer.x, p.out.m, layer.x_row_stride, p.tile_rows, p.tokens);
-  u32 weight_bytes = kTileColumns * kSlabBytes;
+  u32 weight_bytes = p.tile_columns * kSlabBytes;
   if (layer.packed()) {
     p.packed = static_cast<const u8*>(layer.weight);
     p.layout = layer.layout;
-    weight_bytes = kTileColumns / kernels::gemm::kPackedRows * p.layout.chunk_bytes;
+    weight_bytes = p.tile_columns / kernels::gemm::kPackedRows * p.layout.chunk_bytes;
   } else {
-    encode(layer.weight, p.out.n, layer.k, kTileColumns, p.weights);
+    encode(layer.weight, p.out.n, layer.k, p.tile_columns, p.weights);
   }
-  const u32 scale_bytes = layer.quantized() ? (p.tile_rows + 1) * 4 : 0;
-  p.stage_bytes = ceil_div(p.tile_rows * kSlabBytes + weight_bytes + scale_bytes, 1024U) * 1024;
+  p.stage_bytes = ceil_div(p.tile_rows * kSlabBytes + weight_bytes, 1024U) * 1024;
   p.stages =
-      std::min((static_cast<u32>(call.build.shared_bytes) - kBarrierBytes) / p.stage_bytes, kMostStages);
+      std::min((static_cast<u32>(call.build.shared_bytes) - kHeaderBytes) / p.stage_bytes, kMostStages);
 
   // As many splits as leave each block an SM, and two slabs. A batch's size must not decide an invariant sum.
   const std::int64_t sms = sms_for(call, launch);
-  const std::int64_t tiles = std::int64_t{ceil_div(p.out.m, p.tile_rows)} * ceil_div(p.out.n, kTileColumns);
+  const std::int64_t tiles = std::int64_t{ceil_div(p.out.m, p.tile_rows)} * ceil_div(p.out.n, p.tile_columns);
   if (tiles > INT32_MAX) refuse("m", "is too great for one call with such weights");
   int& splits = call.build.cluster;
   splits = layer.batch_invariant ? 1
                                  : static_cast<int>(std::clamp<std::int64_t>(
                                        std::min<std::int64_t>(sms / tiles, p.slabs / 2), 1, splits));
+  if (x.splits) splits = std::min(splits, (int)x.splits);
   while (call.kernel->resident_clusters(splits) < tiles) --splits;
   call.grid = {static_cast<unsigned>(std::min(tiles * splits, sms * call.build.blocks_per_sm))};
   return p;
