@@ -29,8 +29,12 @@ Product product_of(const SavedMatrix& matrix, bool fp8, const Rows& input) {
   const u32 step_pitch = fp8 ? 2 * (128 + 16) : 256;
   const std::int64_t scale_rows = matrix.scales_per_row ? rows : parts_of(rows, 128);
   const std::int64_t words = scale_words(matrix.scale_format, matrix.columns);
-  const WordStrides strides(matrix.scale_layout,
-                            matrix.scale_layout == ScaleLayout::k_major ? words : scale_rows);
+  const bool in_blocks = matrix.scaling == WeightScaling::block;
+  WordStrides strides(matrix.scale_layout, matrix.scale_layout == ScaleLayout::k_major ? words : scale_rows);
+  if (!in_blocks) {
+    strides.row = matrix.scaling == WeightScaling::channel ? 1 : 0;
+    strides.word = 0;
+  }
   return {{.weights = static_cast<const u8*>(matrix.weights),
            .expert_bytes = u64{rows} * row_bytes,
            .expert_word_bytes = static_cast<u64>(scale_rows * words * 4),
@@ -39,7 +43,7 @@ Product product_of(const SavedMatrix& matrix, bool fp8, const Rows& input) {
            .row_major = {.scales = static_cast<const u8*>(matrix.scales),
                          .scale_row_bytes = strides.row * 4,
                          .scale_word_bytes = strides.word * 4,
-                         .scale_row_shift = matrix.scales_per_row ? 0U : 7U,
+                         .scale_row_shift = in_blocks && !matrix.scales_per_row ? 7U : 0U,
                          .row_bytes = row_bytes,
                          .upper_step = matrix.has_gate ? 1U : 2U,
                          .lower_offset = matrix.has_gate ? rows / 2 : 1,

@@ -17,7 +17,8 @@ struct SavedMatrix {
   const void* scales = nullptr;
   ScaleFormat scale_format = ScaleFormat::fp32;
   ScaleLayout scale_layout = ScaleLayout::k_major;
-  bool scales_per_row = false;
+  bool scales_per_row = false;  // of blocks, each row has its own copy
+  WeightScaling scaling = WeightScaling::block;
 };
 
 // The rows that it multiplies: in E4M3 if they have scales.

@@ -16,7 +16,7 @@ import torch
 from chart import draw
 from results import Row, best_peer, geometric_means, print_losses, print_row, summaries
 
-# Each has read_shapes, importable_libraries, host_costs and compare.
+# Each has read_shapes, importable_libraries (with Ingot first), host_costs and compare.
 SUITES: dict[str, ModuleType] = {
     "grouped_fp8_gemm": gemm_suite,
     "linear": linear_suite,

@@ -10,6 +10,7 @@ from typing import Any
 import ingot_kernels
 import torch
 from fp4_problems import Operand, Problem
+from importing import importable
 
 Call = Callable[[], object]
 
@@ -67,15 +68,10 @@ def _bind_humming(problem: Problem, out: torch.Tensor) -> Call:
 
 
 def importable_libraries() -> tuple[list[Library], dict[str, str]]:
-    """Ingot first; and for each peer that is missing, why."""
-    libraries = [
+    own = [
         Library("ingot", ingot_kernels.__version__, functools.partial(_bind_ingot, fp4_activations=True)),
         Library("ingot_bf16", ingot_kernels.__version__, functools.partial(_bind_ingot, fp4_activations=False)),
         Library("cublas_bf16", f"of PyTorch {torch.__version__}", _bind_cublas),
     ]
-    missing = {}
-    try:
-        libraries.append(Library("humming", importlib.import_module("humming").__version__, _bind_humming))
-    except Exception as error:  # A build for another PyTorch or CUDA fails in many ways.
-        missing["humming"] = f"{type(error).__name__}: {error}"
-    return libraries, missing
+    peers, missing = importable({"humming": "humming"}, functools.partial(Library, bind=_bind_humming))
+    return own + peers, missing

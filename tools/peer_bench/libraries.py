@@ -1,15 +1,16 @@
-"""How each library's grouped GEMM is called. Peers are only imported, never built."""
+"""How each library's grouped GEMM is called."""
 
 import importlib
 from collections.abc import Callable
 from dataclasses import dataclass
-from types import ModuleType
 
-import ingot_kernels
 import torch
+from importing import importable
 from problems import Problem
 
 Call = Callable[[], object]
+
+MODULES = {"ingot": "ingot_kernels.gemm", "deep_gemm": "deep_gemm"}
 
 
 @dataclass
@@ -20,7 +21,9 @@ class Library:
     bind: Callable[[Problem, torch.Tensor], Call]
 
 
-def _with_deep_gemms_interface(name: str, version: str, module: ModuleType) -> Library:
+def _with_deep_gemms_interface(name: str, version: str) -> Library:
+    module = importlib.import_module(MODULES[name])
+
     def bind(problem: Problem, out: torch.Tensor) -> Call:
         module.set_mk_alignment_for_contiguous_layout(problem.shape.alignment)
         gemm = module.m_grouped_fp8_gemm_nt_contiguous
@@ -36,12 +39,4 @@ def _with_deep_gemms_interface(name: str, version: str, module: ModuleType) -> L
 
 
 def importable_libraries() -> tuple[list[Library], dict[str, str]]:
-    """Ingot first; and for each peer that is missing, why."""
-    libraries = [_with_deep_gemms_interface("ingot", ingot_kernels.__version__, ingot_kernels.gemm)]
-    missing = {}
-    try:
-        deep_gemm = importlib.import_module("deep_gemm")
-        libraries.append(_with_deep_gemms_interface("deep_gemm", getattr(deep_gemm, "__version__", "?"), deep_gemm))
-    except Exception as error:  # A build for another PyTorch or CUDA fails in many ways.
-        missing["deep_gemm"] = f"{type(error).__name__}: {error}"
-    return libraries, missing
+    return importable(MODULES, _with_deep_gemms_interface)

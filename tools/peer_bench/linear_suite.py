@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 import torch
+from importing import importable
 from ingot_kernels import gemm
 from moe_floor import gpu_rates
 from moe_problems import worst_token_difference
@@ -55,8 +56,9 @@ def _deep_gemm(x: Tensor, weight: Tensor, scale: Tensor) -> Tensor:
 
 
 def _flashinfer(x: Tensor, weight: Tensor, scale: Tensor) -> Tensor:
+    """Its decode kernel, which takes up to 24 rows. Its other backend is a copy of DeepGEMM."""
     out: Tensor = import_module("flashinfer.gemm").fp8_blockscale_gemm_sm90(
-        x, weight, weight_scale=scale, out_dtype=x.dtype
+        x, weight, weight_scale=scale, out_dtype=x.dtype, backend="specialized"
     )
     return out
 
@@ -68,19 +70,14 @@ def _cutlass(x: Tensor, weight: Tensor, scale: Tensor) -> Tensor:
 
 
 def importable_libraries() -> tuple[list[Library], dict[str, str]]:
-    """Ingot first; and for each peer that is missing, why."""
-    libraries, missing = [], {}
-    for name, package, run in (
-        ("ingot", "ingot_kernels", _ingot),
-        ("deep_gemm", "deep_gemm", _deep_gemm),
-        ("flashinfer", "flashinfer", _flashinfer),
-        ("vllm_cutlass", "vllm", _cutlass),
-    ):
-        try:
-            libraries.append(Library(name, getattr(import_module(package), "__version__", "?"), run))
-        except Exception as error:  # A build for another PyTorch or CUDA fails in many ways.
-            missing[name] = f"{type(error).__name__}: {error}"
-    return libraries, missing
+    modules = {
+        "ingot": "ingot_kernels",
+        "deep_gemm": "deep_gemm",
+        "flashinfer": "flashinfer.gemm",
+        "vllm_cutlass": "vllm",
+    }
+    runs = dict(zip(modules, (_ingot, _deep_gemm, _flashinfer, _cutlass), strict=True))
+    return importable(modules, lambda name, version: Library(name, version, runs[name]))
 
 
 def read_shapes(files: list[Path] | None, names: list[str]) -> list[Shape]:

@@ -7,12 +7,12 @@ import math
 import os
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from importlib import import_module
 from typing import Any
 
 import moe_block_fp8
 import moe_humming
 import moe_vllm
+from importing import importable
 from ingot_kernels import moe
 from moe_problems import LIMITS, Choices, Configuration, Layer, Shape
 from moe_weights import BLOCK, Checkpoint
@@ -126,13 +126,8 @@ LIBRARIES = [
 
 
 def importable_libraries() -> tuple[list[Library], dict[str, str]]:
-    """Ingot first; and for each peer that is missing, why."""
     # With DeepGEMM, vLLM would round the activations' scales to powers of two.
     os.environ.update(VLLM_NO_USAGE_STATS="1", VLLM_HOST_IP="127.0.0.1", VLLM_USE_DEEP_GEMM="0")
-    libraries, missing = [], {}
-    for library in LIBRARIES:
-        try:
-            libraries.append(replace(library, version=getattr(import_module(library.package), "__version__", "?")))
-        except Exception as error:  # A build for another PyTorch or CUDA fails in many ways.
-            missing[library.name] = f"{type(error).__name__}: {error}"
-    return libraries, missing
+    named = {library.name: library for library in LIBRARIES}
+    modules = {name: library.package for name, library in named.items()}
+    return importable(modules, lambda name, version: replace(named[name], version=version))

@@ -6,13 +6,14 @@ from dataclasses import dataclass
 from pathlib import Path
 from types import ModuleType
 
+from importing import importable
 from results import Row, medians, with_times
 from sampling_calls import bind, cake_functions, cake_steps_of, classes_of, steps_of
 from sampling_problems import Problem, Shape, problems_of
 from shape_files import WORKLOADS, read_objects
 from timing import LONG_LEAD_CYCLES, device_times, host_times
 
-PACKAGES = {"ingot": "ingot_kernels", "flashinfer": "flashinfer", "cake": "flashinfer"}
+MODULES = {"ingot": "ingot_kernels.sampling", "flashinfer": "flashinfer.sampling", "cake": "flashinfer.cake_sampling"}
 
 
 @dataclass
@@ -33,20 +34,12 @@ def read_shapes(files: list[Path] | None, names: list[str]) -> list[Shape]:
 
 
 def importable_libraries() -> tuple[list[Library], dict[str, str]]:
-    """Ingot first; and for each peer that is missing, why."""
-    libraries = []
-    missing = {}
-    for name, package in PACKAGES.items():
-        try:
-            module = importlib.import_module(f"{package}.sampling")
-            if name == "cake":
-                module = cake_functions(module, importlib.import_module("flashinfer.cake_sampling"))
-            libraries.append(Library(name, getattr(importlib.import_module(package), "__version__", "?"), module))
-        except Exception as error:  # A build for another PyTorch or CUDA fails in many ways.
-            if name == "ingot":
-                raise
-            missing[name] = f"{type(error).__name__}: {error}"
-    return libraries, missing
+    def library(name: str, version: str) -> Library:
+        module = importlib.import_module(MODULES[name])
+        usual = importlib.import_module("flashinfer.sampling") if name == "cake" else None
+        return Library(name, version, cake_functions(usual, module) if usual else module)
+
+    return importable(MODULES, library)
 
 
 def host_costs(libraries: list[Library], repeats: int) -> dict[str, float]:

@@ -2,11 +2,11 @@
 
 import itertools
 from collections.abc import Callable, Iterator
-from importlib import import_module
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import step_calls
+from importing import importable
 from moe_floor import gpu_rates
 from results import Row, medians, with_times
 from sampling_problems import Shape
@@ -61,19 +61,7 @@ def read_shapes(files: list[Path] | None, names: list[str]) -> list[Shape]:
 
 
 def importable_libraries() -> tuple[list[Library], dict[str, str]]:
-    """Ingot first; and for each peer that is missing, why."""
-    libraries, missing = [], {}
-    for name, module in MODULES.items():
-        try:
-            import_module(module)
-            libraries.append(
-                Library(name, import_module(module.partition(".")[0]).__version__, getattr(step_calls, name))
-            )
-        except Exception as error:  # A build for another PyTorch or CUDA fails in many ways.
-            if name == "ingot":
-                raise
-            missing[name] = f"{type(error).__name__}: {error}"
-    return libraries, missing
+    return importable(MODULES, lambda name, version: Library(name, version, getattr(step_calls, name)))
 
 
 def host_costs(libraries: list[Library], repeats: int) -> dict[str, float]:

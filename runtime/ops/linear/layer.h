@@ -7,16 +7,37 @@
 
 namespace ingot::ops::linear {
 
+// What the prologue leaves for the product.
+struct WorkspaceMap : WorkspaceParts {
+  explicit WorkspaceMap(const LinearArgs& layer)
+      : in_fp8(layer.weight_type == InputType::e4m3),
+        quantizes(in_fp8 && !layer.x_in_fp8),
+        normalised(!in_fp8 && layer.norm.gamma != nullptr && layer.norm.norm_out == nullptr),
+        rows(take(layer.m * layer.k *
+                  (quantizes    ? 1
+                   : normalised ? 2
+                                : 0))),
+        scales(take_words(quantizes ? layer.m * parts_of(layer.k, 128) : 0)),
+        indptr(take_words(in_fp8 && layer.m != 0 ? 2 : 0)) {}
+
+  bool in_fp8;
+  bool quantizes;
+  bool normalised;  // whether the rows are those of the norm
+  std::int64_t rows;
+  std::int64_t scales;
+  std::int64_t indptr;
+};
+
 // Packed weights have the `weight_type` of the input.
 struct Layer : LinearArgs {
   explicit Layer(const LinearArgs& args)
       : LinearArgs(args),
-        weights(!quantized()                      ? WeightFormat::bf16
+        weights(weight_type != InputType::e4m3    ? WeightFormat::bf16
                 : scaling == WeightScaling::block ? WeightFormat::fp8_block
                                                   : WeightFormat::fp8_channel) {}
   explicit Layer(const PackedLinearArgs& args);
 
-  [[nodiscard]] bool quantized() const { return weight_type == InputType::e4m3; }
+  [[nodiscard]] bool quantized() const { return map.in_fp8; }
   [[nodiscard]] bool packed() const { return layout.panels != 0; }
   // Whether the output is as the grouped GEMM writes one.
   [[nodiscard]] bool plain() const { return bias == nullptr && in_16_bits_aligned_to(16); }
@@ -26,28 +47,10 @@ struct Layer : LinearArgs {
 
   WeightFormat weights;
   kernels::gemm::PackedLayout layout{};
+  WorkspaceMap map{*this};
 
  private:
   [[nodiscard]] bool in_16_bits_aligned_to(std::uint64_t bytes) const;
-};
-
-// What the prologue leaves for the product.
-struct WorkspaceMap : WorkspaceParts {
-  explicit WorkspaceMap(const Layer& layer)
-      : quantizes(layer.quantized() && !layer.x_in_fp8),
-        normalised(!layer.quantized() && layer.norm.gamma != nullptr && layer.norm.norm_out == nullptr),
-        rows(take(layer.m * layer.k *
-                  (quantizes    ? 1
-                   : normalised ? 2
-                                : 0))),
-        scales(take_words(quantizes ? layer.m * parts_of(layer.k, 128) : 0)),
-        indptr(take_words(layer.quantized() && layer.m != 0 ? 2 : 0)) {}
-
-  bool quantizes;
-  bool normalised;  // whether the rows are those of the norm
-  std::int64_t rows;
-  std::int64_t scales;
-  std::int64_t indptr;
 };
 
 }  // namespace ingot::ops::linear

@@ -49,7 +49,7 @@ void check_norm(const LinearNorm& norm) {
     refuse("gamma", "must be given with 'residual', 'residual_out' or 'norm_out'");
 }
 
-void launch_layer(Engine& engine, Layer layer, const Launch& launch) {
+void launch_layer(Engine& engine, Layer& layer, const Launch& launch) {
   layer.batch_invariant |= engine.settings().batch_invariant;
   Shape shape(engine, kDefinition,
               features_from(layer.m, layer.n, layer.k, layer.weights, layer.type, layer.batch_invariant,
@@ -72,7 +72,7 @@ void launch_layer(Engine& engine, Layer layer, const Launch& launch) {
   const bool grouped = !program.steps.empty();
   RoutedCall prologue;
   kernels::linear::PrologueParams before{};
-  if (grouped || layer.norm.gamma != nullptr || WorkspaceMap(layer).quantizes) {
+  if (grouped || layer.norm.gamma != nullptr || layer.map.quantizes) {
     prologue = call_of(shape.op.manifest.programs[program.needs.front()]);
     before = plan_prologue(layer, prologue, launch);
   }
@@ -100,9 +100,12 @@ void launch_layer(Engine& engine, Layer layer, const Launch& launch) {
 template <class Args>
 void run_layer(Runtime& runtime, Args args, std::string_view name, const Launch& launch) {
   check_norm(args.norm);
-  args.workspace_bytes = WorkspaceMap(Layer(args)).checked_against(args.workspace_bytes, name);
+  Layer layer(args);
+  args.workspace_bytes = layer.map.checked_against(args.workspace_bytes, name);
   check_operands(args, Nulls::refused);
-  launch_layer(engine_of(runtime), Layer(args), launch);
+  layer.x_row_stride = args.x_row_stride;  // the check has filled in their defaults
+  layer.out_row_stride = args.out_row_stride;
+  launch_layer(engine_of(runtime), layer, launch);
 }
 
 }  // namespace
@@ -126,7 +129,7 @@ void linear(Runtime& runtime, const LinearArgs& args, const Launch& launch) {
 
 std::int64_t linear_workspace_bytes(const LinearArgs& args) {
   ops::check_values(args);
-  return ops::linear::WorkspaceMap(ops::linear::Layer(args)).bytes;
+  return ops::linear::Layer(args).map.bytes;
 }
 
 void packed_linear(Runtime& runtime, const PackedLinearArgs& args, const Launch& launch) {
@@ -136,7 +139,7 @@ void packed_linear(Runtime& runtime, const PackedLinearArgs& args, const Launch&
 
 std::int64_t packed_linear_workspace_bytes(const PackedLinearArgs& args) {
   ops::check_values(args);
-  return ops::linear::WorkspaceMap(ops::linear::Layer(args)).bytes;
+  return ops::linear::Layer(args).map.bytes;
 }
 
 }  // namespace ingot

@@ -11,6 +11,9 @@ namespace {
 using namespace kernels::linear;
 using kernels::gemv::kMostTokens, kernels::gemv::kRoundSteps, kernels::gemv::kRoundUnits;
 
+static_assert(static_cast<Scaling>(WeightScaling::channel) == Scaling::kChannel &&
+              static_cast<Scaling>(WeightScaling::tensor) == Scaling::kTensor);
+
 // A block's stages stop here, which leaves room on its SM for a block of the kernel before or after.
 constexpr u32 kUsualBytes = 110 << 10;
 // Rows that are too long for eight to fit in this are taken fewer at a time.
@@ -20,8 +23,14 @@ u32 sms_for(const RoutedCall& call, const Launch& launch) {
   return call.device->persistent_blocks({}, INT32_MAX, launch);
 }
 
-struct X { unsigned rows=0, columns=0, splits=0, release=0, prefetch=0; unsigned long stamps=0;
- X() { if (const char* t = getenv("INGOT_X")) sscanf(t, "%u,%u,%u,%u,%u,%lu", &rows,&columns,&splits,&release,&prefetch,&stamps); } };
+struct X {
+  unsigned rows = 0, columns = 0, splits = 0, release = 0, prefetch = 0;
+  unsigned long stamps = 0;
+  X() {
+    if (const char* t = getenv("INGOT_X"))
+      sscanf(t, "%u,%u,%u,%u,%u,%lu", &rows, &columns, &splits, &release, &prefetch, &stamps);
+  }
+};
 }  // namespace
 
 FewRowsParams plan_few_rows(const Layer& layer, RoutedCall& call, const Launch& launch) {
@@ -30,7 +39,8 @@ FewRowsParams plan_few_rows(const Layer& layer, RoutedCall& call, const Launch& 
                                             : gemv::product_of({.weights = layer.weight,
                                                                 .rows = layer.n,
                                                                 .columns = layer.k,
-                                                                .scales = layer.weight_scales},
+                                                                .scales = layer.weight_scales,
+                                                                .scaling = layer.scaling},
                                                                layer.quantized(), rows),
                   .pool = {},
                   .norm = layer.kernel_norm(),
@@ -38,11 +48,6 @@ FewRowsParams plan_few_rows(const Layer& layer, RoutedCall& call, const Launch& 
                   .round_units = 0,
                   .constant_weights = layer.constant_weights};
   auto& [matrix, input] = p.product;
-  if (layer.scaling != WeightScaling::block) {
-    auto& scales = matrix.row_major;
-    scales.scale_row_bytes = layer.scaling == WeightScaling::channel ? 4 : 0;
-    scales.scale_word_bytes = scales.scale_row_shift = 0;
-  }
   input.count = std::min({input.count, kMostTokens, kMostInputBytes / input.pitch});
   const u32 tiles = ceil_div(p.out.m, input.count);
   const u32 sms = sms_for(call, launch);
@@ -58,15 +63,19 @@ FewRowsParams plan_few_rows(const Layer& layer, RoutedCall& call, const Launch& 
 }
 
 PrologueParams plan_prologue(Layer& layer, RoutedCall& call, const Launch& launch) {
-  const WorkspaceMap map(layer);
+  const WorkspaceMap& map = layer.map;
   const Workspace workspace{layer.workspace};
   PrologueParams p{};
   p.m = static_cast<u32>(layer.m);
   p.constant_weights = layer.constant_weights;
   p.indptr = layer.quantized() ? workspace.at<std::int32_t>(map.indptr) : nullptr;
   call.grid = {1};
-  const X x; p.stamps = (u64*)x.stamps;
-  if (x.prefetch) { p.weights = (const u8*)layer.weight; p.prefetched_bytes = (u32)std::min<std::int64_t>(layer.n * layer.k, x.prefetch << 20); }
+  const X x;
+  p.stamps = (u64*)x.stamps;
+  if (x.prefetch) {
+    p.weights = (const u8*)layer.weight;
+    p.prefetched_bytes = (u32)std::min<std::int64_t>(layer.n * layer.k, x.prefetch << 20);
+  }
   if (layer.x_in_fp8) return p;
 
   if (map.normalised) layer.norm.norm_out = workspace.at(map.rows);
@@ -76,7 +85,8 @@ PrologueParams plan_prologue(Layer& layer, RoutedCall& call, const Launch& launc
   p.input.columns = static_cast<u32>(layer.k);
   // A chunk for each warp.
   p.input.count = std::max(kernels::gemv::kWarps / ceil_div(p.input.columns, kChunkColumns), 1U);
-  call.grid = {call.device->persistent_blocks(call.build, std::max(ceil_div(p.m, p.input.count), x.prefetch ? 132U : 0U), launch)};
+  call.grid = {call.device->persistent_blocks(
+      call.build, std::max(ceil_div(p.m, p.input.count), x.prefetch ? 132U : 0U), launch)};
   layer.x = layer.norm.norm_out;
   if (map.quantizes) {
     layer.x = p.codes = workspace.at<u8>(map.rows);
@@ -98,7 +108,9 @@ TilesParams plan_tiles(const Layer& layer, u32 most_rows, RoutedCall& call, cons
   const u64 element_bytes = layer.quantized() ? 1 : 2;
   const u64 row_bytes = static_cast<u64>(layer.k) * element_bytes;
   p.slabs = ceil_div(static_cast<u32>(row_bytes), kSlabBytes);
-  const X x; p.release = x.release; p.stamps = x.stamps ? (u64*)x.stamps + 2048 : nullptr;
+  const X x;
+  p.release = x.release;
+  p.stamps = x.stamps ? (u64*)x.stamps + 2048 : nullptr;
   p.tile_rows = x.rows ? x.rows : std::clamp(std::bit_ceil(p.out.m), layer.packed() ? 32U : 16U, most_rows);
   p.tile_columns = x.columns ? x.columns : 128;
   p.width = layer.packed() ? p.tile_rows : p.tile_rows > 64 ? p.tile_columns : p.tile_columns / 2;
