@@ -28,7 +28,7 @@ struct alignas(16) float4 {
 extern const uint3 threadIdx, blockIdx, blockDim, gridDim;
 
 template <class T>
-T __shfl_sync(unsigned, T, unsigned);
+T __shfl_sync(unsigned, T, unsigned, int = 32);
 template <class T>
 T __shfl_up_sync(unsigned, T, unsigned);
 template <class T>
@@ -59,6 +59,7 @@ int __syncthreads_or(int), __syncthreads_and(int);
 unsigned __reduce_or_sync(unsigned, unsigned);
 bool isfinite(float), isnan(float);
 unsigned long __cvta_generic_to_shared(const void*);
+void* __cvta_shared_to_generic(unsigned long);
 double fabs(double);
 float fmaf(float, float, float), sqrtf(float), rsqrtf(float), fabsf(float), __logf(float), __sinf(float),
     __cosf(float);

@@ -86,16 +86,29 @@ __forceinline__ u32 cluster_blocks() {
   return blocks;
 }
 
-// Reads the twin of `mine` in block `rank` of the cluster.
+// The same place in the shared memory of block `rank` of the cluster.
+template <class T>
+__forceinline__ const T* twin_in_block(u32 rank, const T* mine) {
+  const T* twin;
+  asm("mapa.u64 %0, %1, %2;" : "=l"(twin) : "l"(mine), "r"(rank));
+  return twin;
+}
+
 template <class T>
 __forceinline__ T in_block(u32 rank, const T& mine) {
-  const T* twin;
-  asm("mapa.u64 %0, %1, %2;" : "=l"(twin) : "l"(&mine), "r"(rank));
-  return *twin;
+  return *twin_in_block(rank, &mine);
 }
 
 __forceinline__ void sync_cluster() {
   asm volatile("barrier.cluster.arrive.aligned; barrier.cluster.wait.aligned;" ::: "memory");
+}
+
+// It orders shared memory alone, and so spares the fence of global memory.
+__forceinline__ void sync_cluster_shared() {
+  asm volatile(
+      "fence.release.sync_restrict::shared::cta.cluster;"
+      "barrier.cluster.arrive.relaxed.aligned; barrier.cluster.wait.aligned;" ::
+          : "memory");
 }
 
 // It publishes nothing but initialised barriers, and so spares the fence of global memory.

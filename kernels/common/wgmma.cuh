@@ -61,6 +61,7 @@ __forceinline__ void wgmma_commit() { asm volatile("wgmma.commit_group.sync.alig
   }
 
 INGOT_WGMMA_E4M3(32, 16, 16, 17, 18)
+INGOT_WGMMA_E4M3(64, 32, 32, 33, 34)
 INGOT_WGMMA_E4M3(128, 64, 64, 65, 66)
 // clang-format on
 

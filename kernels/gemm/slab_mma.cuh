@@ -1,5 +1,5 @@
-// Multiplies each warp's 16 rows of weights, in registers, by 128 bytes of kRows tokens in shared memory,
-// with the 128-byte swizzle. Four warps call it together. The sums are laid out as wgmma's.
+// Multiplies 64 rows by kRows rows, along 128 bytes of K. Operands in shared memory have the 128-byte swizzle.
+// Four warps call these together, and the sums are laid out as wgmma's.
 #pragma once
 
 #include "kernels/common/copy.cuh"
@@ -7,24 +7,34 @@
 
 namespace ingot::kernels::gemm {
 
-// It adds to the sums, but for E4M3 it replaces them, since each slab has scales of its own. Only the first
-// `rows` tokens count. Afterwards they may be overwritten.
-template <bool kFp8, bool kFp16, u32 kRows>
-__forceinline__ void multiply_slab(float (&sums)[kRows / 2], DecodedFragment weights, u32 tokens, u32 rows) {
-  const auto& [upper, lower] = weights;
-#if __CUDA_ARCH__ == 900
-  const u64 descriptor = WgmmaTile::descriptor_at(tokens);
-  if constexpr (!kFp8) pin(sums);
-  pin(weights);
-  wgmma_begin();
+// This warp's 16 rows of the 64 in shared memory.
+__forceinline__ DecodedFragment fragment_in(u32 slab) {
+  const u32 row = threadIdx.x / 32 % 4 * 16 + lane_index() % 16;
+  DecodedFragment fragment;
 #pragma unroll
   for (u32 i = 0; i < 8; i += 2) {
-    if constexpr (kFp8) {
-      wgmma_e4m3(sums, uint4{upper[i], lower[i], upper[i + 1], lower[i + 1]}, descriptor + i, i != 0);
-    } else {
-      wgmma_16<kFp16>(sums, upper + i, lower + i, descriptor + i);
-    }
+    u32 four[4];
+    load_fragments(slab + row * 128 + ((i + lane_index() / 16) ^ row % 8) * 16, four);
+    fragment.upper[i] = four[0];
+    fragment.lower[i] = four[1];
+    fragment.upper[i + 1] = four[2];
+    fragment.lower[i + 1] = four[3];
   }
+  return fragment;
+}
+
+// Adds to the sums. Only the first `rows` of the second operand count. Afterwards it may be overwritten.
+template <bool kFp8, bool kFp16, u32 kRows>
+__forceinline__ void multiply_slab(float (&sums)[kRows / 2], DecodedFragment first, u32 second, u32 rows) {
+  const auto& [upper, lower] = first;
+#if __CUDA_ARCH__ == 900
+  static_assert(!kFp8);
+  const u64 descriptor = WgmmaTile::descriptor_at(second);
+  pin(sums);
+  pin(first);
+  wgmma_begin();
+#pragma unroll
+  for (u32 i = 0; i < 8; i += 2) wgmma_16<kFp16>(sums, upper + i, lower + i, descriptor + i);
   wgmma_commit();
   wgmma_wait_until<0>();
   pin(sums);
@@ -33,16 +43,36 @@ __forceinline__ void multiply_slab(float (&sums)[kRows / 2], DecodedFragment wei
 #pragma unroll
   for (u32 group = 0; group < kRows / 8; ++group) {
     auto& four = reinterpret_cast<float(&)[4]>(sums[group * 4]);
-    if constexpr (kFp8) four[0] = four[1] = four[2] = four[3] = 0;
     if (group * 8 >= rows) continue;
     u32 half[4];
 #pragma unroll
     for (u32 i = 0; i < 8; i += 2) {
-      if (i % 4 == 0) load_fragments(tokens + group * 1024 + (offset ^ i * 16), half);
+      if (i % 4 == 0) load_fragments(second + group * 1024 + (offset ^ i * 16), half);
       mma<kFp16, kFp8>(four, upper + i, lower + i, half + i % 4);
     }
   }
   fence_shared_for_tma();
+#endif
+}
+
+// The same in E4M3, with both operands in shared memory. It replaces the sums, since each slab has scales of
+// its own. `meanwhile()` runs beside the MMAs.
+template <u32 kCount>
+__forceinline__ void multiply_e4m3_slabs(float (&sums)[kCount], u32 first, u32 second, u32 rows, auto meanwhile) {
+#if __CUDA_ARCH__ == 900
+  const u64 a = WgmmaTile::descriptor_at(first);
+  const u64 b = WgmmaTile::descriptor_at(second);
+  wgmma_begin();
+#pragma unroll
+  for (u32 i = 0; i < 8; i += 2) wgmma_e4m3(sums, a + i, b + i, i != 0);
+  wgmma_commit();
+  meanwhile();
+  wgmma_wait(sums);
+#else
+  meanwhile();
+#pragma unroll
+  for (float& sum : sums) sum = 0;
+  multiply_slab<true, false, 2 * kCount>(sums, fragment_in(first), second, rows);
 #endif
 }
 

@@ -10,21 +10,13 @@ namespace ingot::kernels::linear {
 
 constexpr u32 kConsumers = 8 * 32;
 
-// What two neighbouring columns' sums are multiplied by, and what is then added.
-struct alignas(16) PairTerms {
-  float2 factors;
-  float2 biases;
-};
-
-struct Header {
+struct Barriers {
   Mbarrier full[kMostStages];
   Mbarrier empty[kMostStages];
-  Mbarrier inbox;
-  PairTerms terms[kConsumers / 32][kScaleColumns / 2];
 };
-static_assert(sizeof(Header) <= kHeaderBytes);
+static_assert(sizeof(Barriers) <= kBarrierBytes);
 
-__forceinline__ u8* first_stage() { return &shared_memory<u8>() + kHeaderBytes; }
+__forceinline__ u8* first_stage() { return &shared_memory<u8>() + kBarrierBytes; }
 
 template <bool kFp8>
 __forceinline__ bool is_packed(const TilesParams& p) {
@@ -35,11 +27,15 @@ struct Stage {
   const TilesParams& p;
   u32 index = 0;
   u32 parity = 0;
+  // The shuffle keeps the assembler from working this out again for each slab.
+  u32 base = from_lane(shared_address(&shared_memory<Barriers>()), 0);
 
-  __forceinline__ u8* tokens() const { return first_stage() + index * p.stage_bytes; }
+  __forceinline__ u32 address() const { return base + kBarrierBytes + index * p.stage_bytes; }
+  __forceinline__ u8* tokens() const { return static_cast<u8*>(__cvta_shared_to_generic(address())); }
   __forceinline__ u8* weights() const { return tokens() + p.tile_rows * kSlabBytes; }
-  __forceinline__ Mbarrier& full() const { return shared_memory<Header>().full[index]; }
-  __forceinline__ Mbarrier& empty() const { return shared_memory<Header>().empty[index]; }
+  __forceinline__ Barriers& barriers() const { return *static_cast<Barriers*>(__cvta_shared_to_generic(base)); }
+  __forceinline__ Mbarrier& full() const { return barriers().full[index]; }
+  __forceinline__ Mbarrier& empty() const { return barriers().empty[index]; }
 
   __forceinline__ void advance() {
     if (++index != p.stages) return;

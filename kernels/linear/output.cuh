@@ -16,8 +16,8 @@ __forceinline__ float2 biases_at(const Output& out, u32 column) {
   return {at(column), at(column + 1)};
 }
 
-// The column is even. With kInPairs, the caller has tested `out.in_pairs`.
-template <bool kFp16, bool kInPairs = false>
+// The column is even.
+template <bool kFp16>
 __forceinline__ void store_pair(const Output& out, u32 row, u32 column, float2 values) {
   if (row >= out.m || column >= out.n) return;
   u8* const first = out.rows + row * out.row_bytes;
@@ -26,7 +26,7 @@ __forceinline__ void store_pair(const Output& out, u32 row, u32 column, float2 v
     reinterpret_cast<T*>(first)[column] = low;
     if (column + 1 < out.n) reinterpret_cast<T*>(first)[column + 1] = high;
   };
-  if (kInPairs || out.in_pairs) {
+  if (out.in_pairs) {
     reinterpret_cast<u32*>(first)[column / 2] = pair;
   } else if (out.in_fp32) {
     each(values.x, values.y);

@@ -1,7 +1,6 @@
 // Normalises or quantises each row once, where too many blocks of the product would each have to.
 //
 // Parameters: FP16.
-#include "kernels/common/copy.cuh"
 #include "kernels/linear/norm.cuh"
 
 namespace ingot::kernels::linear {
@@ -12,10 +11,6 @@ INGOT_KERNEL(const __grid_constant__ PrologueParams p, const LaunchState launch)
   // Until its own wait, which outlasts this one, the product reads only its weights.
   if (p.constant_weights) release_next_kernel();
   stamp(p.stamps, 0);
-  constexpr u32 kPiece = 4096;
-#pragma unroll 1
-  for (u32 at = (threadIdx.x * gridDim.x + blockIdx.x) * kPiece; at < p.prefetched_bytes; at += INGOT_THREADS * gridDim.x * kPiece)
-    bulk_prefetch(p.weights + at, min(kPiece, p.prefetched_bytes - at));
   join_stream_order(launch);
   stamp(p.stamps, 1);
   if (p.indptr != nullptr && blockIdx.x == 0 && threadIdx.x < 2)

@@ -1,4 +1,4 @@
-// What becomes of a warp's sums in a tile: those of a split K are added up, and all are scaled and stored.
+// A tile's sums go through shared memory, where those of a split K are added up, and leave in whole lines.
 #pragma once
 
 #include "kernels/linear/loader.cuh"
@@ -6,125 +6,96 @@
 
 namespace ingot::kernels::linear {
 
-// A group is four sums, two of a lane's upper row in the MMA and two of its lower one.
-template <bool kFp16, bool kPacked>
+// Every consumer thread takes four columns of some rows. The blocks of a cluster take the rows in turn.
+template <bool kFp8, bool kFp16>
 class TileOutput {
  public:
-  // It starts to load each column's factor and bias, which the mainloop then hides.
-  __forceinline__ TileOutput(const TilesParams& p, const Share& share, gemm::Origin origin, u32 warp)
-      : p_(p), share_(share), terms_(shared_memory<Header>().terms[warp]) {
-    const u32 lane = lane_index();
-    const u32 rows = min(p.tile_rows, p.out.m - origin.down);
-    __syncwarp();
-    if constexpr (kPacked) {
-      // A lane's two rows of weights are neighbours.
-      const u32 in_panel = lane / 4 * 4 + warp % 2 * 2;
-      row_ = origin.down + lane % 4 * 2;
-      column_ = origin.across + warp / 2 * gemm::kPackedRows + in_panel;
-      groups_ = ceil_div(rows, 8U);
-      const auto* const trailer =
-          reinterpret_cast<const float2*>(share.panel_at(column_) + p.layout.chunks * p.layout.chunk_bytes);
-      own_ = {trailer[in_panel / 2], p.layout.biased() ? trailer[(gemm::kPackedRows + in_panel) / 2] : float2{}};
-    } else {
-      const gemm::Origin own = share.part_of(warp);
-      row_ = origin.down + own.down + lane / 4;
-      column_ = origin.across + own.across + lane % 4 * 2;
-      groups_ = p.width / 8;
-      live_ = own.down < rows;
-      live_warps_ = ceil_div(rows, 16U) * p.tile_columns / p.width;
-#pragma unroll 1
-      for (u32 pair = lane; pair < p.width / 2; pair += 32)
-        terms_[pair] = terms_of(origin.across + own.across + pair * 2);
-      __syncwarp();
+  __forceinline__ TileOutput(const TilesParams& p, const Share& share, gemm::Origin origin)
+      : p_(p), share_(share), first_row_(origin.down), column_(origin.across + threadIdx.x * 4 % p.tile_columns) {
+    if (column_ >= p.out.n) return;
+    if (is_packed<kFp8>(p)) {
+      const float4* const trailer =
+          reinterpret_cast<const float4*>(share.panel_at(column_) + p.layout.chunks * p.layout.chunk_bytes) +
+          column_ % gemm::kPackedRows / 4;
+      factors_ = trailer[0];
+      if (p.layout.biased()) biases_ = trailer[gemm::kPackedRows / 4];
+      return;
     }
+    if (p.out.bias != nullptr) {
+      const float2 low = biases_at<kFp16>(p.out, column_);
+      const float2 high = biases_at<kFp16>(p.out, column_ + 2);
+      biases_ = {low.x, low.y, high.x, high.y};
+    }
+    if (!kFp8 || p.scaling == Scaling::kBlock) return;
+    const auto scale = [&](u32 i) { return p.weight_scales[p.scaling == Scaling::kChannel ? column_ + i : 0]; };
+    factors_ = {scale(0), scale(1), scale(2), scale(3)};
   }
 
-  // How many rows of the MMA's second operand matter to this warp.
-  __forceinline__ u32 live_width() const { return live_ ? groups_ * 8 : 0; }
+  // `put(place)` writes this thread's sums, where place(row, column) is that of a pair in the tile.
+  __forceinline__ void finish(auto put) const {
+    sync_threads(1, kConsumers);  // the sums may take the place of the stages, or of the last tile's
+    put([&](u32 row, u32 column) { return reinterpret_cast<float2*>(sum_at(row, column)); });
+    share_.splits == 1 ? sync_threads(1, kConsumers) : sync_cluster_shared();
+    stamp(p_.stamps, 4);
 
-  // Code that runs once is bound by its fetch, so the usual store has a short copy of its own.
-  template <u32 kCount>
-  __forceinline__ void finish(const float (&sums)[kCount]) const {
-    const auto for_each_group = [&](auto take) INGOT_INLINED {
-#pragma unroll
-      for (u64 i = 0; i < kCount / 4; ++i) {
-        if (i == groups_) break;
-        take(i, float4{sums[4 * i], sums[4 * i + 1], sums[4 * i + 2], sums[4 * i + 3]});
-      }
-    };
-    if (share_.splits != 1) return add_up(for_each_group);
-    if (!live_) return;
-    if (p_.out.in_pairs) return for_each_group([&](u32 group, float4 four) { store<true>(group, four); });
-    for_each_group([&](u32 group, float4 four) { store<false>(group, four); });
+    const u32 rows = min(p_.tile_rows, p_.out.m - first_row_);
+    const u32 column_bits = __ffs(p_.tile_columns) - 1;
+    const u32 step = (kConsumers * 4 >> column_bits) * share_.splits;
+#pragma unroll 1
+    for (u32 row = (threadIdx.x * 4 >> column_bits) * share_.splits + share_.rank; row < rows; row += kAtOnce * step)
+      store_rows(row, step, rows);
+    stamp(p_.stamps, 5);
+    if (share_.splits != 1) meet_cluster();  // a block's shared memory must outlast the others' reads
   }
 
  private:
-  __forceinline__ PairTerms terms_of(u32 column) const {
-    PairTerms terms{{1, 1}, biases_at<kFp16>(p_.out, column)};
-    if (p_.scaling == Scaling::kBlock || column >= p_.out.n) return terms;
-    const u32 step = p_.scaling == Scaling::kChannel ? 1 : 0;
-    terms.factors = {p_.weight_scales[u64{column} * step], p_.weight_scales[u64{column + 1} * step]};
-    return terms;
+  static constexpr u32 kAtOnce = 4;
+
+  __forceinline__ float* sum_at(u32 row, u32 column) const {
+    return reinterpret_cast<float*>(first_stage() + p_.sums_offset) + row * (p_.tile_columns + kSumsPadding) + column;
   }
 
-  template <bool kInPairs>
-  __forceinline__ void store(u32 group, float4 sums) const {
-    const PairTerms terms = kPacked ? own_ : terms_[group * 4 + lane_index() % 4];
-    const auto pair = [&](u32 row, u32 column, float low, float high) {
-      store_pair<kFp16, kInPairs>(
-          p_.out, row, column,
-          {fmaf(low, terms.factors.x, terms.biases.x), fmaf(high, terms.factors.y, terms.biases.y)});
-    };
-    if constexpr (kPacked) {
-      pair(row_ + group * 8, column_, sums.x, sums.z);
-      pair(row_ + group * 8 + 1, column_, sums.y, sums.w);
-    } else {
-      pair(row_, column_ + group * 8, sums.x, sums.y);
-      pair(row_ + 8, column_ + group * 8, sums.z, sums.w);
-    }
-  }
-
-  // The blocks take the groups in turn. Each gets all ranks' sums for its own, where its stages were.
-  __forceinline__ void add_up(auto for_each_group) const {
-    const u32 splits = share_.splits;
-    uint4* const inbox = reinterpret_cast<uint4*>(first_stage()) + threadIdx.x;
-    Mbarrier& arrived = shared_memory<Header>().inbox;
-    if (threadIdx.x == 0)
-      arrived.arrive_expecting((groups_ + splits - 1 - share_.rank) / splits * splits * live_warps_ * 32 * 16);
-    meet_cluster();
-    stamp(p_.stamps, 4);
-    if (!live_) return;
-    // As this depends on the tile, the compiler holds no addresses through the mainloop.
-    const u32 owners = min(splits, groups_);
-    u32 owner = 0;
-    for_each_group([&](u32 group, float4 sums) INGOT_INLINED {
-      send_to_block(owner, inbox + (group - owner + share_.rank) * kConsumers,
-                    __builtin_bit_cast(uint4, sums), arrived);
-      owner = owner + 1 == owners ? 0 : owner + 1;
-    });
-    arrived.wait(0);
-    stamp(p_.stamps, 5);
-#pragma unroll 1
-    for (u32 first = 0; first + share_.rank < groups_; first += splits) {
-      float4 sum = {};
+  __forceinline__ void store_rows(u32 first, u32 step, u32 end) const {
+    float4 sums[kAtOnce] = {};
 #pragma unroll 2
-      for (u32 i = first; i < first + splits; ++i) {
-        const float4 each = __builtin_bit_cast(float4, inbox[u64{i} * kConsumers]);
-        sum = {sum.x + each.x, sum.y + each.y, sum.z + each.z, sum.w + each.w};
+    for (u32 rank = 0; rank < share_.splits; ++rank) {
+      const float* from = sum_at(first, column_ & (p_.tile_columns - 1));
+      if (rank != share_.rank) from = twin_in_block(rank, from);
+#pragma unroll
+      for (u32 i = 0; i < kAtOnce; ++i) {
+        const float4 part = first + i * step < end
+                                ? *reinterpret_cast<const float4*>(from + i * step * (p_.tile_columns + kSumsPadding))
+                                : float4{};
+        sums[i] = {sums[i].x + part.x, sums[i].y + part.y, sums[i].z + part.z, sums[i].w + part.w};
       }
-      store<false>(first + share_.rank, sum);
     }
+    const auto for_each_row = [&](auto store) INGOT_INLINED {
+#pragma unroll
+      for (u32 i = 0; i < kAtOnce; ++i) {
+        if (first + i * step >= end) break;
+        store(first_row_ + first + i * step,
+              float2{fmaf(sums[i].x, factors_.x, biases_.x), fmaf(sums[i].y, factors_.y, biases_.y)},
+              float2{fmaf(sums[i].z, factors_.z, biases_.z), fmaf(sums[i].w, factors_.w, biases_.w)});
+      }
+    };
+    if (p_.in_fours && column_ + 4 <= p_.out.n) {
+      return for_each_row([&](u32 row, float2 low, float2 high) {
+        reinterpret_cast<uint2*>(p_.out.rows + row * p_.out.row_bytes)[column_ / 4] = {
+            pack_pair(kFp16, low.x, low.y), pack_pair(kFp16, high.x, high.y)};
+      });
+    }
+    for_each_row([&](u32 row, float2 low, float2 high) {
+      store_pair<kFp16>(p_.out, row, column_, low);
+      store_pair<kFp16>(p_.out, row, column_ + 2, high);
+    });
   }
 
   const TilesParams& p_;
   const Share& share_;
-  PairTerms* terms_;
-  PairTerms own_ = {};  // if packed
-  u32 row_;             // and column, of the lane's first sum
+  u32 first_row_;
   u32 column_;
-  u32 groups_;
-  bool live_ = true;
-  u32 live_warps_ = kConsumers / 32;
+  float4 factors_ = {1, 1, 1, 1};
+  float4 biases_ = {};
 };
 
 }  // namespace ingot::kernels::linear

@@ -21,23 +21,22 @@ class SlabScales {
       : p_(p),
         upper_(p.token_scales + u64{min(row, p.out.m - 1)} * p.slabs),
         to_lower_((min(row + 8, p.out.m - 1) - min(row, p.out.m - 1)) * p.slabs),
-        first_of_weights_(column / kScaleColumns * p.slabs) {
-    if constexpr (FP8 != 0) load(slab);
+        first_of_weights_(column / kScaleColumns * p.slabs),
+        first_slab_(slab + lane_index() % 4) {
+    if constexpr (FP8 != 0) load(0);
   }
 
-  // `done` slabs came before this one.
-  __forceinline__ float2 of(u32 slab, u32 done) {
+  __forceinline__ float2 after(u32 done) {
     if (done % 4 == 0) {
       own_ = {next_.x * next_of_weights_, next_.y * next_of_weights_};
-      load(slab + 4);
+      load(done + 4);
     }
-    const u32 lane = lane_index() / 4 * 4 + done % 4;
-    return {from_lane(own_.x, lane), from_lane(own_.y, lane)};
+    return {__shfl_sync(kAllLanes, own_.x, done, 4), __shfl_sync(kAllLanes, own_.y, done, 4)};
   }
 
  private:
-  __forceinline__ void load(u32 first) {
-    const u32 slab = min(first + lane_index() % 4, p_.slabs - 1);
+  __forceinline__ void load(u32 done) {
+    const u32 slab = min(first_slab_ + done, p_.slabs - 1);
     next_ = {upper_[slab], upper_[to_lower_ + slab]};
     if (p_.scaling == Scaling::kBlock) next_of_weights_ = p_.weight_scales[first_of_weights_ + slab];
   }
@@ -46,6 +45,7 @@ class SlabScales {
   const float* upper_;
   u32 to_lower_;
   u32 first_of_weights_;
+  u32 first_slab_;  // of this lane
   float2 own_ = {};
   float2 next_ = {};
   float next_of_weights_ = 1;
@@ -53,84 +53,88 @@ class SlabScales {
 
 class Consumer {
  public:
-  __forceinline__ Consumer(const TilesParams& p, const Share& share, u32 warp, const LaunchState& launch)
-      : p_(p), share_(share), stage_{p}, warp_(warp), launch_(launch) {}
+  __forceinline__ Consumer(const TilesParams& p, const Share& share, u32 warp)
+      : p_(p), share_(share), stage_{p}, warp_(warp) {}
 
   __forceinline__ void run(gemm::Origin origin) {
-    if (!is_packed<FP8>(p_)) {
-      run_saved(origin);
+    // The mainloop hides the latency of its loads, if it has the registers to spare.
+    constexpr bool kEarly = FP8 == 0 || WIDTH == 64;
+    const Output early(p_, share_, origin);
+    const u32 rows = min(p_.tile_rows, p_.out.m - origin.down);
+    const bool packed = is_packed<FP8>(p_);
+    const gemm::Origin own = share_.part_of(warp_);
+    // The rows of the MMA's second operand that matter to this warp.
+    const u32 live = packed ? rows : own.down < rows ? p_.width : 0;
+    Sums sums = {};
+    if (!packed) {
+      multiply_saved(sums, origin, own, live);
     } else if constexpr (FP8 == 0) {
-      run_packed(origin);
+      multiply_packed(sums, live);
     }
+    stamp(p_.stamps, 3);
+    (kEarly ? early : Output(p_, share_, origin)).finish([&](auto place) INGOT_INLINED {
+      const u32 quad = lane_index() / 4;
+      const u32 pair = lane_index() % 4 * 2;
+      // A lane's two rows of packed weights are neighbours.
+      float2* const first = packed ? place(pair, warp_ / 2 * gemm::kPackedRows + quad * 4 + warp_ % 2 * 2)
+                                   : place(own.down + quad, own.across + pair);
+      const auto row = static_cast<u32>(place(1, 0) - place(0, 0));
+#pragma unroll
+      for (u32 i = 0; i < WIDTH / 2; i += 4) {
+        if ((packed || i % 16 == 0) && i * 2 >= live) break;
+        float2* const upper = first + (packed ? i * 2 * row : i);
+        upper[0] = {sums[i], packed ? sums[i + 2] : sums[i + 1]};
+        upper[packed ? row : 8 * row] = {packed ? sums[i + 1] : sums[i + 2], sums[i + 3]};
+      }
+    });
+    stamp(p_.stamps, 6);
   }
 
  private:
-  __forceinline__ void run_saved(gemm::Origin origin) {
-    const gemm::Origin own = share_.part_of(warp_);
+  using Output = TileOutput<FP8, FP16>;
+
+  __forceinline__ void multiply_saved(Sums& sums, gemm::Origin origin, gemm::Origin own, u32 live) {
     SlabScales scales(p_, origin.down + own.down + lane_index() / 4, origin.across, share_.first_slab);
-    const TileOutput<FP16, false> output(p_, share_, origin, warp_);
-    // A warp past the tile's rows repeats another's, and its results are dropped.
-    const u32 row = (own.down & (p_.tile_rows - 1)) + lane_index() % 16;
-    Sums sums = {};
-    for_each_slab(sums, [&]<u32 kCount>(float(&some)[kCount], u32 slab) INGOT_INLINED {
-      const u32 weights = shared_address(stage_.weights()) + own.across * kSlabBytes;
-      stage_.full().wait(stage_.parity);
-      if (slab == share_.first_slab) stamp(p_.stamps, 2);
-      const gemm::DecodedFragment tokens = tokens_of(row);
+    // A tile may have fewer rows than the MMA. Weights then stand for the rest, whose results are dropped.
+    const u32 to_tokens = own.down / kWgmmaM * kWgmmaM * kSlabBytes;
+    const u32 to_weights = (p_.tile_rows + own.across) * kSlabBytes;
+    for_each_slab(sums, [&]<u32 kCount>(float(&some)[kCount], u32 done) INGOT_INLINED {
+      const u32 tokens = stage_.address() + to_tokens;
+      const u32 weights = stage_.address() + to_weights;
       if constexpr (FP8 == 0) {
-        gemm::multiply_slab<false, FP16, 2 * kCount>(some, tokens, weights, output.live_width());
+        gemm::multiply_slab<false, FP16, 2 * kCount>(some, gemm::fragment_in(tokens), weights, live);
         stage_.empty().arrive();
       } else {
-        const float2 scale = scales.of(slab, slab - share_.first_slab);
         float product[kCount];
-        gemm::multiply_slab<true, false, 2 * kCount>(product, tokens, weights, output.live_width());
+        float2 scale;
+        gemm::multiply_e4m3_slabs(product, tokens, weights, live, [&] { scale = scales.after(done); });
         stage_.empty().arrive();
 #pragma unroll
         for (u32 i = 0; i < kCount; ++i) some[i] = fmaf(product[i], i % 4 < 2 ? scale.x : scale.y, some[i]);
       }
     });
-    stamp(p_.stamps, 3);
-    if (p_.release == 1 && launch_.release_early) release_next_kernel();
-    output.finish(sums);
-    stamp(p_.stamps, 6);
   }
 
-  __forceinline__ void run_packed(gemm::Origin origin) {
-    const TileOutput<FP16, true> output(p_, share_, origin, warp_);
-    Sums sums = {};
+  __forceinline__ void multiply_packed(Sums& sums, u32 rows) {
     gemm::with_decoder<FP16>(p_.layout.format, p_.layout.group, [&](const auto& decode) INGOT_INLINED {
-      for_each_slab(sums, [&]<u32 kCount>(float(&some)[kCount], u32 /*slab*/) INGOT_INLINED {
-        stage_.full().wait(stage_.parity);
+      for_each_slab(sums, [&]<u32 kCount>(float(&some)[kCount], u32 /*done*/) INGOT_INLINED {
         gemm::multiply_slab<false, FP16, 2 * kCount>(
-            some, decode(stage_.weights() + warp_ / 2 * p_.layout.chunk_bytes, warp_ % 2),
-            shared_address(stage_.tokens()), output.live_width());
+            some, decode(stage_.weights() + warp_ / 2 * p_.layout.chunk_bytes, warp_ % 2), stage_.address(), rows);
         stage_.empty().arrive();
       });
     });
-    output.finish(sums);
   }
 
-  __forceinline__ gemm::DecodedFragment tokens_of(u32 row) const {
-    gemm::DecodedFragment fragment;
-#pragma unroll
-    for (u32 i = 0; i < 8; i += 2) {
-      u32 four[4];
-      load_fragments(shared_address(stage_.tokens()) + row * kSlabBytes + ((i + lane_index() / 16) ^ row % 8) * 16,
-                     four);
-      fragment.upper[i] = four[0];
-      fragment.lower[i] = four[1];
-      fragment.upper[i + 1] = four[2];
-      fragment.lower[i + 1] = four[3];
-    }
-    return fragment;
-  }
-
-  // Runs `multiply(as many sums as the tile has, slab)`.
+  // Runs `multiply(as many sums as the tile has, slabs done)` on each full stage, which it must release.
   __forceinline__ void for_each_slab(Sums& sums, auto multiply) {
     const auto loop = [&](auto& some) INGOT_INLINED {
 #pragma unroll 1
-      for (u32 slab = share_.first_slab; slab < share_.end_slab; ++slab, stage_.advance()) multiply(some, slab);
+      for (u32 done = 0; done < share_.end_slab - share_.first_slab; ++done, stage_.advance()) {
+        stage_.full().wait(stage_.parity);
+        multiply(some, done);
+      }
     };
+    if (p_.stamps != nullptr) { stage_.full().wait(stage_.parity); stamp(p_.stamps, 2); }
     if (p_.width == 32) return loop(reinterpret_cast<float(&)[16]>(sums));
     if (WIDTH == 64 || p_.width == 64) return loop(reinterpret_cast<float(&)[32]>(sums));
     loop(sums);
@@ -140,19 +144,17 @@ class Consumer {
   const Share& share_;
   Stage stage_;
   u32 warp_;
-  const LaunchState& launch_;
 };
 
 INGOT_KERNEL(const __grid_constant__ TilesParams p, const LaunchState launch) {
   const u32 warp = warp_index();
   stamp(p.stamps, 0);
   if (warp == 0) {
-    Header& header = shared_memory<Header>();
+    Barriers& barriers = shared_memory<Barriers>();
     if (lane_index() < p.stages) {
-      header.full[lane_index()].init(32);
-      header.empty[lane_index()].init(kConsumers);
+      barriers.full[lane_index()].init(32);
+      barriers.empty[lane_index()].init(kConsumers);
     }
-    if (lane_index() == 0) header.inbox.init(1);
     fence_barrier_init();
   }
   __syncthreads();
@@ -160,13 +162,13 @@ INGOT_KERNEL(const __grid_constant__ TilesParams p, const LaunchState launch) {
   if (warp * 32 == kConsumers) {
     Loader<FP8>{p, share}.run();
     __syncwarp();
-    if (share.splits != 1) meet_cluster();
-    return;
+    if (share.splits == 1) return;
+    meet_cluster();  // as the consumers do, twice
+    return meet_cluster();
   }
-  join_stream_order();
-  if (p.release == 0 && launch.release_early) release_next_kernel();
+  join_stream_order(launch);
   stamp(p.stamps, 1);
-  Consumer consumer(p, share, warp, launch);
+  Consumer consumer(p, share, warp);
   share.for_each_tile([&](gemm::Origin origin) INGOT_INLINED { consumer.run(origin); });
 }
 

@@ -34,7 +34,6 @@ struct Params {
   float weight_bias;
   bool interleaved;
   bool fp16;
-  const u8* pf[2]; u32 pfb[2]; u32 when;
 };
 
 }  // namespace ingot::kernels::qk_norm_rope

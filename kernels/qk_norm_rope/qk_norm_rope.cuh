@@ -1,6 +1,5 @@
 // Normalises and rotates the heads of the query and the key in place, and writes the key and the value to a
 // cache. A thread takes eight elements, so a head lies within a warp.
-#include "kernels/common/copy.cuh"
 #include "kernels/common/entry.cuh"
 #include "kernels/common/floats.cuh"
 #include "kernels/common/halves.cuh"
@@ -110,10 +109,6 @@ __forceinline__ void run_vector(const Params& p, const LaunchState& launch, u32 
 }
 
 INGOT_KERNEL(const __grid_constant__ Params p, const LaunchState launch) {
-  if (p.when) join_stream_order(launch);
-  for (u32 i = 0; i < 2; ++i)
-  for (u32 at = (threadIdx.x * gridDim.x + blockIdx.x) * 4096; at < p.pfb[i]; at += INGOT_THREADS * gridDim.x * 4096)
-    bulk_prefetch(p.pf[i] + at, 4096);
   join_stream_order(launch);
 #pragma unroll 1
   for (u32 item = blockIdx.x; item < p.tokens * p.row_blocks; item += gridDim.x)

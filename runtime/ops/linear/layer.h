@@ -39,6 +39,8 @@ struct Layer : LinearArgs {
 
   [[nodiscard]] bool quantized() const { return map.in_fp8; }
   [[nodiscard]] bool packed() const { return layout.panels != 0; }
+  // Of the output and its rows.
+  [[nodiscard]] bool in_16_bits_aligned_to(std::uint64_t bytes) const;
   // Whether the output is as the grouped GEMM writes one.
   [[nodiscard]] bool plain() const { return bias == nullptr && in_16_bits_aligned_to(16); }
 
@@ -48,9 +50,6 @@ struct Layer : LinearArgs {
   WeightFormat weights;
   kernels::gemm::PackedLayout layout{};
   WorkspaceMap map{*this};
-
- private:
-  [[nodiscard]] bool in_16_bits_aligned_to(std::uint64_t bytes) const;
 };
 
 }  // namespace ingot::ops::linear

@@ -72,10 +72,6 @@ PrologueParams plan_prologue(Layer& layer, RoutedCall& call, const Launch& launc
   call.grid = {1};
   const X x;
   p.stamps = (u64*)x.stamps;
-  if (x.prefetch) {
-    p.weights = (const u8*)layer.weight;
-    p.prefetched_bytes = (u32)std::min<std::int64_t>(layer.n * layer.k, x.prefetch << 20);
-  }
   if (layer.x_in_fp8) return p;
 
   if (map.normalised) layer.norm.norm_out = workspace.at(map.rows);
@@ -86,7 +82,7 @@ PrologueParams plan_prologue(Layer& layer, RoutedCall& call, const Launch& launc
   // A chunk for each warp.
   p.input.count = std::max(kernels::gemv::kWarps / ceil_div(p.input.columns, kChunkColumns), 1U);
   call.grid = {call.device->persistent_blocks(
-      call.build, std::max(ceil_div(p.m, p.input.count), x.prefetch ? 132U : 0U), launch)};
+      call.build, ceil_div(p.m, p.input.count), launch)};
   layer.x = layer.norm.norm_out;
   if (map.quantizes) {
     layer.x = p.codes = workspace.at<u8>(map.rows);
@@ -109,7 +105,7 @@ TilesParams plan_tiles(const Layer& layer, u32 most_rows, RoutedCall& call, cons
   const u64 row_bytes = static_cast<u64>(layer.k) * element_bytes;
   p.slabs = ceil_div(static_cast<u32>(row_bytes), kSlabBytes);
   const X x;
-  p.release = x.release;
+  p.in_fours = layer.in_16_bits_aligned_to(8);
   p.stamps = x.stamps ? (u64*)x.stamps + 2048 : nullptr;
   p.tile_rows = x.rows ? x.rows : std::clamp(std::bit_ceil(p.out.m), layer.packed() ? 32U : 16U, most_rows);
   p.tile_columns = x.columns ? x.columns : 128;
@@ -133,8 +129,6 @@ TilesParams plan_tiles(const Layer& layer, u32 most_rows, RoutedCall& call, cons
     encode(layer.weight, p.out.n, layer.k, p.tile_columns, p.weights);
   }
   p.stage_bytes = ceil_div(p.tile_rows * kSlabBytes + weight_bytes, 1024U) * 1024;
-  p.stages =
-      std::min((static_cast<u32>(call.build.shared_bytes) - kHeaderBytes) / p.stage_bytes, kMostStages);
 
   // As many splits as leave each block an SM, and two slabs. A batch's size must not decide an invariant sum.
   const std::int64_t sms = sms_for(call, launch);
@@ -146,7 +140,11 @@ TilesParams plan_tiles(const Layer& layer, u32 most_rows, RoutedCall& call, cons
                                        std::min<std::int64_t>(sms / tiles, p.slabs / 2), 1, splits));
   if (x.splits) splits = std::min(splits, (int)x.splits);
   while (call.kernel->resident_clusters(splits) < tiles) --splits;
-  call.grid = {static_cast<unsigned>(std::min(tiles * splits, sms * call.build.blocks_per_sm))};
+  call.grid = {static_cast<unsigned>(std::min(tiles * splits, sms))};
+  const bool one_tile = tiles <= sms;
+  const u32 sums_bytes = one_tile ? 0 : p.tile_rows * (p.tile_columns + kSumsPadding) * 4;
+  p.stages = std::min((static_cast<u32>(call.build.shared_bytes) - kBarrierBytes - sums_bytes) / p.stage_bytes, kMostStages);
+  p.sums_offset = one_tile ? 0 : p.stages * p.stage_bytes;
   return p;
 }
 

@@ -25,7 +25,7 @@ class RopeCall : public DeclaredCall<RopeCall, QkNormRopeArgs, Params> {
     route(shape);
     const std::int64_t heads = args.q_heads + args.kv_heads * (args.cached_tokens != 0 ? 2 : 1);
     row_blocks_ = blocks_for(vectors_in(heads * args.head_size));
-    use_blocks(std::max<std::int64_t>(args.tokens * row_blocks_, getenv("INGOT_Y") ? 132 : 0), launch);
+    use_blocks(args.tokens * row_blocks_, launch);
   }
 
   void bind(const Args& args, Params& params) const {
@@ -52,8 +52,7 @@ class RopeCall : public DeclaredCall<RopeCall, QkNormRopeArgs, Params> {
               .eps = args.eps,
               .weight_bias = args.weight_bias,
               .interleaved = args.interleaved,
-              .fp16 = args.type == InputType::fp16, .pf={}, .pfb={}, .when=0};
-    if (const char* y = getenv("INGOT_Y")) sscanf(y, "%lu,%u,%lu,%u,%u", (unsigned long*)&params.pf[0], &params.pfb[0], (unsigned long*)&params.pf[1], &params.pfb[1], &params.when);
+              .fp16 = args.type == InputType::fp16};
   }
 
  private:
