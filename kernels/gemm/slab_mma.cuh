@@ -1,5 +1,5 @@
-// Multiplies 64 rows by kRows rows, along 128 bytes of K. Operands in shared memory have the 128-byte swizzle.
-// Four warps call these together, and the sums are laid out as wgmma's.
+// Multiplies 64 rows by kRows rows, along 128 bytes of K. Operands in shared memory have the 128-byte
+// swizzle. Four warps call these together, and the sums are laid out as wgmma's.
 #pragma once
 
 #include "kernels/common/copy.cuh"
@@ -58,7 +58,8 @@ __forceinline__ void multiply_slab(float (&sums)[kRows / 2], DecodedFragment fir
 // The same in E4M3, with both operands in shared memory. It replaces the sums, since each slab has scales of
 // its own. `meanwhile()` runs beside the MMAs.
 template <u32 kCount>
-__forceinline__ void multiply_e4m3_slabs(float (&sums)[kCount], u32 first, u32 second, u32 rows, auto meanwhile) {
+__forceinline__ void multiply_e4m3_slabs(float (&sums)[kCount], u32 first, u32 second, u32 rows,
+                                         auto meanwhile) {
 #if __CUDA_ARCH__ == 900
   const u64 a = WgmmaTile::descriptor_at(first);
   const u64 b = WgmmaTile::descriptor_at(second);

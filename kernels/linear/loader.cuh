@@ -33,7 +33,9 @@ struct Stage {
   __forceinline__ u32 address() const { return base + kBarrierBytes + index * p.stage_bytes; }
   __forceinline__ u8* tokens() const { return static_cast<u8*>(__cvta_shared_to_generic(address())); }
   __forceinline__ u8* weights() const { return tokens() + p.tile_rows * kSlabBytes; }
-  __forceinline__ Barriers& barriers() const { return *static_cast<Barriers*>(__cvta_shared_to_generic(base)); }
+  __forceinline__ Barriers& barriers() const {
+    return *static_cast<Barriers*>(__cvta_shared_to_generic(base));
+  }
   __forceinline__ Mbarrier& full() const { return barriers().full[index]; }
   __forceinline__ Mbarrier& empty() const { return barriers().empty[index]; }
 
@@ -62,7 +64,8 @@ struct Share {
 
   // Within a tile, unless the weights are packed. The two warpgroups share its rows, or else its columns.
   __forceinline__ gemm::Origin part_of(u32 warp) const {
-    return p.width == p.tile_columns ? gemm::Origin{warp * 16, 0} : gemm::Origin{warp % 4 * 16, warp / 4 * p.width};
+    return p.width == p.tile_columns ? gemm::Origin{warp * 16, 0}
+                                     : gemm::Origin{warp % 4 * 16, warp / 4 * p.width};
   }
 
   __forceinline__ void for_each_tile(auto body) const {

@@ -12,7 +12,11 @@ constexpr u32 kReservedBytes = 2560;
 #ifdef __CUDA_ARCH__
 __forceinline__ void stamp(u64* to, u32 i) {
 #if __CUDA_ARCH__ == 900
-  if (to != nullptr && threadIdx.x == 0 && blockIdx.x < 256) { u64 t; asm volatile("mov.u64 %0, %%globaltimer;" : "=l"(t)); to[blockIdx.x * 8 + i] = t; }
+  if (to != nullptr && threadIdx.x == 0 && blockIdx.x < 256) {
+    u64 t;
+    asm volatile("mov.u64 %0, %%globaltimer;" : "=l"(t));
+    to[blockIdx.x * 8 + i] = t;
+  }
 #endif
 }
 #endif
@@ -56,16 +60,16 @@ struct PrologueParams {
   i32* indptr;  // for the grouped GEMM, or null
   u32 m;
   bool constant_weights;
- u64* stamps;
+  u64* stamps;
 };
 
 // A stage has a slab of a tile: 128 bytes of each token, and the weights for those.
 constexpr u32 kSlabBytes = 128;
 constexpr u32 kMostStages = 32;
 constexpr u32 kBarrierBytes = 1024;  // before the stages
-constexpr u32 kPackedColumns = 128;    // of a tile
-constexpr u32 kScaleColumns = 128;     // that share a scale, and the most in a tile
-constexpr u32 kSumsPadding = 8;  // after each row of a tile's sums, which spreads the rows over the banks
+constexpr u32 kPackedColumns = 128;  // of a tile
+constexpr u32 kScaleColumns = 128;   // that share a scale, and the most in a tile
+constexpr u32 kSumsPadding = 8;      // after each row of a tile's sums, which spreads the rows over the banks
 
 // As ingot::WeightScaling.
 enum class Scaling : u32 { kBlock, kChannel, kTensor };
@@ -82,10 +86,10 @@ struct TilesParams {
   u32 slabs;
   u32 tile_rows;
   u32 tile_columns;
-  u32 width;  // of a warp's MMA: 32, 64 or 128 columns, or rows if the weights are packed
+  u32 width;        // of a warp's MMA: 32, 64 or 128 columns, or rows if the weights are packed
   u32 sums_offset;  // from the first stage, whose place they take if a block has one tile
-  bool in_fours;  // whether the output is in 16 bits, and its rows are aligned to four
- u64* stamps;
+  bool in_fours;    // whether the output is in 16 bits, and its rows are aligned to four
+  u64* stamps;
   u32 stages;
   u32 stage_bytes;
   bool weights_are_ready;  // before the PDL wait

@@ -11,7 +11,10 @@ template <bool kFp8, bool kFp16>
 class TileOutput {
  public:
   __forceinline__ TileOutput(const TilesParams& p, const Share& share, gemm::Origin origin)
-      : p_(p), share_(share), first_row_(origin.down), column_(origin.across + threadIdx.x * 4 % p.tile_columns) {
+      : p_(p),
+        share_(share),
+        first_row_(origin.down),
+        column_(origin.across + threadIdx.x * 4 % p.tile_columns) {
     if (column_ >= p.out.n) return;
     if (is_packed<kFp8>(p)) {
       const float4* const trailer =
@@ -27,7 +30,9 @@ class TileOutput {
       biases_ = {low.x, low.y, high.x, high.y};
     }
     if (!kFp8 || p.scaling == Scaling::kBlock) return;
-    const auto scale = [&](u32 i) { return p.weight_scales[p.scaling == Scaling::kChannel ? column_ + i : 0]; };
+    const auto scale = [&](u32 i) {
+      return p.weight_scales[p.scaling == Scaling::kChannel ? column_ + i : 0];
+    };
     factors_ = {scale(0), scale(1), scale(2), scale(3)};
   }
 
@@ -42,7 +47,8 @@ class TileOutput {
     const u32 column_bits = __ffs(p_.tile_columns) - 1;
     const u32 step = (kConsumers * 4 >> column_bits) * share_.splits;
 #pragma unroll 1
-    for (u32 row = (threadIdx.x * 4 >> column_bits) * share_.splits + share_.rank; row < rows; row += kAtOnce * step)
+    for (u32 row = (threadIdx.x * 4 >> column_bits) * share_.splits + share_.rank; row < rows;
+         row += kAtOnce * step)
       store_rows(row, step, rows);
     stamp(p_.stamps, 5);
     if (share_.splits != 1) meet_cluster();  // a block's shared memory must outlast the others' reads
@@ -52,7 +58,8 @@ class TileOutput {
   static constexpr u32 kAtOnce = 4;
 
   __forceinline__ float* sum_at(u32 row, u32 column) const {
-    return reinterpret_cast<float*>(first_stage() + p_.sums_offset) + row * (p_.tile_columns + kSumsPadding) + column;
+    return reinterpret_cast<float*>(first_stage() + p_.sums_offset) + row * (p_.tile_columns + kSumsPadding) +
+           column;
   }
 
   __forceinline__ void store_rows(u32 first, u32 step, u32 end) const {
@@ -63,9 +70,10 @@ class TileOutput {
       if (rank != share_.rank) from = twin_in_block(rank, from);
 #pragma unroll
       for (u32 i = 0; i < kAtOnce; ++i) {
-        const float4 part = first + i * step < end
-                                ? *reinterpret_cast<const float4*>(from + i * step * (p_.tile_columns + kSumsPadding))
-                                : float4{};
+        const float4 part =
+            first + i * step < end
+                ? *reinterpret_cast<const float4*>(from + i * step * (p_.tile_columns + kSumsPadding))
+                : float4{};
         sums[i] = {sums[i].x + part.x, sums[i].y + part.y, sums[i].z + part.z, sums[i].w + part.w};
       }
     }

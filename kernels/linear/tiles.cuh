@@ -119,7 +119,8 @@ class Consumer {
     gemm::with_decoder<FP16>(p_.layout.format, p_.layout.group, [&](const auto& decode) INGOT_INLINED {
       for_each_slab(sums, [&]<u32 kCount>(float(&some)[kCount], u32 /*done*/) INGOT_INLINED {
         gemm::multiply_slab<false, FP16, 2 * kCount>(
-            some, decode(stage_.weights() + warp_ / 2 * p_.layout.chunk_bytes, warp_ % 2), stage_.address(), rows);
+            some, decode(stage_.weights() + warp_ / 2 * p_.layout.chunk_bytes, warp_ % 2), stage_.address(),
+            rows);
         stage_.empty().arrive();
       });
     });
@@ -134,7 +135,10 @@ class Consumer {
         multiply(some, done);
       }
     };
-    if (p_.stamps != nullptr) { stage_.full().wait(stage_.parity); stamp(p_.stamps, 2); }
+    if (p_.stamps != nullptr) {
+      stage_.full().wait(stage_.parity);
+      stamp(p_.stamps, 2);
+    }
     if (p_.width == 32) return loop(reinterpret_cast<float(&)[16]>(sums));
     if (WIDTH == 64 || p_.width == 64) return loop(reinterpret_cast<float(&)[32]>(sums));
     loop(sums);

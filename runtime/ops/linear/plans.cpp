@@ -81,8 +81,7 @@ PrologueParams plan_prologue(Layer& layer, RoutedCall& call, const Launch& launc
   p.input.columns = static_cast<u32>(layer.k);
   // A chunk for each warp.
   p.input.count = std::max(kernels::gemv::kWarps / ceil_div(p.input.columns, kChunkColumns), 1U);
-  call.grid = {call.device->persistent_blocks(
-      call.build, ceil_div(p.m, p.input.count), launch)};
+  call.grid = {call.device->persistent_blocks(call.build, ceil_div(p.m, p.input.count), launch)};
   layer.x = layer.norm.norm_out;
   if (map.quantizes) {
     layer.x = p.codes = workspace.at<u8>(map.rows);
@@ -143,7 +142,8 @@ TilesParams plan_tiles(const Layer& layer, u32 most_rows, RoutedCall& call, cons
   call.grid = {static_cast<unsigned>(std::min(tiles * splits, sms))};
   const bool one_tile = tiles <= sms;
   const u32 sums_bytes = one_tile ? 0 : p.tile_rows * (p.tile_columns + kSumsPadding) * 4;
-  p.stages = std::min((static_cast<u32>(call.build.shared_bytes) - kBarrierBytes - sums_bytes) / p.stage_bytes, kMostStages);
+  p.stages = std::min(
+      (static_cast<u32>(call.build.shared_bytes) - kBarrierBytes - sums_bytes) / p.stage_bytes, kMostStages);
   p.sums_offset = one_tile ? 0 : p.stages * p.stage_bytes;
   return p;
 }
