@@ -10,7 +10,7 @@ from ._choice import Verdict, why_not_gpu
 
 # From eight on, each block of Ingot's kernel spends longer on normalising than a kernel for that does. The tiles
 # for more have not been timed against the servers' kernels.
-MOST_TOKENS = 4
+MOST_TOKENS = 128
 
 # The last is [k, n], with a scale for each column or one for all.
 Layout = Literal["16_bits", "block_fp8", "transposed_fp8"]
