@@ -86,9 +86,11 @@ Strings operators_of_model(const Arguments& arguments, const Registry& registry)
   const Shape layer =
       parse_shape_words(filled_in(model.kinds.front().words, {"tokens=1"}), registry, "moe_layer");
   const bool packed = completed(layer)[ops::moe_layer::kPacked] != 0;
-  Strings operators = {"moe_routing",         "moe_decode",          "sampling",
-                       "qk_norm_rope",        "linear/few_rows_fp8", "linear/few_rows_bf16",
-                       "linear/few_rows_fp16"};
+  Strings operators = {"moe_routing", "moe_decode", "sampling", "qk_norm_rope"};
+  // The plug-ins read dense layers as they are saved.
+  for (const Program& program : registry.named("linear").manifest.programs) {
+    if (program.id.find("packed") == std::string::npos) operators.push_back(program.name());
+  }
   if (!packed) operators.emplace_back("grouped_fp8_gemm");
   if (packed || model.kinds.size() > 1 || model.has_shared_expert) operators.emplace_back("moe_experts");
   return operators;

@@ -11,7 +11,10 @@ from . import SWITCH, switch_words
 
 _OPERATORS = {
     "moe": ("moe_routing", "moe_decode"),  # and each layer preloads the products of its format
-    "linear": ("linear/few_rows_fp8", "linear/few_rows_bf16", "linear/few_rows_fp16"),
+    "linear": (
+        *(f"linear/{design}_{type}" for design in ("few_rows", "tiles") for type in ("fp8", "bf16", "fp16")),
+        *("linear/tall_tiles_fp8", "linear/prologue_bf16", "linear/prologue_fp16"),
+    ),
     "rope": ("qk_norm_rope",),
     "sampling": ("sampling",),
     "step": ("sampling",),
