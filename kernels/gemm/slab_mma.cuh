@@ -55,25 +55,34 @@ __forceinline__ void multiply_slab(float (&sums)[kRows / 2], DecodedFragment fir
 #endif
 }
 
-// The same in E4M3, with both operands in shared memory. It replaces the sums, since each slab has scales of
-// its own. `meanwhile()` runs beside the MMAs.
-template <u32 kCount>
-__forceinline__ void multiply_e4m3_slabs(float (&sums)[kCount], u32 first, u32 second, u32 rows,
-                                         auto meanwhile) {
+// The same in E4M3, for several stages, which have both operands at the given offsets. It replaces the sums,
+// since each slab has scales of its own. `meanwhile()` runs beside the MMAs.
+template <u32 kSlabs, u32 kCount>
+__forceinline__ void multiply_e4m3_slabs(float (&sums)[kSlabs][kCount], const u32* stages, u32 to_first,
+                                         u32 to_second, u32 rows, auto meanwhile) {
 #if __CUDA_ARCH__ == 900
-  const u64 a = WgmmaTile::descriptor_at(first);
-  const u64 b = WgmmaTile::descriptor_at(second);
   wgmma_begin();
 #pragma unroll
-  for (u32 i = 0; i < 8; i += 2) wgmma_e4m3(sums, a + i, b + i, i != 0);
+  for (u32 i = 0; i < 8; i += 2) {
+#pragma unroll
+    for (u32 slab = 0; slab < kSlabs; ++slab) {
+      wgmma_e4m3(sums[slab], WgmmaTile::descriptor_at(stages[slab] + to_first) + i,
+                 WgmmaTile::descriptor_at(stages[slab] + to_second) + i, i != 0);
+    }
+  }
   wgmma_commit();
   meanwhile();
-  wgmma_wait(sums);
+#pragma unroll
+  for (auto& of_slab : sums) wgmma_wait(of_slab);
 #else
   meanwhile();
 #pragma unroll
-  for (float& sum : sums) sum = 0;
-  multiply_slab<true, false, 2 * kCount>(sums, fragment_in(first), second, rows);
+  for (u32 slab = 0; slab < kSlabs; ++slab) {
+#pragma unroll
+    for (float& sum : sums[slab]) sum = 0;
+    multiply_slab<true, false, 2 * kCount>(sums[slab], fragment_in(stages[slab] + to_first),
+                                           stages[slab] + to_second, rows);
+  }
 #endif
 }
 

@@ -1,4 +1,4 @@
-// The stages of the tiled product, and the warp that fills them.
+// The stages of the tiled product, and the two warps that fill them.
 #pragma once
 
 #include "kernels/common/copy.cuh"
@@ -11,7 +11,8 @@ namespace ingot::kernels::linear {
 constexpr u32 kConsumers = 8 * 32;
 
 struct Barriers {
-  Mbarrier full[kMostStages];
+  Mbarrier tokens[kMostStages];
+  Mbarrier weights[kMostStages];
   Mbarrier empty[kMostStages];
 };
 static_assert(sizeof(Barriers) <= kBarrierBytes);
@@ -36,8 +37,14 @@ struct Stage {
   __forceinline__ Barriers& barriers() const {
     return *static_cast<Barriers*>(__cvta_shared_to_generic(base));
   }
-  __forceinline__ Mbarrier& full() const { return barriers().full[index]; }
+  __forceinline__ Mbarrier& has_tokens() const { return barriers().tokens[index]; }
+  __forceinline__ Mbarrier& has_weights() const { return barriers().weights[index]; }
   __forceinline__ Mbarrier& empty() const { return barriers().empty[index]; }
+
+  __forceinline__ void wait_full() const {
+    has_weights().wait(parity);
+    has_tokens().wait(parity);
+  }
 
   __forceinline__ void advance() {
     if (++index != p.stages) return;
@@ -79,78 +86,66 @@ struct Share {
   }
 };
 
-// A whole warp. What lies past the end of a tensor map arrives as zeros.
-template <bool kFp8>
-struct Loader {
-  const TilesParams& p;
-  const Share& share;
-
-  __forceinline__ void run() const {
-    // What the stages cannot take of the first tile's weights waits in L2.
-    constexpr u32 kPrefetchedBytes = 128 << 10;
-    const u32 column = share.origin_of(blockIdx.x / share.splits).across;
-    const u32 slabs = share.end_slab - share.first_slab;
-    u32 loaded = p.weights_are_ready ? min(slabs, p.stages) : 0;
+// Runs `load(stage, tile's origin, slab)` on each stage as it becomes empty. What lies past the end of a
+// tensor map arrives as zeros.
+__forceinline__ void fill_stages(const TilesParams& p, const Share& share, auto load) {
+  Stage stage{p};
+  share.for_each_tile([&](gemm::Origin origin) {
 #pragma unroll 1
-    for (u32 i = 0; i < loaded; ++i) load_weights({p, i}, column, share.first_slab + i);
-#pragma unroll 1
-    for (u32 i = loaded; i < slabs && (i - loaded) * weight_bytes() < kPrefetchedBytes; ++i)
-      prefetch_weights(column, share.first_slab + i);
-    if (elect_one()) prefetch_tensor_map(p.tokens);
-    join_stream_order();
-
-    Stage stage{p};
-    share.for_each_tile([&](gemm::Origin origin) {
-#pragma unroll 1
-      for (u32 slab = share.first_slab; slab < share.end_slab; ++slab, stage.advance()) {
-        stage.empty().wait(stage.parity ^ 1);
-        if (loaded == 0) load_weights(stage, origin.across, slab);
-        loaded -= min(loaded, 1U);
-        load_tokens(stage, origin.down, slab);
-      }
-    });
-  }
-
- private:
-  static constexpr u32 kPanels = kPackedColumns / gemm::kPackedRows;
-
-  __forceinline__ u32 weight_bytes() const {
-    return is_packed<kFp8>(p) ? kPanels * p.layout.chunk_bytes : p.tile_columns * kSlabBytes;
-  }
-  // A slab is a chunk of each panel, and each lane takes one.
-  __forceinline__ const u8* own_chunk(u32 column, u32 slab) const {
-    return share.panel_at(column + lane_index() * gemm::kPackedRows) + slab * p.layout.chunk_bytes;
-  }
-
-  __forceinline__ void prefetch_weights(u32 column, u32 slab) const {
-    if (is_packed<kFp8>(p)) {
-      if (lane_index() < kPanels) bulk_prefetch(own_chunk(column, slab), p.layout.chunk_bytes);
-    } else if (elect_one()) {
-      tma_prefetch(p.weights, slab * kSlabBytes, column);
+    for (u32 slab = share.first_slab; slab < share.end_slab; ++slab, stage.advance()) {
+      stage.empty().wait(stage.parity ^ 1);
+      load(stage, origin, slab);
     }
-  }
+  });
+}
 
-  __forceinline__ void load_weights(const Stage& stage, u32 column, u32 slab) const {
-    const bool once = share.down == 1;
-    if (is_packed<kFp8>(p)) {
-      const u32 bytes = p.layout.chunk_bytes;
-      if (lane_index() < kPanels)
-        bulk_load(stage.weights() + lane_index() * bytes, own_chunk(column, slab), bytes, stage.full(), once);
-    } else if (elect_one()) {
-      stage.full().expect(weight_bytes());
-      const Corner corner{slab * kSlabBytes, column};
-      once ? tma_load_once(stage.weights(), p.weights, corner, stage.full())
-           : tma_load(stage.weights(), p.weights, corner, stage.full());
-    }
-  }
-
-  __forceinline__ void load_tokens(const Stage& stage, u32 row, u32 slab) const {
+// One warp's whole job.
+__forceinline__ void load_tokens(const TilesParams& p, const Share& share) {
+  if (elect_one()) prefetch_tensor_map(p.tokens);
+  join_stream_order();
+  fill_stages(p, share, [&](const Stage& stage, gemm::Origin origin, u32 slab) {
     if (elect_one()) {
-      stage.full().expect(p.tile_rows * kSlabBytes);
-      tma_load(stage.tokens(), p.tokens, {slab * kSlabBytes, row}, stage.full());
+      stage.has_tokens().expect(p.tile_rows * kSlabBytes);
+      tma_load(stage.tokens(), p.tokens, {slab * kSlabBytes, origin.down}, stage.has_tokens());
     }
-    stage.full().arrive();
-  }
-};
+    stage.has_tokens().arrive();
+  });
+}
+
+// Likewise. It keeps only as much in flight as memory needs, since the prologue's loads and the tokens queue
+// behind that.
+template <bool kFp8>
+__forceinline__ void load_weights(const TilesParams& p, const Share& share) {
+  if (!p.weights_are_ready) join_stream_order();
+  const bool once = share.down == 1;
+  Stage oldest{p};
+  u32 in_flight = 0;
+  fill_stages(p, share, [&](const Stage& stage, gemm::Origin origin, u32 slab) {
+    if (kFp8 && p.scaling == Scaling::kBlock && slab == share.first_slab) {
+      // The consumers would wait for memory. A lane takes a sector.
+      const u32 own = min(slab + lane_index() * 8, share.end_slab - 1);
+      prefetch_to_l2(p.weight_scales + origin.across / kScaleColumns * p.slabs + own);
+    }
+    if (in_flight == p.stages_in_flight) {
+      oldest.has_weights().wait(oldest.parity);
+      oldest.advance();
+    } else {
+      ++in_flight;
+    }
+    if (is_packed<kFp8>(p)) {
+      // A slab is a chunk of each panel, and each lane takes one.
+      const u32 bytes = p.layout.chunk_bytes;
+      const u8* const chunk = share.panel_at(origin.across + lane_index() * gemm::kPackedRows) + slab * bytes;
+      if (lane_index() < kPackedColumns / gemm::kPackedRows)
+        bulk_load(stage.weights() + lane_index() * bytes, chunk, bytes, stage.has_weights(), once);
+    } else if (elect_one()) {
+      stage.has_weights().expect(p.tile_columns * kSlabBytes);
+      const Corner corner{slab * kSlabBytes, origin.across};
+      once ? tma_load_once(stage.weights(), p.weights, corner, stage.has_weights())
+           : tma_load(stage.weights(), p.weights, corner, stage.has_weights());
+    }
+    stage.has_weights().arrive();
+  });
+}
 
 }  // namespace ingot::kernels::linear

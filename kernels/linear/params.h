@@ -91,6 +91,7 @@ struct TilesParams {
   bool in_fours;    // whether the output is in 16 bits, and its rows are aligned to four
   u64* stamps;
   u32 stages;
+  u32 stages_in_flight;  // of weights
   u32 stage_bytes;
   bool weights_are_ready;  // before the PDL wait
 };

@@ -1,4 +1,4 @@
-// A dense layer in tiles, for weights in any form. One warp loads, and each of eight takes 16 rows of one
+// A dense layer in tiles, for weights in any form. Two warps load, and each of eight takes 16 rows of one
 // operand into registers, to multiply by up to WIDTH rows of the other. Those 16 are tokens, so that a lane
 // needs only two of their scales, unless the weights must be decoded (swap-AB). Where there are fewer tiles
 // than SMs, the blocks of a cluster split K, and add up through DSMEM in the order of their ranks.
@@ -9,12 +9,12 @@
 
 namespace ingot::kernels::linear {
 
-static_assert(INGOT_THREADS == kConsumers + 32);
+static_assert(INGOT_THREADS == kConsumers + 64);
 
 using Sums = float[WIDTH / 2];
 
-// The factors of a lane's two tokens, for each slab in turn. The lanes of a quad hold those of four slabs,
-// while the next four are in flight.
+// The factors of a lane's two tokens, for each slab in turn. The lanes of a quad hold those of eight slabs,
+// while the next eight are in flight.
 class SlabScales {
  public:
   __forceinline__ SlabScales(const TilesParams& p, u32 row, u32 column, u32 slab)
@@ -23,22 +23,28 @@ class SlabScales {
         to_lower_((min(row + 8, p.out.m - 1) - min(row, p.out.m - 1)) * p.slabs),
         first_of_weights_(column / kScaleColumns * p.slabs),
         first_slab_(slab + lane_index() % 4) {
-    if constexpr (FP8 != 0) load(0);
+    load(0);
   }
 
   __forceinline__ float2 after(u32 done) {
-    if (done % 4 == 0) {
-      own_ = {next_.x * next_of_weights_, next_.y * next_of_weights_};
-      load(done + 4);
+    if (done % 8 == 0) {
+#pragma unroll
+      for (u32 i = 0; i < 2; ++i)
+        own_[i] = {next_[i].x * next_of_weights_[i], next_[i].y * next_of_weights_[i]};
+      load(done + 8);
     }
-    return {__shfl_sync(kAllLanes, own_.x, done, 4), __shfl_sync(kAllLanes, own_.y, done, 4)};
+    const float2 own = done % 8 < 4 ? own_[0] : own_[1];
+    return {__shfl_sync(kAllLanes, own.x, done, 4), __shfl_sync(kAllLanes, own.y, done, 4)};
   }
 
  private:
   __forceinline__ void load(u32 done) {
-    const u32 slab = min(first_slab_ + done, p_.slabs - 1);
-    next_ = {upper_[slab], upper_[to_lower_ + slab]};
-    if (p_.scaling == Scaling::kBlock) next_of_weights_ = p_.weight_scales[first_of_weights_ + slab];
+#pragma unroll
+    for (u32 i = 0; i < 2; ++i) {
+      const u32 slab = min(first_slab_ + done + 4 * i, p_.slabs - 1);
+      next_[i] = {upper_[slab], upper_[to_lower_ + slab]};
+      if (p_.scaling == Scaling::kBlock) next_of_weights_[i] = p_.weight_scales[first_of_weights_ + slab];
+    }
   }
 
   const TilesParams& p_;
@@ -46,9 +52,9 @@ class SlabScales {
   u32 to_lower_;
   u32 first_of_weights_;
   u32 first_slab_;  // of this lane
-  float2 own_ = {};
-  float2 next_ = {};
-  float next_of_weights_ = 1;
+  float2 own_[2] = {};
+  float2 next_[2] = {};
+  float next_of_weights_[2] = {1, 1};
 };
 
 class Consumer {
@@ -94,55 +100,89 @@ class Consumer {
   using Output = TileOutput<FP8, FP16>;
 
   __forceinline__ void multiply_saved(Sums& sums, gemm::Origin origin, gemm::Origin own, u32 live) {
-    SlabScales scales(p_, origin.down + own.down + lane_index() / 4, origin.across, share_.first_slab);
     // A tile may have fewer rows than the MMA. Weights then stand for the rest, whose results are dropped.
     const u32 to_tokens = own.down / kWgmmaM * kWgmmaM * kSlabBytes;
     const u32 to_weights = (p_.tile_rows + own.across) * kSlabBytes;
-    for_each_slab(sums, [&]<u32 kCount>(float(&some)[kCount], u32 done) INGOT_INLINED {
-      const u32 tokens = stage_.address() + to_tokens;
-      const u32 weights = stage_.address() + to_weights;
-      if constexpr (FP8 == 0) {
-        gemm::multiply_slab<false, FP16, 2 * kCount>(some, gemm::fragment_in(tokens), weights, live);
-        stage_.empty().arrive();
-      } else {
-        float product[kCount];
-        float2 scale;
-        gemm::multiply_e4m3_slabs(product, tokens, weights, live, [&] { scale = scales.after(done); });
-        stage_.empty().arrive();
-#pragma unroll
-        for (u32 i = 0; i < kCount; ++i) some[i] = fmaf(product[i], i % 4 < 2 ? scale.x : scale.y, some[i]);
+    if constexpr (FP8 == 0) {
+      for_each_slab(sums, [&]<u32 kCount>(float(&some)[kCount]) INGOT_INLINED {
+        gemm::multiply_slab<false, FP16, 2 * kCount>(some, gemm::fragment_in(stage_.address() + to_tokens),
+                                                     stage_.address() + to_weights, live);
+      });
+    } else {
+      SlabScales scales(p_, origin.down + own.down + lane_index() / 4, origin.across, share_.first_slab);
+      with_width(sums,
+                 [&](auto& some) INGOT_INLINED { promote_slabs(some, scales, to_tokens, to_weights, live); });
+    }
+  }
+
+  // Narrow MMAs are bound by their latency, so two slabs' run together. If the last slab has no partner, it
+  // runs twice and counts once.
+  template <u32 kCount>
+  __forceinline__ void promote_slabs(float (&sums)[kCount], SlabScales& scales, u32 to_tokens, u32 to_weights,
+                                     u32 live) {
+    constexpr u32 kTogether = kCount < 64 ? 2 : 1;
+#pragma unroll 1
+    for (u32 done = 0; done < slabs(); done += kTogether) {
+      const bool paired = kTogether == 2 && done + 1 < slabs();
+      const Stage first = stage_;
+      first.wait_full();
+      if (paired) {
+        stage_.advance();
+        stage_.wait_full();
       }
-    });
+      float products[kTogether][kCount];
+      float2 factors[kTogether];
+      const u32 addresses[] = {first.address(), stage_.address()};
+      gemm::multiply_e4m3_slabs(products, addresses, to_tokens, to_weights, live, [&] {
+        factors[0] = scales.after(done);
+        if constexpr (kTogether == 2) factors[1] = paired ? scales.after(done + 1) : float2{};
+      });
+      first.empty().arrive();
+      if (paired) stage_.empty().arrive();
+      stage_.advance();
+#pragma unroll
+      for (u32 slab = 0; slab < kTogether; ++slab) {
+#pragma unroll
+        for (u32 i = 0; i < kCount; ++i)
+          sums[i] = fmaf(products[slab][i], i % 4 < 2 ? factors[slab].x : factors[slab].y, sums[i]);
+      }
+    }
   }
 
   __forceinline__ void multiply_packed(Sums& sums, u32 rows) {
     gemm::with_decoder<FP16>(p_.layout.format, p_.layout.group, [&](const auto& decode) INGOT_INLINED {
-      for_each_slab(sums, [&]<u32 kCount>(float(&some)[kCount], u32 /*done*/) INGOT_INLINED {
+      for_each_slab(sums, [&]<u32 kCount>(float(&some)[kCount]) INGOT_INLINED {
         gemm::multiply_slab<false, FP16, 2 * kCount>(
             some, decode(stage_.weights() + warp_ / 2 * p_.layout.chunk_bytes, warp_ % 2), stage_.address(),
             rows);
-        stage_.empty().arrive();
       });
     });
   }
 
-  // Runs `multiply(as many sums as the tile has, slabs done)` on each full stage, which it must release.
+  // Runs `multiply(sums)` on each full stage.
   __forceinline__ void for_each_slab(Sums& sums, auto multiply) {
-    const auto loop = [&](auto& some) INGOT_INLINED {
+    with_width(sums, [&](auto& some) INGOT_INLINED {
 #pragma unroll 1
-      for (u32 done = 0; done < share_.end_slab - share_.first_slab; ++done, stage_.advance()) {
-        stage_.full().wait(stage_.parity);
-        multiply(some, done);
+      for (u32 done = 0; done < slabs(); ++done, stage_.advance()) {
+        stage_.wait_full();
+        multiply(some);
+        stage_.empty().arrive();
       }
-    };
+    });
+  }
+
+  // Runs `body` on as many of the sums as the tile has.
+  __forceinline__ void with_width(Sums& sums, auto body) const {
     if (p_.stamps != nullptr) {
-      stage_.full().wait(stage_.parity);
+      stage_.wait_full();
       stamp(p_.stamps, 2);
     }
-    if (p_.width == 32) return loop(reinterpret_cast<float(&)[16]>(sums));
-    if (WIDTH == 64 || p_.width == 64) return loop(reinterpret_cast<float(&)[32]>(sums));
-    loop(sums);
+    if (p_.width == 32) return body(reinterpret_cast<float(&)[16]>(sums));
+    if (WIDTH == 64 || p_.width == 64) return body(reinterpret_cast<float(&)[32]>(sums));
+    body(sums);
   }
+
+  __forceinline__ u32 slabs() const { return share_.end_slab - share_.first_slab; }
 
   const TilesParams& p_;
   const Share& share_;
@@ -156,15 +196,16 @@ INGOT_KERNEL(const __grid_constant__ TilesParams p, const LaunchState launch) {
   if (warp == 0) {
     Barriers& barriers = shared_memory<Barriers>();
     if (lane_index() < p.stages) {
-      barriers.full[lane_index()].init(32);
+      barriers.tokens[lane_index()].init(32);
+      barriers.weights[lane_index()].init(32);
       barriers.empty[lane_index()].init(kConsumers);
     }
     fence_barrier_init();
   }
   __syncthreads();
   const Share share{p};
-  if (warp * 32 == kConsumers) {
-    Loader<FP8>{p, share}.run();
+  if (warp * 32 >= kConsumers) {
+    warp * 32 == kConsumers ? load_weights<FP8>(p, share) : load_tokens(p, share);
     __syncwarp();
     if (share.splits == 1) return;
     meet_cluster();  // as the consumers do, twice

@@ -56,7 +56,7 @@ def python_in(tmp_path):
 def test_the_frameworks_own_layers_choose_and_call_ingot(python_in, tmp_path, framework):
     write_distribution(tmp_path, "hopper_host", "0", "[vllm.platform_plugins]\nhopper = hopper_host:vllm_platform")
     tests = HERE / f"frameworks/in_{framework.partition('-')[0]}.py"
-    status, output = python_in(framework, "-m", "pytest", "-q", "--tb=short", tests, switch="all,allreduce,rope")
+    status, output = python_in(framework, "-m", "pytest", "-q", "--tb=short", tests, switch="all,allreduce")
     assert status == 0, output
 
 
@@ -66,9 +66,7 @@ def test_the_frameworks_own_layers_are_right_on_a_gpu(gpu, python_in, framework)
         pytest.skip("the sampler, and the choice of vLLM's kernels to compare with, are for sm_90")
     visible = {"CUDA_VISIBLE_DEVICES": os.environ.get("CUDA_VISIBLE_DEVICES", "0")}
     tests = HERE / f"frameworks/in_{framework.partition('-')[0]}_on_gpu.py"
-    status, output = python_in(
-        framework, "-m", "pytest", "-q", "--tb=short", "-rPs", tests, switch="all,rope", **visible
-    )
+    status, output = python_in(framework, "-m", "pytest", "-q", "--tb=short", "-rPs", tests, switch="all", **visible)
     print(output)
     assert status == 0, output
 
@@ -106,7 +104,9 @@ def test_a_misspelt_switch_is_refused(monkeypatch):
     import ingot_plugins
 
     monkeypatch.setenv("INGOT_SERVE", "moe, sampler")
-    with pytest.raises(ValueError, match="INGOT_SERVE must be a list of all, moe, linear, sampling, fp4, .* 'sampler'"):
+    with pytest.raises(
+        ValueError, match="INGOT_SERVE must be a list of all, moe, linear, rope, sampling, .* 'sampler'"
+    ):
         ingot_plugins.load_into_vllm()
 
 

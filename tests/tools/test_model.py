@@ -182,4 +182,4 @@ def test_prewarm_takes_the_operators_of_the_model(ingot, config, products):
     report = ingot.json("prewarm", "--check", "--arch", "sm_90", "--model", path, status=1)
     always = "moe_routing", "moe_decode", "linear", "qk_norm_rope", "sampling"
     assert {each["op"] for each in report["programs"]} == {*always, *products}
-    assert sum(each["op"] == "linear" for each in report["programs"]) == 3
+    assert sum(each["op"] == "linear" for each in report["programs"]) == 9

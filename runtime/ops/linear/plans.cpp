@@ -144,6 +144,7 @@ TilesParams plan_tiles(const Layer& layer, u32 most_rows, RoutedCall& call, cons
   const u32 sums_bytes = one_tile ? 0 : p.tile_rows * (p.tile_columns + kSumsPadding) * 4;
   p.stages = std::min(
       (static_cast<u32>(call.build.shared_bytes) - kBarrierBytes - sums_bytes) / p.stage_bytes, kMostStages);
+  p.stages_in_flight = std::clamp((x.release ? x.release : 48) * 1024 / weight_bytes, 1U, p.stages);
   p.sums_offset = one_tile ? 0 : p.stages * p.stage_bytes;
   return p;
 }

@@ -8,9 +8,8 @@ from torch import Tensor
 
 from ._choice import Verdict, why_not_gpu
 
-# From eight on, each block of Ingot's kernel spends longer on normalising than a kernel for that does. The tiles
-# for more have not been timed against the servers' kernels.
-MOST_TOKENS = 128
+# The largest batches that Ingot serves. Beyond the first, cuBLAS is faster on wide layers in 16 bits.
+FEW_TOKENS, MOST_TOKENS = 8, 128
 
 # The last is [k, n], with a scale for each column or one for all.
 Layout = Literal["16_bits", "block_fp8", "transposed_fp8"]
@@ -25,6 +24,11 @@ def weight_of(layer: Any) -> Tensor:
     """[n, k]."""
     weight: Tensor = layer.weight
     return weight.T if layer.ingot_linear_layout == "transposed_fp8" else weight
+
+
+def most_tokens(weight: Tensor) -> int:
+    """For [n, k]. A narrow layer, such as a router, gains from splitting K."""
+    return MOST_TOKENS if weight.dtype == torch.float8_e4m3fn or len(weight) <= 512 else FEW_TOKENS
 
 
 def adopt(layer: Any, layout: Layout | None, why_not: str | None) -> Verdict:

@@ -1,4 +1,4 @@
-"""SGLang's dense layers. Ingot serves batches of a few tokens."""
+"""SGLang's dense layers. Ingot serves small batches."""
 
 from collections.abc import Iterator
 from typing import Any
@@ -14,7 +14,7 @@ from torch import Tensor
 
 from ._choice import Verdict, first_reason
 from ._hooks import wrap
-from ._linear import MOST_TOKENS, Layout, adopt, run, scale_of, takes
+from ._linear import Layout, adopt, most_tokens, run, scale_of, takes
 
 _METHODS = UnquantizedLinearMethod, Fp8LinearMethod
 
@@ -56,6 +56,6 @@ def _why_not(method: Any) -> str | None:
 def _apply(stock: Any, method: Any, layer: Any, x: Any, bias: Tensor | None = None) -> Any:
     # A compiled graph is for all sizes.
     eager = not torch.compiler.is_compiling() and not is_batch_invariant_mode_enabled()
-    if eager and takes(layer, x, bias) and len(x) <= MOST_TOKENS:
+    if eager and takes(layer, x, bias) and len(x) <= most_tokens(layer.weight):
         return run(x, layer.weight, scale_of(layer), bias, False)
     return stock(method, layer, x, bias)

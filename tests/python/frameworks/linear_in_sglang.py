@@ -17,7 +17,7 @@ def dense(n, k, scheme=None):
 
 
 @pytest.mark.parametrize("scheme", [None, cases.BLOCKS])
-def test_a_dense_layer_takes_ingots_kernel_for_a_few_tokens(request, load, monkeypatch, scheme):
+def test_a_dense_layer_takes_ingots_kernel_for_a_small_batch(request, load, monkeypatch, scheme):
     device = "cuda" if "on_gpu" in request.module.__name__ else "cpu"
     if device == "cpu":
         request.getfixturevalue("emulator")
@@ -26,7 +26,7 @@ def test_a_dense_layer_takes_ingots_kernel_for_a_few_tokens(request, load, monke
     torch.manual_seed(0)
     for parameter in layer.to(device).parameters():
         parameter.data.copy_(torch.randn(parameter.shape))
-    x, weight = torch.randn(5, 512).bfloat16().to(device)[:, ::2], layer.weight.float()
+    x, weight = torch.randn(129, 512).bfloat16().to(device)[:, ::2], layer.weight.float()
     if scheme:
         weight *= layer.weight_scale_inv.repeat_interleave(128, 0).repeat_interleave(128, 1)
         layer.quant_method.w8a8_block_fp8_linear = mock.Mock()
@@ -39,10 +39,10 @@ def test_a_dense_layer_takes_ingots_kernel_for_a_few_tokens(request, load, monke
         return out
 
     monkeypatch.setattr(ingot_kernels.gemm, "linear", finish)
-    found, wanted = layer(x[:4])[0], x[:4].float() @ weight.T + layer.bias
+    found, wanted = layer(x[:128])[0], x[:128].float() @ weight.T + layer.bias
     assert (found.float() - wanted).norm() < (0.04 if scheme else 2**-8) * wanted.norm()
     layer(x)
-    assert served == [4]
+    assert served == [128]
 
 
 def test_a_dense_layer_that_ingot_cannot_serve_is_named(load):

@@ -114,12 +114,12 @@ def distance(found, wanted):
     return float(((found.float() - wanted.float()).norm(dim=1) / wanted.float().norm(dim=1)).max())
 
 
-@pytest.mark.parametrize("fp8", [False, True])
+@pytest.mark.parametrize(("fp8", "n", "most"), [(False, 640, 8), (False, 128, 128), (True, 640, 128)])
 @torch.inference_mode()
-def test_a_dense_layer_takes_ingots_kernel_for_a_few_tokens(calls, load, fp8):
-    layer = dense(384, 256, fp8, bias=True)
+def test_a_dense_layer_takes_ingots_kernel_for_a_small_batch(calls, load, fp8, n, most):
+    layer = dense(n, 256, fp8, bias=True)
     assert load(layer)[0] == "linear 1 Ingot"
-    for tokens, served in ((1, 1), (4, 1), (5, 0)):
+    for tokens, served in ((1, 1), (most, 1), (most + 1, 0)):
         x = torch.randn(tokens, 2 * 256, device=DEVICE)[:, ::2] if served else torch.randn(tokens, 256, device=DEVICE)
         assert distance(layer(x)[0], exact(layer, x)) < (0.04 if fp8 else 2**-8)
         assert calls == [("linear", None)] * served
@@ -150,6 +150,15 @@ def test_fp8_with_a_scale_for_each_channel_or_tensor_is_read_as_cutlass_has_it(
         assert distance(function(x)[0], x.float() @ weight.T) < 0.04
 
 
+@pytest.mark.parametrize("most_tokens", [8, 128])
+@torch.inference_mode()
+def test_a_wide_layer_in_16_bits_is_compiled_in_only_for_a_few_tokens(calls, config, load, most_tokens):
+    layer, x = dense(640, 256, False), torch.randn(3, 256, device=DEVICE)
+    load(layer)
+    assert distance(compiled(layer, config, most_tokens)(x)[0], exact(layer, x)) < 2**-8
+    assert len(calls) == (most_tokens == 8)
+
+
 def test_a_dense_layer_that_ingot_cannot_serve_is_named(calls, load, monkeypatch):
     assert load(dense(16, 40, False))[0] == "linear 1 stock: the sizes are beyond Ingot's limits"
     transposed = dense(32, 32, False)
@@ -173,10 +182,10 @@ def test_a_graph_is_not_reused_where_other_layers_are_served(calls, config, load
     assert envs.compile_factors() != served
 
 
-@pytest.mark.parametrize("most_tokens", [4, 64])
+@pytest.mark.parametrize("most_tokens", [128, 129])
 @torch.inference_mode()
 def test_a_compiled_graph_for_few_tokens_is_a_chain_of_ingots_kernels(calls, config, load, most_tokens):
-    assert 4 in config.compilation_config.compile_ranges_endpoints
+    assert {8, 128} <= set(config.compilation_config.compile_ranges_endpoints)
     model = BetweenAttentions()
     assert load(model)[:2] == ["linear 3 Ingot", "moe 1 Ingot"]
     attended, residual = torch.randn(3, 128, device=DEVICE), torch.randn(3, HIDDEN, device=DEVICE)
@@ -187,6 +196,6 @@ def test_a_compiled_graph_for_few_tokens_is_a_chain_of_ingots_kernels(calls, con
         found = compiled(model, config, most_tokens)(attended, residual.clone())
     routes = not envs.VLLM_MOE_SKIP_PADDING  # or else vLLM's top-k kernel reads the logits
     chain = [("linear", True), ("linear with norm", routes or None), ("moe_block", True), ("linear with norm", None)]
-    assert calls == (chain if most_tokens == 4 else [("moe_block", None)])
+    assert calls == (chain if most_tokens == 128 else [("moe_block", None)])
     # A last bit of a norm tips some roundings to E4M3, and the stand-in does not round at all.
     assert all(distance(*pair) < 0.08 for pair in zip(found, wanted, strict=True))

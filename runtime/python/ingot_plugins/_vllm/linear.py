@@ -1,4 +1,4 @@
-"""vLLM's dense layers in BF16, FP16 and FP8. Ingot serves batches of a few tokens, from vLLM's own weights."""
+"""vLLM's dense layers in BF16, FP16 and FP8. Ingot serves small batches, from vLLM's own weights."""
 
 from collections.abc import Iterator
 from typing import Any
@@ -15,7 +15,7 @@ from vllm.platforms import current_platform
 
 from .._choice import Verdict, first_reason
 from .._hooks import wrap
-from .._linear import MOST_TOKENS, Layout, adopt, scale_of, takes, weight_of
+from .._linear import FEW_TOKENS, MOST_TOKENS, Layout, adopt, most_tokens, scale_of, takes, weight_of
 from .linear_ops import either, linear
 from .moe import offloads
 
@@ -28,7 +28,7 @@ _CUTLASS_KERNELS = "CutlassFP8ScaledMMLinearKernel", "CutlassFp8LinearKernel"
 def install(_: str) -> None:
     for method in _METHODS:
         wrap(method, "apply", _apply)
-    wrap(VllmConfig, "_set_compile_ranges", _with_range_of_few_tokens)
+    wrap(VllmConfig, "_set_compile_ranges", _with_ranges_of_small_batches)
     type(current_platform).get_pass_manager_cls = staticmethod(lambda: f"{__package__}.linear_passes.PassManager")
     wrap(MoERunner, "forward", _with_gate_in_graph)
     wrap(MoERunner, "_forward_impl", _without_gate)
@@ -70,17 +70,18 @@ def _apply(stock: Any, method: Any, layer: Any, x: Any, bias: Tensor | None = No
         release = getattr(layer, "ingot_releases", False)  # only a kernel of Ingot's reads the result
         if torch.compiler.is_compiling():  # for all sizes at once
             return either(stock(method, layer, x, bias), x, weight_of(layer), scale_of(layer), bias, release)
-        if len(x) <= MOST_TOKENS:
+        if len(x) <= most_tokens(weight_of(layer)):
             return linear(x, weight_of(layer), scale_of(layer), bias, release)
     return stock(method, layer, x, bias)
 
 
-def _with_range_of_few_tokens(stock: Any, config: Any) -> None:
+def _with_ranges_of_small_batches(stock: Any, config: Any) -> None:
     """The platform answers without starting CUDA, which this process may yet fork."""
-    ends = config.compilation_config.compile_ranges_endpoints or []
-    if MOST_TOKENS not in ends and current_platform.is_device_capability(90) and not envs.VLLM_BATCH_INVARIANT:
-        config.compilation_config.compile_ranges_endpoints = [*ends, MOST_TOKENS]
     stock(config)
+    if current_platform.is_device_capability(90) and not envs.VLLM_BATCH_INVARIANT:
+        ends = config.compilation_config.compile_ranges_endpoints
+        own = (end for end in (FEW_TOKENS, MOST_TOKENS) if end < max(ends, default=0))
+        config.compilation_config.compile_ranges_endpoints = sorted({*ends, *own})
 
 
 def _may_take_gate(runner: Any) -> bool:

@@ -15,7 +15,7 @@ from vllm.compilation.passes.inductor_pass import InductorPass, get_pass_context
 from vllm.compilation.passes.pass_manager import PostGradPassManager
 from vllm.model_executor.layers.fused_moe.runner.moe_runner import MoERunner
 
-from .._linear import MOST_TOKENS
+from .._linear import MOST_TOKENS, most_tokens
 from .linear_ops import EXPERTS
 from .moe import starts_with_ingot
 
@@ -49,16 +49,16 @@ def _readers(node: fx.Node, ignored_output: int | None = None) -> Iterator[fx.No
 
 class ChooseKernels(InductorPass):  # type: ignore[misc]
     def __call__(self, graph: fx.Graph) -> None:
-        few = get_pass_context().compile_range.end <= MOST_TOKENS
+        tokens = get_pass_context().compile_range.end
         for marker in _calls(graph, _OPS.either.default):
             chosen: Any = marker.args[0]
-            value = marker.meta["val"]
-            if few and value.is_contiguous() and value.dtype == marker.args[1].meta["val"].dtype:  # type: ignore[union-attr]
+            value, x, weight = (each.meta["val"] for each in (marker, *marker.args[1:3]))  # type: ignore[union-attr]
+            if tokens <= most_tokens(weight) and value.is_contiguous() and value.dtype == x.dtype:
                 with graph.inserting_before(marker):
                     chosen = _call(graph, _OPS.linear.default, marker.args[1:], value)
             marker.replace_all_uses_with(chosen)
             graph.erase_node(marker)
-        if few:
+        if tokens <= MOST_TOKENS:
             graph.eliminate_dead_code()
 
 
