@@ -114,12 +114,25 @@ TEST_CASE("the benchmark's dense layer, whose rows repeat, is judged right only 
   }
 }
 
-TEST_CASE("a dense layer adds up K from any number of blocks, for any number of rows", "[races]") {
+TEST_CASE("a dense layer adds up K from any number of blocks, in tiles of every shape", "[races]") {
   const auto testbed = Testbed::open();
   if (!testbed) return;
-  for (int sms = 2; sms <= 8; ++sms) {
-    for (const std::int64_t m : {3, 16 * sms})
-      check(*testbed, recipe_for("tiles_bf16", m, 100, 1040), "tiles_bf16", sms);
+  // One tile that just covers the output, and all SMs: each further split of 31 slabs saves one.
+  const Scratch scratch;
+  RuntimeOptions options = shared_cache_options();
+  options.route_files = {
+      scratch.write("table.json", R"({"schema": 1, "op": "linear", "rules": [], "cost_rules": [
+      {"id": "splits", "costs": {"slab": 1, "multiply": 0, "load": 1000, "store": 0, "split": 0}}]})")};
+  Runtime splitting(options);
+  for (const char* program : {"tiles_bf16", testbed->is_hopper() ? "tall_tiles_fp8" : "tiles_fp8"}) {
+    for (const int sms : {1, 2, 3, 4, 5, 6, 7, 8}) {
+      INFO(program << " on " << sms << " SMs");
+      const std::int64_t k = contains(program, "fp8") ? 31 * 128 - 16 : 31 * 64 - 16;
+      Problem problem(testbed->gpu, splitting,
+                      recipe_for(program, (16 << sms % 4) - 3, sms > 4 ? 100 : 60, k));
+      run(*testbed, problem, program, sms);
+      CHECK(problem.wrong_values(program) == 0);
+    }
   }
 }
 

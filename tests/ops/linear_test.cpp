@@ -3,6 +3,7 @@
 
 #include <cmath>
 
+#include "kernels/linear/params.h"
 #include "tests/support/catch.h"
 #include "tests/support/fake_calls.h"
 
@@ -77,6 +78,35 @@ TEST_CASE("a packed dense layer refuses a matrix whose fields do not fit togethe
   packed_linear(runtime, args);
   change(args.packed);
   check_error(error_of([&] { packed_linear(runtime, args); }), ErrorCode::invalid_argument, {name});
+}
+
+TEST_CASE("a dense layer's tiles and splits follow the table's costs") {
+  using Plan = std::array<std::int64_t, 3>;  // a tile's rows and columns, and the splits
+  const Scratch scratch;
+  const auto plan = [&](std::string_view costs, bool invariant = false) {
+    FakeDriver& driver = reset_fake_driver();
+    driver.params_of = "tiles";
+    driver.params_bytes = sizeof(kernels::linear::TilesParams);
+    RuntimeOptions options = fake_options();
+    options.route_files = {scratch.write(
+        "table.json",
+        fmt::format(
+            R"({{"schema": 1, "op": "linear", "rules": [], "cost_rules": [{{"id": "ours", "costs": {{{}}}}}]}})",
+            costs))};
+    Runtime runtime(options);
+    linear(runtime, {.m = 61,
+                     .n = 100,
+                     .k = 1968,
+                     .x = apart(1),
+                     .weight = apart(2),
+                     .out = apart(3),
+                     .batch_invariant = invariant});
+    const auto params = last_fake_launch().params_as<kernels::linear::TilesParams>();
+    return Plan{params.tile_rows, params.tile_columns, last_fake_launch().cluster};
+  };
+  CHECK(plan(R"("slab": 1, "multiply": 0, "load": 1000, "store": 0, "split": 0)") == Plan{64, 128, 8});
+  CHECK(plan(R"("load": 0, "store": 1000, "split": 100000)") == Plan{16, 64, 1});
+  CHECK(plan(R"("split": 0)", true)[2] == 1);
 }
 
 TEST_CASE("a dense layer of no rows loads nothing") {

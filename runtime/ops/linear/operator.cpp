@@ -5,6 +5,7 @@
 
 #include "runtime/ops/grouped_fp8_gemm/operator.h"
 #include "runtime/ops/linear/plans.h"
+#include "runtime/ops/linear/tiling.h"
 #include "runtime/ops/norm.h"
 
 namespace ingot::ops::linear {
@@ -17,6 +18,7 @@ void complete_features(FeatureValues& values) {
   const bool saved_fp8 = weights <= WeightFormat::fp8_channel && values[kType] == 0;
   if (std::isnan(values[kPacked])) values[kPacked] = saved_fp8 || weights == WeightFormat::bf16 ? 0 : 1;
   values[kQuantized] = saved_fp8 && values[kPacked] == 0 ? 1 : 0;
+  values[kInputs] = values[kM] * values[kK];
   values[kTiles] = std::ceil(values[kM] / 128) * std::ceil(values[kN] / 128);
 }
 
@@ -53,7 +55,7 @@ void launch_layer(Engine& engine, Layer& layer, const Launch& launch) {
   layer.batch_invariant |= engine.settings().batch_invariant;
   Shape shape(engine, kDefinition,
               features_from(layer.m, layer.n, layer.k, layer.weights, layer.type, layer.batch_invariant,
-                            layer.plain(), layer.packed()),
+                            layer.plain(), layer.norm.gamma != nullptr, layer.packed()),
               launch);
   if (layer.m == 0) return;
   engine.record(shape.op, shape.given, shape.values);
@@ -82,8 +84,9 @@ void launch_layer(Engine& engine, Layer& layer, const Launch& launch) {
   };
   if (!grouped) {
     RoutedCall tiles = call_of(program);
-    const auto most_rows = static_cast<u32>(shape.op.launch_params[program.index].front());
-    return launch_both(tiles, plan_tiles(layer, most_rows, tiles, launch));
+    const auto most_width = static_cast<u32>(shape.op.launch_params[program.index].front());
+    const Costs costs = route_costs(shape.op.cost_rules, device.environment(), shape.values);
+    return launch_both(tiles, plan_tiles(layer, most_width, costs, tiles, launch));
   }
   GroupedFp8GemmArgs args = one_group(layer.m, layer.n, layer.k);
   replace(GroupedFp8GemmPointers{layer.x, layer.x_scales, layer.weight, layer.weight_scales, before.indptr,
@@ -115,7 +118,8 @@ const OperatorDefinition kDefinition = {.manifest = "kernels/linear/manifest.jso
                                         .complete_features = complete_features,
                                         .launch_params = kLaunchParams,
                                         .partial = true,
-                                        .features_of_steps = features_of_steps};
+                                        .features_of_steps = features_of_steps,
+                                        .costs = kCosts};
 
 }  // namespace ingot::ops::linear
 

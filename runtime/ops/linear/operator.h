@@ -15,8 +15,10 @@ enum FeatureIndex : std::size_t {
   kType,
   kBatchInvariant,
   kPlain,
+  kNorm,
   kPacked,
   kQuantized,
+  kInputs,
   kTiles
 };
 

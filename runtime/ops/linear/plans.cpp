@@ -1,15 +1,15 @@
 #include "runtime/ops/linear/plans.h"
 
-#include <bit>
-
 #include "runtime/driver/tensor_map.h"
 #include "runtime/ops/gemv.h"
+#include "runtime/ops/linear/tiling.h"
 
 namespace ingot::ops::linear {
 namespace {
 
 using namespace kernels::linear;
-using kernels::gemv::kMostTokens, kernels::gemv::kRoundSteps, kernels::gemv::kRoundUnits;
+using kernels::gemv::kMostTokens, kernels::gemv::kRoundSteps, kernels::gemv::kRoundUnits,
+    kernels::gemv::kWarps;
 
 static_assert(static_cast<Scaling>(WeightScaling::channel) == Scaling::kChannel &&
               static_cast<Scaling>(WeightScaling::tensor) == Scaling::kTensor);
@@ -79,9 +79,11 @@ PrologueParams plan_prologue(Layer& layer, RoutedCall& call, const Launch& launc
   p.input.rows = static_cast<const u8*>(layer.x);
   p.input.stride_bytes = static_cast<u64>(layer.x_row_stride) * 2;
   p.input.columns = static_cast<u32>(layer.k);
-  // A chunk for each warp.
-  p.input.count = std::max(kernels::gemv::kWarps / ceil_div(p.input.columns, kChunkColumns), 1U);
-  call.grid = {call.device->persistent_blocks(call.build, ceil_div(p.m, p.input.count), launch)};
+  // A chunk for each warp, but a norm needs whole rows in a block.
+  const u32 chunks = ceil_div(p.input.columns, kChunkColumns);
+  p.input.count = std::max(kWarps / chunks, 1U);
+  const u32 blocks = p.norm.gamma != nullptr ? ceil_div(p.m, p.input.count) : ceil_div(p.m * chunks, kWarps);
+  call.grid = {call.device->persistent_blocks(call.build, blocks, launch)};
   layer.x = layer.norm.norm_out;
   if (map.quantizes) {
     layer.x = p.codes = workspace.at<u8>(map.rows);
@@ -93,7 +95,8 @@ PrologueParams plan_prologue(Layer& layer, RoutedCall& call, const Launch& launc
   return p;
 }
 
-TilesParams plan_tiles(const Layer& layer, u32 most_rows, RoutedCall& call, const Launch& launch) {
+TilesParams plan_tiles(const Layer& layer, u32 most_width, const Costs& costs, RoutedCall& call,
+                       const Launch& launch) {
   TilesParams p{};
   p.out = layer.kernel_output();
   p.token_scales = layer.x_scales;
@@ -106,9 +109,24 @@ TilesParams plan_tiles(const Layer& layer, u32 most_rows, RoutedCall& call, cons
   const X x;
   p.in_fours = layer.in_16_bits_aligned_to(8);
   p.stamps = x.stamps ? (u64*)x.stamps + 2048 : nullptr;
-  p.tile_rows = x.rows ? x.rows : std::clamp(std::bit_ceil(p.out.m), layer.packed() ? 32U : 16U, most_rows);
-  p.tile_columns = x.columns ? x.columns : 128;
-  p.width = layer.packed() ? p.tile_rows : p.tile_rows > 64 ? p.tile_columns : p.tile_columns / 2;
+  const std::int64_t sms = sms_for(call, launch);
+  Tiling tiling = choose_tiling(layer, p.slabs, most_width, *call.kernel, sms, costs);
+  if (x.rows) {  // EXPERIMENT
+    tiling = {x.rows, x.columns,
+              layer.packed() ? x.rows
+              : x.rows > 64  ? x.columns
+                             : x.columns / 2,
+              (int)x.splits,
+              ceil_div<std::int64_t>(layer.m, x.rows) * ceil_div<std::int64_t>(layer.n, x.columns)};
+    if (call.kernel->resident_clusters(tiling.splits) < tiling.tiles) refuse("m", "clusters");
+  }
+  if (tiling.tiles > INT32_MAX) refuse("m", "is too great for one call with such weights");
+  p.tile_rows = tiling.rows;
+  p.tile_columns = tiling.columns;
+  p.width = tiling.width;
+  call.build.cluster = tiling.splits;
+  call.grid = {static_cast<unsigned>(std::min(tiling.tiles * tiling.splits, sms))};
+
   const auto encode = [&](const void* base, u32 rows, std::int64_t stride, u32 box_rows,
                           kernels::TensorMap& map) {
     encode_tensor_map(call.device->driver(),
@@ -129,18 +147,7 @@ TilesParams plan_tiles(const Layer& layer, u32 most_rows, RoutedCall& call, cons
   }
   p.stage_bytes = ceil_div(p.tile_rows * kSlabBytes + weight_bytes, 1024U) * 1024;
 
-  // As many splits as leave each block an SM, and two slabs. A batch's size must not decide an invariant sum.
-  const std::int64_t sms = sms_for(call, launch);
-  const std::int64_t tiles = std::int64_t{ceil_div(p.out.m, p.tile_rows)} * ceil_div(p.out.n, p.tile_columns);
-  if (tiles > INT32_MAX) refuse("m", "is too great for one call with such weights");
-  int& splits = call.build.cluster;
-  splits = layer.batch_invariant ? 1
-                                 : static_cast<int>(std::clamp<std::int64_t>(
-                                       std::min<std::int64_t>(sms / tiles, p.slabs / 2), 1, splits));
-  if (x.splits) splits = std::min(splits, (int)x.splits);
-  while (call.kernel->resident_clusters(splits) < tiles) --splits;
-  call.grid = {static_cast<unsigned>(std::min(tiles * splits, sms))};
-  const bool one_tile = tiles <= sms;
+  const bool one_tile = tiling.tiles <= sms;
   const u32 sums_bytes = one_tile ? 0 : p.tile_rows * (p.tile_columns + kSumsPadding) * 4;
   p.stages = std::min(
       (static_cast<u32>(call.build.shared_bytes) - kBarrierBytes - sums_bytes) / p.stage_bytes, kMostStages);

@@ -11,7 +11,7 @@ kernels::linear::FewRowsParams plan_few_rows(const Layer& layer, RoutedCall& cal
 kernels::linear::PrologueParams plan_prologue(Layer& layer, RoutedCall& call, const Launch& launch);
 
 // For a layer with no norm, and with its input as it is multiplied. It needs a current context.
-kernels::linear::TilesParams plan_tiles(const Layer& layer, u32 most_rows, RoutedCall& call,
-                                        const Launch& launch);
+kernels::linear::TilesParams plan_tiles(const Layer& layer, u32 most_width, const Costs& costs,
+                                        RoutedCall& call, const Launch& launch);
 
 }  // namespace ingot::ops::linear

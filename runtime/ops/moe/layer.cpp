@@ -169,7 +169,7 @@ void LayerCall::bind_steps(Args args, LayerBinding& binding) const {
                 .d = workspace.at(map.wide_rows)},
                binding.down);
   // It starts only once the first product has waited for the dispatch.
-  binding.down.params.only_a_is_new = getenv("INGOT_Y") == nullptr;
+  binding.down.params.only_a_is_new = true;
 
   MoeCombineArgs combine = steps_->combine.args();
   combine.d = workspace.at(map.wide_rows);

@@ -18,6 +18,7 @@ Recipe recipe_of(const Shape& shape) {
                           .constant_weights = true,
                           .batch_invariant = size_of(shape, "batch_invariant") != 0},
                 .periodic = true};
+  recipe.normalises = recipe.adds = size_of(shape, "norm") != 0;
   recipe.out_gap = (8 - recipe.sizes.n % 8) % 8 + (size_of(shape, "plain") != 0 ? 0 : 2);
   if (size_of(shape, "packed") != 0) recipe.packed = static_cast<WeightFormat>(size_of(shape, "weights"));
   if (!recipe.packed && text_of(shape, "weights") == "fp8_channel")
