@@ -9,17 +9,6 @@ constexpr u32 kMostColumns = 1 << 15;
 // The rest of a block's shared memory is as the Params say.
 constexpr u32 kReservedBytes = 2560;
 
-#ifdef __CUDA_ARCH__
-__forceinline__ void stamp(u64* to, u32 i) {
-#if __CUDA_ARCH__ == 900
-  if (to != nullptr && threadIdx.x == 0 && blockIdx.x < 256) {
-    u64 t;
-    asm volatile("mov.u64 %0, %%globaltimer;" : "=l"(t));
-    to[blockIdx.x * 8 + i] = t;
-  }
-#endif
-}
-#endif
 // Its rows are dense. Any pointer may be null.
 struct Norm {
   const u8* gamma;
@@ -60,7 +49,6 @@ struct PrologueParams {
   i32* indptr;  // for the grouped GEMM, or null
   u32 m;
   bool constant_weights;
-  u64* stamps;
 };
 
 // A stage has a slab of a tile: 128 bytes of each token, and the weights for those.
@@ -89,7 +77,6 @@ struct TilesParams {
   u32 width;        // of a warp's MMA: 32, 64 or 128 columns, or rows if the weights are packed
   u32 sums_offset;  // from the first stage, whose place they take if a block has one tile
   bool in_fours;    // whether the output is in 16 bits, and its rows are aligned to four
-  u64* stamps;
   u32 stages;
   u32 stages_in_flight;  // of weights
   u32 stage_bytes;

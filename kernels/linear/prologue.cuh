@@ -10,9 +10,7 @@ static_assert(INGOT_THREADS == gemv::kWarps * 32);
 INGOT_KERNEL(const __grid_constant__ PrologueParams p, const LaunchState launch) {
   // Until its own wait, which outlasts this one, the product reads only its weights.
   if (p.constant_weights) release_next_kernel();
-  stamp(p.stamps, 0);
   join_stream_order(launch);
-  stamp(p.stamps, 1);
   if (p.indptr != nullptr && blockIdx.x == 0 && threadIdx.x < 2)
     p.indptr[threadIdx.x] = static_cast<i32>(threadIdx.x * p.m);
   if (p.input.rows == nullptr) return;
@@ -47,7 +45,6 @@ INGOT_KERNEL(const __grid_constant__ PrologueParams p, const LaunchState launch)
     if (column < input.columns) values.load(input.rows + row * input.stride_bytes, column);
     quantize(row, column, values);
   }
-  stamp(p.stamps, 2);
 }
 
 }  // namespace ingot::kernels::linear

@@ -41,7 +41,6 @@ class TileOutput {
     sync_threads(1, kConsumers);  // the sums may take the place of the stages, or of the last tile's
     put([&](u32 row, u32 column) { return reinterpret_cast<float2*>(sum_at(row, column)); });
     share_.splits == 1 ? sync_threads(1, kConsumers) : sync_cluster_shared();
-    stamp(p_.stamps, 4);
 
     const u32 rows = min(p_.tile_rows, p_.out.m - first_row_);
     const u32 column_bits = __ffs(p_.tile_columns) - 1;
@@ -50,7 +49,6 @@ class TileOutput {
     for (u32 row = (threadIdx.x * 4 >> column_bits) * share_.splits + share_.rank; row < rows;
          row += kAtOnce * step)
       store_rows(row, step, rows);
-    stamp(p_.stamps, 5);
     if (share_.splits != 1) meet_cluster();  // a block's shared memory must outlast the others' reads
   }
 

@@ -77,7 +77,6 @@ class Consumer {
     } else if constexpr (FP8 == 0) {
       multiply_packed(sums, live);
     }
-    stamp(p_.stamps, 3);
     (kEarly ? early : Output(p_, share_, origin)).finish([&](auto place) INGOT_INLINED {
       const u32 quad = lane_index() / 4;
       const u32 pair = lane_index() % 4 * 2;
@@ -93,7 +92,6 @@ class Consumer {
         upper[packed ? row : 8 * row] = {packed ? sums[i + 1] : sums[i + 2], sums[i + 3]};
       }
     });
-    stamp(p_.stamps, 6);
   }
 
  private:
@@ -173,10 +171,6 @@ class Consumer {
 
   // Runs `body` on as many of the sums as the tile has.
   __forceinline__ void with_width(Sums& sums, auto body) const {
-    if (p_.stamps != nullptr) {
-      stage_.wait_full();
-      stamp(p_.stamps, 2);
-    }
     if (p_.width == 32) return body(reinterpret_cast<float(&)[16]>(sums));
     if (WIDTH == 64 || p_.width == 64) return body(reinterpret_cast<float(&)[32]>(sums));
     body(sums);
@@ -192,7 +186,6 @@ class Consumer {
 
 INGOT_KERNEL(const __grid_constant__ TilesParams p, const LaunchState launch) {
   const u32 warp = warp_index();
-  stamp(p.stamps, 0);
   if (warp == 0) {
     Barriers& barriers = shared_memory<Barriers>();
     if (lane_index() < p.stages) {
@@ -212,7 +205,6 @@ INGOT_KERNEL(const __grid_constant__ TilesParams p, const LaunchState launch) {
     return meet_cluster();
   }
   join_stream_order(launch);
-  stamp(p.stamps, 1);
   Consumer consumer(p, share, warp);
   share.for_each_tile([&](gemm::Origin origin) INGOT_INLINED { consumer.run(origin); });
 }

@@ -125,7 +125,7 @@ TEST_CASE("a dense layer adds up K from any number of blocks, in tiles of every 
       {"id": "splits", "costs": {"slab": 1, "multiply": 0, "load": 1000, "store": 0, "split": 0}}]})")};
   Runtime splitting(options);
   for (const char* program : {"tiles_bf16", testbed->is_hopper() ? "tall_tiles_fp8" : "tiles_fp8"}) {
-    for (const int sms : {1, 2, 3, 4, 5, 6, 7, 8}) {
+    for (const int sms : {1, 2, 3, 4, 5, 6, 7, 8}) {  // five and seven leave one idle
       INFO(program << " on " << sms << " SMs");
       const std::int64_t k = contains(program, "fp8") ? 31 * 128 - 16 : 31 * 64 - 16;
       Problem problem(testbed->gpu, splitting,

@@ -18,19 +18,13 @@ static_assert(static_cast<Scaling>(WeightScaling::channel) == Scaling::kChannel 
 constexpr u32 kUsualBytes = 110 << 10;
 // Rows that are too long for eight to fit in this are taken fewer at a time.
 constexpr u32 kMostInputBytes = 128 << 10;
+// Of weights, for each SM. On an H200, 32 KiB leaves memory idle, and 96 delays the tokens.
+constexpr u32 kBytesInFlight = 48 << 10;
 
 u32 sms_for(const RoutedCall& call, const Launch& launch) {
   return call.device->persistent_blocks({}, INT32_MAX, launch);
 }
 
-struct X {
-  unsigned rows = 0, columns = 0, splits = 0, release = 0, prefetch = 0;
-  unsigned long stamps = 0;
-  X() {
-    if (const char* t = getenv("INGOT_X"))
-      sscanf(t, "%u,%u,%u,%u,%u,%lu", &rows, &columns, &splits, &release, &prefetch, &stamps);
-  }
-};
 }  // namespace
 
 FewRowsParams plan_few_rows(const Layer& layer, RoutedCall& call, const Launch& launch) {
@@ -70,8 +64,6 @@ PrologueParams plan_prologue(Layer& layer, RoutedCall& call, const Launch& launc
   p.constant_weights = layer.constant_weights;
   p.indptr = layer.quantized() ? workspace.at<std::int32_t>(map.indptr) : nullptr;
   call.grid = {1};
-  const X x;
-  p.stamps = (u64*)x.stamps;
   if (layer.x_in_fp8) return p;
 
   if (map.normalised) layer.norm.norm_out = workspace.at(map.rows);
@@ -106,20 +98,9 @@ TilesParams plan_tiles(const Layer& layer, u32 most_width, const Costs& costs, R
   const u64 element_bytes = layer.quantized() ? 1 : 2;
   const u64 row_bytes = static_cast<u64>(layer.k) * element_bytes;
   p.slabs = ceil_div(static_cast<u32>(row_bytes), kSlabBytes);
-  const X x;
   p.in_fours = layer.in_16_bits_aligned_to(8);
-  p.stamps = x.stamps ? (u64*)x.stamps + 2048 : nullptr;
   const std::int64_t sms = sms_for(call, launch);
-  Tiling tiling = choose_tiling(layer, p.slabs, most_width, *call.kernel, sms, costs);
-  if (x.rows) {  // EXPERIMENT
-    tiling = {x.rows, x.columns,
-              layer.packed() ? x.rows
-              : x.rows > 64  ? x.columns
-                             : x.columns / 2,
-              (int)x.splits,
-              ceil_div<std::int64_t>(layer.m, x.rows) * ceil_div<std::int64_t>(layer.n, x.columns)};
-    if (call.kernel->resident_clusters(tiling.splits) < tiling.tiles) refuse("m", "clusters");
-  }
+  const Tiling tiling = choose_tiling(layer, p.slabs, most_width, *call.kernel, sms, costs);
   if (tiling.tiles > INT32_MAX) refuse("m", "is too great for one call with such weights");
   p.tile_rows = tiling.rows;
   p.tile_columns = tiling.columns;
@@ -151,7 +132,8 @@ TilesParams plan_tiles(const Layer& layer, u32 most_width, const Costs& costs, R
   const u32 sums_bytes = one_tile ? 0 : p.tile_rows * (p.tile_columns + kSumsPadding) * 4;
   p.stages = std::min(
       (static_cast<u32>(call.build.shared_bytes) - kBarrierBytes - sums_bytes) / p.stage_bytes, kMostStages);
-  p.stages_in_flight = std::clamp((x.release ? x.release : 48) * 1024 / weight_bytes, 1U, p.stages);
+  p.stages_in_flight =
+      std::clamp(static_cast<u32>(kBytesInFlight * sms / call.grid.x) / weight_bytes, 1U, p.stages);
   p.sums_offset = one_tile ? 0 : p.stages * p.stage_bytes;
   return p;
 }

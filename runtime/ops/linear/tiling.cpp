@@ -26,11 +26,13 @@ Tiling choose_tiling(const Layer& layer, u32 slabs, u32 most_width, const Kernel
     // A batch's size must not decide an invariant sum.
     const std::int64_t most =
         layer.batch_invariant ? 1 : std::min<std::int64_t>({sms / tiles, slabs, kernel.build().cluster});
-    for (int splits = 1; splits == 1 || splits <= most; ++splits) {
+    // Clusters of five and seven fit the groups of SMs badly.
+    for (const int splits : {1, 2, 3, 4, 6, 8}) {
+      if (splits > 1 && (splits > most || kernel.resident_clusters(splits) < tiles)) continue;
       const double cost =
           waves * (ceil_div(slabs, static_cast<u32>(splits)) * slab + rows * columns / 4096.0 * of[kStore]) +
           loading + (splits - 1) * of[kSplit];
-      if (cost >= least || (splits > 1 && kernel.resident_clusters(splits) < tiles)) continue;
+      if (cost >= least) continue;
       least = cost;
       best = {rows, columns, width, splits, tiles};
     }

@@ -5,7 +5,7 @@
 
 namespace ingot::ops::linear {
 
-// In nanoseconds. docs/routes.md has their meanings.
+// docs/routes.md has their meanings.
 inline constexpr std::array kCosts = {Cost{"slab"}, Cost{"multiply"}, Cost{"load"}, Cost{"store"},
                                       Cost{"split"}};
 static_assert(kCosts.size() <= kMostCosts);
