@@ -66,20 +66,20 @@ struct TilesParams {
   TensorMap tokens;
   TensorMap weights;  // as they are saved
   const u8* packed;   // or null
-  gemm::PackedLayout layout;
   const float* token_scales;
   const float* weight_scales;
-  Scaling scaling;
   Output out;
+  gemm::PackedLayout layout;
+  Scaling scaling;
   u32 slabs;
   u32 tile_rows;
   u32 tile_columns;
   u32 width;        // of a warp's MMA: 32, 64 or 128 columns, or rows if the weights are packed
   u32 sums_offset;  // from the first stage, whose place they take if a block has one tile
-  bool in_fours;    // whether the output is in 16 bits, and its rows are aligned to four
   u32 stages;
   u32 stages_in_flight;  // of weights
   u32 stage_bytes;
+  bool in_fours;           // whether the output is in 16 bits, and its rows are aligned to four
   bool weights_are_ready;  // before the PDL wait
 };
 
