@@ -2,7 +2,6 @@
 // cut-offs are found among those.
 #pragma once
 
-#include "kernels/sampling/select.cuh"
 #include "kernels/sampling/summary.cuh"
 
 namespace ingot::kernels::sampling {
@@ -14,95 +13,144 @@ __forceinline__ float floor_of_weight(const Weights& weights, float weight) {
   return fmaxf(__fadd_rd(weights.maximum, octaves / weights.factor), kLowestLive);
 }
 
-// The k greatest tokens are no less than the k greatest maxima. `inside` counts only maxima, so it may be too
-// low.
-__forceinline__ Bracket bracket_of_greatest(Team& team, const Summary& row, u32 count, float maximum) {
-  constexpr u32 kFirstShift = 19;  // 16 bins to an octave of logits
-  const KeyRange live{ByCount::key(kLowestLive), ByCount::key(maximum)};
-  Bracket bracket{live, 0, 0, count};
-  for (u32 shift = kFirstShift;; shift = finest_shift(bracket)) {
-    bracket = narrowed(team, ByCount{}, bracket, shift, [&](auto visit) {
-      row.for_maxima([&](float value, u32 /*round*/) {
-        const Candidate own[] = {{value, 0}};
-        visit(own);
-      });
-    });
-    if (bracket.target < count) return {live, 0, bracket.target, count};
-    const u64 maxima = bracket.above + bracket.inside;
-    if (maxima <= max(kListCapacity * 3 / 4, count + count / 4) || bracket.low == bracket.high)
-      return {{bracket.low, live.high}, 0, maxima, count};
+// The least value that the filters may have kept.
+__forceinline__ float floor_of_kept(const Weights& weights) {
+  return fmaxf(weights.lowest_value, floor_of_weight(weights, fmaxf(weights.lowest_weight, 0.5F)));
+}
+
+struct Search {
+  u64 target;     // if it is 0, the nucleus of top-p among all that is searched
+  bool by_mass;   // otherwise each value weighs 1
+  u32 group = 0;  // if it is not 0, the values are the maxima of so many segments, and the cut-off may be low
+};
+
+// Ends a round of the cluster's histogram, whose bins run from the greatest values down. If all together fall
+// short of the target, it becomes their weight.
+__forceinline__ Bracket crossing_of(u64 above, u64 target) {
+  Summaries& s = summaries();
+  const u32 turn = s.histograms % 2;
+  sync_team();
+  Bin bin{};
+  if (threadIdx.x < kCutBins) {
+#pragma unroll
+    for (u32 rank = 0; rank < kBlocks; ++rank) {
+      const Bin part = of_block(rank, s.bins[turn][threadIdx.x]);
+      bin = {bin.weight + part.weight, max(bin.inverse_of_least, part.inverse_of_least),
+             max(bin.greatest, part.greatest)};
+    }
+    s.bins[1 - turn][threadIdx.x] = {};
+  }
+  const u64 through = inclusive_sum(bin.weight);
+  if (lane_index() == 31) shared().of_warp[threadIdx.x / 32] = through;
+  __syncthreads();
+  u64 total = above;
+#pragma unroll
+  for (u32 warp = 0; warp < kCutBins / 32; ++warp) {
+    if (warp == threadIdx.x / 32) above = total + through - bin.weight;
+    total += shared().of_warp[warp];
+  }
+  target = target == 0 ? nucleus_mass(s.filters.top_p, total) : min(target, total);
+  if (above < target && above + bin.weight >= target) {
+    s.bracket = {target, above, bin.weight, ~bin.inverse_of_least, bin.greatest};
+    s.histograms = turn + 1;
+  }
+  __syncthreads();
+  return s.bracket;
+}
+
+// The greatest value that, with all above it, weighs the target, among those that `weights` keeps. Of maxima
+// that fall short, it is -inf. Not inlined: one copy serves every filter, so that it is fetched once.
+__noinline__ float cut_off(Weights weights, Search search DRY) {
+  IFDRY(0)
+  constexpr float kFirstReach = 24;
+STAMP(6)
+  Summaries& s = summaries();
+  float least = weights.lowest_value;
+  float most = weights.maximum;
+  // The first round's bins are even in value, and its last takes all the rest. Later ones divide the keys.
+  const float scale = fminf((kCutBins - 1) / fminf(most - least, kFirstReach), kLargest);
+  Bracket bracket{search.target, 0, 0, 0, 0};
+#pragma unroll 1
+  for (bool first = true;; first = false) {
+    Bin* bins = s.bins[s.histograms % 2];
+    const u32 shift = 32 - __clz((bracket.high - bracket.low) / kCutBins);
+    const auto add = [&](float value) INGOT_INLINED {
+      const u64 weight = search.by_mass ? mass_of(weights(value)) : 1;
+      if (weight == 0) return;
+      const u32 key = signed_key(value);
+      Bin& bin = bins[first ? static_cast<u32>(fminf((most - value) * scale, kCutBins - 1))
+                            : (bracket.high - key) >> shift];
+      // Shared memory has no 64-bit addition.
+      u32* words = reinterpret_cast<u32*>(&bin.weight);
+      const u32 before = atomicAdd(words, static_cast<u32>(weight));
+      atomicMax(&bin.inverse_of_least, ~key);
+      atomicMax(&bin.greatest, key);
+      if (const u32 high = (weight + before) >> 32; high != 0) atomicAdd(words + 1, high);
+    };
+    if (search.group == 0) {
+      for_tokens(least, most, [&](const Candidate& token) INGOT_INLINED { add(token.value); });
+    } else {
+#pragma unroll 1
+      for (u32 round = 0; round < summaries().rounds;) {
+        float value = minus_infinity();
+#pragma unroll 4
+        for (const u32 end = min(round + search.group, summaries().rounds); round < end; ++round)
+          value = fmaxf(value, s.maxima[own_segment(round)]);
+        if (value >= least && value <= most) add(value);
+      }
+    }
+STAMP(7)
+    bracket = crossing_of(bracket.above, bracket.target);
+STAMP(8)
+    if (search.group != 0 && bracket.target < search.target) return minus_infinity();
+    least = from_signed_key(bracket.low);
+    most = from_signed_key(bracket.high);
+    const u64 slack = search.group == 0 ? 0 : search.by_mass ? bracket.target / 32 : bracket.target / 2 + 64;
+    if (bracket.low == bracket.high || bracket.above + bracket.inside <= bracket.target + slack) return least;
   }
 }
 
-// The maxima as a row of their own.
-struct Maxima {
-  const Summary& row;
-
-  __forceinline__ void for_quads(auto visit) const {
-    row.for_maxima([&](float value, u32 /*round*/) { visit(Summary::alone(value), 0); });
-  }
-};
+// The k greatest tokens are no less than the k greatest maxima. With four maxima for each, few more reach
+// those.
+__forceinline__ float floor_of_greatest(u32 count, Weights weights) {
+  const u32 group = max(summaries().rounds * (kBlocks * INGOT_THREADS / 4) / count, 1U);
+  weights.keep_all();
+  return fmaxf(cut_off(weights, {count, false, group}), kLowestLive);
+}
 
 // If the maxima alone outweigh the nucleus, it has no token below the least that they need. Otherwise there
 // is no floor.
-__forceinline__ float floor_of_nucleus(Team& team, const Summary& row, const Weights& weights) {
-  const u64 nucleus = nucleus_of_whole_row();
-  const Maxima maxima{row};
-  const Bracket bracket = top_p_bracket(team, maxima, ByMass{weights}, 0, nucleus);
-  return bracket.target < nucleus ? kLowestLive : floor_of_weight(weights, __uint_as_float(bracket.low));
-}
-
-// Top-p's cut-off, where a list that has been dealt holds all that top-k kept.
-__forceinline__ float lowest_in_nucleus(List& list, const Weights& weights, float top_p) {
-  const u64 nucleus = nucleus_of_whole_row();
-  u32& lowest = summaries().lowest_weight;
-  if (threadIdx.x == 0) lowest = __float_as_uint(kLargest);
-  const float weight = weights(list.mine().value);
-  const Rank<u64> rank = list.rank(__float_as_uint(weight), mass_of(weight));
-  if (rank.counts && rank.above < (nucleus != 0 ? nucleus : nucleus_mass(top_p, rank.total)))
-    atomicMin(&lowest, __float_as_uint(weight));
-  __syncthreads();
-  return __uint_as_float(lowest);
+__forceinline__ float floor_of_nucleus(const Weights& weights) {
+  const float least = cut_off(weights, {nucleus_of_whole_row(), true, 1});
+  return least >= kLowestLive ? floor_of_weight(weights, weights.unfiltered(least)) : kLowestLive;
 }
 
 // Leaves in `weights` what the filters keep. `floor` is the nucleus's, if it has been looked for.
-__forceinline__ void apply_filters(Team& team, Summary& row, float floor, Weights& weights) {
+__forceinline__ void apply_filters(float floor, Weights& weights) {
   const Filters& filters = summaries().filters;
-  const float min_p_weight = filters.min_p * weights.unfiltered(weights.maximum);
-  Bracket bracket{};
+  const float min_p_weight = filters.min_p * kTopWeight;
   if (filters.top_k != 0) {
-    bracket = bracket_of_greatest(team, row, filters.top_k, weights.maximum);
-    floor = ByCount::value(bracket.low);
+    floor = floor_of_greatest(filters.top_k, weights);
   } else if (filters.min_p > 0) {
     floor = floor_of_weight(weights, min_p_weight);
   }
-  if (floor > kLowestLive || filters.top_k != 0) row.shortlist(floor);
+  if (floor > kLowestLive || filters.top_k != 0) shortlist(floor);
   weights.lowest_value = floor;
+  if (filters.top_k != 0) weights.lowest_value = cut_off(weights, {filters.top_k, false});
   if (filters.min_p_first) weights.drop_below(min_p_weight);
-
-  bool needs_top_p = filters.top_p < 1;
-  if (filters.top_k != 0) {
-    List list;
-    const bool listed = gather(team, row, ByCount{}, bracket, list, true);
-    weights.lowest_value = ByCount::value(listed ? cut_off(list, ByCount{}, bracket) : bracket.low);
-    row.raise_floor(weights.lowest_value);
-    if (needs_top_p && listed && bracket.above == 0) {
-      weights.drop_below(lowest_in_nucleus(list, weights, filters.top_p));
-      needs_top_p = false;
-    }
-  }
-  if (needs_top_p) {
-    const u64 nucleus = filters.min_p_first
-                            ? nucleus_mass(filters.top_p, total_mass(team, row, weights).total)
-                            : nucleus_of_whole_row();
-    const ByMass order{weights};
-    bracket = top_p_bracket(team, row, order, filters.top_p, nucleus);
-    List list;
-    const bool listed = gather(team, row, order, bracket, list, false);
-    weights.drop_below(__uint_as_float(listed ? cut_off(list, order, bracket) : bracket.low));
-  }
+  if (filters.top_p < 1)
+    weights.drop_below(weights.unfiltered(cut_off(weights, {nucleus_of_whole_row(), true})));
   weights.drop_below(min_p_weight);
-  row.raise_floor(floor_of_weight(weights, weights.lowest_weight));
+}
+
+// Makes own_share().total the mass that the filters keep.
+__noinline__ void weigh_kept(Weights weights) {
+  u64 mass = 0;
+  for_tokens(floor_of_kept(weights), kLargest,
+                 [&](const Candidate& token) { mass += mass_of(weights(token.value)); });
+  mass = team_sum(mass).total;
+  if (lane_index() == 0) own_share().total = mass;
+  __syncwarp();
 }
 
 }  // namespace ingot::kernels::sampling

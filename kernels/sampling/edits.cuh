@@ -51,14 +51,7 @@ __noinline__ bool is_sound_list(const i32* tokens, const float* biases, u32 leng
 
 __forceinline__ bool is_sound_slot(const Edits& edits, u32 slot, u32 vocabulary) {
   return Penalties::of(edits, slot).sound() &&
-         is_sound_list(edits.bias_tokens.row(slot), edits.biases.row(slot), edits.biases.stride, vocabulary);
-}
-
-// A bit for each token of the segment whose count is not 0. Inlined, its loads would overlap those of the
-// logits, for which there are too few registers.
-__noinline__ u32 counted_tokens(const i32* counts, u32 first, u32 vocabulary) {
-  const Segment bits = load_segment(reinterpret_cast<const u8*>(counts), Element::fp32, first, vocabulary, 0);
-  return bits.where([](float count) { return __float_as_uint(count) != 0; });
+         (edits.biases.stride == 0 || is_sound_list(edits.bias_tokens.row(slot), edits.biases.row(slot), edits.biases.stride, vocabulary));
 }
 
 struct TokenList {
@@ -79,49 +72,63 @@ struct TokenList {
   }
 };
 
-// A row of logits, and all that edits it.
+// A row of logits, and all that edits it. It lives in shared memory.
 struct EditedRow {
-  const u8* logits;
+  Source logits;
+  Source counted;  // an empty row if there is no penalty
+  Source::Ends ends[2];
   Element type;
   u32 vocabulary;
   const i32* bitmask;
   TokenList banned;
   TokenList biased;
   const float* biases;
-  const i32* counts;  // null if there is no penalty, as is the next
   const i32* prompt;
   TokenList accepted;  // drafts, which count as output too
   Penalties penalties;
   bool bias_last;
 
-  static __forceinline__ EditedRow of(const StepParams& step, u32 row, u32 slot, TokenList accepted) {
-    const Edits& edits = step.edits;
-    const Penalties penalties = Penalties::of(edits, slot);
-    return {InputRow{step.common, row}.address(),
-            step.common.input_type,
-            step.common.vocabulary,
-            edits.bitmask.row(row),
-            {edits.banned_tokens.row(row), static_cast<u32>(edits.banned_tokens.stride)},
-            {edits.bias_tokens.row(slot), slot != kNoSlot ? static_cast<u32>(edits.biases.stride) : 0},
-            edits.biases.row(slot),
-            penalties.neutral() ? nullptr : edits.output_counts.row(slot),
-            penalties.neutral() ? nullptr : edits.prompt_mask.row(slot),
-            accepted,
-            penalties,
-            edits.bias_last};
-  }
+  bool edited;
 
-  __forceinline__ bool has_edits() const {
-    return bitmask != nullptr || banned.length != 0 || biased.length != 0 || !penalties.neutral();
+  // The whole block calls this, and a barrier follows.
+  __forceinline__ void open(const StepParams& step, u32 row, u32 slot, TokenList drafts) {
+    constexpr u32 kStagers = Source::Ends::kTokens;
+    const Params& p = step.common;
+    const Edits& edits = step.edits;
+    if (threadIdx.x < kStagers) {
+      const u32 lowest = p.input_type == Element::fp32   ? 0xFF800000
+                         : p.input_type == Element::bf16 ? 0xFF80
+                                                         : 0xFC00;
+      const Source source = Source::staged(InputRow{p, row}.address(), bytes_of(p.input_type), p.vocabulary,
+                                           lowest, ends[0], threadIdx.x);
+      if (threadIdx.x == 0) logits = source, type = p.input_type, vocabulary = p.vocabulary;
+    } else if (threadIdx.x < 2 * kStagers) {
+      const Penalties own = Penalties::of(edits, slot);
+      const i32* own_counts = own.neutral() ? nullptr : edits.output_counts.row(slot);
+      const Source source =
+          Source::staged(reinterpret_cast<const u8*>(own_counts), 4, own_counts != nullptr ? p.vocabulary : 0,
+                         0, ends[1], threadIdx.x - kStagers);
+      if (threadIdx.x != kStagers) return;
+      counted = source;
+      bitmask = edits.bitmask.row(row);
+      banned = {edits.banned_tokens.row(row), static_cast<u32>(edits.banned_tokens.stride)};
+      biased = {edits.bias_tokens.row(slot), slot != kNoSlot ? static_cast<u32>(edits.biases.stride) : 0};
+      biases = edits.biases.row(slot);
+      prompt = own.neutral() ? nullptr : edits.prompt_mask.row(slot);
+      accepted = drafts;
+      penalties = own;
+      bias_last = edits.bias_last;
+      edited = bitmask != nullptr || banned.length != 0 || biased.length != 0 || !own.neutral();
+    }
   }
 
   // The whole warp calls this. Masks come last, so that a masked token is -inf whatever it held.
-  __forceinline__ Segment load(u32 first, bool edited) const {
-    u32 allowed = edited ? bits(bitmask, first, 0xFFFF) : 0;
-    u32 seen = edited ? bits(prompt, first, 0) : 0;
-    if (edited && counts != nullptr) seen |= counted_tokens(counts, first, vocabulary);
-    Segment segment = load_segment(logits, type, first, vocabulary, minus_infinity());
-    if (!edited) return segment;
+  __forceinline__ Segment load_edited(u32 first) const {
+    u32 allowed = bits(bitmask, first, 0xFFFF);
+    u32 seen = bits(prompt, first, 0);
+    const Vectors<4> counts(counted.address<4>(first));
+    Segment segment = logits.load(type, first);
+    seen |= counts.widened(Element::fp32).where([](float count) { return __float_as_uint(count) != 0; });
 
     if (!bias_last) add_biases(segment, first);
     if (!penalties.neutral()) penalise(segment, seen, first);
@@ -152,7 +159,7 @@ struct EditedRow {
     for (; seen != 0; seen &= seen - 1) {
       const u32 index = __ffs(seen) - 1;
       const u32 token = first + index;
-      i32 count = counts != nullptr && token < vocabulary ? counts[token] : 0;
+      i32 count = reinterpret_cast<const i32*>(counted.address<4>(first))[index];
 #pragma unroll 1
       for (u32 i = 0; i < accepted.length; ++i) {
         // A bad count must stay bad, and a good one good.

@@ -3,108 +3,178 @@
 // have kept.
 #pragma once
 
-#include "kernels/sampling/summary.cuh"
+#include "kernels/sampling/cuts.cuh"
 
 namespace ingot::kernels::sampling {
 
-// Of a run of consecutive segments, so that the threads' sums are in the tokens' order.
-__forceinline__ u64 mass_of_own_run(const Summary& row, const Weights& weights) {
+// The blocks of a token's random stream. Those of a request whose drafts have probabilities are apart from
+// all that `sample` or another step may have drawn the drafts with.
+constexpr u32 kProposals = 16;
+constexpr u32 kTestBlock = kProposals;
+constexpr u32 kRaceBlocks = 1 << 20;
+constexpr u32 kVerifyingBlocks = 1U << 31;
+
+// Before any filter. It is 0 if each token's mass is, and within 2^-15 of their sum but for their rounding.
+__forceinline__ u64 mass_of_segment(u32 segment, const Weights& weights) {
+  const float top = weights.unfiltered(summaries().maxima[segment]);
+  return mass_of(top > 0.5F ? top * summaries().sums[segment] : 0);
+}
+
+// Fills own_share(), and returns this thread's part: a run of consecutive segments, so that the parts are in
+// the tokens' order.
+__noinline__ u64 weigh_row(Weights weights DRY) {
+  IFDRY(0)
+  const u32 run = summaries().rounds;
+  // Runs of even length start at different places, which spreads them over the banks.
+  u32 place = run % 2 == 0 ? lane_index() % run : 0;
   u64 mass = 0;
-#pragma unroll 2
-  for (u32 i = 0; i < row.rounds(); ++i)
-    mass += Summary::mass_of_segment(threadIdx.x * row.rounds() + i, weights);
+#pragma unroll 4
+  for (u32 i = 0; i < run; ++i) {
+    mass += mass_of_segment(threadIdx.x * run + place, weights);
+    place = place + 1 == run ? 0 : place + 1;
+  }
+  const Share share = team_sum(mass);
+  if (lane_index() == 0) own_share() = share;
+  __syncwarp();
   return mass;
 }
 
-// Fills own_share().
-__forceinline__ void weigh_row(Team& team, const Summary& row, const Weights& weights) {
-  const Share share = team.sum(mass_of_own_run(row, weights), {});
-  if (lane_index() == 0) own_share() = share;
-  __syncwarp();
-}
-
 // The first token at which the running mass exceeds its share of `random`. Only its segment is loaded.
-__forceinline__ Candidate propose(Team& team, const Summary& row, const Weights& weights, u64 random) {
-  uint2 found{0, 0};
+__forceinline__ Candidate propose(const Weights& weights, u64 own_mass, u64 random) {
+  u64 found = 0;
   if (own_share().holds(random)) {
     u64 point = own_share().point(random);
-    const u32 run =
-        (threadIdx.x - lane_index() + lane_holding(mass_of_own_run(row, weights), point)) * row.rounds();
-    const u64 of_segment =
-        lane_index() < row.rounds() ? Summary::mass_of_segment(run + lane_index(), weights) : 0;
-    const u32 first = row.first_of(run + lane_holding(of_segment, point));
-    const float value = row.segment_with(first).at(lane_index());
+    const u32 run = (threadIdx.x - lane_index() + lane_holding(own_mass, point)) * summaries().rounds;
+    u32 place = 0;
+#pragma unroll 1
+    for (u32 passed = 32; passed == 32; place += passed) {
+      const u32 own = place + lane_index();
+      passed = lane_holding(own < summaries().rounds ? mass_of_segment(run + own, weights) : 0, point);
+    }
+    const u32 first = first_token(run + place, summaries().rounds);
+    const float value = value_of(first + lane_index() % kSegment);
     const u64 mass = lane_index() < kSegment ? mass_of(weights(value)) : 0;
     // The tokens' masses may sum to a little less than the segment's.
     point = min(point, warp_sum(mass) - 1);
     const u32 index = lane_holding(mass, point);
-    found = {first + index, __float_as_uint(from_lane(value, index))};
+    found = u64{first + index} << 32 | __float_as_uint(from_lane(value, index));
   }
-  found = team.maxima(found);
-  return {__uint_as_float(found.y), found.x};
+  found = team_greatest(found);
+  return {__uint_as_float(static_cast<u32>(found)), static_cast<u32>(found >> 32)};
+}
+
+// This thread's part of the mass of the tokens that weigh more than `weight`: of the block's segments that can
+// have any, or if `end` is not 0, of all that are in some rounds.
+__noinline__ u64 mass_above(Weights weights, float weight, u32 begin, u32 end) {
+  const float bar = weight / kTopWeight;
+  u64 mass = 0;
+  const auto add = [&](Segment segment, u32 /*where*/) INGOT_INLINED {
+    segment.update([&](float value, u32 /*i*/) {
+      const float own = power_of_two((value - weights.maximum) * weights.factor);
+      return own > bar ? own : 0;
+    });
+    mass += mass_of(segment.fold([](float a, float b) { return a + b; }) * kTopWeight);
+  };
+  if (end == 0) {
+    for_segments(floor_of_weight(weights, weight), add);
+  } else {
+    const EditedRow& from = summaries().row;
+    prefetch_start(from.logits.row, from.type, from.vocabulary, begin);
+    stream_rounds(begin, end, add);
+  }
+  return mass;
 }
 
 // Whether the tokens that weigh more than `weight` have less mass than the nucleus. A segment's part of that
-// is between its maximum's mass and its own, which nearly always decides for a peaked row. Until it does, one
-// more part of the row is loaded. The bounds are strict, so the answer does not depend on the parts.
-__forceinline__ bool is_in_nucleus(Team& team, const Summary& row, const Weights& weights, float weight) {
-  // Few rows have the memory to themselves, and gain nothing from more exchanges.
-  constexpr u32 kParts = 8 / kBlocks;
-  const auto part_of = [](u32 round) { return (round + threadIdx.x / 32) % kParts; };
+// is between its maximum's mass and its own, which nearly always decides for a peaked row. A flat row streams
+// again, a part at a time, until it does. The bounds are strict, so the answer does not depend on the parts.
+__forceinline__ bool is_in_nucleus(const Weights& weights, float weight) {
+  constexpr u32 kRoundsInPart = 10;
+  constexpr float kRounding = 0x1p-14F;
+  const u64 total = own_share().total;
+  if (total + (total >> 13) - mass_of(weight) < nucleus_of_whole_row()) return true;
   u64 above = 0;
 #pragma unroll 1
-  for (u32 part = 0; part < kParts; ++part) {
-    u64 least = above;
-    u64 most = above;
-    row.for_maxima([&](float maximum, u32 round) {
+  for (u32 done = 0;;) {
+    const float floor = floor_of_weight(weights, weight);
+    float least = 0;
+    float most = 0;
+#pragma unroll 4
+    for (u32 round = done; round < summaries().rounds; ++round) {
+      const float maximum = summaries().maxima[own_segment(round)];
       const float top = weights.unfiltered(maximum);
-      if (part_of(round) < part || top <= weight) return;
-      least += mass_of(top);
-      most += Summary::mass_of_segment(own_segment(round), weights) + kSegment;
-    });
-    // One exchange sums both bounds, in units that leave each 30 bits.
+      least += top > weight ? top - 1 : 0;
+      most += maximum >= floor ? fmaf(top, summaries().sums[own_segment(round)], kSegment) : 0;
+    }
+    // One exchange sums both bounds, in units that leave each 30 bits, or else the mass itself.
     const u32 shift = 34 - __clz(static_cast<u32>(own_share().total >> 32));
+    const u64 lower = (above + mass_of(fmaxf(least, 0) * (1 - kRounding))) >> shift;
+    const u64 upper = ((above + mass_of(most * (1 + kRounding))) >> shift) + 1;
+    const bool exact = done == summaries().rounds;
+    const u64 sum = team_sum(exact ? above : lower << 32 | upper).total;
     const u64 nucleus = nucleus_of_whole_row();
-    const u64 bounds = team.sum((least >> shift << 32) + ((most + (most >> 14)) >> shift) + 1, {}).total;
-    if (bounds >> 32 << shift >= nucleus) return false;
-    if ((bounds & 0xFFFFFFFF) << shift < nucleus) return true;
-    row.for_segments(
-        [&](float maximum, u32 round) {
-          return part_of(round) == part && weights.unfiltered(maximum) > weight;
-        },
-        [&](const Segment& segment, u32 /*first*/) INGOT_INLINED {
-#pragma unroll
-          for (const float value : segment.values) {
-            const float own = weights.unfiltered(value);
-            above += mass_of(own > weight ? own : 0);
-          }
-        });
+STAMP(13)
+    if (exact) return sum < nucleus;
+    const u64 low = sum >> 32 << shift;
+    const u64 high = (sum & 0xFFFFFFFF) << shift;
+    if (low >= nucleus || high < nucleus) return high < nucleus;
+    const bool flat = done != 0 || (!summaries().row.edited && high - low > high / 4);
+    const u32 end = flat ? min(done + kRoundsInPart, summaries().rounds) : summaries().rounds;
+    above += mass_above(weights, weight, done, flat ? end : 0);
+    done = end;
   }
-  return team.sum(above, {}).total < nucleus_of_whole_row();
 }
+
+// The first proposal that top-p keeps, or kNoToken. Proposal i takes block `blocks + i` of the random stream.
+__noinline__ Candidate draw_by_proposals(Weights weights, u64 own_mass, u32 blocks DRY) {
+  IFDRY({})
+  float failed = 0;
+#pragma unroll 1
+  for (u32 block = blocks; block % kProposals != 0 || failed == 0; ++block) {
+    const Candidate proposal = propose(weights, own_mass, summaries().stream.block(block).low);
+STAMP(12)
+    const float weight = weights.unfiltered(proposal.value);
+    if (summaries().filters.top_p >= 1 || (weight > failed && is_in_nucleus(weights, weight))) return proposal;
+    failed = fmaxf(failed, weight);
+  }
+  return {weights.maximum, kNoToken};
+}
+
+// What is left of a token's weight once a draft has been rejected.
+struct Residual {
+  const u8* drafted;  // the probabilities that the draft was drawn from, or null to leave the whole weight
+  Element type;
+  float reciprocal;  // of the kept mass, or 1
+
+  __forceinline__ float target(float weight) const { return weight > 0.5F ? __fmul_rn(weight, reciprocal) : 0; }
+  __forceinline__ float of(float weight, u32 token) const {
+    if (drafted == nullptr || target(weight) == 0) return target(weight);
+    const float probability = load_element(drafted, type, token);
+    return is_probability(probability) ? target(weight) - probability : not_a_number();
+  }
+};
 
 constexpr u32 kVoidRace = 0xFFFFFFFE;
 
-// The token with the greatest weigh(candidate) / E, for an exponential E of its own, follows the weights in
-// whatever order they are visited. random(i) has a word for each of tokens 4i to 4i + 3. The result is
-// kNoToken if no weight is positive, and kVoidRace if one is NaN.
-__forceinline__ u32 race(Team& team, const Summary& row, auto weigh, auto random) {
+// The token with the greatest weight / E, for an exponential E of its own, follows the weights in whatever
+// order they are visited. The result is kNoToken if no weight is positive, and kVoidRace if one is NaN.
+__noinline__ u32 race(Weights weights, Residual residual, u32 blocks DRY) {
+  IFDRY(0)
   u64 best = 0;
-  u32 quad = kNoToken;
-  PhiloxBlock words{};
-  row.for_tokens_where(AtLeast(kLowestLive), [&](const Candidate(&found)[1]) INGOT_INLINED {
-    const u32 token = found[0].token;
-    const float weight = weigh(found[0]);
+  for_tokens(floor_of_kept(weights), kLargest, [&](const Candidate& found) INGOT_INLINED {
+    const u32 token = found.token;
+    const float weight = residual.of(weights(found.value), token);
     if (weight != weight) best = u64{0xFFFFFFFF} << 32 | ~kVoidRace;
     if (!(weight > 0)) return;
-    if (token / 4 != quad) words = random(quad = token / 4);
+    const PhiloxBlock words = summaries().stream.block(blocks + kRaceBlocks + token / 4);
     const auto word = static_cast<u32>(((token & 2) != 0 ? words.high : words.low) >> token % 2 * 32);
     const float uniform = fmaf(__uint2float_rz(word), 0x1p-32F, 0x1p-33F);
     // E exceeds the uniform number, so most tokens lose without a logarithm.
     if (weight < 0.99F * uniform * __uint_as_float(best >> 32)) return;
     best = max(best, u64{__float_as_uint(weight / -log1pf(-uniform))} << 32 | ~token);
   });
-  return ~static_cast<u32>(team.greatest(best));
+STAMP(11)
+  return ~static_cast<u32>(team_greatest(best));
 }
 
 }  // namespace ingot::kernels::sampling

@@ -6,13 +6,16 @@
 namespace ingot::kernels::sampling {
 
 // The number of tokens that are at least as great as a finite value.
-__forceinline__ u32 rank_of(Team& team, const Summary& row, float least) {
+__noinline__ u32 rank_of(float least) {
   u32 count = 0;
-  row.for_segments([&](float maximum, u32 /*round*/) { return maximum >= least; },
-                   [&](const Segment& segment, u32 /*first*/) {
-                     count += __popc(segment.where([&](float value) { return value >= least; }));
-                   });
-  return team.sum(count, {}).total;
+  if (least >= summaries().listed_from) {
+    for_tokens(least, kLargest, [&](const Candidate& /*token*/) { ++count; });
+  } else {
+    for_segments(least, [&](const Segment& segment, u32 /*first*/) {
+      count += __popc(segment.where([&](float value) { return value >= least; }));
+    });
+  }
+  return team_sum(count).total;
 }
 
 // Orders tokens by value, and among equals from the lowest token.
@@ -22,29 +25,44 @@ __forceinline__ u64 order_of(const Candidate& token) {
 
 // Leaves the `count` greatest in summaries().top of the first block, in order. Past the last finite value,
 // the value is -inf.
-__forceinline__ void list_greatest(Team& team, const Summary& row, float maximum, u32 count) {
-  Candidate* top = summaries().top;
-  Bracket bracket = bracket_of_greatest(team, row, count, maximum);
-  List list;
-  if (!gather(team, row, ByCount{}, bracket, list, true) || bracket.above != 0) {
+__noinline__ void list_greatest(Weights weights, u32 count) {
+  Summaries& s = summaries();
+  const float floor = floor_of_greatest(count, weights);
+  shortlist(floor);
+  const Share share = team_sum(threadIdx.x == 0 ? s.shortlisted : 0);
+  if (share.total <= kListCapacity) [[likely]] {
+    // The first block gathers the shortlists, and each token counts those that come before it.
+    Candidate* all = shared().candidates;
+    Candidate own{minus_infinity(), 0};
+    const bool ranks = block_rank() == 0 && threadIdx.x < share.total;
+    if (ranks) {
+      u32 owner = 0;
+      u32 place = threadIdx.x;
+#pragma unroll
+      for (u32 rank = 0; rank + 1 < kBlocks; ++rank) {
+        const u32 length = of_block(rank, s.shortlisted);
+        if (owner == rank && place >= length) ++owner, place -= length;
+      }
+      all[threadIdx.x] = own = of_block(owner, s.shortlist[place]);
+    }
+    sync_team();
+    u32 place = ranks ? 0 : threadIdx.x;
+#pragma unroll 4
+    for (u32 i = 0, end = ranks ? share.total : 0; i < end; ++i)
+      place += all[i].value > own.value || (all[i].value == own.value && all[i].token < own.token) ? 1 : 0;
+    if (place < count) s.top[place] = own;
+  } else {
     // Slow, but it needs no room however many tokens tie.
     u64 last = ~u64{0};
+#pragma unroll 1
     for (u32 place = 0; place < count; ++place) {
       u64 next = order_of({minus_infinity(), 0});
-      row.for_tokens_where(ByCount::values(bracket), [&](const Candidate(&found)[1]) {
-        if (order_of(found[0]) < last) next = max(next, order_of(found[0]));
+      for_tokens(floor, kLargest, [&](const Candidate& token) {
+        if (order_of(token) < last) next = max(next, order_of(token));
       });
-      last = team.greatest(next);
-      if (threadIdx.x == 0) top[place] = {from_signed_key(last >> 32), ~static_cast<u32>(last)};
+      last = team_greatest(next);
+      if (threadIdx.x == 0) s.top[place] = {from_signed_key(last >> 32), ~static_cast<u32>(last)};
     }
-  } else if (block_rank() == 0) {
-    list.deal();
-    constexpr u32 kTokenBits = 20;
-    const u32 greater = list.rank(ByCount::key(list.mine().value), 1U).above;
-    const Rank<u32> place = list.rank(~(greater << kTokenBits | list.mine().token), 1U);
-    // A thread with no entry is past the list's end, and so has a place of its own.
-    const u32 index = place.counts ? place.above : threadIdx.x;
-    if (index < count) top[index] = place.counts ? list.mine() : Candidate{minus_infinity(), 0};
   }
   __syncthreads();
 }

@@ -9,6 +9,8 @@ constexpr u32 kSegment = 16;
 // The first token of a segment that is in no row.
 constexpr u32 kNowhere = 1U << 31;
 
+__forceinline__ u32 bytes_of(Element type) { return type == Element::fp32 ? 4 : 2; }
+
 struct Segment {
   float values[kSegment];
 
@@ -29,6 +31,12 @@ struct Segment {
     return bits;
   }
 
+  // Calls visit(value, index) for the tokens whose bits are set.
+  __forceinline__ void for_tokens(u32 bits, auto visit) const {
+#pragma unroll 1
+    for (; bits != 0; bits &= bits - 1) visit(at(__ffs(bits) - 1), __ffs(bits) - 1);
+  }
+
   // Replaces each value with change(value, index).
   __forceinline__ void update(auto change) {
 #pragma unroll
@@ -36,10 +44,10 @@ struct Segment {
   }
 
   __forceinline__ float fold(auto combine) const {
-    float result = values[0];
-#pragma unroll
-    for (u32 i = 1; i < kSegment; ++i) result = combine(result, values[i]);
-    return result;
+    const auto of_quad = [&](u32 i) {
+      return combine(combine(values[i], values[i + 1]), combine(values[i + 2], values[i + 3]));
+    };
+    return combine(combine(of_quad(0), of_quad(4)), combine(of_quad(8), of_quad(12)));
   }
 };
 
@@ -55,7 +63,7 @@ class Vectors {
   // Another segment of the same row.
   __forceinline__ void load(const u8* address) {
     const auto load_vector = [&](u32 i) {
-      asm volatile("ld.global.v4.u32 {%0, %1, %2, %3}, [%4];"
+      asm volatile("ld.v4.u32 {%0, %1, %2, %3}, [%4];"
                    : "=r"(words_[i]), "=r"(words_[i + 1]), "=r"(words_[i + 2]), "=r"(words_[i + 3])
                    : "l"(address - skew_ + i * 4));
     };
@@ -98,37 +106,48 @@ class Vectors {
   u32 words_[kWords + 4];
 };
 
-// The tokens whose segments' vectors lie within the row.
-struct Interior {
+// Where a row's segments are. The vectors of those at its ends would reach outside it, so they have padded
+// copies in shared memory, with the same skew. One loop then loads them all.
+struct Source {
+  // The first segment, the last two, and one of padding; and room for the skew.
+  struct alignas(16) Ends {
+    static constexpr u32 kTokens = 4 * kSegment;
+    u8 bytes[kTokens * 4 + 16];
+  };
+
+  const u8* row;
+  const u8* ends;
   u32 begin;
   u32 end;
 
-  __forceinline__ Interior(const u8* row, u32 vocabulary)
-      : begin((reinterpret_cast<u64>(row) & 15) != 0 ? kSegment : 0), end(max(vocabulary, begin) - begin) {}
-};
+  // Threads 0 to Ends::kTokens - 1 of some group call this, and a barrier follows.
+  static __forceinline__ Source staged(const u8* row, u32 bytes, u32 vocabulary, u32 padding, Ends& ends,
+                                       u32 thread) {
+    const u32 skew = reinterpret_cast<u64>(row) & 15;
+    const u32 begin = skew != 0 ? kSegment : 0;
+    const u32 end = (max(vocabulary, begin) - begin) & ~(kSegment - 1);
+    const u32 token = thread < kSegment ? thread : end + thread - kSegment;
+    const bool exists = token < (thread < kSegment ? min(begin, vocabulary) : vocabulary);
+    u8* copy = ends.bytes + skew;
+    if (bytes == 4) {
+      reinterpret_cast<u32*>(copy)[thread] = exists ? reinterpret_cast<const u32*>(row)[token] : padding;
+    } else {
+      reinterpret_cast<u16*>(copy)[thread] = exists ? reinterpret_cast<const u16*>(row)[token] : padding;
+    }
+    return {row, copy, begin, end};
+  }
 
-// Tokens past the vocabulary get `padding`. No byte outside the row is read.
-__forceinline__ Segment load_segment(const u8* row, Element type, u32 first, u32 vocabulary, float padding) {
-  const Interior interior(row, vocabulary);
-  if (first >= interior.begin && first + kSegment <= interior.end) {
-    return type == Element::fp32 ? Vectors<4>(row + first * 4).widened(type)
-                                 : Vectors<2>(row + first * 2).widened(type);
+  template <u32 kBytes>
+  __forceinline__ const u8* address(u32 first) const {
+    const bool inside = first >= begin && first < end;
+    const u32 in_ends = first < begin ? 0 : kSegment + min(first - end, 2 * kSegment);
+    return (inside ? row : ends) + (inside ? first : in_ends) * kBytes;
   }
-  Segment segment{};
-  segment.update([&](float /*value*/, u32 /*i*/) { return padding; });
-  if (first >= vocabulary) return segment;
-  const u32 count = vocabulary - first;
-  if (type == Element::fp32) {
-    const float* from = reinterpret_cast<const float*>(row) + first;
-    segment.update([&](float value, u32 i) { return i < count ? from[i] : value; });
-  } else {
-    const u16* from = reinterpret_cast<const u16*>(row) + first;
-    // All are loaded before any is waited for.
-    segment.update([&](float /*value*/, u32 i) { return __uint_as_float(i < count ? from[i] : 0); });
-    segment.update(
-        [&](float bits, u32 i) { return i < count ? widen(type, __float_as_uint(bits)) : padding; });
+
+  __forceinline__ Segment load(Element type, u32 first) const {
+    return type == Element::fp32 ? Vectors<4>(address<4>(first)).widened(type)
+                                 : Vectors<2>(address<2>(first)).widened(type);
   }
-  return segment;
-}
+};
 
 }  // namespace ingot::kernels::sampling

@@ -8,12 +8,6 @@ namespace ingot::kernels::sampling {
 constexpr Cause kSound = Cause::kCount;
 constexpr u32 kNoRow = 0xFFFFFFFF;
 
-// The blocks of a token's random stream. Those of a request whose drafts have probabilities are apart from
-// all that `sample` or another step may have drawn the drafts with.
-constexpr u32 kProposals = 16;
-constexpr u32 kTestBlock = kProposals;
-constexpr u32 kRaceBlocks = 1 << 20;
-constexpr u32 kVerifyingBlocks = 1U << 31;
 // Below this, proposals fail often enough that a cut-off is quicker, if there is a floor to find it above.
 constexpr float kLeastProposingTopP = 0.75F;
 
@@ -66,33 +60,33 @@ class Tree {
 // The work for one token of a request, on the row in summaries().
 class Place {
  public:
-  __forceinline__ Place(const StepParams& step, Team& team, u32 request, u32 depth, Cause& fault)
+  __forceinline__ Place(const StepParams& step, u32 request, u32 depth, Cause& fault)
       : step_(step),
         p_(step.common),
-        team_(team),
         request_(request),
         depth_(depth),
-        fault_(fault),
-        row_(p_.vocabulary) {}
+        fault_(fault) {}
 
   // `draft` is the token to test against its probabilities, or negative. Bad data gives a fallback token.
   __forceinline__ u32 choose(u32 index, u32 slot, i32 draft) {
+STAMP(1)
     open(index, slot);
+STAMP(2)
     const Filters& filters = summaries().filters;
     const bool weighs = (reports() && !reads_again() && !processed()) ||
                         (!greedy() && (filters.only_top_p() || filters.shares_whole_row()));
     weights_ = Weights(0, filters.temperature != 0 ? filters.temperature : 1);
-    const Peak peak = row_.read(team_, summaries().row.has_edits(), weighs ? weights_.factor : 0);
+    const Peak peak = read_row(weighs ? weights_.factor : 0);
+STAMP(4)
     weights_.maximum = peak.maximum;
     drawable_ = fault_ == kSound && is_finite(peak.maximum);
     note_bad(peak);
     if (peak.maximum < kLowestMaximum) return 0;
-    if (weighs && drawable_) weigh_row(team_, row_, weights_);
-    if (greedy() || !drawable_) {
-      const Segment segment = row_.segment_with(peak.first);
-      return peak.first + __ffs(segment.where([&](float value) { return value == peak.maximum; })) - 1;
-    }
-    return draw(index, draft);
+    const u64 own_mass = weighs && drawable_ ? weigh_row(weights_) : 0;
+STAMP(5)
+    if (greedy() || !drawable_)
+      return peak.first + first_lane(value_of(peak.first + lane_index() % kSegment) == peak.maximum);
+    return draw(index, draft, own_mass);
   }
 
   // Writes the log-probabilities and the rank, or returns false if there are none.
@@ -100,15 +94,17 @@ class Place {
     const Reports& to = step_.reports;
     if (!drawable_ || (fault_ != kSound && p_.valid == nullptr)) return false;
     if (!reports()) return true;
-    row_.forget_floor();
     if (reads_again()) {
       weights_ = Weights(0, 1);
-      prefetch_start(summaries().row.logits, p_.input_type, p_.vocabulary);
-      const Peak peak = row_.read(team_, false, weights_.factor);
+      prefetch_start(summaries().row.logits.row, p_.input_type, p_.vocabulary);
+      __syncthreads();
+      if (threadIdx.x == 0) summaries().row.edited = false;
+      __syncthreads();
+      const Peak peak = read_row(weights_.factor);
       note_bad(peak);
       if (peak.any_bad || !is_finite(peak.maximum)) return false;
       weights_.maximum = peak.maximum;
-      weigh_row(team_, row_, weights_);
+      weigh_row(weights_);
     }
     const bool certain = processed() && greedy();
     const auto log_probability = [&](const Candidate& of) {
@@ -116,20 +112,19 @@ class Place {
       const bool kept =
           of.value >= weights_.lowest_value && weights_.unfiltered(of.value) >= weights_.lowest_weight;
       return kept || !processed()
-                 ? weights_.log_probability(of.value, processed() ? kept_mass_ : own_share().total)
+                 ? weights_.log_probability(of.value, own_share().total)
                  : minus_infinity();
     };
 
     const u32 output = request_ * (p_.drafts.count + 1) + depth_;
-    const float value = row_.value_of(token);
-    const u32 rank = to.ranks == nullptr || certain ? 1 : rank_of(team_, row_, value);
+    const float value = value_of(token);
+    if (to.top_count != 0) list_greatest(weights_, to.top_count);
+    const u32 rank = to.ranks == nullptr || certain ? 1 : rank_of(value);
     if (leads_team()) {
       if (p_.log_probabilities != nullptr) p_.log_probabilities[output] = log_probability({value, token});
       if (to.ranks != nullptr) to.ranks[output] = static_cast<i32>(rank);
     }
-    if (to.top_count == 0) return true;
-    list_greatest(team_, row_, weights_.maximum, to.top_count);
-    if (block_rank() != 0 || threadIdx.x >= 32) return true;
+    if (to.top_count == 0 || block_rank() != 0 || threadIdx.x >= 32) return true;
     const Candidate top =
         threadIdx.x < to.top_count ? summaries().top[threadIdx.x] : Candidate{minus_infinity(), 0};
     const float result = top.value >= kLowestLive ? log_probability(top) : minus_infinity();
@@ -159,7 +154,7 @@ class Place {
   __forceinline__ bool reads_again() const {
     const float temperature = summaries().filters.temperature;
     return step_.reports.mode == Logprobs::raw &&
-           (summaries().row.has_edits() || (temperature != 0 && temperature != 1));
+           (summaries().row.edited || (temperature != 0 && temperature != 1));
   }
 
   // A request with a fault is greedy. The offset is read before the first exchange, after which the leader
@@ -172,13 +167,13 @@ class Place {
     const float min_p = p_.min_p.of(request_);
     const Table<i32>& banned = step_.edits.banned_tokens;
     __syncthreads();
-    if (threadIdx.x == 0) s.stream = Stream(p_, request_).advance(depth_);
-    if (threadIdx.x == 32) s.row = EditedRow::of(step_, index, slot, {s.accepted, depth_});
+    s.row.open(step_, index, slot, {s.accepted, depth_});
+    if (threadIdx.x == 128) s.stream = Stream(p_, request_).advance(depth_);
     if (!(temperature >= 0 && temperature <= kLargest && top_p == top_p && min_p == min_p) ||
-        !is_sound_list(banned.row(index), nullptr, banned.stride, p_.vocabulary)) {
+        (banned.stride != 0 && !is_sound_list(banned.row(index), nullptr, banned.stride, p_.vocabulary))) {
       note(Cause::kSetting);
     }
-    if (threadIdx.x == 64) {
+    if (threadIdx.x == 160) {
       s.filters = {.temperature = fault_ == kSound ? temperature : 0,
                    .top_k = top_k < p_.vocabulary ? top_k : 0,
                    .top_p = top_p,
@@ -197,84 +192,68 @@ class Place {
   }
 
   // Which way the token is drawn depends on the request alone, and not on what is reported.
-  __forceinline__ u32 draw(u32 index, i32 draft) {
+  __forceinline__ u32 draw(u32 index, i32 draft, u64 own_mass) {
     const Filters& filters = summaries().filters;
     const u32 blocks = p_.drafts.rows != nullptr && (draft >= 0 || depth_ != 0) ? kVerifyingBlocks : 0;
-    const auto random = [&](u32 block) { return summaries().stream.block(blocks + block); };
     const bool tests = static_cast<u32>(draft) < p_.vocabulary;
     const bool narrow = filters.top_p < kLeastProposingTopP;
     float floor = kLowestLive;
     if (filters.only_top_p() && filters.top_p < 1 && (narrow || tests || processed()))
-      floor = floor_of_nucleus(team_, row_, weights_);
+      floor = floor_of_nucleus(weights_);
 
-    u32 token = kNoToken;
-    if (filters.only_top_p() && !tests && (!narrow || floor == kLowestLive)) {
-      float failed = 0;
-#pragma unroll 1
-      for (u32 block = 0; block < kProposals && token == kNoToken; ++block) {
-        const Candidate proposal = propose(team_, row_, weights_, random(block).low);
-        const float weight = weights_(proposal.value);
-        if (filters.top_p >= 1 || (weight > failed && is_in_nucleus(team_, row_, weights_, weight)))
-          token = proposal.token;
-        failed = fmaxf(failed, weight);
+    Candidate drawn{weights_.maximum, kNoToken};
+    if (filters.only_top_p() && !tests && (!narrow || floor == kLowestLive))
+      drawn = draw_by_proposals(weights_, own_mass, blocks);
+    if (filters.any() && (drawn.token == kNoToken || processed())) {
+      apply_filters(floor, weights_);
+      // A proposal's test rounds otherwise than the search for the cut-off.
+      weights_.lowest_weight = fminf(weights_.lowest_weight, weights_.unfiltered(drawn.value));
+      if (tests || processed()) weigh_kept(weights_);
+    }
+    if (drawn.token != kNoToken) return drawn.token;
+
+    Residual residual{nullptr, step_.draft_type, 1};
+    if (tests) [[unlikely]] {
+      // Each request's last row has no probabilities.
+      const u8* drafted = p_.drafts.rows + (index - request_) * p_.drafts.row_bytes;
+      const float probability = load_element(drafted, step_.draft_type, draft);
+      residual.reciprocal = 1 / static_cast<float>(own_share().total);
+      if (!is_probability(probability)) {
+        note(Cause::kScore);
+      } else if (is_accepted(summaries().stream.block(blocks + kTestBlock).low, probability,
+                             residual.target(weights_(value_of(draft))))) {
+        return draft;
+      } else {
+        residual.drafted = drafted;
       }
     }
-    kept_mass_ = own_share().total;
-    if (filters.any() && (token == kNoToken || processed())) {
-      apply_filters(team_, row_, floor, weights_);
-      if (tests || processed()) kept_mass_ = total_mass(team_, row_, weights_).total;
-    }
-    if (token != kNoToken) return token;
-
-    // The probabilities that the draft was drawn from. Each request's last row has none.
-    const u8* drafted = p_.drafts.rows + (index - request_) * p_.drafts.row_bytes;
-    const float reciprocal = tests ? 1 / static_cast<float>(kept_mass_) : 1;
-    const auto target = [&](float value) {
-      const float weight = weights_(value);
-      return weight > 0.5F ? __fmul_rn(weight, reciprocal) : 0;
-    };
-    bool residual = tests;
-    if (tests) {
-      const float probability = load_element(drafted, step_.draft_type, draft);
-      residual = is_probability(probability);
-      if (!residual) note(Cause::kScore);
-      if (residual && is_accepted(random(kTestBlock).low, probability, target(row_.value_of(draft))))
-        return draft;
-    }
-    const auto weigh = [&](const Candidate& of) {
-      const float weight = target(of.value);
-      if (!residual || weight == 0) return weight;
-      const float probability = load_element(drafted, step_.draft_type, of.token);
-      return is_probability(probability) ? weight - probability : not_a_number();
-    };
     // If the target nowhere exceeds the draft, the second turn draws from the target itself.
 #pragma unroll 1
-    for (;; residual = false) {
-      token = race(team_, row_, weigh, [&](u32 quad) { return random(kRaceBlocks + quad); });
+    for (;; residual.drafted = nullptr) {
+      const u32 token = race(weights_, residual, blocks);
       if (token == kVoidRace) note(Cause::kScore);
-      if (token < kVoidRace || !residual) return token;
+      if (token < kVoidRace || residual.drafted == nullptr) return token;
     }
   }
 
   const StepParams& step_;
   const Params& p_;
-  Team& team_;
   u32 request_;
   u32 depth_;
   Cause& fault_;
-  Summary row_;
   Weights weights_{0, 1};
-  u64 kept_mass_ = 0;  // if it is needed
   bool drawable_ = false;
 };
 
 // For places past a request's last token, and for one whose row is bad.
-__noinline__ void report_nothing(const StepParams& step, u32 first, u32 end) {
+__forceinline__ void report_nothing(const StepParams& step, u32 first, u32 end) {
   const Reports& reports = step.reports;
+#pragma unroll 1
   for (u32 output = first + threadIdx.x; output < end; output += INGOT_THREADS) {
     if (step.common.log_probabilities != nullptr) step.common.log_probabilities[output] = not_a_number();
     if (reports.ranks != nullptr) reports.ranks[output] = 0;
   }
+#pragma unroll 1
   for (u32 at = first * reports.top_count + threadIdx.x; at < end * reports.top_count; at += INGOT_THREADS) {
     reports.top_tokens[at] = -1;
     reports.top_log_probabilities[at] = not_a_number();
@@ -290,7 +269,7 @@ __forceinline__ u32 slot_of(const StepParams& step, u32 request, Cause& fault) {
   return kNoSlot;
 }
 
-__forceinline__ void serve(const StepParams& step, Team& team, u32 request, const LaunchState& launch) {
+__forceinline__ void serve(const StepParams& step, u32 request, const LaunchState& launch) {
   const Params& p = step.common;
   const u32 first = request * (p.drafts.count + 1);
   const auto write = [&](u32 place, u32 token, u32 row) {
@@ -302,6 +281,21 @@ __forceinline__ void serve(const StepParams& step, Team& team, u32 request, cons
     prefetch_start(InputRow{p, row}.address(), p.input_type, p.vocabulary);
   };
   prefetch(tree.root());
+#ifdef WARM
+  {
+    const Weights w(0, 1);
+    const bool dry = step.common.outputs != 0;
+    const u32 warp = warp_index();
+    if (warp == 0) { exchange(0, dry, dry); }
+    if (warp == 1) { race(w, {}, 0, dry); }
+    if (warp == 2) { cut_off(w, {}, dry); }
+    if (warp == 3) { queue_segments(0, dry); }
+    if (warp == 4) { shortlist(0, dry); }
+    if (warp == 5) { weigh_row(w, dry); plain_segment(0, dry); }
+    if (warp == 6) { draw_by_proposals(w, 0, 0, dry); }
+    if (warp == 7) { read_own_segments(0, dry); }
+  }
+#endif
   Cause fault = kSound;
   const u32 slot = slot_of(step, request, fault);
   if (!tree.exists()) fault = Cause::kRowOffsets;
@@ -310,12 +304,14 @@ __forceinline__ void serve(const StepParams& step, Team& team, u32 request, cons
   bool reported = false;
   for (u32 row = tree.root();; ++depth) {
     const bool may_accept = depth < p.drafts.count;
-    Place place(step, team, request, depth, fault);
+    Place place(step, request, depth, fault);
     // Reading the offsets again costs less than the registers to keep them.
     const u32 token = place.choose(
         row, slot, may_accept && p.drafts.rows != nullptr ? Tree(step, request).draft_after(row) : -1);
+STAMP(14)
     const u32 next = may_accept && fault == kSound ? Tree(step, request).child(row, token, fault) : kNoRow;
     reported = place.report(token);
+STAMP(15)
     if (leads_team()) write(depth, fault == kSound || p.valid != nullptr ? token : kNoToken, row);
     if (next == kNoRow || fault != kSound) break;
     if (threadIdx.x == 0) summaries().accepted[depth] = static_cast<i32>(token);
@@ -333,11 +329,18 @@ __forceinline__ void serve(const StepParams& step, Team& team, u32 request, cons
 }
 
 INGOT_KERNEL(const __grid_constant__ StepParams step, const LaunchState launch) {
+STAMP(0)
+  clear_counters();
+  if (threadIdx.x == 0) summaries().rounds = rounds_of(step.common.vocabulary);
   join_stream_order(launch);
-  Team team;
   for (u32 request = blockIdx.x / kBlocks; request < step.common.outputs; request += gridDim.x / kBlocks) {
-    serve(step, team, request, launch);
-    team.finish_row();
+    serve(step, request, launch);
+    Team().finish_row();
+STAMP(16)
+#ifdef STAMPS//STAMP
+    __syncthreads();//STAMP
+    if (threadIdx.x < 32 && step.common.seed.words != nullptr) ((u32*)step.common.seed.words)[2048 + blockIdx.x * 32 + threadIdx.x] = summaries().stamps[threadIdx.x];//STAMP
+#endif//STAMP
   }
 }
 

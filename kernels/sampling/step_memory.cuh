@@ -5,10 +5,12 @@
 
 namespace ingot::kernels::sampling {
 
-// In a round, each thread takes a segment. A thread's rounds are the bits of a word.
-constexpr u32 kMostRounds = 32;
+// In a round, each thread takes a segment, for which it needs 10 bytes of the windows.
+constexpr u32 kMostRounds = kWindowSteps * sizeof(float4) / 10;
+constexpr u32 kMostSegments = kMostRounds * INGOT_THREADS;
 constexpr u32 kRoundTokens = INGOT_THREADS * kSegment;
-constexpr u32 kShortlistCapacity = 2048;
+constexpr u32 kShortlistCapacity = kMostSegments / 2;
+constexpr u32 kCutBins = 256;
 
 // Top-k and min-p are 0 if they are not in use.
 struct Filters {
@@ -24,24 +26,86 @@ struct Filters {
   __forceinline__ bool shares_whole_row() const { return top_p < 1 && !min_p_first && (top_k == 0 || joint); }
 };
 
-// It takes the place of the windows. A word of padding in 32 spreads a thread's run of segments over the
-// banks.
+// An empty one is all zeros.
+struct alignas(16) Bin {
+  u64 weight;
+  u32 inverse_of_least;  // of its keys
+  u32 greatest;
+};
+
+// The keys among which a cut-off is, and the weight that it is to have at or above it.
+struct Bracket {
+  u64 target;
+  u64 above;
+  u64 inside;
+  u32 low;
+  u32 high;
+};
+
+// It takes the place of the windows and the histogram of Shared.
 struct Summaries {
-  float maxima[kMostRounds * INGOT_THREADS / 32 * 33];
-  float sums[kMostRounds * INGOT_THREADS / 32 * 33];  // with the segment's maximum weighing 1
-  alignas(8) Candidate shortlist[kShortlistCapacity];
+  float maxima[kMostSegments];
+  union {
+    float sums[kMostSegments];  // with the segment's maximum weighing 1
+    alignas(8) Candidate shortlist[kShortlistCapacity];
+  };
+  u16 queues[kMostSegments / 32][32];  // of segments to load again, one for each lane
+  Bin bins[2][kCutBins];
+  u8 of_team[sizeof(Shared) - sizeof(Shared::windows) - sizeof(Shared::histogram)];
+
+  u32 queued[32];
+  u32 histograms;
+  u32 stamps[32];//STAMP
+  u32 exchanges[kWarps];
+  u32 rounds;
   u32 shortlisted;
-  u32 lowest_weight;
+  float listed_from;  // NaN if there is no shortlist
+  Bracket bracket;
   EditedRow row;
   Filters filters;
   Stream stream;
-  Share shares[kWarps];  // of the mass before any filter
+  Share shares[kWarps];  // of the mass before any filter, until weigh_kept()
   i32 accepted[kMostDrafts];
   Candidate top[kMostTop];
 };
-static_assert(sizeof(Summaries) <= sizeof(Shared::windows));
+static_assert(kWindowSteps % 5 == 0 && sizeof(Summaries::bins) == sizeof(Shared::histogram));
 
-__forceinline__ Summaries& summaries() { return reinterpret_cast<Summaries&>(shared().windows); }
+__forceinline__ Summaries& summaries() { return shared_memory<Summaries>(); }
+
+#ifdef STAMPS//STAMP
+#define STAMP(id) if (threadIdx.x == 0) { u32 c; asm volatile("mov.u32 %0, %%clock;" : "=r"(c)::"memory"); auto& t = summaries().stamps; const u32 n = id == 0 ? 1 : min(t[0] + 1, 31U); t[0] = n; t[n] = c << 8 | id; }
+#else//STAMP
+#define STAMP(id)
+#endif//STAMP
+// Each pass leaves these as it found them.
+__forceinline__ void clear_counters() {
+  Summaries& s = summaries();
+  if (threadIdx.x < kCutBins) s.bins[0][threadIdx.x] = {};
+  if (threadIdx.x < 32) s.queued[threadIdx.x] = 0;
+  if (threadIdx.x < kWarps) s.exchanges[threadIdx.x] = 0;
+  if (threadIdx.x == 0) s.histograms = 0;
+}
+
+#ifdef WARM
+#define DRY , bool dry = false
+#define IFDRY(x) if (dry) return x;
+#else
+#define DRY
+#define IFDRY(x)
+#endif
+
+// One copy of the code serves every exchange. Code that runs once waits for its fetch from memory.
+__noinline__ Share exchange(u64 value, bool sums DRY) {
+  IFDRY({})
+  u32& exchanges = summaries().exchanges[threadIdx.x / 32];
+  const u32 before = exchanges;
+  __syncwarp();
+  if (lane_index() == 0) exchanges = before + 1;
+  Team team(before);
+  return sums ? team.sum(value, {}) : Share{0, 0, team.greatest(value)};
+}
+__forceinline__ Share team_sum(u64 value) { return exchange(value, true); }
+__forceinline__ u64 team_greatest(u64 value) { return exchange(value, false).total; }
 
 __forceinline__ Share& own_share() { return summaries().shares[threadIdx.x / 32]; }
 
