@@ -24,22 +24,28 @@ struct Search {
   u32 group = 0;  // if it is not 0, the values are the maxima of so many segments, and the cut-off may be low
 };
 
-// Ends a round of the cluster's histogram, whose bins run from the greatest values down. If all together fall
-// short of the target, it becomes their weight.
-__forceinline__ Bracket crossing_of(u64 above, u64 target) {
+// Ends a round of the cluster's histogram, and returns this thread's bin.
+__forceinline__ Bin merged_bin() {
   Summaries& s = summaries();
-  const u32 turn = s.histograms % 2;
+  const u32 turn = s.turn;
   sync_team();
   Bin bin{};
-  if (threadIdx.x < kCutBins) {
+  if (threadIdx.x >= kCutBins) return bin;
 #pragma unroll
-    for (u32 rank = 0; rank < kBlocks; ++rank) {
-      const Bin part = of_block(rank, s.bins[turn][threadIdx.x]);
-      bin = {bin.weight + part.weight, max(bin.inverse_of_least, part.inverse_of_least),
-             max(bin.greatest, part.greatest)};
-    }
-    s.bins[1 - turn][threadIdx.x] = {};
+  for (u32 rank = 0; rank < kBlocks; ++rank) {
+    const Bin part = of_block(rank, s.bins[turn][threadIdx.x]);
+    bin = {bin.weight + part.weight, max(bin.inverse_of_least, part.inverse_of_least),
+           max(bin.greatest, part.greatest)};
   }
+  s.bins[1 - turn][threadIdx.x] = {};
+  if (threadIdx.x == 0) s.turn = 1 - turn;
+  return bin;
+}
+
+// The threads' bins run from the greatest values down. If all together fall short of the target, it becomes
+// their weight.
+__noinline__ Bracket crossing_of(Bin bin, u64 above, u64 target) {
+  Summaries& s = summaries();
   const u64 through = inclusive_sum(bin.weight);
   if (lane_index() == 31) shared().of_warp[threadIdx.x / 32] = through;
   __syncthreads();
@@ -50,18 +56,15 @@ __forceinline__ Bracket crossing_of(u64 above, u64 target) {
     total += shared().of_warp[warp];
   }
   target = target == 0 ? nucleus_mass(s.filters.top_p, total) : min(target, total);
-  if (above < target && above + bin.weight >= target) {
+  if (above < target && above + bin.weight >= target)
     s.bracket = {target, above, bin.weight, ~bin.inverse_of_least, bin.greatest};
-    s.histograms = turn + 1;
-  }
   __syncthreads();
   return s.bracket;
 }
 
 // The greatest value that, with all above it, weighs the target, among those that `weights` keeps. Of maxima
 // that fall short, it is -inf. Not inlined: one copy serves every filter, so that it is fetched once.
-__noinline__ float cut_off(Weights weights, Search search DRY) {
-  IFDRY(0)
+__noinline__ float cut_off(Weights weights, Search search) {
   constexpr float kFirstReach = 24;
 STAMP(6)
   Summaries& s = summaries();
@@ -69,17 +72,16 @@ STAMP(6)
   float most = weights.maximum;
   // The first round's bins are even in value, and its last takes all the rest. Later ones divide the keys.
   const float scale = fminf((kCutBins - 1) / fminf(most - least, kFirstReach), kLargest);
-  Bracket bracket{search.target, 0, 0, 0, 0};
 #pragma unroll 1
   for (bool first = true;; first = false) {
-    Bin* bins = s.bins[s.histograms % 2];
-    const u32 shift = 32 - __clz((bracket.high - bracket.low) / kCutBins);
+    Bin* bins = s.bins[s.turn];
+    const u32 shift = 32 - __clz((signed_key(most) - signed_key(least)) / kCutBins);
     const auto add = [&](float value) INGOT_INLINED {
       const u64 weight = search.by_mass ? mass_of(weights(value)) : 1;
       if (weight == 0) return;
       const u32 key = signed_key(value);
       Bin& bin = bins[first ? static_cast<u32>(fminf((most - value) * scale, kCutBins - 1))
-                            : (bracket.high - key) >> shift];
+                            : (signed_key(most) - key) >> shift];
       // Shared memory has no 64-bit addition.
       u32* words = reinterpret_cast<u32*>(&bin.weight);
       const u32 before = atomicAdd(words, static_cast<u32>(weight));
@@ -100,7 +102,8 @@ STAMP(6)
       }
     }
 STAMP(7)
-    bracket = crossing_of(bracket.above, bracket.target);
+    const Bracket bracket =
+        crossing_of(merged_bin(), first ? 0 : s.bracket.above, first ? search.target : s.bracket.target);
 STAMP(8)
     if (search.group != 0 && bracket.target < search.target) return minus_infinity();
     least = from_signed_key(bracket.low);
@@ -125,6 +128,20 @@ __forceinline__ float floor_of_nucleus(const Weights& weights) {
   return least >= kLowestLive ? floor_of_weight(weights, weights.unfiltered(least)) : kLowestLive;
 }
 
+// Each of these two is among the tokens that `weights` keeps.
+__forceinline__ float cut_of_top_k(const Weights& weights, u32 count) {
+  const u32 sorted = summaries().sorted;
+  return sorted != 0 ? sorted_tokens()[min(count, sorted) - 1].value : cut_off(weights, {count, false});
+}
+
+__forceinline__ float cut_of_top_p(const Weights& weights) {
+  if (summaries().sorted == 0) return cut_off(weights, {nucleus_of_whole_row(), true});
+  const u32 thread = thread_index();
+  const float value = thread < kListCapacity ? sorted_tokens()[thread].value : minus_infinity();
+  const Bin own{mass_of(weights(value)), 0, signed_key(value)};
+  return from_signed_key(crossing_of(own, 0, nucleus_of_whole_row()).high);
+}
+
 // Leaves in `weights` what the filters keep. `floor` is the nucleus's, if it has been looked for.
 __forceinline__ void apply_filters(float floor, Weights& weights) {
   const Filters& filters = summaries().filters;
@@ -134,23 +151,24 @@ __forceinline__ void apply_filters(float floor, Weights& weights) {
   } else if (filters.min_p > 0) {
     floor = floor_of_weight(weights, min_p_weight);
   }
-  if (floor > kLowestLive || filters.top_k != 0) shortlist(floor);
+  if (floor > kLowestLive || filters.top_k != 0) {
+    shortlist(floor);
+#ifndef NOSORT
+    if (filters.top_k != 0 ? filters.top_k < kListCapacity : filters.top_p < 1) sort_shortlists();
+#endif
+  }
   weights.lowest_value = floor;
-  if (filters.top_k != 0) weights.lowest_value = cut_off(weights, {filters.top_k, false});
+  if (filters.top_k != 0) weights.lowest_value = cut_of_top_k(weights, filters.top_k);
   if (filters.min_p_first) weights.drop_below(min_p_weight);
-  if (filters.top_p < 1)
-    weights.drop_below(weights.unfiltered(cut_off(weights, {nucleus_of_whole_row(), true})));
+  if (filters.top_p < 1) weights.drop_below(weights.unfiltered(cut_of_top_p(weights)));
   weights.drop_below(min_p_weight);
 }
 
-// Makes own_share().total the mass that the filters keep.
-__noinline__ void weigh_kept(Weights weights) {
+__forceinline__ u64 kept_mass(Weights weights) {
   u64 mass = 0;
   for_tokens(floor_of_kept(weights), kLargest,
-                 [&](const Candidate& token) { mass += mass_of(weights(token.value)); });
-  mass = team_sum(mass).total;
-  if (lane_index() == 0) own_share().total = mass;
-  __syncwarp();
+             [&](const Candidate& token) { mass += mass_of(weights(token.value)); });
+  return team_sum(mass).total;
 }
 
 }  // namespace ingot::kernels::sampling

@@ -38,7 +38,7 @@ __forceinline__ float penalised(float value, i32 count, Penalties by, bool bias_
 }
 
 // Each entry must be padding, or a token whose bias is finite or -inf.
-__noinline__ bool is_sound_list(const i32* tokens, const float* biases, u32 length, u32 vocabulary) {
+__forceinline__ bool is_sound_list(const i32* tokens, const float* biases, u32 length, u32 vocabulary) {
   bool sound = true;
 #pragma unroll 1
   for (u32 entry = lane_index(); entry < length; entry += 32) {
@@ -51,7 +51,7 @@ __noinline__ bool is_sound_list(const i32* tokens, const float* biases, u32 leng
 
 __forceinline__ bool is_sound_slot(const Edits& edits, u32 slot, u32 vocabulary) {
   return Penalties::of(edits, slot).sound() &&
-         (edits.biases.stride == 0 || is_sound_list(edits.bias_tokens.row(slot), edits.biases.row(slot), edits.biases.stride, vocabulary));
+         is_sound_list(edits.bias_tokens.row(slot), edits.biases.row(slot), edits.biases.stride, vocabulary);
 }
 
 struct TokenList {
@@ -90,25 +90,24 @@ struct EditedRow {
 
   bool edited;
 
-  // The whole block calls this, and a barrier follows.
-  __forceinline__ void open(const StepParams& step, u32 row, u32 slot, TokenList drafts) {
-    constexpr u32 kStagers = Source::Ends::kTokens;
-    const Params& p = step.common;
+  // Each of these two is called as Source::staged() is.
+  __forceinline__ void open_logits(const Params& p, u32 row, u32 thread) {
+    const u32 lowest = p.input_type == Element::fp32 ? 0xFF800000 : p.input_type == Element::bf16 ? 0xFF80 : 0xFC00;
+    const Source source =
+        Source::staged(InputRow{p, row}.address(), bytes_of(p.input_type), p.vocabulary, lowest, ends[0], thread);
+    if (thread != 0) return;
+    logits = source;
+    type = p.input_type;
+    vocabulary = p.vocabulary;
+  }
+
+  __forceinline__ void open_edits(const StepParams& step, u32 row, u32 slot, TokenList drafts, u32 thread) {
     const Edits& edits = step.edits;
-    if (threadIdx.x < kStagers) {
-      const u32 lowest = p.input_type == Element::fp32   ? 0xFF800000
-                         : p.input_type == Element::bf16 ? 0xFF80
-                                                         : 0xFC00;
-      const Source source = Source::staged(InputRow{p, row}.address(), bytes_of(p.input_type), p.vocabulary,
-                                           lowest, ends[0], threadIdx.x);
-      if (threadIdx.x == 0) logits = source, type = p.input_type, vocabulary = p.vocabulary;
-    } else if (threadIdx.x < 2 * kStagers) {
-      const Penalties own = Penalties::of(edits, slot);
-      const i32* own_counts = own.neutral() ? nullptr : edits.output_counts.row(slot);
-      const Source source =
-          Source::staged(reinterpret_cast<const u8*>(own_counts), 4, own_counts != nullptr ? p.vocabulary : 0,
-                         0, ends[1], threadIdx.x - kStagers);
-      if (threadIdx.x != kStagers) return;
+    const Penalties own = Penalties::of(edits, slot);
+    const i32* counts = own.neutral() ? nullptr : edits.output_counts.row(slot);
+    const Source source = Source::staged(reinterpret_cast<const u8*>(counts), 4,
+                                         counts != nullptr ? step.common.vocabulary : 0, 0, ends[1], thread);
+    if (thread != 0) return;
       counted = source;
       bitmask = edits.bitmask.row(row);
       banned = {edits.banned_tokens.row(row), static_cast<u32>(edits.banned_tokens.stride)};
@@ -119,7 +118,6 @@ struct EditedRow {
       penalties = own;
       bias_last = edits.bias_last;
       edited = bitmask != nullptr || banned.length != 0 || biased.length != 0 || !own.neutral();
-    }
   }
 
   // The whole warp calls this. Masks come last, so that a masked token is -inf whatever it held.
@@ -128,7 +126,7 @@ struct EditedRow {
     u32 seen = bits(prompt, first, 0);
     const Vectors<4> counts(counted.address<4>(first));
     Segment segment = logits.load(type, first);
-    seen |= counts.widened(Element::fp32).where([](float count) { return __float_as_uint(count) != 0; });
+    seen |= counts.not_zero();
 
     if (!bias_last) add_biases(segment, first);
     if (!penalties.neutral()) penalise(segment, seen, first);

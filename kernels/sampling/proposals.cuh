@@ -9,21 +9,24 @@ namespace ingot::kernels::sampling {
 
 // The blocks of a token's random stream. Those of a request whose drafts have probabilities are apart from
 // all that `sample` or another step may have drawn the drafts with.
-constexpr u32 kProposals = 16;
+constexpr u32 kProposals = 32;
 constexpr u32 kTestBlock = kProposals;
 constexpr u32 kRaceBlocks = 1 << 20;
-constexpr u32 kVerifyingBlocks = 1U << 31;
 
-// Before any filter. It is 0 if each token's mass is, and within 2^-15 of their sum but for their rounding.
-__forceinline__ u64 mass_of_segment(u32 segment, const Weights& weights) {
-  const float top = weights.unfiltered(summaries().maxima[segment]);
-  return mass_of(top > 0.5F ? top * summaries().sums[segment] : 0);
+__forceinline__ PhiloxBlock random_block(u32 index) {
+  return summaries().stream.block(summaries().verifying ? index + (1U << 31) : index);
 }
 
-// Fills own_share(), and returns this thread's part: a run of consecutive segments, so that the parts are in
+// Of all its tokens, or 0 if `weights` keeps none. It is within 2^-15 of the sum of their masses, but for
+// their rounding.
+__forceinline__ u64 mass_of_segment(u32 segment, const Weights& weights) {
+  const float top = weights.unfiltered(summaries().maxima[segment]);
+  return mass_of(top > 0.5F && top >= weights.lowest_weight ? top * summaries().sums[segment] : 0);
+}
+
+// Fills own_share(), and with no filter row_mass(). It returns this thread's part: a run of consecutive segments, so that the parts are in
 // the tokens' order.
-__noinline__ u64 weigh_row(Weights weights DRY) {
-  IFDRY(0)
+__noinline__ u64 weigh_row(Weights weights) {
   const u32 run = summaries().rounds;
   // Runs of even length start at different places, which spreads them over the banks.
   u32 place = run % 2 == 0 ? lane_index() % run : 0;
@@ -35,37 +38,53 @@ __noinline__ u64 weigh_row(Weights weights DRY) {
   }
   const Share share = team_sum(mass);
   if (lane_index() == 0) own_share() = share;
+  if (lane_index() == 0 && weights.lowest_weight == 0) row_mass() = share.total;
   __syncwarp();
   return mass;
 }
 
-// The first token at which the running mass exceeds its share of `random`. Only its segment is loaded.
-__forceinline__ Candidate propose(const Weights& weights, u64 own_mass, u64 random) {
-  u64 found = 0;
-  if (own_share().holds(random)) {
-    u64 point = own_share().point(random);
-    const u32 run = (threadIdx.x - lane_index() + lane_holding(own_mass, point)) * summaries().rounds;
-    u32 place = 0;
+// For the warp whose share holds the point: the first token at which the running mass exceeds it. Only that
+// token's segment is loaded.
+__forceinline__ Candidate token_at_point(const Weights& weights, u64 own_mass, u64 point) {
+  const u32 rounds = summaries().rounds;
+  const u32 run = (threadIdx.x - lane_index() + lane_holding(own_mass, point)) * rounds;
+  u32 place = 0;
 #pragma unroll 1
-    for (u32 passed = 32; passed == 32; place += passed) {
-      const u32 own = place + lane_index();
-      passed = lane_holding(own < summaries().rounds ? mass_of_segment(run + own, weights) : 0, point);
-    }
-    const u32 first = first_token(run + place, summaries().rounds);
-    const float value = value_of(first + lane_index() % kSegment);
-    const u64 mass = lane_index() < kSegment ? mass_of(weights(value)) : 0;
-    // The tokens' masses may sum to a little less than the segment's.
-    point = min(point, warp_sum(mass) - 1);
-    const u32 index = lane_holding(mass, point);
-    found = u64{first + index} << 32 | __float_as_uint(from_lane(value, index));
+  for (u32 passed = 32; passed == 32; place += passed) {
+    const u32 own = place + lane_index();
+    passed = lane_holding(own < rounds ? mass_of_segment(run + own, weights) : 0, point);
+  }
+  const u32 first = first_token(run + place, rounds);
+  const float value = value_of(first + lane_index() % kSegment);
+  const u64 mass = lane_index() < kSegment && value >= kLowestLive ? mass_of(weights.unfiltered(value)) : 0;
+  // The tokens' masses may sum to a little less than the segment's.
+  point = min(point, warp_sum(mass) - 1);
+  const u32 index = lane_holding(mass, point);
+  return {from_lane(value, index), first + index};
+}
+
+// The first of `count` proposals that `weights` keeps, or kNoToken. They take the random blocks from `block`,
+// and the warps work on theirs side by side.
+__forceinline__ Candidate propose(const Weights& weights, u64 own_mass, u32 block, u32 count) {
+  constexpr u32 kTokenBits = 24;
+  const u64 point = own_share().point(random_block(block + lane_index()).low);
+  u64 found = 0;
+#pragma unroll 1
+  for (u32 own = ballot(lane_index() < count && point < own_share().own); own != 0 && found == 0;
+       own &= own - 1) {
+    const u32 index = __ffs(own) - 1;
+    const Candidate proposal = token_at_point(weights, own_mass, from_lane(point, index));
+    if (weights(proposal.value) > 0)
+      found = u64{(count - index) << kTokenBits | proposal.token} << 32 | __float_as_uint(proposal.value);
   }
   found = team_greatest(found);
-  return {__uint_as_float(static_cast<u32>(found)), static_cast<u32>(found >> 32)};
+  if (found == 0) return {weights.maximum, kNoToken};
+  return {__uint_as_float(static_cast<u32>(found)), static_cast<u32>(found >> 32) % (1 << kTokenBits)};
 }
 
 // This thread's part of the mass of the tokens that weigh more than `weight`: of the block's segments that can
 // have any, or if `end` is not 0, of all that are in some rounds.
-__noinline__ u64 mass_above(Weights weights, float weight, u32 begin, u32 end) {
+__forceinline__ u64 mass_above(Weights weights, float weight, u32 begin, u32 end) {
   const float bar = weight / kTopWeight;
   u64 mass = 0;
   const auto add = [&](Segment segment, u32 /*where*/) INGOT_INLINED {
@@ -89,11 +108,12 @@ __noinline__ u64 mass_above(Weights weights, float weight, u32 begin, u32 end) {
 // is between its maximum's mass and its own, which nearly always decides for a peaked row. A flat row streams
 // again, a part at a time, until it does. The bounds are strict, so the answer does not depend on the parts.
 __forceinline__ bool is_in_nucleus(const Weights& weights, float weight) {
-  constexpr u32 kRoundsInPart = 10;
+  constexpr float kFirstRounds = 10;
   constexpr float kRounding = 0x1p-14F;
-  const u64 total = own_share().total;
+  const u64 total = row_mass();
   if (total + (total >> 13) - mass_of(weight) < nucleus_of_whole_row()) return true;
   u64 above = 0;
+  float first_excess = 0;
 #pragma unroll 1
   for (u32 done = 0;;) {
     const float floor = floor_of_weight(weights, weight);
@@ -107,7 +127,7 @@ __forceinline__ bool is_in_nucleus(const Weights& weights, float weight) {
       most += maximum >= floor ? fmaf(top, summaries().sums[own_segment(round)], kSegment) : 0;
     }
     // One exchange sums both bounds, in units that leave each 30 bits, or else the mass itself.
-    const u32 shift = 34 - __clz(static_cast<u32>(own_share().total >> 32));
+    const u32 shift = 34 - __clz(static_cast<u32>(row_mass() >> 32));
     const u64 lower = (above + mass_of(fmaxf(least, 0) * (1 - kRounding))) >> shift;
     const u64 upper = ((above + mass_of(most * (1 + kRounding))) >> shift) + 1;
     const bool exact = done == summaries().rounds;
@@ -119,22 +139,31 @@ STAMP(13)
     const u64 high = (sum & 0xFFFFFFFF) << shift;
     if (low >= nucleus || high < nucleus) return high < nucleus;
     const bool flat = done != 0 || (!summaries().row.edited && high - low > high / 4);
-    const u32 end = flat ? min(done + kRoundsInPart, summaries().rounds) : summaries().rounds;
+    // The upper bound falls about evenly, which tells how much more it needs.
+    const auto excess = static_cast<float>(high - nucleus);
+    if (done == 0) first_excess = excess;
+    const float pace = __fdividef(excess, fmaxf(first_excess - excess, 1));
+    const float part = done == 0 ? kFirstRounds : 1.1F * pace * static_cast<float>(done) + 2;
+    const u32 end = flat ? min(done + static_cast<u32>(fminf(part, kMostRounds)), summaries().rounds) : summaries().rounds;
     above += mass_above(weights, weight, done, flat ? end : 0);
     done = end;
   }
 }
 
-// The first proposal that top-p keeps, or kNoToken. Proposal i takes block `blocks + i` of the random stream.
-__noinline__ Candidate draw_by_proposals(Weights weights, u64 own_mass, u32 blocks DRY) {
-  IFDRY({})
+// The first proposal that top-p or min-p keeps, or kNoToken. Proposal i takes block i of the random
+// stream. Without top-p, they come only from the segments in which min-p keeps a token.
+__forceinline__ Candidate draw_by_proposals(Weights weights, u64 own_mass) {
+  const Filters& filters = summaries().filters;
+  weights.drop_below(filters.min_p * kTopWeight);
+  if (filters.min_p > 0) own_mass = weigh_row(weights);
   float failed = 0;
 #pragma unroll 1
-  for (u32 block = blocks; block % kProposals != 0 || failed == 0; ++block) {
-    const Candidate proposal = propose(weights, own_mass, summaries().stream.block(block).low);
+  for (u32 block = 0; block < kProposals; ++block) {
+    const Candidate proposal = propose(weights, own_mass, block, filters.min_p > 0 ? kProposals : 1);
 STAMP(12)
+    if (filters.top_p >= 1) return proposal;
     const float weight = weights.unfiltered(proposal.value);
-    if (summaries().filters.top_p >= 1 || (weight > failed && is_in_nucleus(weights, weight))) return proposal;
+    if (weight > failed && is_in_nucleus(weights, weight)) return proposal;
     failed = fmaxf(failed, weight);
   }
   return {weights.maximum, kNoToken};
@@ -158,15 +187,14 @@ constexpr u32 kVoidRace = 0xFFFFFFFE;
 
 // The token with the greatest weight / E, for an exponential E of its own, follows the weights in whatever
 // order they are visited. The result is kNoToken if no weight is positive, and kVoidRace if one is NaN.
-__noinline__ u32 race(Weights weights, Residual residual, u32 blocks DRY) {
-  IFDRY(0)
+__forceinline__ u32 race(Weights weights, Residual residual) {
   u64 best = 0;
   for_tokens(floor_of_kept(weights), kLargest, [&](const Candidate& found) INGOT_INLINED {
     const u32 token = found.token;
     const float weight = residual.of(weights(found.value), token);
     if (weight != weight) best = u64{0xFFFFFFFF} << 32 | ~kVoidRace;
     if (!(weight > 0)) return;
-    const PhiloxBlock words = summaries().stream.block(blocks + kRaceBlocks + token / 4);
+    const PhiloxBlock words = random_block(kRaceBlocks + token / 4);
     const auto word = static_cast<u32>(((token & 2) != 0 ? words.high : words.low) >> token % 2 * 32);
     const float uniform = fmaf(__uint2float_rz(word), 0x1p-32F, 0x1p-33F);
     // E exceeds the uniform number, so most tokens lose without a logarithm.

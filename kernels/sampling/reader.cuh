@@ -11,11 +11,10 @@ namespace ingot::kernels::sampling {
 #endif
 constexpr u32 kRoundsAhead = AHEAD;
 
-// Not inlined, since every pass calls them.
-__noinline__ Segment edited_segment(u32 first) { return summaries().row.load_edited(first); }
-__noinline__ Segment plain_segment(u32 first DRY) {
-  IFDRY({})
-  return summaries().row.logits.load(summaries().row.type, first);
+// Not inlined, since every pass calls it.
+__noinline__ Segment segment_from(u32 first) {
+  const EditedRow& row = summaries().row;
+  return row.edited ? row.load_edited(first) : row.logits.load(row.type, first);
 }
 
 __forceinline__ u32 rounds_of(u32 vocabulary) { return ceil_div(vocabulary, kBlocks * kRoundTokens); }
@@ -78,46 +77,56 @@ struct Peak {
   bool any_bad;
 };
 
-// Summarises this thread's segments of summaries().row. A factor of 0 leaves out the sums. Each is one
-// thread's, in a fixed order, so no program changes it.
-__noinline__ Peak read_own_segments(float factor DRY) {
-  IFDRY({})
-  const EditedRow& row = summaries().row;
-  const u32 rounds = rounds_of(row.vocabulary);
-  Peak peak{minus_infinity(), 0, false};
-  const auto summarise = [&](Segment segment, u32 round) INGOT_INLINED {
-    float maximum = segment.fold([](float a, float b) { return max_or_nan(a, b); });
-    if (maximum != maximum) [[unlikely]] {
-      peak.any_bad = true;
-      segment.update([](float value, u32 /*i*/) { return fmaxf(value, minus_infinity()); });
-      maximum = segment.fold([](float a, float b) { return fmaxf(a, b); });
-    }
-    if (maximum > peak.maximum) peak = {maximum, round, peak.any_bad};
-    summaries().maxima[own_segment(round)] = maximum;
-    if (factor == 0) return;
-    const float base = fmaxf(maximum, kLowestLive);
-    segment.update([&](float value, u32 /*i*/) { return power_of_two((value - base) * factor); });
-    summaries().sums[own_segment(round)] = segment.fold([](float a, float b) { return a + b; });
-  };
-  if (!row.edited) {
-    stream_rounds(0, rounds, summarise);
-  } else {
-    // With the counts, twice as much is on its way, and L2 must hold it all.
-    constexpr u32 kAhead = kRoundsAhead / 2;
-    const u8* counts = row.counted.row;
-    if (threadIdx.x == 0 && counts != nullptr) prefetch_rounds(counts, Element::fp32, row.vocabulary, 0, kAhead);
-    if (threadIdx.x == 32 || threadIdx.x == 64)
-      prefetch_mask(threadIdx.x == 32 ? row.bitmask : row.prompt, row.vocabulary);
-#pragma unroll 1
-    for (u32 round = 0; round < rounds; ++round) {
-      if (has_turn(round)) {
-        prefetch_rounds(row.logits.row, row.type, row.vocabulary, round + kAhead, 1);
-        if (counts != nullptr) prefetch_rounds(counts, Element::fp32, row.vocabulary, round + kAhead, 1);
-      }
-      summarise(edited_segment(first_token(own_segment(round), rounds)), round);
-    }
+// A factor of 0 leaves out the sum. That is one thread's, in a fixed order, so no program changes it. Until
+// the last round, the peak has a round in place of a token.
+__forceinline__ void summarise(Segment segment, u32 round, float factor, Peak& peak) {
+  float maximum = segment.fold([](float a, float b) { return max_or_nan(a, b); });
+  if (maximum != maximum) [[unlikely]] {
+    peak.any_bad = true;
+    segment.update([](float value, u32 /*i*/) { return fmaxf(value, minus_infinity()); });
+    maximum = segment.fold([](float a, float b) { return fmaxf(a, b); });
   }
-  return {peak.maximum, first_token(own_segment(peak.first), rounds), peak.any_bad};
+  if (maximum > peak.maximum) peak = {maximum, round, peak.any_bad};
+  summaries().maxima[own_segment(round)] = maximum;
+  if (factor == 0) return;
+  const float base = fmaxf(maximum, kLowestLive);
+  segment.update([&](float value, u32 /*i*/) { return power_of_two((value - base) * factor); });
+  summaries().sums[own_segment(round)] = segment.fold([](float a, float b) { return a + b; });
+}
+
+__noinline__ Peak read_plain(float factor) {
+  Peak peak{minus_infinity(), 0, false};
+  stream_rounds(0, summaries().rounds,
+                [&](const Segment& segment, u32 round) INGOT_INLINED { summarise(segment, round, factor, peak); });
+  return peak;
+}
+
+__noinline__ Peak read_edited(float factor) {
+  // With the counts, twice as much is on its way, and L2 must hold it all.
+  constexpr u32 kAhead = kRoundsAhead / 2;
+  const EditedRow& row = summaries().row;
+  const auto prefetch_counts = [&](u32 round, u32 count) {
+    if (row.counted.row != nullptr) prefetch_rounds(row.counted.row, Element::fp32, row.vocabulary, round, count);
+  };
+  if (threadIdx.x == 0) prefetch_counts(0, kAhead);
+  if (threadIdx.x == 32 || threadIdx.x == 64)
+    prefetch_mask(threadIdx.x == 32 ? row.bitmask : row.prompt, row.vocabulary);
+  Peak peak{minus_infinity(), 0, false};
+#pragma unroll 1
+  for (u32 round = 0; round < summaries().rounds; ++round) {
+    if (round + kAhead < summaries().rounds && has_turn(round)) {
+      prefetch_rounds(row.logits.row, row.type, row.vocabulary, round + kAhead, 1);
+      prefetch_counts(round + kAhead, 1);
+    }
+    summarise(segment_from(first_token(own_segment(round), summaries().rounds)), round, factor, peak);
+  }
+  return peak;
+}
+
+// Summarises this thread's segments of summaries().row.
+__forceinline__ Peak read_own_segments(float factor) {
+  const Peak peak = summaries().row.edited ? read_edited(factor) : read_plain(factor);
+  return {peak.maximum, first_token(own_segment(peak.first), summaries().rounds), peak.any_bad};
 }
 
 }  // namespace ingot::kernels::sampling

@@ -99,6 +99,19 @@ class Vectors {
     return segment;
   }
 
+  // A bit for each element that is not 0.
+  __forceinline__ u32 not_zero() const
+    requires(kBytes == 4)
+  {
+    u32 bits = 0;
+#pragma unroll
+    for (u32 i = 0; i < kWords; ++i) bits |= words_[i] != 0 ? 1U << i : 0;
+    if (skew_ == 0) return bits;
+#pragma unroll
+    for (u32 i = kWords; i < kWords + 3; ++i) bits |= words_[i] != 0 ? 1U << i : 0;
+    return bits >> skew_ / 4 & 0xFFFF;
+  }
+
  private:
   static constexpr u32 kWords = kSegment * kBytes / 4;
 

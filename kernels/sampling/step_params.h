@@ -54,6 +54,7 @@ struct StepParams {
   Reports reports;
 
   const i32* row_offsets;
+  u32 rows_each;  // if there are no offsets
   const i32* first_child;
   const i32* next_sibling;
   Element draft_type;

@@ -9,8 +9,8 @@ namespace ingot::kernels::sampling {
 // Every thread of the cluster makes the same calls, with a barrier between two passes.
 
 // Reads summaries().row. A factor of 0 leaves out the sums.
-__forceinline__ Peak read_row(float factor) {
-  if (threadIdx.x == 0) summaries().listed_from = not_a_number();
+__noinline__ Peak read_row(float factor) {
+  if (threadIdx.x == 0) summaries().listed_from = not_a_number(), summaries().sorted = 0;
   const Peak own = read_own_segments(factor);
 STAMP(3)
   // Only a bad row takes a second exchange.
@@ -25,14 +25,13 @@ STAMP(3)
 // The whole warp calls this, for tokens of one segment.
 __forceinline__ float value_of(u32 token) {
   const EditedRow& row = summaries().row;
-  if (row.edited) return edited_segment(token & ~(kSegment - 1)).at(token);
+  if (row.edited) return segment_from(token & ~(kSegment - 1)).at(token);
   return token < row.vocabulary ? load_element(row.logits.row, row.type, token) : minus_infinity();
 }
 
 // Queues the block's segments whose maxima reach `least`, and returns the length of this lane's queue. The
 // warps then share the work evenly, and a segment stays in its lane, as TokenList needs.
-__noinline__ u32 queue_segments(float least DRY) {
-  IFDRY(0)
+__noinline__ u32 queue_segments(float least) {
   Summaries& s = summaries();
   const u32 rounds = s.rounds;
 #pragma unroll 1
@@ -62,15 +61,14 @@ STAMP(9)
 #pragma unroll 1
   for (u32 place = threadIdx.x / 32; ballot(place < length) != 0; place += kWarps) {
     const u32 first = place < length ? first_token(s.queues[place][lane_index()], s.rounds) : kNowhere;
-    visit(s.row.edited ? edited_segment(first) : plain_segment(first), first);
+    visit(segment_from(first), first);
   }
   __syncthreads();
   if (threadIdx.x < 32) s.queued[threadIdx.x] = 0;
 }
 
 // Keeps the block's tokens that reach the floor in shared memory, if they fit. The sums are lost.
-__noinline__ void shortlist(float floor DRY) {
-  IFDRY()
+__noinline__ void shortlist(float floor) {
   Summaries& s = summaries();
   if (threadIdx.x == 0) s.shortlisted = 0;
   for_segments(floor, [&](const Segment& segment, u32 first) INGOT_INLINED {
@@ -84,6 +82,47 @@ STAMP(10)
   if (threadIdx.x == 0) s.listed_from = s.shortlisted <= kShortlistCapacity ? floor : not_a_number();
   __syncthreads();
 }
+
+// Orders tokens by value, and among equals from the lowest token.
+__forceinline__ u64 order_of(const Candidate& token) {
+  return u64{signed_key(token.value)} << 32 | ~token.token;
+}
+__forceinline__ Candidate with_order(u64 order) {
+  return {from_signed_key(order >> 32), ~static_cast<u32>(order)};
+}
+
+// If the cluster's shortlists fit, each block gets all their tokens in sorted_tokens(), followed by -inf. It
+// then finds cut-offs with no exchange. The shortlists must stay until the next one.
+__noinline__ void sort_shortlists() {
+  Summaries& s = summaries();
+  if constexpr (kBlocks > 1) sync_team();
+  u32 total = 0;
+  u32 owner = 0;
+  u32 before = 0;
+#pragma unroll
+  for (u32 rank = 0; rank < kBlocks; ++rank) {
+    if (threadIdx.x >= total) owner = rank, before = total;
+    total += of_block(rank, s.shortlisted);
+  }
+  if (total > kListCapacity) return;
+  const bool has_one = threadIdx.x < total;
+  const Candidate own =
+      has_one ? of_block(owner, s.shortlist[threadIdx.x - before]) : Candidate{minus_infinity(), 0};
+  const u64 order = order_of(own);
+  if (threadIdx.x < kListCapacity) s.orders[threadIdx.x] = order;
+  if (threadIdx.x == 0) s.sorted = total;
+  __syncthreads();
+  u32 place = has_one ? 0 : threadIdx.x;
+#pragma unroll 1
+  for (u32 begin = 0; has_one && begin < total; begin += 16) {
+#pragma unroll
+    for (u32 i = 0; i < 16; ++i) place += s.orders[begin + i] > order ? 1 : 0;
+  }
+  if (place < kListCapacity) sorted_tokens()[place] = own;
+  __syncthreads();
+STAMP(17)
+}
+static_assert(kListCapacity % 16 == 0 && kListCapacity <= kCutBins);
 
 // Calls visit(candidate) for the tokens from `least` to `most`.
 __forceinline__ void for_tokens(float least, float most, auto visit) {

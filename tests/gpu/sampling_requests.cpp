@@ -5,6 +5,8 @@
 #include <cmath>
 #include <deque>
 #include <functional>
+#include <numeric>
+#include <span>
 
 #include "kernels/sampling/philox.h"
 #include "tools/bench/number_formats.h"
@@ -82,7 +84,7 @@ void check_race(const Doubles& weights, const Random& random, std::size_t token)
 
 // The token must be the first proposal that the filters keep. Rounding leaves each proposal a few neighbours.
 void check_proposals(const Doubles& whole, const Doubles& target, const Random& random, std::size_t token) {
-  for (std::uint64_t block = 0; block < 16; ++block) {
+  for (std::uint64_t block = 0; block < 32; ++block) {
     const std::size_t first = token_at(whole, unit(random(block).low) - 1e-6);
     const std::size_t last = token_at(whole, unit(random(block).low) + 1e-6);
     if (token >= first && token <= last) return;
@@ -94,12 +96,19 @@ void check_proposals(const Doubles& whole, const Doubles& target, const Random& 
 void check_draw(const Floats& logits, const Filters& filters, const Doubles& target, const Random& random,
                 std::size_t token) {
   CHECK(target[token] > 0);
-  const Doubles whole = filtered(logits, true, {.temperature = filters.temperature}, false);
+  Doubles whole = filtered(logits, true, {.temperature = filters.temperature}, false);
   double of_maxima = 0;
-  for (std::size_t first = 0; first < whole.size(); first += 16)
-    of_maxima += *std::max_element(&whole[first], whole.data() + std::min(first + 16, whole.size()));
-  const bool proposes = (filters.top_k <= 0 || filters.top_k >= std::ssize(logits)) && filters.min_p <= 0 &&
-                        (filters.top_p >= 0.75F || of_maxima < filters.top_p);
+  for (std::size_t first = 0; first < whole.size(); first += 16) {
+    const std::span segment(&whole[first], std::min<std::size_t>(16, whole.size() - first));
+    const auto top = static_cast<std::size_t>(std::ranges::max_element(segment) - segment.begin());
+    of_maxima += segment[top];
+    if (filters.min_p > 0 && target[first + top] == 0) std::ranges::fill(segment, 0);
+  }
+  const double sum = std::reduce(whole.begin(), whole.end());
+  for (double& probability : whole) probability /= sum;
+  const bool proposes =
+      (filters.top_k <= 0 || filters.top_k >= std::ssize(logits)) &&
+      (filters.min_p > 0 ? filters.top_p >= 1 : filters.top_p >= 0.75F || of_maxima < filters.top_p);
   proposes ? check_proposals(whole, target, random, token) : check_race(target, random, token);
 }
 
@@ -298,7 +307,7 @@ void check_reply(const StepRequest& request, const StepOptions& options, const R
       const auto draft = static_cast<std::size_t>(nodes[row + 1].draft);
       Doubles residual(target.size());
       std::ranges::transform(target, drafted, residual.begin(), std::minus{});
-      const bool accepted = unit(random(16).low) * drafted[draft] < target[draft];
+      const bool accepted = unit(random(32).low) * drafted[draft] < target[draft];
       CHECK((token == draft) == accepted);
       if (!accepted) check_race(residual, random, token);
     } else {

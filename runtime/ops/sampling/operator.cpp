@@ -288,6 +288,7 @@ struct StepCall : SamplerCall<StepCall, StepArgs, StepPointers, StepParams> {
                     .top_log_probabilities = args.top_log_probabilities};
     step.min_p_first = args.from.order == FilterOrder::min_p_first;
     step.row_offsets = args.draft.offsets;
+    step.rows_each = args.batch != 0 ? static_cast<u32>(args.from.rows / args.batch) : 0;
     step.first_child = args.draft.first_child;
     step.next_sibling = args.draft.next_sibling;
     step.draft_type = static_cast<Element>(args.draft.type);
