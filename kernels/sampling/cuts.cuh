@@ -28,7 +28,7 @@ struct Search {
 __forceinline__ Bin merged_bin() {
   Summaries& s = summaries();
   const u32 turn = s.turn;
-  sync_team();
+  sync_blocks();
   Bin bin{};
   if (threadIdx.x >= kCutBins) return bin;
 #pragma unroll
@@ -47,13 +47,13 @@ __forceinline__ Bin merged_bin() {
 __noinline__ Bracket crossing_of(Bin bin, u64 above, u64 target) {
   Summaries& s = summaries();
   const u64 through = inclusive_sum(bin.weight);
-  if (lane_index() == 31) shared().of_warp[threadIdx.x / 32] = through;
+  if (lane_index() == 31 && threadIdx.x < kCutBins) s.weights_of_warps[threadIdx.x / 32] = through;
   __syncthreads();
   u64 total = above;
 #pragma unroll
   for (u32 warp = 0; warp < kCutBins / 32; ++warp) {
     if (warp == threadIdx.x / 32) above = total + through - bin.weight;
-    total += shared().of_warp[warp];
+    total += s.weights_of_warps[warp];
   }
   target = target == 0 ? nucleus_mass(s.filters.top_p, total) : min(target, total);
   if (above < target && above + bin.weight >= target)
@@ -131,13 +131,13 @@ __forceinline__ float floor_of_nucleus(const Weights& weights) {
 // Each of these two is among the tokens that `weights` keeps.
 __forceinline__ float cut_of_top_k(const Weights& weights, u32 count) {
   const u32 sorted = summaries().sorted;
-  return sorted != 0 ? sorted_tokens()[min(count, sorted) - 1].value : cut_off(weights, {count, false});
+  return sorted != 0 ? summaries().sorted_tokens[min(count, sorted) - 1].value : cut_off(weights, {count, false});
 }
 
 __forceinline__ float cut_of_top_p(const Weights& weights) {
   if (summaries().sorted == 0) return cut_off(weights, {nucleus_of_whole_row(), true});
   const u32 thread = thread_index();
-  const float value = thread < kListCapacity ? sorted_tokens()[thread].value : minus_infinity();
+  const float value = thread < kListCapacity ? summaries().sorted_tokens[thread].value : minus_infinity();
   const Bin own{mass_of(weights(value)), 0, signed_key(value)};
   return from_signed_key(crossing_of(own, 0, nucleus_of_whole_row()).high);
 }

@@ -18,14 +18,14 @@ __forceinline__ u32 rank_of(float least) {
   return team_sum(count).total;
 }
 
-// Leaves the `count` greatest in sorted_tokens(). Past the last finite value, the value is -inf.
+// Leaves the `count` greatest in sorted_tokens. Past the last finite value, the value is -inf.
 __forceinline__ void list_greatest(Weights weights, u32 count) {
   if (summaries().sorted >= count) return;
   const float floor = floor_of_greatest(count, weights);
   if (threadIdx.x == 0) summaries().sorted = 0;
   shortlist(floor);
   sort_shortlists();
-  if (summaries().sorted != 0) [[likely]] return sync_team();
+  if (summaries().sorted != 0) [[likely]] return sync_blocks();
   // Slow, but it needs no room however many tokens tie.
   u64 last = ~u64{0};
 #pragma unroll 1
@@ -35,7 +35,7 @@ __forceinline__ void list_greatest(Weights weights, u32 count) {
       if (order_of(token) < last) next = max(next, order_of(token));
     });
     last = team_greatest(next);
-    if (threadIdx.x == 0) sorted_tokens()[place] = with_order(last);
+    if (threadIdx.x == 0) summaries().sorted_tokens[place] = with_order(last);
   }
   __syncthreads();
 }

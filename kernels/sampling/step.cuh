@@ -1,5 +1,9 @@
 // A server's sampling step. A cluster takes one request at a time: it edits and filters a row, draws a token,
 // reports on it, and goes on to the next row if a draft foresaw the token.
+
+// For the headers that it shares with the samplers. A step has no windows.
+#define WINDOW_STEPS 8
+
 #include "kernels/sampling/place.cuh"
 #include "kernels/sampling/proposals.cuh"
 #include "kernels/sampling/ranks.cuh"
@@ -71,7 +75,7 @@ STAMP(5)
     }
     if (to.top_count == 0 || block_rank() != 0 || thread_index() >= 32) return true;
     const Candidate top =
-        thread_index() < to.top_count ? sorted_tokens()[thread_index()] : Candidate{minus_infinity(), 0};
+        thread_index() < to.top_count ? summaries().sorted_tokens[thread_index()] : Candidate{minus_infinity(), 0};
     const float result = top.value >= kLowestLive ? log_probability(top) : minus_infinity();
     const u32 listed = or_unlisted(top.token, result >= kLowestLive);
     if (thread_index() >= to.top_count) return true;
@@ -224,7 +228,7 @@ STAMP(0)
   join_stream_order(launch);
   for (u32 request = blockIdx.x / kBlocks; request < step.common.outputs; request += gridDim.x / kBlocks) {
     request = serve(step, request, launch);
-    Team().finish_row();
+    __syncthreads();
 STAMP(16)
 #ifdef STAMPS//STAMP
     __syncthreads();//STAMP

@@ -5,8 +5,8 @@
 
 namespace ingot::kernels::sampling {
 
-// In a round, each thread takes a segment, for which it needs 10 bytes of the windows.
-constexpr u32 kMostRounds = kWindowSteps * sizeof(float4) / 10;
+// In a round, each thread takes a segment.
+constexpr u32 kMostRounds = ROUNDS;
 constexpr u32 kMostSegments = kMostRounds * INGOT_THREADS;
 constexpr u32 kRoundTokens = INGOT_THREADS * kSegment;
 constexpr u32 kShortlistCapacity = kMostSegments / 2;
@@ -52,7 +52,6 @@ struct Bracket {
   u32 high;
 };
 
-// It takes the place of the windows and the histogram of Shared.
 struct Summaries {
   float maxima[kMostSegments];
   union {
@@ -64,7 +63,11 @@ struct Summaries {
     alignas(16) u64 orders[kListCapacity];
   };
   Bin bins[2][kCutBins];
-  u8 of_team[sizeof(Shared) - sizeof(Shared::windows) - sizeof(Shared::histogram)];
+  Candidate sorted_tokens[kListCapacity];
+  u64 weights_of_warps[kCutBins / 32];
+  // Exchanges alternate between the two, so no peer still reads the one that is being written.
+  uint4 mail[2][kBlocks * kWarps];
+  Mbarrier deliveries[2];
 
   u32 queued[32];
   u32 turn;  // of the bins
@@ -73,7 +76,7 @@ struct Summaries {
   u32 rounds;
   u32 shortlisted;
   float listed_from;  // NaN if there is no shortlist
-  u32 sorted;         // how many of the row's greatest tokens are in sorted_tokens()
+  u32 sorted;         // how many of the row's greatest tokens are in sorted_tokens
   Bracket bracket;
   Place place;
   i32 draft;  // the token to test against its probabilities, or negative
@@ -86,7 +89,6 @@ struct Summaries {
   u64 totals[kWarps];
   i32 accepted[kMostDrafts];
 };
-static_assert(kWindowSteps % 5 == 0 && sizeof(Summaries::bins) == sizeof(Shared::histogram));
 
 __forceinline__ Summaries& summaries() { return shared_memory<Summaries>(); }
 
@@ -96,8 +98,6 @@ __forceinline__ u32 thread_index() {
   asm volatile("mov.u32 %0, %%tid.x;" : "=r"(index));
   return index;
 }
-
-__forceinline__ Candidate* sorted_tokens() { return shared().candidates; }
 
 #ifdef STAMPS//STAMP
 #define STAMP(id) if (threadIdx.x == 0) { u32 c; asm volatile("mov.u32 %0, %%clock;" : "=r"(c)::"memory"); auto& t = summaries().stamps; const u32 n = id == 0 ? 1 : min(t[0] + 1, 47U); t[0] = n; t[n] = c << 8 | id; }
@@ -110,17 +110,54 @@ __forceinline__ void clear_counters() {
   if (threadIdx.x < kCutBins) s.bins[0][threadIdx.x] = {};
   if (threadIdx.x < 32) s.queued[threadIdx.x] = 0;
   if (threadIdx.x < kWarps) s.exchanges[threadIdx.x] = 0;
-  if (threadIdx.x == 0) s.turn = 0;
+  if (threadIdx.x != 0) return;
+  s.turn = 0;
+  for (Mbarrier& delivery : s.deliveries) delivery.init(1);
+  if constexpr (kBlocks > 1) fence_barrier_init();
 }
 
-// One copy of the code serves every exchange. Code that runs once waits for its fetch from memory.
+template <class T>
+__forceinline__ T of_block(u32 rank, const T& mine) {
+  return kBlocks == 1 ? mine : in_block(rank, mine);
+}
+
+__forceinline__ void sync_blocks() { kBlocks == 1 ? __syncthreads() : sync_team(); }
+
+__forceinline__ u64 warp_greatest(u64 value) {
+  const u32 high = __reduce_max_sync(kAllLanes, static_cast<u32>(value >> 32));
+  return u64{high} << 32 | __reduce_max_sync(kAllLanes, value >> 32 == high ? static_cast<u32>(value) : 0);
+}
+
+// Each warp sends its sum or maximum to every block, which is quicker than a barrier and a read. No block
+// passes it before all have reached it. One copy serves all, since code that runs once waits for its fetch.
 __noinline__ Share exchange(u64 value, bool sums) {
-  u32& exchanges = summaries().exchanges[threadIdx.x / 32];
-  const u32 before = exchanges;
+  Summaries& s = summaries();
+  const u32 warp = block_rank() * kWarps + threadIdx.x / 32;
+  const u32 count = s.exchanges[warp % kWarps];
+  const u64 own = sums ? warp_sum(value) : warp_greatest(value);
+  const uint4 letter{static_cast<u32>(own), static_cast<u32>(own >> 32), 0, 0};
+  uint4* mail = s.mail[count % 2];
+  Mbarrier& delivery = s.deliveries[count % 2];
+  if constexpr (kBlocks == 1) {
+    if (lane_index() == 0) mail[warp] = letter;
+  } else {
+    if (lane_index() < kBlocks) send_to_block(lane_index(), mail + warp, letter, delivery);
+    if (threadIdx.x == 0) delivery.arrive_expecting(sizeof(s.mail[0]));
+  }
+  __syncthreads();
+  if (lane_index() == 0) s.exchanges[warp % kWarps] = count + 1;
+  if constexpr (kBlocks > 1) delivery.wait(count / 2 % 2);
+  u64 before = 0;
+  u64 total = 0;
+#pragma unroll
+  for (u32 begin = 0; begin < kBlocks * kWarps; begin += 32) {
+    const u32 from = begin + lane_index();
+    const u64 part = from < kBlocks * kWarps ? u64{mail[from].y} << 32 | mail[from].x : 0;
+    before += from < warp ? part : 0;
+    total = sums ? total + part : max(total, part);
+  }
   __syncwarp();
-  if (lane_index() == 0) exchanges = before + 1;
-  Team team(before);
-  return sums ? team.sum(value, {}) : Share{0, 0, team.greatest(value)};
+  return sums ? Share{warp_sum(before), own, warp_sum(total)} : Share{0, 0, warp_greatest(total)};
 }
 __forceinline__ Share team_sum(u64 value) { return exchange(value, true); }
 __forceinline__ u64 team_greatest(u64 value) { return exchange(value, false).total; }

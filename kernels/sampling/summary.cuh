@@ -11,7 +11,10 @@ namespace ingot::kernels::sampling {
 // Reads summaries().row. A factor of 0 leaves out the sums.
 __noinline__ Peak read_row(float factor) {
   if (threadIdx.x == 0) summaries().listed_from = not_a_number(), summaries().sorted = 0;
+  // No block may send to one that has yet to start.
+  if constexpr (kBlocks > 1) asm volatile("barrier.cluster.arrive.relaxed.aligned;" ::: "memory");
   const Peak own = read_own_segments(factor);
+  if constexpr (kBlocks > 1) asm volatile("barrier.cluster.wait.aligned;" ::: "memory");
 STAMP(3)
   // Only a bad row takes a second exchange.
   const u64 packed = u64{signed_key(own.maximum)} << 32 | ~own.first;
@@ -91,11 +94,11 @@ __forceinline__ Candidate with_order(u64 order) {
   return {from_signed_key(order >> 32), ~static_cast<u32>(order)};
 }
 
-// If the cluster's shortlists fit, each block gets all their tokens in sorted_tokens(), followed by -inf. It
+// If the cluster's shortlists fit, each block gets all their tokens in sorted_tokens, followed by -inf. It
 // then finds cut-offs with no exchange. The shortlists must stay until the next one.
 __noinline__ void sort_shortlists() {
   Summaries& s = summaries();
-  if constexpr (kBlocks > 1) sync_team();
+  if constexpr (kBlocks > 1) sync_blocks();
   u32 total = 0;
   u32 owner = 0;
   u32 before = 0;
@@ -118,7 +121,7 @@ __noinline__ void sort_shortlists() {
 #pragma unroll
     for (u32 i = 0; i < 16; ++i) place += s.orders[begin + i] > order ? 1 : 0;
   }
-  if (place < kListCapacity) sorted_tokens()[place] = own;
+  if (place < kListCapacity) summaries().sorted_tokens[place] = own;
   __syncthreads();
 STAMP(17)
 }

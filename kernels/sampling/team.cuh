@@ -62,14 +62,8 @@ __forceinline__ u32 block_rank() { return blockIdx.x % kBlocks; }
 
 __forceinline__ bool leads_team() { return block_rank() == 0 && threadIdx.x == 0; }
 
-template <class T>
-__forceinline__ T of_block(u32 rank, const T& mine) {
-  return kBlocks == 1 ? mine : in_block(rank, mine);
-}
-
 // A barrier that orders shared memory alone. sync_cluster() would also wait for a fence of the whole GPU.
 __forceinline__ void sync_team() {
-  if constexpr (kBlocks == 1) return __syncthreads();
   asm volatile(
       "fence.release.sync_restrict::shared::cta.cluster;"
       "barrier.cluster.arrive.relaxed.aligned; barrier.cluster.wait.aligned;" ::
@@ -105,8 +99,6 @@ __forceinline__ Share share_of_block(u64 of_block) {
 // Every thread of the cluster makes the same calls.
 class Team {
  public:
-  __forceinline__ explicit Team(u32 exchanges = 0) : exchanges_(exchanges) {}
-
   // Mailboxes alternate, so one barrier an exchange is enough: no peer still reads the one before last.
   __forceinline__ u64* next_mailbox() { return shared().mailboxes[++exchanges_ % 2]; }
 
@@ -131,14 +123,14 @@ class Team {
 
   // Once this warp has used the last of what it read from peers. They may then leave without waiting for it.
   __forceinline__ void release_peers() {
-    if (kBlocks > 1 && !released_) asm volatile("barrier.cluster.arrive.relaxed.aligned;" ::: "memory");
+    if (!released_) asm volatile("barrier.cluster.arrive.relaxed.aligned;" ::: "memory");
     released_ = true;
   }
 
   // A block's shared memory must outlive its peers' reads, and the next row must wait for its own.
   __forceinline__ void finish_row() {
     release_peers();
-    if constexpr (kBlocks > 1) asm volatile("barrier.cluster.wait.aligned;" ::: "memory");
+    asm volatile("barrier.cluster.wait.aligned;" ::: "memory");
     __syncthreads();
     released_ = false;
   }
@@ -165,10 +157,10 @@ class Team {
     u64& mail = *next_mailbox();
     if (threadIdx.x == 0) mail = value;
     sync_team();
-    return lane_index() < kBlocks ? of_block(lane_index(), mail) : 0;
+    return lane_index() < kBlocks ? in_block(lane_index(), mail) : 0;
   }
 
-  u32 exchanges_;
+  u32 exchanges_ = 0;
   bool released_ = false;
 };
 
