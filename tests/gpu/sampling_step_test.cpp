@@ -171,13 +171,25 @@ TEST_CASE("a step takes the longest rows", "[sampling][step]") {
   }
 }
 
+TEST_CASE("a step tests proposals on a flat row alike, in whatever parts it is read again",
+          "[sampling][step]") {
+  const auto testbed = Testbed::open();
+  if (!testbed) return;
+  Requests requests(6, {.nodes = {{random_row(90001, 1, Scores::logits)}}, .filters = {1, 0, 0.76F}});
+  for (std::size_t i = 0; i < requests.size(); ++i) requests[i].seed = i;
+  const StepOptions options{.top_count = 0};
+  CHECK((checked(*testbed, requests, options) ==
+         run_step(*testbed, requests, options, testbed->pinned("step_x1"))));
+}
+
 TEST_CASE("a step draws the same token in each way, whatever it reports", "[sampling][step]") {
   const auto testbed = Testbed::open();
   if (!testbed) return;
   // Proposals, floors, and shortlists that hold the kept tokens or overflow.
   const std::vector<Filters> all = {{1, 0, 0.75F},   {1, 0, 0.75F},   {1, 0, 0.75F},       {1, 0, 0.45F},
                                     {1, 0, 0.1F},    {1, 0, 0},       {1, 0, 0.8F, 0.05F}, {1, 0, 1, 0.001F},
-                                    {1, 1024, 0.9F}, {1, 6000, 0.5F}, {1, 60, 0.9F, 0.3F}};
+                                    {1, 1024, 0.9F}, {1, 6000, 0.5F}, {1, 60, 0.9F, 0.3F}, {1, 0, 1, 0.3F},
+                                    {1, 0, 1, 0.2F}, {1, 200, 0.8F}};
   for (const auto& [sigma, order] :
        {std::pair(1.0F, FilterOrder::min_p_first), std::pair(4.0F, FilterOrder::joint)}) {
     Requests requests;
@@ -335,7 +347,7 @@ TEST_CASE("P5: a step's proposals and races follow the filtered row", "[sampling
   if (!testbed) return;
   const Floats logits = random_row(70, 1, Scores::logits);
   for (const Filters& filters :
-       {Filters{}, Filters{1, 0, 0.8F}, Filters{1, 0, 0.5F}, Filters{1, 0, 1, 0.1F}}) {
+       {Filters{}, Filters{1, 0, 0.8F}, Filters{1, 0, 0.5F}, Filters{1, 0, 1, 0.1F}, Filters{1, 50, 0.9F}}) {
     Requests requests(1 << 13, {.nodes = {{logits}}, .filters = filters});
     for (std::size_t i = 0; i < requests.size(); ++i) requests[i].offset = i;
     Tokens tokens;
