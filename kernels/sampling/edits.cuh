@@ -87,7 +87,7 @@ struct EditedRow {
   TokenList accepted;  // drafts, which count as output too
   Penalties penalties;
   bool bias_last;
-
+  bool has_lists;
   bool edited;
 
   // Each of these two is called as Source::staged() is.
@@ -117,21 +117,26 @@ struct EditedRow {
       accepted = drafts;
       penalties = own;
       bias_last = edits.bias_last;
-      edited = bitmask != nullptr || banned.length != 0 || biased.length != 0 || !own.neutral();
+      has_lists = banned.length != 0 || biased.length != 0 || (drafts.length != 0 && !own.neutral());
+      edited = bitmask != nullptr || has_lists || !own.neutral();
   }
 
   // The whole warp calls this. Masks come last, so that a masked token is -inf whatever it held.
   __forceinline__ Segment load_edited(u32 first) const {
     u32 allowed = bits(bitmask, first, 0xFFFF);
     u32 seen = bits(prompt, first, 0);
-    const Vectors<4> counts(counted.address<4>(first));
+    const u8* counts = counted.address<4>(first);
+    const Vectors<4> all_counts(counts);
     Segment segment = logits.load(type, first);
-    seen |= counts.not_zero();
+    seen |= all_counts.not_zero();
 
-    if (!bias_last) add_biases(segment, first);
-    if (!penalties.neutral()) penalise(segment, seen, first);
-    if (bias_last) add_biases(segment, first);
-    banned.for_entries(first, [&](u32 /*entry*/, u32 index) { allowed &= ~(1U << index); });
+    if (has_lists) [[unlikely]] {
+      banned.for_entries(first, [&](u32 /*entry*/, u32 index) { allowed &= ~(1U << index); });
+      if (!penalties.neutral()) accepted.for_entries(first, [&](u32 /*entry*/, u32 index) { seen |= 1U << index; });
+      if (!bias_last) add_biases(segment, first);
+    }
+    penalise(segment, seen & allowed, reinterpret_cast<const i32*>(counts), first);
+    if (has_lists && bias_last) [[unlikely]] add_biases(segment, first);
     if (allowed != 0xFFFF)
       segment.update([&](float value, u32 i) { return (allowed >> i & 1) != 0 ? value : minus_infinity(); });
     return segment;
@@ -139,8 +144,8 @@ struct EditedRow {
 
  private:
   __forceinline__ u32 bits(const i32* mask, u32 first, u32 otherwise) const {
-    return mask != nullptr && first < vocabulary ? reinterpret_cast<const u16*>(mask)[first / kSegment]
-                                                 : otherwise;
+    const auto* own = reinterpret_cast<const u16*>(mask) + first / kSegment;
+    return first < (mask != nullptr ? vocabulary : 0) ? *own : otherwise;
   }
 
   __forceinline__ void add_biases(Segment& segment, u32 first) const {
@@ -151,13 +156,12 @@ struct EditedRow {
   }
 
   // Few tokens have been seen, so their counts are loaded again, which takes fewer registers.
-  __forceinline__ void penalise(Segment& segment, u32 seen, u32 first) const {
-    accepted.for_entries(first, [&](u32 /*entry*/, u32 index) { seen |= 1U << index; });
+  __forceinline__ void penalise(Segment& segment, u32 seen, const i32* counts, u32 first) const {
 #pragma unroll 1
     for (; seen != 0; seen &= seen - 1) {
       const u32 index = __ffs(seen) - 1;
       const u32 token = first + index;
-      i32 count = reinterpret_cast<const i32*>(counted.address<4>(first))[index];
+      i32 count = counts[index];
 #pragma unroll 1
       for (u32 i = 0; i < accepted.length; ++i) {
         // A bad count must stay bad, and a good one good.

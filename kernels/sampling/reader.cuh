@@ -55,6 +55,10 @@ __forceinline__ void stream_rounds(u32 round, u32 end, auto visit) {
   const Element type = kBytes == 4 ? Element::fp32 : row.type;
   u32 first = first_token(own_segment(round), rounds_of(row.vocabulary));
   Vectors<kBytes> next(logits.address<kBytes>(first));
+#ifdef PF1//STAMP
+#pragma unroll 1//STAMP
+  for (u32 r = 1; r < min(end - round, 8U); ++r) if (first + r * kRoundTokens < row.vocabulary) { const u8* a = logits.row + (first + r * kRoundTokens) * kBytes;  asm volatile("prefetch.global.L1 [%0];" ::"l"(a)); if (kBytes == 4) asm volatile("prefetch.global.L1 [%0];" ::"l"(a + 32)); }//STAMP
+#endif//STAMP
 #pragma unroll 1
   for (; round < end; ++round) {
     if (round + kRoundsAhead < end && has_turn(round))
@@ -118,6 +122,12 @@ __noinline__ Peak read_edited(float factor) {
       prefetch_rounds(row.logits.row, row.type, row.vocabulary, round + kAhead, 1);
       prefetch_counts(round + kAhead, 1);
     }
+#ifdef PF1//STAMP
+    if (const u32 next = first_token(own_segment(round + 1), summaries().rounds); next < row.vocabulary) {//STAMP
+      asm volatile("prefetch.global.L1 [%0];" ::"l"(row.logits.row + next * bytes_of(row.type)));//STAMP
+      if (row.counted.row != nullptr) asm volatile("prefetch.global.L1 [%0];" ::"l"(row.counted.row + next * 4));//STAMP
+    }//STAMP
+#endif//STAMP
     summarise(segment_from(first_token(own_segment(round), summaries().rounds)), round, factor, peak);
   }
   return peak;
