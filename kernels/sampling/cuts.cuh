@@ -5,6 +5,9 @@
 #include "kernels/sampling/summary.cuh"
 
 namespace ingot::kernels::sampling {
+#ifndef PERK//STAMP
+#define PERK 4//STAMP
+#endif//STAMP
 
 // No lower value weighs as much.
 __forceinline__ float floor_of_weight(const Weights& weights, float weight) {
@@ -24,21 +27,47 @@ struct Search {
   u32 group = 0;  // if it is not 0, the values are the maxima of so many segments, and the cut-off may be low
 };
 
-// Ends a round of the cluster's histogram, and returns this thread's bin.
+// Ends a round of the cluster's histogram, and returns this thread's bin. Traffic between blocks is slow, so
+// each merges one slice of the bins, and sends that to all.
 __forceinline__ Bin merged_bin() {
+  constexpr u32 kSlice = kCutBins / kBlocks;
   Summaries& s = summaries();
+  Histogram& own = s.histogram;
+  const u32 thread = threadIdx.x;
+  const bool has_bin = thread < kCutBins;
   const u32 turn = s.turn;
-  sync_blocks();
+  __syncthreads();
   Bin bin{};
-  if (threadIdx.x >= kCutBins) return bin;
-#pragma unroll
-  for (u32 rank = 0; rank < kBlocks; ++rank) {
-    const Bin part = of_block(rank, s.bins[turn][threadIdx.x]);
-    bin = {bin.weight + part.weight, max(bin.inverse_of_least, part.inverse_of_least),
-           max(bin.greatest, part.greatest)};
+  if (has_bin) {
+    bin = {u64{own.high_weights[thread]} << 32 | own.low_weights[thread], own.inverses_of_least[thread],
+           own.greatest[thread]};
+    own.clear(thread);
   }
-  s.bins[1 - turn][threadIdx.x] = {};
-  if (threadIdx.x == 0) s.turn = 1 - turn;
+  if constexpr (kBlocks > 1) {
+    const auto relay = [&](u32 hop) {
+      if (thread == 0) s.relays[hop].arrive_expecting(sizeof(s.relayed[0]));
+      send_to_block(thread / kSlice, reinterpret_cast<uint4*>(&s.relayed[hop][block_rank() * kSlice + thread % kSlice]),
+                    {static_cast<u32>(bin.weight), static_cast<u32>(bin.weight >> 32), bin.inverse_of_least, bin.greatest},
+                    s.relays[hop]);
+      s.relays[hop].wait(turn);
+    };
+    if (has_bin) {
+      relay(0);
+      bin = {};
+#pragma unroll
+      for (u32 rank = 0; rank < kBlocks; ++rank) {
+        const Bin part = s.relayed[0][rank * kSlice + thread % kSlice];
+        bin = {bin.weight + part.weight, max(bin.inverse_of_least, part.inverse_of_least),
+               max(bin.greatest, part.greatest)};
+      }
+    }
+    __syncthreads();
+    if (has_bin) {
+      relay(1);
+      bin = s.relayed[1][thread];
+    }
+    if (thread == 0) s.turn = 1 - turn;
+  }
   return bin;
 }
 
@@ -71,23 +100,22 @@ STAMP(6)
   float least = weights.lowest_value;
   float most = weights.maximum;
   // The first round's bins are even in value, and its last takes all the rest. Later ones divide the keys.
-  const float scale = fminf((kCutBins - 1) / fminf(most - least, kFirstReach), kLargest);
+  const float scale = fminf(__fdividef(kCutBins - 1, fminf(most - least, kFirstReach)), kLargest);
 #pragma unroll 1
   for (bool first = true;; first = false) {
-    Bin* bins = s.bins[s.turn];
     const u32 shift = 32 - __clz((signed_key(most) - signed_key(least)) / kCutBins);
     const auto add = [&](float value) INGOT_INLINED {
       const u64 weight = search.by_mass ? mass_of(weights(value)) : 1;
       if (weight == 0) return;
       const u32 key = signed_key(value);
-      Bin& bin = bins[first ? static_cast<u32>(fminf((most - value) * scale, kCutBins - 1))
-                            : (signed_key(most) - key) >> shift];
+      const u32 bin = first ? static_cast<u32>(fminf((most - value) * scale, kCutBins - 1))
+                            : (signed_key(most) - key) >> shift;
       // Shared memory has no 64-bit addition.
-      u32* words = reinterpret_cast<u32*>(&bin.weight);
-      const u32 before = atomicAdd(words, static_cast<u32>(weight));
-      atomicMax(&bin.inverse_of_least, ~key);
-      atomicMax(&bin.greatest, key);
-      if (const u32 high = (weight + before) >> 32; high != 0) atomicAdd(words + 1, high);
+      const u32 before = atomicAdd(&s.histogram.low_weights[bin], static_cast<u32>(weight));
+      atomicMax(&s.histogram.inverses_of_least[bin], ~key);
+      atomicMax(&s.histogram.greatest[bin], key);
+      if (!search.by_mass) return;
+      if (const u32 high = (weight + before) >> 32; high != 0) atomicAdd(&s.histogram.high_weights[bin], high);
     };
     if (search.group == 0) {
       for_tokens(least, most, [&](const Candidate& token) INGOT_INLINED { add(token.value); });
@@ -116,7 +144,7 @@ STAMP(8)
 // The k greatest tokens are no less than the k greatest maxima. With four maxima for each, few more reach
 // those.
 __forceinline__ float floor_of_greatest(u32 count, Weights weights) {
-  const u32 group = max(summaries().rounds * (kBlocks * INGOT_THREADS / 4) / count, 1U);
+  const u32 group = max(summaries().rounds * (kBlocks * INGOT_THREADS / PERK) / count, 1U);
   weights.keep_all();
   return fmaxf(cut_off(weights, {count, false, group}), kLowestLive);
 }
@@ -153,9 +181,7 @@ __forceinline__ void apply_filters(float floor, Weights& weights) {
   }
   if (floor > kLowestLive || filters.top_k != 0) {
     shortlist(floor);
-#ifndef NOSORT
     if (filters.top_k != 0 ? filters.top_k < kListCapacity : filters.top_p < 1) sort_shortlists();
-#endif
   }
   weights.lowest_value = floor;
   if (filters.top_k != 0) weights.lowest_value = cut_of_top_k(weights, filters.top_k);

@@ -99,7 +99,7 @@ __forceinline__ u64 mass_above(Weights weights, float weight, u32 begin, u32 end
   } else {
     const EditedRow& from = summaries().row;
     prefetch_start(from.logits.row, from.type, from.vocabulary, begin);
-    stream_rounds(begin, end, add);
+    stream_row(begin, end, add);
   }
   return mass;
 }
@@ -119,13 +119,15 @@ __forceinline__ bool is_in_nucleus(const Weights& weights, float weight) {
     const float floor = floor_of_weight(weights, weight);
     float least = 0;
     float most = 0;
-#pragma unroll 4
-    for (u32 round = done; round < summaries().rounds; ++round) {
-      const float maximum = summaries().maxima[own_segment(round)];
-      const float top = weights.unfiltered(maximum);
-      least += top > weight ? top - 1 : 0;
-      most += maximum >= floor ? fmaf(top, summaries().sums[own_segment(round)], kSegment) : 0;
-    }
+    for_fours(done, floor, [&](u32 first, const float4& maxima) {
+      const auto add = [&](float maximum, float sum) {
+        const float top = weights.unfiltered(maximum);
+        least += top > weight ? top - 1 : 0;
+        most += maximum >= floor ? fmaf(top, sum, kSegment) : 0;
+      };
+      const float4 sums = *reinterpret_cast<const float4*>(summaries().sums + first);
+      add(maxima.x, sums.x), add(maxima.y, sums.y), add(maxima.z, sums.z), add(maxima.w, sums.w);
+    });
     // One exchange sums both bounds, in units that leave each 30 bits, or else the mass itself.
     const u32 shift = 34 - __clz(static_cast<u32>(row_mass() >> 32));
     const u64 lower = (above + mass_of(fmaxf(least, 0) * (1 - kRounding))) >> shift;

@@ -6,10 +6,7 @@
 
 namespace ingot::kernels::sampling {
 
-#ifndef AHEAD
-#define AHEAD 4
-#endif
-constexpr u32 kRoundsAhead = AHEAD;
+constexpr u32 kRoundsAhead = ROUNDS_AHEAD;
 
 // Not inlined, since every pass calls it.
 __noinline__ Segment segment_from(u32 first) {
@@ -46,33 +43,44 @@ __forceinline__ void prefetch_mask(const i32* mask, u32 vocabulary) {
   prefetch_tokens(reinterpret_cast<const u8*>(mask), Element::fp32, first_token(0, rounds) / 32, end / 32);
 }
 
-// Calls visit(segment, round) for this thread's segments of some rounds, with no edits. Each one's loads are
-// in flight during the one before.
-template <u32 kBytes>
+// Calls visit(segment, round) for this thread's segments of some rounds, with no edits. The loads of kDepth
+// rounds are in flight at once.
+template <u32 kBytes, u32 kDepth>
 __forceinline__ void stream_rounds(u32 round, u32 end, auto visit) {
   const EditedRow& row = summaries().row;
   const Source logits = row.logits;
   const Element type = kBytes == 4 ? Element::fp32 : row.type;
-  u32 first = first_token(own_segment(round), rounds_of(row.vocabulary));
-  Vectors<kBytes> next(logits.address<kBytes>(first));
-#ifdef PF1//STAMP
-#pragma unroll 1//STAMP
-  for (u32 r = 1; r < min(end - round, 8U); ++r) if (first + r * kRoundTokens < row.vocabulary) { const u8* a = logits.row + (first + r * kRoundTokens) * kBytes;  asm volatile("prefetch.global.L1 [%0];" ::"l"(a)); if (kBytes == 4) asm volatile("prefetch.global.L1 [%0];" ::"l"(a + 32)); }//STAMP
-#endif//STAMP
-#pragma unroll 1
-  for (; round < end; ++round) {
+  u32 first = first_token(own_segment(round), summaries().rounds);
+  const auto take = [&](Vectors<kBytes>& next) INGOT_INLINED {
     if (round + kRoundsAhead < end && has_turn(round))
       prefetch_rounds(logits.row, type, row.vocabulary, round + kRoundsAhead, 1);
     const Segment segment = next.widened(type);
-    first += kRoundTokens;
-    if (round + 1 < end) next.load(logits.address<kBytes>(first));
+    if (round + kDepth < end) next.load(logits.address<kBytes>(first + kDepth * kRoundTokens));
     visit(segment, round);
+    first += kRoundTokens;
+    return ++round < end;
+  };
+  Vectors<kBytes> even(logits.address<kBytes>(first));
+  if constexpr (kDepth == 1) {
+#pragma unroll 1
+    while (take(even)) {}
+  } else {
+    Vectors<kBytes> odd(logits.address<kBytes>(first + kRoundTokens));
+#pragma unroll 1
+    while (take(even) && take(odd)) {}
   }
 }
 
-__forceinline__ void stream_rounds(u32 round, u32 end, auto visit) {
-  if (summaries().row.type == Element::fp32) return stream_rounds<4>(round, end, visit);
-  stream_rounds<2>(round, end, visit);
+#ifndef D4//STAMP
+#define D4 1//STAMP
+#endif//STAMP
+#ifndef D2//STAMP
+#define D2 1//STAMP
+#endif//STAMP
+template <bool kDeep = false>
+__forceinline__ void stream_row(u32 round, u32 end, auto visit) {
+  if (summaries().row.type == Element::fp32) return stream_rounds<4, kDeep ? D4 : 1>(round, end, visit);
+  stream_rounds<2, kDeep ? D2 : 1>(round, end, visit);
 }
 
 struct Peak {
@@ -100,14 +108,14 @@ __forceinline__ void summarise(Segment segment, u32 round, float factor, Peak& p
 
 __noinline__ Peak read_plain(float factor) {
   Peak peak{minus_infinity(), 0, false};
-  stream_rounds(0, summaries().rounds,
+  stream_row<true>(0, summaries().rounds,
                 [&](const Segment& segment, u32 round) INGOT_INLINED { summarise(segment, round, factor, peak); });
   return peak;
 }
 
 __noinline__ Peak read_edited(float factor) {
   // With the counts, twice as much is on its way, and L2 must hold it all.
-  constexpr u32 kAhead = kRoundsAhead / 2;
+  constexpr u32 kAhead = (kRoundsAhead + 1) / 2;
   const EditedRow& row = summaries().row;
   const auto prefetch_counts = [&](u32 round, u32 count) {
     if (row.counted.row != nullptr) prefetch_rounds(row.counted.row, Element::fp32, row.vocabulary, round, count);
@@ -122,12 +130,6 @@ __noinline__ Peak read_edited(float factor) {
       prefetch_rounds(row.logits.row, row.type, row.vocabulary, round + kAhead, 1);
       prefetch_counts(round + kAhead, 1);
     }
-#ifdef PF1//STAMP
-    if (const u32 next = first_token(own_segment(round + 1), summaries().rounds); next < row.vocabulary) {//STAMP
-      asm volatile("prefetch.global.L1 [%0];" ::"l"(row.logits.row + next * bytes_of(row.type)));//STAMP
-      if (row.counted.row != nullptr) asm volatile("prefetch.global.L1 [%0];" ::"l"(row.counted.row + next * 4));//STAMP
-    }//STAMP
-#endif//STAMP
     summarise(segment_from(first_token(own_segment(round), summaries().rounds)), round, factor, peak);
   }
   return peak;

@@ -217,13 +217,6 @@ STAMP(15)
 
 INGOT_KERNEL(const __grid_constant__ StepParams step, const LaunchState launch) {
 STAMP(0)
-#ifdef CODE//STAMP
-  if (blockIdx.x < 8) {//STAMP
-    u64 code; asm volatile("mov.u64 %0, k;" : "=l"(code));//STAMP
-    if (step.common.seed.words != nullptr && thread_index() == 0 && blockIdx.x == 0) ((u64*)step.common.seed.words)[1000] = code;//STAMP
-    for (u32 at = (blockIdx.x * INGOT_THREADS + thread_index()) * 128; at < 150000; at += min(gridDim.x, 8) * INGOT_THREADS * 128) prefetch_to_l2((const u8*)code + at);//STAMP
-  }//STAMP
-#endif//STAMP
   clear_counters();
   join_stream_order(launch);
   for (u32 request = blockIdx.x / kBlocks; request < step.common.outputs; request += gridDim.x / kBlocks) {

@@ -6,7 +6,7 @@
 namespace ingot::kernels::sampling {
 
 // In a round, each thread takes a segment.
-constexpr u32 kMostRounds = ROUNDS;
+constexpr u32 kMostRounds = (SEGMENTS + INGOT_THREADS - 1) / INGOT_THREADS;
 constexpr u32 kMostSegments = kMostRounds * INGOT_THREADS;
 constexpr u32 kRoundTokens = INGOT_THREADS * kSegment;
 constexpr u32 kShortlistCapacity = kMostSegments / 2;
@@ -43,6 +43,18 @@ struct alignas(16) Bin {
   u32 greatest;
 };
 
+// The words of the bins are apart, which spreads the atomics over all the banks.
+struct Histogram {
+  u32 low_weights[kCutBins];
+  u32 high_weights[kCutBins];
+  u32 inverses_of_least[kCutBins];
+  u32 greatest[kCutBins];
+
+  __forceinline__ void clear(u32 bin) {
+    low_weights[bin] = high_weights[bin] = inverses_of_least[bin] = greatest[bin] = 0;
+  }
+};
+
 // The keys among which a cut-off is, and the weight that it is to have at or above it.
 struct Bracket {
   u64 target;
@@ -53,16 +65,18 @@ struct Bracket {
 };
 
 struct Summaries {
-  float maxima[kMostSegments];
+  alignas(16) float maxima[kMostSegments];
   union {
-    float sums[kMostSegments];  // with the segment's maximum weighing 1
+    alignas(16) float sums[kMostSegments];  // with the segment's maximum weighing 1
     alignas(8) Candidate shortlist[kShortlistCapacity];
   };
   union {
     u16 queues[kMostSegments / 32][32];  // of segments to load again, one for each lane
     alignas(16) u64 orders[kListCapacity];
   };
-  Bin bins[2][kCutBins];
+  Histogram histogram;
+  Bin relayed[2][kBlocks > 1 ? kCutBins : 1];
+  Mbarrier relays[2];
   Candidate sorted_tokens[kListCapacity];
   u64 weights_of_warps[kCutBins / 32];
   // Exchanges alternate between the two, so no peer still reads the one that is being written.
@@ -70,7 +84,7 @@ struct Summaries {
   Mbarrier deliveries[2];
 
   u32 queued[32];
-  u32 turn;  // of the bins
+  u32 turn;  // the parity of the relays
   u32 stamps[48];//STAMP
   u32 exchanges[kWarps];
   u32 rounds;
@@ -107,12 +121,13 @@ __forceinline__ u32 thread_index() {
 // Each pass leaves these as it found them.
 __forceinline__ void clear_counters() {
   Summaries& s = summaries();
-  if (threadIdx.x < kCutBins) s.bins[0][threadIdx.x] = {};
+  if (threadIdx.x < kCutBins) s.histogram.clear(threadIdx.x);
   if (threadIdx.x < 32) s.queued[threadIdx.x] = 0;
   if (threadIdx.x < kWarps) s.exchanges[threadIdx.x] = 0;
   if (threadIdx.x != 0) return;
   s.turn = 0;
   for (Mbarrier& delivery : s.deliveries) delivery.init(1);
+  for (Mbarrier& relay : s.relays) relay.init(1);
   if constexpr (kBlocks > 1) fence_barrier_init();
 }
 

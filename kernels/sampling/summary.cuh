@@ -32,25 +32,45 @@ __forceinline__ float value_of(u32 token) {
   return token < row.vocabulary ? load_element(row.logits.row, row.type, token) : minus_infinity();
 }
 
+// Calls visit(first segment, maxima) for this thread's fours of segments from a round on, if any of the four
+// reaches `least`.
+__forceinline__ void for_fours(u32 round, float least, auto visit) {
+  const Summaries& s = summaries();
+  const auto four = [&](u32 first) { return *reinterpret_cast<const float4*>(s.maxima + first); };
+  const u32 begin = round * INGOT_THREADS + threadIdx.x * 4;
+  const u32 end = s.rounds * INGOT_THREADS;
+  u32 wanted = 0;
+#pragma unroll
+  for (u32 i = 0; i < ceil_div(kMostRounds, 4U); ++i) {
+    const u32 first = begin + i * 4 * INGOT_THREADS;
+    if (i % 2 == 0 && i != 0 && first >= end) break;
+    const float4 maxima = four(min(first, end - 4));
+    if (first < end && fmaxf(fmaxf(maxima.x, maxima.y), fmaxf(maxima.z, maxima.w)) >= least) wanted |= 1U << i;
+  }
+#pragma unroll 1
+  for (; wanted != 0; wanted &= wanted - 1) {
+    const u32 first = begin + (__ffs(wanted) - 1) * 4 * INGOT_THREADS;
+    visit(first, four(first));
+  }
+  __syncwarp();
+}
+
 // Queues the block's segments whose maxima reach `least`, and returns the length of this lane's queue. The
-// warps then share the work evenly, and a segment stays in its lane, as TokenList needs.
+// warps then share the work evenly, and segment s is in lane s % 32, as TokenList needs.
 __noinline__ u32 queue_segments(float least) {
   Summaries& s = summaries();
-  const u32 rounds = s.rounds;
-#pragma unroll 1
-  for (u32 begin = 0; begin < rounds; begin += 32) {
-    u32 wanted = 0;
-#pragma unroll 4
-    for (u32 round = min(begin + 32, rounds); round-- > begin;)
-      wanted = wanted * 2 + (s.maxima[own_segment(round)] >= least ? 1 : 0);
-    u32 place = atomicAdd(&s.queued[lane_index()], static_cast<u32>(__popc(wanted)));
+  const u32 bytes = bytes_of(s.row.type);
+  const u8* start = s.row.logits.row + first_token(0, s.rounds) * bytes;
+  for_fours(0, least, [&](u32 first, const float4& maxima) {
+    u32 wanted = (maxima.x >= least ? 1 : 0) | (maxima.y >= least ? 2 : 0) | (maxima.z >= least ? 4 : 0) |
+                 (maxima.w >= least ? 8 : 0);
 #pragma unroll 1
     for (; wanted != 0; wanted &= wanted - 1) {
-      const u32 segment = own_segment(begin + __ffs(wanted) - 1);
-      s.queues[place++][lane_index()] = segment;
-      prefetch_to_l2(s.row.logits.row + first_token(segment, rounds) * bytes_of(s.row.type));
+      const u32 segment = first + __ffs(wanted) - 1;
+      prefetch_to_l2(start + segment * kSegment * bytes);
+      s.queues[atomicAdd(&s.queued[segment % 32], 1U)][segment % 32] = segment;
     }
-  }
+  });
   __syncthreads();
   return s.queued[lane_index()];
 }

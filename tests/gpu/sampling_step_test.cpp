@@ -126,8 +126,7 @@ TEST_CASE("a step edits, draws, reports and verifies as the rule says", "[sampli
   flat[1].seed = 1;
   flat[2].filters.top_k = 400;
   const std::vector<Reply> of_flat = checked(*testbed, flat, {.type = InputType::bf16, .top_count = 0});
-  for (const char* program : {"step_x1", "step_x2", "step_x4"}) {
-    const Launch launch = testbed->pinned(program);
+  for (const Launch& launch : launches_of(*testbed, "step")) {
     CHECK((run_step(*testbed, requests, options, launch) == replies));
     CHECK((run_step(*testbed, flat, {.type = InputType::bf16, .top_count = 0}, launch) == of_flat));
   }
