@@ -5,9 +5,6 @@
 #include "kernels/sampling/summary.cuh"
 
 namespace ingot::kernels::sampling {
-#ifndef PERK//STAMP
-#define PERK 4//STAMP
-#endif//STAMP
 
 // No lower value weighs as much.
 __forceinline__ float floor_of_weight(const Weights& weights, float weight) {
@@ -46,8 +43,10 @@ __forceinline__ Bin merged_bin() {
   if constexpr (kBlocks > 1) {
     const auto relay = [&](u32 hop) {
       if (thread == 0) s.relays[hop].arrive_expecting(sizeof(s.relayed[0]));
-      send_to_block(thread / kSlice, reinterpret_cast<uint4*>(&s.relayed[hop][block_rank() * kSlice + thread % kSlice]),
-                    {static_cast<u32>(bin.weight), static_cast<u32>(bin.weight >> 32), bin.inverse_of_least, bin.greatest},
+      send_to_block(thread / kSlice,
+                    reinterpret_cast<uint4*>(&s.relayed[hop][block_rank() * kSlice + thread % kSlice]),
+                    {static_cast<u32>(bin.weight), static_cast<u32>(bin.weight >> 32), bin.inverse_of_least,
+                     bin.greatest},
                     s.relays[hop]);
       s.relays[hop].wait(turn);
     };
@@ -95,7 +94,6 @@ __noinline__ Bracket crossing_of(Bin bin, u64 above, u64 target) {
 // that fall short, it is -inf. Not inlined: one copy serves every filter, so that it is fetched once.
 __noinline__ float cut_off(Weights weights, Search search) {
   constexpr float kFirstReach = 24;
-STAMP(6)
   Summaries& s = summaries();
   float least = weights.lowest_value;
   float most = weights.maximum;
@@ -115,7 +113,8 @@ STAMP(6)
       atomicMax(&s.histogram.inverses_of_least[bin], ~key);
       atomicMax(&s.histogram.greatest[bin], key);
       if (!search.by_mass) return;
-      if (const u32 high = (weight + before) >> 32; high != 0) atomicAdd(&s.histogram.high_weights[bin], high);
+      if (const u32 high = (weight + before) >> 32; high != 0)
+        atomicAdd(&s.histogram.high_weights[bin], high);
     };
     if (search.group == 0) {
       for_tokens(least, most, [&](const Candidate& token) INGOT_INLINED { add(token.value); });
@@ -129,10 +128,8 @@ STAMP(6)
         if (value >= least && value <= most) add(value);
       }
     }
-STAMP(7)
     const Bracket bracket =
         crossing_of(merged_bin(), first ? 0 : s.bracket.above, first ? search.target : s.bracket.target);
-STAMP(8)
     if (search.group != 0 && bracket.target < search.target) return minus_infinity();
     least = from_signed_key(bracket.low);
     most = from_signed_key(bracket.high);
@@ -144,7 +141,7 @@ STAMP(8)
 // The k greatest tokens are no less than the k greatest maxima. With four maxima for each, few more reach
 // those.
 __forceinline__ float floor_of_greatest(u32 count, Weights weights) {
-  const u32 group = max(summaries().rounds * (kBlocks * INGOT_THREADS / PERK) / count, 1U);
+  const u32 group = max(summaries().rounds * (kBlocks * INGOT_THREADS / 4) / count, 1U);
   weights.keep_all();
   return fmaxf(cut_off(weights, {count, false, group}), kLowestLive);
 }
@@ -159,7 +156,8 @@ __forceinline__ float floor_of_nucleus(const Weights& weights) {
 // Each of these two is among the tokens that `weights` keeps.
 __forceinline__ float cut_of_top_k(const Weights& weights, u32 count) {
   const u32 sorted = summaries().sorted;
-  return sorted != 0 ? summaries().sorted_tokens[min(count, sorted) - 1].value : cut_off(weights, {count, false});
+  return sorted != 0 ? summaries().sorted_tokens[min(count, sorted) - 1].value
+                     : cut_off(weights, {count, false});
 }
 
 __forceinline__ float cut_of_top_p(const Weights& weights) {

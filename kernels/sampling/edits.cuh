@@ -92,9 +92,11 @@ struct EditedRow {
 
   // Each of these two is called as Source::staged() is.
   __forceinline__ void open_logits(const Params& p, u32 row, u32 thread) {
-    const u32 lowest = p.input_type == Element::fp32 ? 0xFF800000 : p.input_type == Element::bf16 ? 0xFF80 : 0xFC00;
-    const Source source =
-        Source::staged(InputRow{p, row}.address(), bytes_of(p.input_type), p.vocabulary, lowest, ends[0], thread);
+    const u32 lowest = p.input_type == Element::fp32   ? 0xFF800000
+                       : p.input_type == Element::bf16 ? 0xFF80
+                                                       : 0xFC00;
+    const Source source = Source::staged(InputRow{p, row}.address(), bytes_of(p.input_type), p.vocabulary,
+                                         lowest, ends[0], thread);
     if (thread != 0) return;
     logits = source;
     type = p.input_type;
@@ -108,17 +110,17 @@ struct EditedRow {
     const Source source = Source::staged(reinterpret_cast<const u8*>(counts), 4,
                                          counts != nullptr ? step.common.vocabulary : 0, 0, ends[1], thread);
     if (thread != 0) return;
-      counted = source;
-      bitmask = edits.bitmask.row(row);
-      banned = {edits.banned_tokens.row(row), static_cast<u32>(edits.banned_tokens.stride)};
-      biased = {edits.bias_tokens.row(slot), slot != kNoSlot ? static_cast<u32>(edits.biases.stride) : 0};
-      biases = edits.biases.row(slot);
-      prompt = own.neutral() ? nullptr : edits.prompt_mask.row(slot);
-      accepted = drafts;
-      penalties = own;
-      bias_last = edits.bias_last;
-      has_lists = banned.length != 0 || biased.length != 0 || (drafts.length != 0 && !own.neutral());
-      edited = bitmask != nullptr || has_lists || !own.neutral();
+    counted = source;
+    bitmask = edits.bitmask.row(row);
+    banned = {edits.banned_tokens.row(row), static_cast<u32>(edits.banned_tokens.stride)};
+    biased = {edits.bias_tokens.row(slot), slot != kNoSlot ? static_cast<u32>(edits.biases.stride) : 0};
+    biases = edits.biases.row(slot);
+    prompt = own.neutral() ? nullptr : edits.prompt_mask.row(slot);
+    accepted = drafts;
+    penalties = own;
+    bias_last = edits.bias_last;
+    has_lists = banned.length != 0 || biased.length != 0 || (drafts.length != 0 && !own.neutral());
+    edited = bitmask != nullptr || has_lists || !own.neutral();
   }
 
   // The whole warp calls this. Masks come last, so that a masked token is -inf whatever it held.
@@ -132,11 +134,13 @@ struct EditedRow {
 
     if (has_lists) [[unlikely]] {
       banned.for_entries(first, [&](u32 /*entry*/, u32 index) { allowed &= ~(1U << index); });
-      if (!penalties.neutral()) accepted.for_entries(first, [&](u32 /*entry*/, u32 index) { seen |= 1U << index; });
+      if (!penalties.neutral())
+        accepted.for_entries(first, [&](u32 /*entry*/, u32 index) { seen |= 1U << index; });
       if (!bias_last) add_biases(segment, first);
     }
     penalise(segment, seen & allowed, reinterpret_cast<const i32*>(counts), first);
-    if (has_lists && bias_last) [[unlikely]] add_biases(segment, first);
+    if (has_lists && bias_last) [[unlikely]]
+      add_biases(segment, first);
     if (allowed != 0xFFFF)
       segment.update([&](float value, u32 i) { return (allowed >> i & 1) != 0 ? value : minus_infinity(); });
     return segment;

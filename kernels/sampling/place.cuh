@@ -54,7 +54,8 @@ class Tree {
 };
 
 __forceinline__ bool reports(const StepParams& step) {
-  return step.common.log_probabilities != nullptr || step.reports.ranks != nullptr || step.reports.top_count != 0;
+  return step.common.log_probabilities != nullptr || step.reports.ranks != nullptr ||
+         step.reports.top_count != 0;
 }
 
 // Two warps call this. A request with a bad slot gets none.
@@ -82,21 +83,22 @@ __forceinline__ void open_filters(const StepParams& step, const Place& place) {
   const bool sound = is_sound_list(banned.row(place.row), nullptr, banned.stride, p.vocabulary) &&
                      temperature >= 0 && temperature <= kLargest && top_p == top_p && min_p == min_p;
   if (lane_index() != 0) return;
-  const Filters filters{.factor = Weights(0, sound && temperature != 0 ? temperature : 1).factor,
-                  .top_k = top_k < p.vocabulary ? top_k : 0,
-                  .top_p = top_p,
-                  .min_p = fminf(fmaxf(min_p, 0), 1),
-                  .joint = p.joint,
-                  .min_p_first = step.min_p_first && min_p > 0,
-                  .greedy = temperature == 0 || (top_k == 1 && p.vocabulary > 1),
-                  .processed = reports(step) && step.reports.mode == Logprobs::processed && temperature != 0,
-                  .tempered = temperature != 0 && temperature != 1};
+  const Filters filters{
+      .factor = Weights(0, sound && temperature != 0 ? temperature : 1).factor,
+      .top_k = top_k < p.vocabulary ? top_k : 0,
+      .top_p = top_p,
+      .min_p = fminf(fmaxf(min_p, 0), 1),
+      .joint = p.joint,
+      .min_p_first = step.min_p_first && min_p > 0,
+      .greedy = temperature == 0 || (top_k == 1 && p.vocabulary > 1),
+      .processed = reports(step) && step.reports.mode == Logprobs::processed && temperature != 0,
+      .tempered = temperature != 0 && temperature != 1};
   summaries().filters = filters;
   summaries().faults[2] = sound ? kSound : Cause::kSetting;
 }
 
-// Fills summaries(), and returns the first fault. Each warp has its own part, since the row waits for all. The
-// offset is read before the first exchange, after which the leader may advance it.
+// Fills summaries(), and returns the first fault. Each warp has its own part, since the row waits for all.
+// The offset is read before the first exchange, after which the leader may advance it.
 __forceinline__ Cause open_place(const StepParams& step, const Place& place) {
   constexpr u32 kStagers = Source::Ends::kTokens;
   const Params& p = step.common;

@@ -1,6 +1,5 @@
-// Two ways to draw from a summarised row. One proposes a token from the whole row and tests it against the
-// mass above it, so that no cut-off has to be found. The other is a race among the tokens that the filters
-// have kept.
+// Two ways to draw from a summarised row. One proposes tokens until the filters keep one, so that no cut-off
+// has to be found. The other is a race among the tokens that the filters have kept.
 #pragma once
 
 #include "kernels/sampling/cuts.cuh"
@@ -24,8 +23,8 @@ __forceinline__ u64 mass_of_segment(u32 segment, const Weights& weights) {
   return mass_of(top > 0.5F && top >= weights.lowest_weight ? top * summaries().sums[segment] : 0);
 }
 
-// Fills own_share(), and with no filter row_mass(). It returns this thread's part: a run of consecutive segments, so that the parts are in
-// the tokens' order.
+// Fills own_share(), and with no filter row_mass(). It returns this thread's part: a run of consecutive
+// segments, so that the parts are in the tokens' order.
 __noinline__ u64 weigh_row(Weights weights) {
   const u32 run = summaries().rounds;
   // Runs of even length start at different places, which spreads them over the banks.
@@ -82,8 +81,8 @@ __forceinline__ Candidate propose(const Weights& weights, u64 own_mass, u32 bloc
   return {__uint_as_float(static_cast<u32>(found)), static_cast<u32>(found >> 32) % (1 << kTokenBits)};
 }
 
-// This thread's part of the mass of the tokens that weigh more than `weight`: of the block's segments that can
-// have any, or if `end` is not 0, of all that are in some rounds.
+// This thread's part of the mass of the tokens that weigh more than `weight`: of the block's segments that
+// can have any, or if `end` is not 0, of all that are in some rounds.
 __forceinline__ u64 mass_above(Weights weights, float weight, u32 begin, u32 end) {
   const float bar = weight / kTopWeight;
   u64 mass = 0;
@@ -135,7 +134,6 @@ __forceinline__ bool is_in_nucleus(const Weights& weights, float weight) {
     const bool exact = done == summaries().rounds;
     const u64 sum = team_sum(exact ? above : lower << 32 | upper).total;
     const u64 nucleus = nucleus_of_whole_row();
-STAMP(13)
     if (exact) return sum < nucleus;
     const u64 low = sum >> 32 << shift;
     const u64 high = (sum & 0xFFFFFFFF) << shift;
@@ -146,7 +144,8 @@ STAMP(13)
     if (done == 0) first_excess = excess;
     const float pace = __fdividef(excess, fmaxf(first_excess - excess, 1));
     const float part = done == 0 ? kFirstRounds : 1.1F * pace * static_cast<float>(done) + 2;
-    const u32 end = flat ? min(done + static_cast<u32>(fminf(part, kMostRounds)), summaries().rounds) : summaries().rounds;
+    const u32 end = flat ? min(done + static_cast<u32>(fminf(part, kMostRounds)), summaries().rounds)
+                         : summaries().rounds;
     above += mass_above(weights, weight, done, flat ? end : 0);
     done = end;
   }
@@ -162,7 +161,6 @@ __forceinline__ Candidate draw_by_proposals(Weights weights, u64 own_mass) {
 #pragma unroll 1
   for (u32 block = 0; block < kProposals; ++block) {
     const Candidate proposal = propose(weights, own_mass, block, filters.min_p > 0 ? kProposals : 1);
-STAMP(12)
     if (filters.top_p >= 1) return proposal;
     const float weight = weights.unfiltered(proposal.value);
     if (weight > failed && is_in_nucleus(weights, weight)) return proposal;
@@ -177,7 +175,9 @@ struct Residual {
   Element type;
   float reciprocal;  // of the kept mass, or 1
 
-  __forceinline__ float target(float weight) const { return weight > 0.5F ? __fmul_rn(weight, reciprocal) : 0; }
+  __forceinline__ float target(float weight) const {
+    return weight > 0.5F ? __fmul_rn(weight, reciprocal) : 0;
+  }
   __forceinline__ float of(float weight, u32 token) const {
     if (drafted == nullptr || target(weight) == 0) return target(weight);
     const float probability = load_element(drafted, type, token);
@@ -203,7 +203,6 @@ __forceinline__ u32 race(Weights weights, Residual residual) {
     if (weight < 0.99F * uniform * __uint_as_float(best >> 32)) return;
     best = max(best, u64{__float_as_uint(weight / -log1pf(-uniform))} << 32 | ~token);
   });
-STAMP(11)
   return ~static_cast<u32>(team_greatest(best));
 }
 

@@ -25,7 +25,8 @@ __forceinline__ void list_greatest(Weights weights, u32 count) {
   if (threadIdx.x == 0) summaries().sorted = 0;
   shortlist(floor);
   sort_shortlists();
-  if (summaries().sorted != 0) [[likely]] return sync_blocks();
+  if (summaries().sorted != 0) [[likely]]
+    return sync_blocks();
   // Slow, but it needs no room however many tokens tie.
   u64 last = ~u64{0};
 #pragma unroll 1

@@ -63,24 +63,20 @@ __forceinline__ void stream_rounds(u32 round, u32 end, auto visit) {
   Vectors<kBytes> even(logits.address<kBytes>(first));
   if constexpr (kDepth == 1) {
 #pragma unroll 1
-    while (take(even)) {}
+    while (take(even)) {
+    }
   } else {
     Vectors<kBytes> odd(logits.address<kBytes>(first + kRoundTokens));
 #pragma unroll 1
-    while (take(even) && take(odd)) {}
+    while (take(even) && take(odd)) {
+    }
   }
 }
 
-#ifndef D4//STAMP
-#define D4 1//STAMP
-#endif//STAMP
-#ifndef D2//STAMP
-#define D2 1//STAMP
-#endif//STAMP
 template <bool kDeep = false>
 __forceinline__ void stream_row(u32 round, u32 end, auto visit) {
-  if (summaries().row.type == Element::fp32) return stream_rounds<4, kDeep ? D4 : 1>(round, end, visit);
-  stream_rounds<2, kDeep ? D2 : 1>(round, end, visit);
+  if (summaries().row.type == Element::fp32) return stream_rounds<4, 1>(round, end, visit);
+  stream_rounds<2, 1>(round, end, visit);
 }
 
 struct Peak {
@@ -108,8 +104,9 @@ __forceinline__ void summarise(Segment segment, u32 round, float factor, Peak& p
 
 __noinline__ Peak read_plain(float factor) {
   Peak peak{minus_infinity(), 0, false};
-  stream_row<true>(0, summaries().rounds,
-                [&](const Segment& segment, u32 round) INGOT_INLINED { summarise(segment, round, factor, peak); });
+  stream_row<true>(0, summaries().rounds, [&](const Segment& segment, u32 round) INGOT_INLINED {
+    summarise(segment, round, factor, peak);
+  });
   return peak;
 }
 
@@ -118,7 +115,8 @@ __noinline__ Peak read_edited(float factor) {
   constexpr u32 kAhead = (kRoundsAhead + 1) / 2;
   const EditedRow& row = summaries().row;
   const auto prefetch_counts = [&](u32 round, u32 count) {
-    if (row.counted.row != nullptr) prefetch_rounds(row.counted.row, Element::fp32, row.vocabulary, round, count);
+    if (row.counted.row != nullptr)
+      prefetch_rounds(row.counted.row, Element::fp32, row.vocabulary, round, count);
   };
   if (threadIdx.x == 0) prefetch_counts(0, kAhead);
   if (threadIdx.x == 32 || threadIdx.x == 64)

@@ -100,9 +100,7 @@ class Vectors {
   }
 
   // A bit for each element that is not 0.
-  __forceinline__ u32 not_zero() const
-    requires(kBytes == 4)
-  {
+  __forceinline__ u32 not_zero() const requires(kBytes == 4) {
     u32 bits = 0;
 #pragma unroll
     for (u32 i = 0; i < kWords; ++i) bits |= words_[i] != 0 ? 1U << i : 0;

@@ -20,19 +20,16 @@ class Turn {
 
   // Bad data gives a fallback token.
   __forceinline__ u32 choose() {
-STAMP(2)
     const Filters& filters = summaries().filters;
-    const bool weighs =
-        (!greedy() && (filters.only_top_p() || filters.shares_whole_row())) || (reports(step_) && !reads_again() && !processed());
+    const bool weighs = (!greedy() && (filters.only_top_p() || filters.shares_whole_row())) ||
+                        (reports(step_) && !reads_again() && !processed());
     const Peak peak = read_row(weighs || (!greedy() && filters.proposes()) ? filters.factor : 0);
-STAMP(4)
     weights_.maximum = peak.maximum;
     weights_.factor = filters.factor;
     drawable_ = fault_ == kSound && is_finite(peak.maximum);
     note_bad(peak);
     if (peak.maximum < kLowestMaximum) return 0;
     const u64 own_mass = weighs && drawable_ ? weigh_row(weights_) : 0;
-STAMP(5)
     if (greedy() || !drawable_)
       return peak.first + first_lane(value_of(peak.first + thread_index() % kSegment) == peak.maximum);
     return draw(own_mass);
@@ -42,7 +39,8 @@ STAMP(5)
   __forceinline__ bool report(u32 token) {
     const Reports& to = step_.reports;
     if (!drawable_ || (fault_ != kSound && p_.valid == nullptr)) return false;
-    if (!reports(step_)) [[likely]] return true;
+    if (!reports(step_)) [[likely]]
+      return true;
     if (reads_again()) {
       weights_ = Weights(0, 1);
       prefetch_start(summaries().row.logits.row, p_.input_type, p_.vocabulary);
@@ -60,9 +58,7 @@ STAMP(5)
       if (certain) return of.token == token ? 0 : minus_infinity();
       const bool kept =
           of.value >= weights_.lowest_value && weights_.unfiltered(of.value) >= weights_.lowest_weight;
-      return kept || !processed()
-                 ? weights_.log_probability(of.value, row_mass())
-                 : minus_infinity();
+      return kept || !processed() ? weights_.log_probability(of.value, row_mass()) : minus_infinity();
     };
 
     const u32 output = place().request * (p_.drafts.count + 1) + place().depth;
@@ -74,8 +70,8 @@ STAMP(5)
       if (to.ranks != nullptr) to.ranks[output] = static_cast<i32>(rank);
     }
     if (to.top_count == 0 || block_rank() != 0 || thread_index() >= 32) return true;
-    const Candidate top =
-        thread_index() < to.top_count ? summaries().sorted_tokens[thread_index()] : Candidate{minus_infinity(), 0};
+    const Candidate top = thread_index() < to.top_count ? summaries().sorted_tokens[thread_index()]
+                                                        : Candidate{minus_infinity(), 0};
     const float result = top.value >= kLowestLive ? log_probability(top) : minus_infinity();
     const u32 listed = or_unlisted(top.token, result >= kLowestLive);
     if (thread_index() >= to.top_count) return true;
@@ -165,13 +161,15 @@ __forceinline__ void report_nothing(const StepParams& step, u32 first, u32 end) 
     if (reports.ranks != nullptr) reports.ranks[output] = 0;
   }
 #pragma unroll 1
-  for (u32 at = first * reports.top_count + thread_index(); at < end * reports.top_count; at += INGOT_THREADS) {
+  for (u32 at = first * reports.top_count + thread_index(); at < end * reports.top_count;
+       at += INGOT_THREADS) {
     reports.top_tokens[at] = -1;
     reports.top_log_probabilities[at] = not_a_number();
   }
 }
 
-// Returns the request. Reading it from shared memory each time spares the registers for all that depends on it.
+// Returns the request. Reading it from shared memory each time spares the registers for all that depends on
+// it.
 __forceinline__ u32 serve(const StepParams& step, u32 request, const LaunchState& launch) {
   const Params& p = step.common;
   const Place& place = summaries().place;
@@ -183,18 +181,17 @@ __forceinline__ u32 serve(const StepParams& step, u32 request, const LaunchState
   Cause fault = kSound;
   bool reported = false;
   for (Place next{request, Tree(step, request).root(), 0};;) {
-STAMP(1)
     fault = open_place(step, next);
     Turn turn(step, fault);
     const u32 token = turn.choose();
-STAMP(14)
     u32 child = kNoRow;
     if (place.depth < p.drafts.count && fault == kSound) [[unlikely]]
       child = Tree(step, place.request).child(place.row, token, fault);
     reported = turn.report(token);
-STAMP(15)
-    if (block_rank() == 0 && thread_index() == 0) write(place.depth, fault == kSound || p.valid != nullptr ? token : kNoToken, place.row);
-    if (child == kNoRow || fault != kSound) [[likely]] break;
+    if (block_rank() == 0 && thread_index() == 0)
+      write(place.depth, fault == kSound || p.valid != nullptr ? token : kNoToken, place.row);
+    if (child == kNoRow || fault != kSound) [[likely]]
+      break;
     next = {place.request, child, place.depth + 1};
     __syncthreads();
     if (thread_index() == 0) summaries().accepted[next.depth - 1] = static_cast<i32>(token);
@@ -208,7 +205,8 @@ STAMP(15)
     report_nothing(step, output(depth + (reported ? 1 : 0)), output(p.drafts.count + 1));
   }
   if (thread_index() != 0) return request;
-  if (fault != kSound) [[unlikely]] count_invalid(launch, fault);
+  if (fault != kSound) [[unlikely]]
+    count_invalid(launch, fault);
   if (p.valid != nullptr) p.valid[request] = fault == kSound;
   if (p.advanced_offsets != nullptr) p.advanced_offsets[request] = summaries().stream.next_offset();
   if (p.drafts.accepted != nullptr) p.drafts.accepted[request] = static_cast<i32>(depth);
@@ -216,17 +214,11 @@ STAMP(15)
 }
 
 INGOT_KERNEL(const __grid_constant__ StepParams step, const LaunchState launch) {
-STAMP(0)
-  clear_counters();
+  set_up_block();
   join_stream_order(launch);
   for (u32 request = blockIdx.x / kBlocks; request < step.common.outputs; request += gridDim.x / kBlocks) {
     request = serve(step, request, launch);
     __syncthreads();
-STAMP(16)
-#ifdef STAMPS//STAMP
-    __syncthreads();//STAMP
-    if (thread_index() < 48 && step.common.seed.words != nullptr) ((u32*)step.common.seed.words)[2048 + blockIdx.x * 48 + thread_index()] = summaries().stamps[thread_index()];//STAMP
-#endif//STAMP
   }
 }
 

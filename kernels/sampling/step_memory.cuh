@@ -21,8 +21,8 @@ struct Filters {
   bool joint;
   bool min_p_first;  // never without min-p
   bool greedy;
-  bool processed;   // log-probabilities are wanted, of what the filters keep
-  bool tempered;    // the temperature is neither 0 nor 1
+  bool processed;  // log-probabilities are wanted, of what the filters keep
+  bool tempered;   // the temperature is neither 0 nor 1
 
   __forceinline__ bool any() const { return top_k != 0 || top_p < 1 || min_p > 0; }
   __forceinline__ bool only_top_p() const { return top_k == 0 && min_p == 0; }
@@ -75,6 +75,7 @@ struct Summaries {
     alignas(16) u64 orders[kListCapacity];
   };
   Histogram histogram;
+  // The two hops of a merge of histograms.
   Bin relayed[2][kBlocks > 1 ? kCutBins : 1];
   Mbarrier relays[2];
   Candidate sorted_tokens[kListCapacity];
@@ -85,7 +86,6 @@ struct Summaries {
 
   u32 queued[32];
   u32 turn;  // the parity of the relays
-  u32 stamps[48];//STAMP
   u32 exchanges[kWarps];
   u32 rounds;
   u32 shortlisted;
@@ -93,7 +93,7 @@ struct Summaries {
   u32 sorted;         // how many of the row's greatest tokens are in sorted_tokens
   Bracket bracket;
   Place place;
-  i32 draft;  // the token to test against its probabilities, or negative
+  i32 draft;       // the token to test against its probabilities, or negative
   bool verifying;  // the request's drafts have probabilities
   Cause faults[3];
   EditedRow row;
@@ -113,13 +113,8 @@ __forceinline__ u32 thread_index() {
   return index;
 }
 
-#ifdef STAMPS//STAMP
-#define STAMP(id) if (threadIdx.x == 0) { u32 c; asm volatile("mov.u32 %0, %%clock;" : "=r"(c)::"memory"); auto& t = summaries().stamps; const u32 n = id == 0 ? 1 : min(t[0] + 1, 47U); t[0] = n; t[n] = c << 8 | id; }
-#else//STAMP
-#define STAMP(id)
-#endif//STAMP
-// Each pass leaves these as it found them.
-__forceinline__ void clear_counters() {
+// Each pass leaves the counters as it found them.
+__forceinline__ void set_up_block() {
   Summaries& s = summaries();
   if (threadIdx.x < kCutBins) s.histogram.clear(threadIdx.x);
   if (threadIdx.x < 32) s.queued[threadIdx.x] = 0;

@@ -15,7 +15,6 @@ __noinline__ Peak read_row(float factor) {
   if constexpr (kBlocks > 1) asm volatile("barrier.cluster.arrive.relaxed.aligned;" ::: "memory");
   const Peak own = read_own_segments(factor);
   if constexpr (kBlocks > 1) asm volatile("barrier.cluster.wait.aligned;" ::: "memory");
-STAMP(3)
   // Only a bad row takes a second exchange.
   const u64 packed = u64{signed_key(own.maximum)} << 32 | ~own.first;
 #pragma unroll 1
@@ -45,7 +44,8 @@ __forceinline__ void for_fours(u32 round, float least, auto visit) {
     const u32 first = begin + i * 4 * INGOT_THREADS;
     if (i % 2 == 0 && i != 0 && first >= end) break;
     const float4 maxima = four(min(first, end - 4));
-    if (first < end && fmaxf(fmaxf(maxima.x, maxima.y), fmaxf(maxima.z, maxima.w)) >= least) wanted |= 1U << i;
+    if (first < end && fmaxf(fmaxf(maxima.x, maxima.y), fmaxf(maxima.z, maxima.w)) >= least)
+      wanted |= 1U << i;
   }
 #pragma unroll 1
   for (; wanted != 0; wanted &= wanted - 1) {
@@ -80,7 +80,6 @@ __noinline__ u32 queue_segments(float least) {
 __forceinline__ void for_segments(float least, auto visit) {
   Summaries& s = summaries();
   const u32 length = queue_segments(least);
-STAMP(9)
 #pragma unroll 1
   for (u32 place = threadIdx.x / 32; ballot(place < length) != 0; place += kWarps) {
     const u32 first = place < length ? first_token(s.queues[place][lane_index()], s.rounds) : kNowhere;
@@ -101,7 +100,6 @@ __noinline__ void shortlist(float floor) {
       s.shortlist[place++] = {value, first + index};
     });
   });
-STAMP(10)
   if (threadIdx.x == 0) s.listed_from = s.shortlisted <= kShortlistCapacity ? floor : not_a_number();
   __syncthreads();
 }
@@ -143,7 +141,6 @@ __noinline__ void sort_shortlists() {
   }
   if (place < kListCapacity) summaries().sorted_tokens[place] = own;
   __syncthreads();
-STAMP(17)
 }
 static_assert(kListCapacity % 16 == 0 && kListCapacity <= kCutBins);
 
@@ -160,8 +157,9 @@ __forceinline__ void for_tokens(float least, float most, auto visit) {
     return;
   }
   for_segments(least, [&](const Segment& segment, u32 first) INGOT_INLINED {
-    segment.for_tokens(segment.where(wanted),
-                       [&](float value, u32 index) INGOT_INLINED { visit(Candidate{value, first + index}); });
+    segment.for_tokens(segment.where(wanted), [&](float value, u32 index) INGOT_INLINED {
+      visit(Candidate{value, first + index});
+    });
   });
 }
 
