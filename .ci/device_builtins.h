@@ -35,7 +35,7 @@ template <class T>
 T __shfl_xor_sync(unsigned, T, int);
 template <class T>
 T atomicAdd(T*, T);
-unsigned atomicOr(unsigned*, unsigned), atomicMax(unsigned*, unsigned);
+unsigned atomicMax(unsigned*, unsigned);
 unsigned atomicOr(unsigned*, unsigned), atomicMin(unsigned*, unsigned);
 unsigned __reduce_add_sync(unsigned, unsigned), __reduce_max_sync(unsigned, unsigned), __float2uint_rn(float);
 unsigned long long __float2ull_rn(float), __umul64hi(unsigned long long, unsigned long long);
