@@ -43,40 +43,29 @@ __forceinline__ void prefetch_mask(const i32* mask, u32 vocabulary) {
   prefetch_tokens(reinterpret_cast<const u8*>(mask), Element::fp32, first_token(0, rounds) / 32, end / 32);
 }
 
-// Calls visit(segment, round) for this thread's segments of some rounds, with no edits. The loads of kDepth
-// rounds are in flight at once.
-template <u32 kBytes, u32 kDepth>
+// Calls visit(segment, round) for this thread's segments of one or more rounds, with no edits. Each one's
+// loads are in flight during the one before.
+template <u32 kBytes>
 __forceinline__ void stream_rounds(u32 round, u32 end, auto visit) {
   const EditedRow& row = summaries().row;
   const Source logits = row.logits;
   const Element type = kBytes == 4 ? Element::fp32 : row.type;
   u32 first = first_token(own_segment(round), summaries().rounds);
-  const auto take = [&](Vectors<kBytes>& next) INGOT_INLINED {
+  Vectors<kBytes> next(logits.address<kBytes>(first));
+#pragma unroll 1
+  do {
     if (round + kRoundsAhead < end && has_turn(round))
       prefetch_rounds(logits.row, type, row.vocabulary, round + kRoundsAhead, 1);
     const Segment segment = next.widened(type);
-    if (round + kDepth < end) next.load(logits.address<kBytes>(first + kDepth * kRoundTokens));
+    if (round + 1 < end) next.load(logits.address<kBytes>(first + kRoundTokens));
     visit(segment, round);
     first += kRoundTokens;
-    return ++round < end;
-  };
-  Vectors<kBytes> even(logits.address<kBytes>(first));
-  if constexpr (kDepth == 1) {
-#pragma unroll 1
-    while (take(even)) {
-    }
-  } else {
-    Vectors<kBytes> odd(logits.address<kBytes>(first + kRoundTokens));
-#pragma unroll 1
-    while (take(even) && take(odd)) {
-    }
-  }
+  } while (++round < end);
 }
 
-template <bool kDeep = false>
 __forceinline__ void stream_row(u32 round, u32 end, auto visit) {
-  if (summaries().row.type == Element::fp32) return stream_rounds<4, 1>(round, end, visit);
-  stream_rounds<2, 1>(round, end, visit);
+  if (summaries().row.type == Element::fp32) return stream_rounds<4>(round, end, visit);
+  stream_rounds<2>(round, end, visit);
 }
 
 struct Peak {
@@ -104,7 +93,7 @@ __forceinline__ void summarise(Segment segment, u32 round, float factor, Peak& p
 
 __noinline__ Peak read_plain(float factor) {
   Peak peak{minus_infinity(), 0, false};
-  stream_row<true>(0, summaries().rounds, [&](const Segment& segment, u32 round) INGOT_INLINED {
+  stream_row(0, summaries().rounds, [&](const Segment& segment, u32 round) INGOT_INLINED {
     summarise(segment, round, factor, peak);
   });
   return peak;
