@@ -12,7 +12,7 @@ constexpr u32 kWindowSteps = WINDOW_STEPS;  // a step is four tokens for each la
 constexpr u32 kBins = 64;
 constexpr u32 kListCapacity = 224;  // what three blocks to an SM leave room for
 constexpr u32 kRankingsPerList = 3;
-static_assert(kBlocks > 1 && kWindowSteps <= 32 && INGOT_THREADS >= 4 * kBins);
+static_assert(kWindowSteps <= 32 && INGOT_THREADS >= 4 * kBins);
 
 struct Candidate {
   float value;
