@@ -13,9 +13,12 @@ constexpr u32 kE2M1PerWord = 8;
 
 // Eight values, the first in the lowest bits. Rounds to the nearest with ties to even, and saturates. A NaN
 // must be the result of arithmetic, which has no sign, and becomes +6.
-__forceinline__ u32 pack_e2m1(const float* values) {
+__forceinline__ u32 pack_e2m1(const float* magnitudes, const float* signs) {
   u32 word = 0;
 #if __CUDA_ARCH__ >= 1000
+  float values[kE2M1PerWord];
+#pragma unroll
+  for (u32 i = 0; i < kE2M1PerWord; ++i) values[i] = copysignf(magnitudes[i], signs[i]);
   asm("{ .reg .b8 a, b, c, d;"
       "cvt.rn.satfinite.e2m1x2.f32 a, %2, %1; cvt.rn.satfinite.e2m1x2.f32 b, %4, %3;"
       "cvt.rn.satfinite.e2m1x2.f32 c, %6, %5; cvt.rn.satfinite.e2m1x2.f32 d, %8, %7;"
@@ -32,10 +35,10 @@ __forceinline__ u32 pack_e2m1(const float* values) {
 #pragma unroll
   for (int i = kE2M1PerWord - 1; i >= 0; --i) {
     const auto line = [&](float slope, float at_zero) {
-      return __float_as_uint(fmaf(fabsf(values[i]), slope, kUnits + at_zero));
+      return __float_as_uint(fmaf(fabsf(magnitudes[i]), slope, kUnits + at_zero));
     };
     const u32 code = min(min(min(line(2, 0), line(1, 2)), line(0.5F, 4)), kUnitsBits + 7);
-    word = __funnelshift_l(__float_as_uint(values[i]), word, 1) * 8 + code;
+    word = __funnelshift_l(__float_as_uint(signs[i]), word, 1) * 8 + code;
   }
   return word - kUnitsBits * 0x11111111;
 #endif
@@ -83,21 +86,20 @@ __forceinline__ Cause nvfp4_cause(float global_scale) {
 
 // Both kinds of scale take largest_in_block(). That of an invalid() block is NaN, and its values become +6.
 //
-// Quotients come from a reciprocal in two parts, which is good to 2^-40. That rounds as the exact quotient
-// does: a tie times the divisor has few bits, so any other FP32 dividend is more than half a place away. Both
-// parts are positive, which keeps infinities and the sign of zero.
+// A quotient is the magnitude times the scale's reciprocal, with the reciprocal rounded down and the product
+// up. For each of E4M3's eight fractions, that rounds to E2M1 as the exact quotient does, at ties too.
 class Nvfp4Scale {
  public:
-  __forceinline__ Nvfp4Scale(float largest, GlobalScale global) : factor_(global.factor) {
+  __forceinline__ Nvfp4Scale(float largest, GlobalScale global) {
     constexpr float kSixthHigh = 0x1.555554p-3F;
     constexpr auto kSixthLow = static_cast<float>(1.0 / kLargestE2M1 - kSixthHigh);
-    const float scaled = largest * factor_;
+    const float scaled = largest * global.factor;
     code_ = largest <= global.limit ? pack_e4m3(fmaf(scaled, kSixthHigh, scaled * kSixthLow), 0) : kNan;
     const float scale = from_nvfp4_scale(code_);
     float inverse;
     asm("rcp.approx.ftz.f32 %0, %1;" : "=f"(inverse) : "f"(scale));
-    high_ = inverse * (1 - 0x1p-21F);
-    low_ = fmaf(-high_, scale, 1) * inverse;
+    inverse_ = __fmaf_rd(fmaf(-inverse, scale, 1), inverse, inverse);
+    factor_ = invalid() ? scale : global.factor;
   }
 
   [[nodiscard]] __forceinline__ u32 code() const { return code_; }
@@ -106,12 +108,14 @@ class Nvfp4Scale {
   // Applies the global scale too.
   [[nodiscard]] __forceinline__ u32 quantize_eight(const float* values) const {
     float quotients[kE2M1PerWord];
+    float signs[kE2M1PerWord];
 #pragma unroll
     for (u32 i = 0; i < kE2M1PerWord; ++i) {
       const float value = values[i] * factor_;
-      quotients[i] = fmaf(value, high_, value * low_);
+      quotients[i] = __fmul_ru(fabsf(value), inverse_);
+      signs[i] = value;
     }
-    const u32 word = pack_e2m1(quotients);
+    const u32 word = pack_e2m1(quotients, signs);
     return code_ == 0 ? 0 : word;
   }
 
@@ -120,8 +124,7 @@ class Nvfp4Scale {
 
   float factor_;
   u32 code_;
-  float high_;
-  float low_;
+  float inverse_;
 };
 
 class Mxfp4Scale {
@@ -138,7 +141,7 @@ class Mxfp4Scale {
     float quotients[kE2M1PerWord];
 #pragma unroll
     for (u32 i = 0; i < kE2M1PerWord; ++i) quotients[i] = values[i] * inverse;
-    return pack_e2m1(quotients);
+    return pack_e2m1(quotients, quotients);
   }
 
  private:

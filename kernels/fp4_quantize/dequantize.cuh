@@ -1,11 +1,9 @@
 // FP4 rows to BF16, FP16 or FP32.
 #include "kernels/common/fp4.cuh"
 #include "kernels/fp4_quantize/params.h"
-#include "kernels/fp8_quantize/walk.cuh"
+#include "kernels/fp4_quantize/strips.cuh"
 
 namespace ingot::kernels::fp4_quantize {
-
-using fp8_quantize::Walk;
 
 static_assert(kDecodedPerThread == kE2M1PerWord);
 
@@ -28,7 +26,8 @@ __forceinline__ void store_decoded(const RowParams& p, u64 element, u32 word, fl
     to[1] = {pair(2).x, pair(2).y, pair(3).x, pair(3).y};
   } else {
     const auto packed = [&](u32 i) { return pack_pair(kOutput == Input::kFp16, pair(i).x, pair(i).y); };
-    static_cast<uint4*>(p.wide)[element / 8] = {packed(0), packed(1), packed(2), packed(3)};
+    *reinterpret_cast<uint4*>(static_cast<u16*>(p.wide) + element) = {packed(0), packed(1), packed(2),
+                                                                      packed(3)};
   }
 }
 
@@ -37,49 +36,77 @@ struct Coded {
   u32 scale = 0;
 };
 
-__forceinline__ Coded load_coded(const RowParams& p, const Walk<1>& walk) {
-  if (walk.at[1] >= p.m) return {};
-  const u32 k = walk.at[0] * kDecodedPerThread;
+// A word is so small that a thread needs several in flight to cover the latency.
+#ifndef AHEAD
+#define AHEAD 4
+#endif
+constexpr u32 kWordsInFlight = AHEAD;
+
+// Of the strip's row that is `ahead` steps down.
+__forceinline__ Coded load_coded(const RowParams& p, const Strip& strip, u32 ahead) {
+  const u32 row = strip.row + ahead * strip.step;
+  if (row >= p.m) return {};
+  const u32 k = strip.column * kDecodedPerThread;
   const u32 block = p.format == Format::kMxfp4 ? k / fp4_block(true) : k / fp4_block(false);
-  return {reinterpret_cast<const u32*>(p.q + u64{walk.at[1]} * p.q_row_bytes)[walk.at[0]],
-          p.scales[p.map.offset(walk.at[1], block)]};
+  return {reinterpret_cast<const u32*>(p.q + u64{row} * p.q_row_bytes)[strip.column],
+          p.scales[p.map.offset(row, block)]};
 }
 
-// The next word is in flight while one is decoded. Returns this lane's count of blocks that the global scale
-// cannot serve.
+struct Batch {
+  Coded words[kWordsInFlight];
+
+  __forceinline__ Batch(const RowParams& p, const Strip& strip) {
+#pragma unroll
+    for (u32 i = 0; i < kWordsInFlight; ++i) words[i] = load_coded(p, strip, i);
+  }
+};
+
+// Returns this lane's count of blocks that the global scale cannot serve.
 template <Input kOutput>
-__forceinline__ u32 dequantize_words(const RowParams& p, Walk<1> walk, Coded next, float factor,
-                                     float limit) {
+__forceinline__ u32 dequantize_words(const RowParams& p, Strip strip, Batch next, float factor, float limit) {
   u32 invalid = 0;
 #pragma unroll 1
-  while (walk.at[1] < p.m) {
-    const u32 k = walk.at[0] * kDecodedPerThread;
-    const u64 element = u64{walk.at[1]} * p.wide_row_stride + k;
-    const Coded coded = next;
-    walk.advance();
-    next = load_coded(p, walk);
-    float scale = p.format == Format::kMxfp4 ? from_ue8m0(coded.scale) : from_nvfp4_scale(coded.scale);
-    if (scale > limit) {
-      scale = __uint_as_float(kInvalidWord);
-      if (k % fp4_block(false) == 0) ++invalid;
+  for (;; next = Batch(p, strip)) {
+    const u32 k = strip.column * kDecodedPerThread;
+#pragma unroll 1
+    while (strip.row < p.m) {
+      const Batch batch = next;
+      u32 row = strip.row;
+      strip.row += kWordsInFlight * strip.step;
+#ifndef LATE
+      next = Batch(p, strip);
+#endif
+#pragma unroll
+      for (const Coded& coded : batch.words) {
+        if (row >= p.m) break;
+        float scale = p.format == Format::kMxfp4 ? from_ue8m0(coded.scale) : from_nvfp4_scale(coded.scale);
+        if (scale > limit) {
+          scale = __uint_as_float(kInvalidWord);
+          if (k % fp4_block(false) == 0) ++invalid;
+        }
+        store_decoded<kOutput>(p, u64{row} * p.wide_row_stride + k, coded.word, scale * factor);
+        row += strip.step;
+      }
+#ifdef LATE
+      next = Batch(p, strip);
+#endif
     }
-    store_decoded<kOutput>(p, element, coded.word, scale * factor);
+    if (!strip.next()) return invalid;
   }
-  return invalid;
 }
 
 INGOT_KERNEL(const __grid_constant__ RowParams p, const LaunchState launch) {
-  const Walk<1> walk({p.k / kDecodedPerThread});
+  const Strip strip{p.k / kDecodedPerThread};
   join_stream_order(launch);
-  const Coded first = load_coded(p, walk);
+  const Batch first(p, strip);
   const float given = p.global_scale != nullptr ? *p.global_scale : 1;
   const float factor = p.inverse_global_scale ? given : __frcp_rn(given);
   const float limit = limit_under(p.inverse_global_scale ? __frcp_rn(given) : given);
   u32 invalid = 0;
   switch (p.wide_type) {
-    case Input::kBf16: invalid = dequantize_words<Input::kBf16>(p, walk, first, factor, limit); break;
-    case Input::kFp16: invalid = dequantize_words<Input::kFp16>(p, walk, first, factor, limit); break;
-    default: invalid = dequantize_words<Input::kFp32>(p, walk, first, factor, limit);
+    case Input::kBf16: invalid = dequantize_words<Input::kBf16>(p, strip, first, factor, limit); break;
+    case Input::kFp16: invalid = dequantize_words<Input::kFp16>(p, strip, first, factor, limit); break;
+    default: invalid = dequantize_words<Input::kFp32>(p, strip, first, factor, limit);
   }
   count_invalid_in_warp(launch, Cause::kGlobalScale, invalid);
 }

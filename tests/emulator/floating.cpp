@@ -81,6 +81,7 @@ Action decode_scalar(Opcode& opcode) {
   if (name == "sqrt") return arithmetic(opcode, [](T a) { return std::sqrt(a); });
   if (name == "abs") return arithmetic(opcode, [](T a) { return std::abs(a); });
   if (name == "neg") return arithmetic(opcode, [](T a) { return -a; });
+  if (name == "copysign") return lanewise(opcode, [](T sign, T a) { return std::copysign(a, sign); });
   if (name == "min") return arithmetic(opcode, [](T a, T b) { return -greater(-a, -b); });
   if (name != "max") return {};
   if (opcode.take("NaN"))
@@ -117,10 +118,13 @@ Action decode_pairs(Opcode& opcode) {
   if (opcode.name == "add") return pairwise<Half>(opcode, std::plus{});
   if (opcode.name == "mul") return pairwise<Half>(opcode, std::multiplies{});
   if (opcode.name != "max" || !opcode.take("xorsign") || !opcode.take("abs")) return {};
-  return pairwise<Half>(opcode, [](float a, float b) {
+  constexpr auto kLarger = [](float a, float b) {
     const float magnitude = greater(std::abs(a), std::abs(b));
     return std::signbit(a) != std::signbit(b) ? -magnitude : magnitude;
-  });
+  };
+  if (!opcode.take("NaN")) return pairwise<Half>(opcode, kLarger);
+  return pairwise<Half>(
+      opcode, [](float a, float b) { return std::isunordered(a, b) ? a + b : decltype(kLarger){}(a, b); });
 }
 
 template <class Function, class... Pair>

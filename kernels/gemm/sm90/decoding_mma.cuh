@@ -149,16 +149,14 @@ struct DecodingMma {
     const u32 lane = lane_index();
     const u32 run = Decoder::run_of(lane % 4);
     const u32 live = Decoder::live_codes(left);
-    const auto scales_in = [&](u32 word, const uint4& values) {
-      return Decoder::scales(Decoder::own_codes(word, lane % 4) & live, values);
-    };
+    const auto own_codes = [&](u32 word) { return Decoder::own_codes(word, lane % 4) & live; };
 
     Pairs tokens[kTokenGroups][4];
 #pragma unroll
     for (u32 group = 0; group < kTokenGroups; ++group) {
       if constexpr (C::kQuantizedTokens) {
         const uint4 codes = stage.tokens[group * 32 + lane];
-        const u32 scales = scales_in(stage.token_scales[run][group * 8 + lane / 4], codes);
+        const u32 scales = Decoder::scales(own_codes(stage.token_scales[run][group * 8 + lane / 4]), codes);
 #pragma unroll
         for (u32 i = 0; i < 4; ++i) tokens[group][i] = Decoder::decode(word_of(codes, i), scales, i);
       } else {
@@ -175,23 +173,24 @@ struct DecodingMma {
 #pragma unroll
       for (u32 group = 0; group < 4; ++group) {
         codes[group] = stage.weights[unit * 4 + group][lane];
-        scales[group] = scales_in(word_of(runs, group), codes[group]);
+        scales[group] = own_codes(word_of(runs, group));
       }
+      Decoder::with_rows(codes, scales, [&](auto decode) {
 #pragma unroll
-      for (u32 i = 0; i < 4; ++i) {
-        Pairs rows[4];
+        for (u32 i = 0; i < 4; ++i) {
+          Pairs rows[4];
 #pragma unroll
-        for (u32 group = 0; group < 4; ++group)
-          rows[group] = Decoder::decode(word_of(codes[group], i), scales[group], i);
+          for (u32 group = 0; group < 4; ++group) rows[group] = decode(group, i);
 #pragma unroll
-        for (u32 step = 0; step < 4 * kTokenGroups; ++step) {
-          const u32 half = step % 2;
-          const u32 group = step / 2 % kTokenGroups;
-          const u32 pair = step / (2 * kTokenGroups) * 2;
-          mma<Decoder::kIsFp16>(sums[unit * 2 + half][group], rows[half * 2].of + pair,
-                                rows[half * 2 + 1].of + pair, tokens[group][i].of + pair);
+          for (u32 step = 0; step < 4 * kTokenGroups; ++step) {
+            const u32 half = step % 2;
+            const u32 group = step / 2 % kTokenGroups;
+            const u32 pair = step / (2 * kTokenGroups) * 2;
+            mma<Decoder::kIsFp16>(sums[unit * 2 + half][group], rows[half * 2].of + pair,
+                                  rows[half * 2 + 1].of + pair, tokens[group][i].of + pair);
+          }
         }
-      }
+      });
     }
   }
 

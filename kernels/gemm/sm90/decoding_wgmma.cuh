@@ -25,7 +25,7 @@ struct DecodingWgmma {
   static constexpr u32 kTileN = C::kTileN;
   using Rows = typename C::Rows;
   using Decoder = typename C::Decoder;
-  static constexpr u32 kConsumerGroups = 2;
+  static constexpr u32 kConsumerGroups = C::kConsumerGroups;
   static constexpr u32 kGroupRows = kTileN / kConsumerGroups;
   // A lane's rows are 32 apart, since those have their scales side by side. Two make an MMA.
   static constexpr u32 kLaneRows = kGroupRows / 32;
@@ -82,6 +82,9 @@ struct DecodingWgmma {
 
   static __forceinline__ void load_weights(const Params& p, Stage& stage, Mbarrier& full, const Item& item,
                                            u32 slab) {
+#if SKIP & 2
+    if (slab >= item.first_slab + 8) return full.arrive();
+#endif
     const Fp4ScaleMap map{Fp4Layout::k128x4, p.sizes.k / Decoder::kBlock};
     const u32 first_column = slab * Decoder::kRuns * 4;
     const u32 bytes = min(Decoder::kRuns * 4, map.padded_columns() - first_column) * 128;
@@ -97,6 +100,9 @@ struct DecodingWgmma {
 
   static __forceinline__ void load_tokens(const Params& p, Stage& stage, Mbarrier& full, const Item& item,
                                           u32 slab) {
+#if SKIP & 1
+    if (slab >= item.first_slab + 8) return full.arrive();
+#endif
     full.arrive_expecting(sizeof(stage.tokens));
     tma_load(stage.tokens, p.tokens, {0, item.first_token, slab * 2}, full);
   }
@@ -109,7 +115,7 @@ struct DecodingWgmma {
   __forceinline__ void multiply(Sums& sums, const Item& item) {
     const u32 quarter = thread % 4;
     const u32 first_row = index * kGroupRows;
-    Mbarrier* previous = nullptr;
+    Cursor<Stages> previous = stage;
 #pragma unroll 1
     for (u32 slab = item.first_slab; slab < item.end_slab; ++slab, stage.advance()) {
       const u32 live = Decoder::live_codes(static_cast<i32>(p.sizes.k - slab * kSlab - quarter * 32));
@@ -124,38 +130,42 @@ struct DecodingWgmma {
 #pragma unroll
       for (u32 row = 0; row < kLaneRows; ++row) {
         codes[row] = stage->weights[first_row + row * 32 + thread / 4][quarter];
-        scales[row] = Decoder::scales(Decoder::own_codes(runs.of[row], quarter) & live, codes[row]);
+        scales[row] = Decoder::own_codes(runs.of[row], quarter) & live;
       }
+      Decoder::with_rows(codes, scales, [&](auto decode) {
 #pragma unroll
-      for (u32 first = 0; first < 4; first += kBatch) {
-        Pairs rows[kBatch][kLaneRows];
+        for (u32 first = 0; first < 4; first += kBatch) {
+          Pairs rows[kBatch][kLaneRows];
 #pragma unroll
-        for (u32 i = 0; i < kBatch * kLaneRows; ++i) {
-          const u32 word = first + i / kLaneRows;
-          rows[i / kLaneRows][i % kLaneRows] =
-              Decoder::decode(word_of(codes[i % kLaneRows], word), scales[i % kLaneRows], word);
-        }
-        wgmma_begin();
+          for (u32 i = 0; i < kBatch * kLaneRows; ++i)
+            rows[i / kLaneRows][i % kLaneRows] = decode(i % kLaneRows, first + i / kLaneRows);
+#if SKIP & 4
+          for (u32 i = 0; i < 4; ++i)
+            rows[i / kLaneRows][i % kLaneRows] = {{codes[i % kLaneRows].x, codes[i % kLaneRows].y,
+                                                   codes[i % kLaneRows].z, codes[i % kLaneRows].w}};
+#endif
+          wgmma_begin();
 #pragma unroll
-        for (u32 step = 0; step < kBatch * 2; ++step) {
-          const u32 k = (first * 2 + step) * 16;
-          const u64 descriptor =
-              tokens.descriptor(stage.offset + k / 64 * (sizeof(stage->tokens[0]) / 16) + k % 64 / 8);
-          const Pairs* pairs = rows[step / 2];
+          for (u32 step = 0; step < kBatch * 2; ++step) {
+            const u32 k = (first * 2 + step) * 16;
+            const u64 descriptor =
+                tokens.descriptor(stage.offset + k / 64 * (sizeof(stage->tokens[0]) / 16) + k % 64 / 8);
+            const Pairs* pairs = rows[step / 2];
 #pragma unroll
-          for (u32 row = 0; row < kLaneRows; row += 2) {
-            wgmma_16<Decoder::kIsFp16>(sums[row / 2], pairs[row].of + step % 2 * 2,
-                                       pairs[row + 1].of + step % 2 * 2, descriptor);
+            for (u32 row = 0; row < kLaneRows; row += 2) {
+              wgmma_16<Decoder::kIsFp16>(sums[row / 2], pairs[row].of + step % 2 * 2,
+                                         pairs[row + 1].of + step % 2 * 2, descriptor);
+            }
           }
+          wgmma_commit();
+          wgmma_wait_until<1>();
+          if (first == 0 && slab != item.first_slab) previous.slot().empty.arrive();
         }
-        wgmma_commit();
-        wgmma_wait_until<1>();
-        if (first == 0 && previous != nullptr) previous->arrive();
-      }
-      previous = &stage.slot().empty;
+      });
+      previous.offset = stage.offset;
     }
     wgmma_wait_until<0>();
-    previous->arrive();  // NOLINT(clang-analyzer-core.CallAndMessage): an item has at least one stage
+    previous.slot().empty.arrive();
   }
 
   // Through shared memory, from which each token's results leave side by side.

@@ -36,6 +36,11 @@ __forceinline__ uint4 row_order(const Pairs& pairs) {
           __byte_perm(of[0], of[1], 0x7632), __byte_perm(of[2], of[3], 0x7632)};
 }
 
+__forceinline__ u32 word_of(const uint4& words, u32 index) {
+  const u32 all[] = {words.x, words.y, words.z, words.w};
+  return all[index];
+}
+
 // A value is exact, or not finite.
 template <bool kMx, bool kFp16>
 struct Fp4Decoder {
@@ -79,16 +84,44 @@ struct Fp4Decoder {
     return __byte_perm(__float_as_uint(low * kPower), __float_as_uint(high * kPower), 0x7632);
   }
 
+  // Whether an MXFP4 scale is at most 2, so that it can take up the codes' power of two, and leaves its
+  // values in range. Those of real weights are. A `folded` scale saves a multiplication, and gives the same
+  // bits.
+  static __forceinline__ bool folds(u32 code) { return code <= 128 && (!kFp16 || code >= 104); }
+  static __forceinline__ u32 folded(u32 code) { return kFp16 ? (code - 98) << 10 : (code + 126) << 7; }
+
   // Word `index` of a lane's four.
+  template <bool kFolded = false>
   static __forceinline__ Pairs decode(u32 word, u32 scale_pair, u32 index) {
-    const u32 scale = kMx ? scale_pair : twice(scale_pair, index >= 2);
+    const u32 scale = kMx && !kFolded ? scale_pair : twice(scale_pair, !kMx && index >= 2);
     Pairs pairs = spread(word);
 #pragma unroll
     for (u32& pair : pairs.of) {
-      if constexpr (kMx) pair = times<kFp16>(pair, kFp16 ? 0x74007400 : 0x7E807E80);  // 2^14, 2^126
+      if constexpr (kMx && !kFolded)
+        pair = times<kFp16>(pair, kFp16 ? 0x74007400 : 0x7E807E80);  // 2^14, 2^126
       pair = times<kFp16>(pair, scale);
     }
     return pairs;
+  }
+
+  // Calls use(decode), where decode(row, index) gives that word of one of a lane's rows, whose own_codes()
+  // are in `scale_codes`. The whole warp calls this, and takes one path.
+  template <u32 kRows>
+  static __forceinline__ void with_rows(const uint4 (&values)[kRows], const u32 (&scale_codes)[kRows],
+                                        auto use) {
+    bool all_fold = kMx;
+#pragma unroll
+    for (const u32 code : scale_codes) all_fold &= folds(code);
+    if (kMx && __all_sync(kAllLanes, all_fold)) {
+      use([&](u32 row, u32 index) {
+        return decode<true>(word_of(values[row], index), folded(scale_codes[row]), index);
+      });
+      return;
+    }
+    u32 pairs[kRows];
+#pragma unroll
+    for (u32 row = 0; row < kRows; ++row) pairs[row] = scales(scale_codes[row], values[row]);
+    use([&](u32 row, u32 index) { return decode(word_of(values[row], index), pairs[row], index); });
   }
 
   static __forceinline__ Pairs with_gain(Pairs pairs) {
@@ -108,17 +141,11 @@ struct Fp4Decoder {
       const u32 odd = blend<0x80808080>(word, word >> 3);
       return {{even << 8 & kCode, odd << 8 & kCode, even & kCode, odd & kCode}};
     }
-    // Each product puts one copy of a code at the sign, and one at the exponent.
     constexpr u32 kCode = 0x81C081C0;
-    const u32 later = word >> 8;
-    return {{(word & 0x000F000F) * 0x1040 & kCode, (word & 0x00F000F0) * 0x104 & kCode,
-             (later & 0x000F000F) * 0x1040 & kCode, (later & 0x00F000F0) * 0x104 & kCode}};
+    const u32 low = blend<0x88008800>(word << 8, word << 2);
+    const u32 high = blend<0x88008800>(word, word >> 6);
+    return {{low << 4 & kCode, low & kCode, high << 4 & kCode, high & kCode}};
   }
 };
-
-__forceinline__ u32 word_of(const uint4& words, u32 index) {
-  const u32 all[] = {words.x, words.y, words.z, words.w};
-  return all[index];
-}
 
 }  // namespace ingot::kernels::gemm
