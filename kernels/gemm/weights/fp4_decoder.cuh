@@ -112,7 +112,7 @@ struct Fp4Decoder {
     bool all_fold = kMx;
 #pragma unroll
     for (const u32 code : scale_codes) all_fold &= folds(code);
-    if (kMx && __all_sync(kAllLanes, all_fold)) {
+    if (kMx && ballot(!all_fold) == 0) {
       use([&](u32 row, u32 index) {
         return decode<true>(word_of(values[row], index), folded(scale_codes[row]), index);
       });
