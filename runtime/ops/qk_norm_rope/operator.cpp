@@ -11,7 +11,7 @@ namespace {
 
 using namespace kernels::qk_norm_rope;
 
-constexpr u32 vectors_in(std::int64_t elements) { return static_cast<u32>(elements / 8); }
+constexpr u64 vectors_in(std::int64_t elements) { return static_cast<u64>(elements / 8); }
 
 class RopeCall : public DeclaredCall<RopeCall, QkNormRopeArgs, Params> {
  public:
@@ -24,22 +24,21 @@ class RopeCall : public DeclaredCall<RopeCall, QkNormRopeArgs, Params> {
     if (args.tokens == 0) return;
     route(shape);
     const std::int64_t heads = args.q_heads + args.kv_heads * (args.cached_tokens != 0 ? 2 : 1);
-    row_blocks_ = blocks_for(vectors_in(heads * args.head_size));
+    row_blocks_ = blocks_for(static_cast<std::int64_t>(vectors_in(heads * args.head_size)));
     use_blocks(args.tokens * row_blocks_, launch);
   }
 
   void bind(const Args& args, Params& params) const {
-    const auto stride = [](std::int64_t elements) { return static_cast<u64>(elements / 8); };
     params = {.qkv = static_cast<u8*>(args.qkv),
-              .row_stride = stride(args.qkv_row_stride),
+              .row_stride = vectors_in(args.qkv_row_stride),
               .gammas = {static_cast<const u8*>(args.q_gamma), static_cast<const u8*>(args.k_gamma)},
               .cos_sin = static_cast<const u8*>(args.cos_sin),
               .positions = static_cast<const kernels::i64*>(args.positions),
               .slots = static_cast<const kernels::i64*>(args.slots),
-              .caches = {{static_cast<u8*>(args.key_cache), stride(args.key_slot_stride),
-                          stride(args.key_head_stride)},
-                         {static_cast<u8*>(args.value_cache), stride(args.value_slot_stride),
-                          stride(args.value_head_stride)}},
+              .caches = {{static_cast<u8*>(args.key_cache), vectors_in(args.key_slot_stride),
+                          vectors_in(args.key_head_stride)},
+                         {static_cast<u8*>(args.value_cache), vectors_in(args.value_slot_stride),
+                          vectors_in(args.value_head_stride)}},
               .max_positions = static_cast<u64>(args.max_positions),
               .cache_slots = static_cast<u64>(args.cache_slots),
               .tokens = static_cast<u32>(args.tokens),
@@ -47,7 +46,7 @@ class RopeCall : public DeclaredCall<RopeCall, QkNormRopeArgs, Params> {
               .q_heads = static_cast<u32>(args.q_heads),
               .kv_heads = static_cast<u32>(args.kv_heads),
               .head_bits = static_cast<u32>(std::countr_zero(vectors_in(args.head_size))),
-              .rotary_vectors = vectors_in(args.rotary_size),
+              .rotary_vectors = static_cast<u32>(vectors_in(args.rotary_size)),
               .row_blocks = static_cast<u32>(row_blocks_),
               .eps = args.eps,
               .weight_bias = args.weight_bias,

@@ -3,13 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, Literal, get_args
+from typing import TYPE_CHECKING, get_args
 
 from .. import _arguments, _core
 from .._call import Call
-from .._errors import refusal
 from .._torch import torch
-from ..moe._experts import Format, check_packing
+from ..moe._experts import Format, check_packing, group_size_of, token_type_of
 from ..moe._projections import joined, on_device, read_projection, refined
 from ._linear import PackedWeight
 
@@ -34,8 +33,7 @@ def pack_weight(
         dtype: Of the input and the output: bfloat16, which is the default, or float16.
     """
     dtype = dtype or torch.bfloat16
-    if dtype not in (torch.bfloat16, torch.float16):
-        raise refusal("dtype", f"must be torch.bfloat16 or torch.float16, not {dtype}")
+    kind = token_type_of(dtype)
     read = {}
     for prefix in prefixes or ("",):
         start = f"{prefix.removesuffix('.')}." if prefix else ""
@@ -44,8 +42,7 @@ def pack_weight(
     parts = refined(read, [each.rows for each in read.values()], ())
     whole = joined("tensors", [parts[prefix] for prefix in prefixes or ("",)], 1)
     codes, scales, factors, bias = on_device(whole, dtype, device)
-    kind: Literal["bf16", "fp16"] = "bf16" if dtype == torch.bfloat16 else "fp16"
-    sizes = whole.rows, whole.columns, whole.block[1] if whole.weights in ("fp8_block", "int4") else 0, bias is not None
+    sizes = whole.rows, whole.columns, group_size_of(whole.weights, whole.block), bias is not None
     size = _core.packed_matrix_bytes(get_args(Format).index(whole.weights), *sizes)
     packed = PackedWeight(codes.new_empty(size, dtype=torch.uint8), whole.weights, kind, *sizes)
     operands = codes.view(torch.uint8), scales, factors, bias

@@ -118,6 +118,18 @@ def _operands(name: str, given: Matrices, weights: Format, dtype: torch.dtype) -
     return Matrices(given.codes.contiguous().view(torch.uint8), scales, factors, bias)
 
 
+def token_type_of(dtype: torch.dtype) -> Literal["bf16", "fp16"]:
+    """Refuses any other type."""
+    if dtype not in (torch.bfloat16, torch.float16):
+        raise refusal("dtype", f"must be torch.bfloat16 or torch.float16, not {dtype}")
+    return "bf16" if dtype == torch.bfloat16 else "fp16"
+
+
+def group_size_of(weights: Format, block: tuple[int, int] | None) -> int:
+    """The columns that share a scale, or 0 if the format fixes that."""
+    return block[1] if block and weights in ("fp8_block", "int4") else 0
+
+
 def check_packing() -> None:
     try:
         check()
@@ -144,12 +156,9 @@ def _pack(
         each.codes.new_zeros(each.codes.shape[:2], dtype=torch.float32) if biased and each.bias is None else each.bias
         for each in (gate_up, down)
     )
-    group_size = block[1] if block and weights in ("fp8_block", "int4") else 0
-    sizes = hidden, rows if no_gate else rows // 2, group_size, no_gate, biased
+    sizes = hidden, rows if no_gate else rows // 2, group_size_of(weights, block), no_gate, biased
     size = _core.packed_expert_bytes(get_args(Format).index(weights), *sizes)
-    packed = Packed(
-        gate_up.codes.new_empty((experts, size)), weights, "bf16" if dtype == torch.bfloat16 else "fp16", *sizes
-    )
+    packed = Packed(gate_up.codes.new_empty((experts, size)), weights, token_type_of(dtype), *sizes)
     _PACK.run(
         _arguments.moe_pack(
             gate_up.codes,
@@ -222,8 +231,7 @@ def from_tensors(
         raise refusal("weights", f"must be one of {', '.join(get_args(Format))}, not {weights!r}")
     if activation not in get_args(Activation):
         raise refusal("activation", f"must be one of {', '.join(get_args(Activation))}, not {activation!r}")
-    if dtype not in (torch.bfloat16, torch.float16):
-        raise refusal("dtype", f"must be torch.bfloat16 or torch.float16, not {dtype}")
+    token_type_of(dtype)
     how = activation, swiglu_limit or 0.0, swiglu_alpha or 0.0
     _core.check_activation(get_args(Activation).index(activation), *how[1:])
     block = block or {"fp8_block": (128, 128), "int4": (1, 32)}.get(weights)
