@@ -10,35 +10,36 @@ namespace ingot::kernels {
 
 constexpr float kLargestE2M1 = 6;
 constexpr u32 kE2M1PerWord = 8;
+constexpr u32 kAllSixes = 0x77777777;
 
-// Eight values, the first in the lowest bits. Rounds to the nearest with ties to even, and saturates. A NaN
-// must be the result of arithmetic, which has no sign, and becomes +6.
-__forceinline__ u32 pack_e2m1(const float* magnitudes, const float* signs) {
+// Eight values times `inverse`, the first in the lowest bits. Each product's magnitude is rounded up to FP32,
+// and then to the nearest code with ties to even, which saturates. No product may be NaN.
+__forceinline__ u32 pack_e2m1(const float* values, float inverse) {
   u32 word = 0;
 #if __CUDA_ARCH__ >= 1000
-  float values[kE2M1PerWord];
-#pragma unroll
-  for (u32 i = 0; i < kE2M1PerWord; ++i) values[i] = copysignf(magnitudes[i], signs[i]);
+  const auto product = [&](u32 i) { return copysignf(__fmul_ru(fabsf(values[i]), inverse), values[i]); };
   asm("{ .reg .b8 a, b, c, d;"
       "cvt.rn.satfinite.e2m1x2.f32 a, %2, %1; cvt.rn.satfinite.e2m1x2.f32 b, %4, %3;"
       "cvt.rn.satfinite.e2m1x2.f32 c, %6, %5; cvt.rn.satfinite.e2m1x2.f32 d, %8, %7;"
       "mov.b32 %0, {a, b, c, d}; }"
       : "=r"(word)
-      : "f"(values[0]), "f"(values[1]), "f"(values[2]), "f"(values[3]), "f"(values[4]), "f"(values[5]),
-        "f"(values[6]), "f"(values[7]));
+      : "f"(product(0)), "f"(product(1)), "f"(product(2)), "f"(product(3)), "f"(product(4)), "f"(product(5)),
+        "f"(product(6)), "f"(product(7)));
   return word;
 #else
-  // The code of a magnitude v is the least of 2v, v + 2, v / 2 + 4 and 7, rounded. Adding 2^23 rounds each
-  // into the low bits. The bits of 2^23 itself are taken off once, at the end.
+  // The code of a magnitude v up to 8 is the least of 2v, v + 2 and v / 10 + 6, rounded. Adding 2^23 rounds
+  // each into the low bits. The bits of 2^23 itself are taken off once, at the end.
+  constexpr float kTenthRoundedDown = 0x1.999998p-4F;
   constexpr float kUnits = 0x1p23F;
   constexpr u32 kUnitsBits = 0x4B000000;
 #pragma unroll
   for (int i = kE2M1PerWord - 1; i >= 0; --i) {
+    const float eighth = __saturatef(__fmul_ru(fabsf(values[i]), inverse * 0.125F));
     const auto line = [&](float slope, float at_zero) {
-      return __float_as_uint(fmaf(fabsf(magnitudes[i]), slope, kUnits + at_zero));
+      return __float_as_uint(fmaf(eighth, slope * 8, kUnits + at_zero));
     };
-    const u32 code = min(min(min(line(2, 0), line(1, 2)), line(0.5F, 4)), kUnitsBits + 7);
-    word = __funnelshift_l(__float_as_uint(signs[i]), word, 1) * 8 + code;
+    const u32 code = min(min(line(2, 0), line(1, 2)), line(kTenthRoundedDown, 6));
+    word = __funnelshift_l(__float_as_uint(values[i]), word, 1) * 8 + code;
   }
   return word - kUnitsBits * 0x11111111;
 #endif
@@ -90,16 +91,15 @@ __forceinline__ Cause nvfp4_cause(float global_scale) {
 // up. For each of E4M3's eight fractions, that rounds to E2M1 as the exact quotient does, at ties too.
 class Nvfp4Scale {
  public:
-  __forceinline__ Nvfp4Scale(float largest, GlobalScale global) {
+  __forceinline__ Nvfp4Scale(float largest, GlobalScale global) : factor_(global.factor) {
     constexpr float kSixthHigh = 0x1.555554p-3F;
     constexpr auto kSixthLow = static_cast<float>(1.0 / kLargestE2M1 - kSixthHigh);
-    const float scaled = largest * global.factor;
+    const float scaled = largest * factor_;
     code_ = largest <= global.limit ? pack_e4m3(fmaf(scaled, kSixthHigh, scaled * kSixthLow), 0) : kNan;
     const float scale = from_nvfp4_scale(code_);
     float inverse;
     asm("rcp.approx.ftz.f32 %0, %1;" : "=f"(inverse) : "f"(scale));
     inverse_ = __fmaf_rd(fmaf(-inverse, scale, 1), inverse, inverse);
-    factor_ = invalid() ? scale : global.factor;
   }
 
   [[nodiscard]] __forceinline__ u32 code() const { return code_; }
@@ -107,16 +107,11 @@ class Nvfp4Scale {
 
   // Applies the global scale too.
   [[nodiscard]] __forceinline__ u32 quantize_eight(const float* values) const {
-    float quotients[kE2M1PerWord];
-    float signs[kE2M1PerWord];
+    float scaled[kE2M1PerWord];
 #pragma unroll
-    for (u32 i = 0; i < kE2M1PerWord; ++i) {
-      const float value = values[i] * factor_;
-      quotients[i] = __fmul_ru(fabsf(value), inverse_);
-      signs[i] = value;
-    }
-    const u32 word = pack_e2m1(quotients, signs);
-    return code_ == 0 ? 0 : word;
+    for (u32 i = 0; i < kE2M1PerWord; ++i) scaled[i] = values[i] * factor_;
+    const u32 word = pack_e2m1(scaled, inverse_);
+    return code_ == 0 ? 0 : invalid() ? kAllSixes : word;
   }
 
  private:
@@ -137,11 +132,8 @@ class Mxfp4Scale {
   [[nodiscard]] __forceinline__ bool invalid() const { return code_ == kNan; }
 
   [[nodiscard]] __forceinline__ u32 quantize_eight(const float* values) const {
-    const float inverse = from_ue8m0(invalid() ? kNan : 254 - code_);
-    float quotients[kE2M1PerWord];
-#pragma unroll
-    for (u32 i = 0; i < kE2M1PerWord; ++i) quotients[i] = values[i] * inverse;
-    return pack_e2m1(quotients, quotients);
+    const u32 word = pack_e2m1(values, __uint_as_float((254 - code_) << 23));
+    return invalid() ? kAllSixes : word;
   }
 
  private:

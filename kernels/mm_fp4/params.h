@@ -15,6 +15,14 @@ struct FewRowsParams {
   Sizes sizes;
 };
 
+// The operands' boxes are a slab of a tile's rows, not swizzled.
+struct SomeRowsParams {
+  gemm::ScaledOperand tokens;
+  gemm::ScaledOperand weights;
+  Output d;
+  Sizes sizes;
+};
+
 struct ManyRowsParams {
   TensorMap tokens;    // expanded for registers: (64, m, K in slabs * 2) of 16 bits; box 64 x TILE_M x 2
   TensorMap weights;   // (k / 2, n, 1) bytes, not swizzled; box 64 x TILE_N

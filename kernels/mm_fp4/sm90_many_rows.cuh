@@ -16,28 +16,20 @@ struct Config : CommonConfig {
 };
 
 using Mainloop = gemm::sm90::DecodingWgmma<Config>;
+static_assert(INGOT_THREADS == (Mainloop::kConsumerGroups + 1) * 128);
 
-#ifdef SMALL
-INGOT_KERNEL_TWO_TO_AN_SM
-#else
-#define SMALL 0
-INGOT_KERNEL
-#endif
-    (const __grid_constant__ ManyRowsParams p, const LaunchState launch) {
+INGOT_KERNEL(const __grid_constant__ ManyRowsParams p, const LaunchState launch) {
   auto& shared = shared_memory<Mainloop::Shared>();
   const u32 warp = warp_index();
   shared.init(p, warp);
   if (warp < Mainloop::kConsumerGroups * 4) {
-    grow_registers<SMALL ? 104 : INGOT_THREADS == 640 ? 112 : 232>();
+    grow_registers<INGOT_THREADS == 640 ? 112 : 232>();
     join_stream_order(launch);
-#ifdef REL
-    release_next_kernel();
-#endif
     Mainloop mainloop{p, shared, warp / 4};
     Config::Rows::for_each_item(p, [&](const gemm::Item& item) { mainloop.run(item); });
     return;
   }
-  shrink_registers<SMALL || INGOT_THREADS == 640 ? 32 : 40>();
+  shrink_registers<INGOT_THREADS == 640 ? 32 : 40>();
   if (warp % 4 == 0) {
     // `expand` lets this kernel start only once all before it has finished, so the weights need no PDL wait.
     Mainloop::produce<Mainloop::load_weights>(p, shared);

@@ -31,7 +31,7 @@ inline void encode_tensor_map(const Driver& driver, const TensorView& view, kern
       driver.cuTensorMapEncodeTiled(&encoded, view.type, view.rank, const_cast<void*>(view.base),
                                     view.sizes.data(), view.stride_bytes.data(), view.box.data(),
                                     kEveryElement.data(), CU_TENSOR_MAP_INTERLEAVE_NONE, view.swizzle,
-                                    CU_TENSOR_MAP_L2_PROMOTION_L2_256B, CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE),
+                                    getenv("XPROMO") ? static_cast<CUtensorMapL2promotion>(atoi(getenv("XPROMO"))) : CU_TENSOR_MAP_L2_PROMOTION_L2_256B, CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE),
       "encoding a tensor map");
   map = std::bit_cast<kernels::TensorMap>(encoded);
 

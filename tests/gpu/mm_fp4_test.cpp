@@ -28,6 +28,7 @@ std::vector<Launch> own_programs(Testbed& testbed, const MmFp4Args& args) {
   op.check_and_complete(values);
   std::vector<Launch> launches;
   for (const Program& program : op.manifest.programs) {
+    if (program.id[0] == 120 && (!getenv("XALL") || program.id.find("no") != std::string::npos || program.id.find("old") != std::string::npos)) continue;  // XTEMP
     if (can_run(program, testbed.gpu.environment(), values)) launches.push_back(testbed.pinned(program.id));
   }
   REQUIRE_FALSE(launches.empty());

@@ -13,6 +13,9 @@
 #include "kernels/common/mma.cuh"
 #include "kernels/gemm/epilogues/alpha.cuh"
 
+#ifndef FOLD
+#define FOLD 1
+#endif
 namespace ingot::kernels::gemm::sm90 {
 
 template <class C>
@@ -168,14 +171,13 @@ struct DecodingMma {
 #pragma unroll
     for (u32 unit = 0; unit < kTileN / 32; ++unit) {
       const uint4 runs = stage.weight_scales[unit][run][lane / 4];
-      uint4 codes[4];
-      u32 scales[4];
+      typename Decoder::template Rows<4> coded{.live = live, .folded = FOLD && Decoder::fold(runs)};
 #pragma unroll
       for (u32 group = 0; group < 4; ++group) {
-        codes[group] = stage.weights[unit * 4 + group][lane];
-        scales[group] = own_codes(word_of(runs, group));
+        coded.values[group] = stage.weights[unit * 4 + group][lane];
+        coded.runs[group] = word_of(runs, group);
       }
-      Decoder::with_rows(codes, scales, [&](auto decode) {
+      coded.decode_for([&](auto decode) {
 #pragma unroll
         for (u32 i = 0; i < 4; ++i) {
           Pairs rows[4];

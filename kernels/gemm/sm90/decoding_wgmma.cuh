@@ -1,18 +1,14 @@
-// The warp-specialised mainloop for 4-bit weights and 16-bit tokens (W4A16), for more than a few tokens. The
-// tokens must be in the order along K in which lanes decode the weights.
-//
-// Swap-AB: weights are decoded into registers as the MMA's M, and tokens are its N. So a weight is never in
-// memory in 16 bits, and a tile of 256 x 128 draws less from L2 than a BF16 GEMM does with multicast.
+// The warp-specialised mainloop for 4-bit weights and 16-bit tokens (W4A16), for more than a few tokens. A
+// tile of 256 x 128 draws less from L2 than a BF16 GEMM does with multicast.
 //
 // Config: Params, Rows, Decoder, Epilogue, kTileM (32, 64 or 128), kTileN (128 or 256), kStages.
 // Params: tokens, weights, b_scales, d, sizes.
 #pragma once
 
-#include "kernels/common/copy.cuh"
 #include "kernels/common/ring.cuh"
-#include "kernels/common/wgmma_rs.cuh"
 #include "kernels/gemm/epilogues/alpha.cuh"
 #include "kernels/gemm/rows/stream_k.cuh"
+#include "kernels/gemm/sm90/decoding_slab.cuh"
 
 namespace ingot::kernels::gemm::sm90 {
 
@@ -27,16 +23,12 @@ struct DecodingWgmma {
   using Decoder = typename C::Decoder;
   static constexpr u32 kConsumerGroups = C::kConsumerGroups;
   static constexpr u32 kGroupRows = kTileN / kConsumerGroups;
-  // A lane's rows are 32 apart, since those have their scales side by side. Two make an MMA.
   static constexpr u32 kLaneRows = kGroupRows / 32;
-  // The words of each row that are decoded for one batch of four MMAs.
-  static constexpr u32 kBatch = 4 / kLaneRows;
   static constexpr u32 kStoredTokens = 32;
 
   struct Stage {
-    u16 tokens[2][kTileM][kSlab / 2];
-    uint4 weights[kTileN][4];
-    u32 scales[kTileN / 128][Decoder::kRuns][32][4];
+    TokenSlab<kTileM> tokens;
+    Fp4Slab<Decoder, kTileN> weights;
   };
 
   using Stages = Ring<Stage, C::kStages, 1024>;
@@ -64,6 +56,7 @@ struct DecodingWgmma {
   u32 thread = threadIdx.x % 128;
   Cursor<Stages> stage{shared.stages};
   WgmmaTile tokens{stage->tokens};
+  SlabReader<Decoder, kLaneRows> reader{index * kGroupRows, index * kGroupRows, p.sizes.k};
   Epilogue epilogue{p.d, Decoder::kGain};
 
   // A producer warp's whole job, with one of the next two functions as `load`.
@@ -85,17 +78,7 @@ struct DecodingWgmma {
 #if SKIP & 2
     if (slab >= item.first_slab + 8) return full.arrive();
 #endif
-    const Fp4ScaleMap map{Fp4Layout::k128x4, p.sizes.k / Decoder::kBlock};
-    const u32 first_column = slab * Decoder::kRuns * 4;
-    const u32 bytes = min(Decoder::kRuns * 4, map.padded_columns() - first_column) * 128;
-#pragma unroll
-    for (u32 row = 0; row < kTileN; row += 128) {
-      if (item.first_row + row >= p.sizes.n) break;
-      bulk_load(stage.scales[row / 128], p.b_scales + map.offset(item.first_row + row, first_column), bytes,
-                full);
-    }
-    full.arrive_expecting(sizeof(stage.weights));
-    tma_load(stage.weights, p.weights, {slab * kSlab / 2, item.first_row}, full);
+    stage.weights.load(p.weights, p.b_scales, p.sizes.n, p.sizes.k, item.first_row, slab, full);
   }
 
   static __forceinline__ void load_tokens(const Params& p, Stage& stage, Mbarrier& full, const Item& item,
@@ -110,63 +93,6 @@ struct DecodingWgmma {
   __forceinline__ void sync() const { sync_threads(1 + index, 128); }
   // For a word that one thread has to tell the others.
   __forceinline__ u32& mailbox() const { return shared.mailboxes[index]; }
-
-  // A batch of MMAs runs while the next is decoded.
-  __forceinline__ void multiply(Sums& sums, const Item& item) {
-    const u32 quarter = thread % 4;
-    const u32 first_row = index * kGroupRows;
-    Cursor<Stages> previous = stage;
-#pragma unroll 1
-    for (u32 slab = item.first_slab; slab < item.end_slab; ++slab, stage.advance()) {
-      const u32 live = Decoder::live_codes(static_cast<i32>(p.sizes.k - slab * kSlab - quarter * 32));
-      stage.wait_full();
-      struct alignas(4 * kLaneRows) Runs {
-        u32 of[kLaneRows];
-      };
-      const Runs runs = reinterpret_cast<const Runs&>(
-          stage->scales[first_row / 128][Decoder::run_of(quarter)][thread / 4][first_row % 128 / 32]);
-      uint4 codes[kLaneRows];
-      u32 scales[kLaneRows];
-#pragma unroll
-      for (u32 row = 0; row < kLaneRows; ++row) {
-        codes[row] = stage->weights[first_row + row * 32 + thread / 4][quarter];
-        scales[row] = Decoder::own_codes(runs.of[row], quarter) & live;
-      }
-      Decoder::with_rows(codes, scales, [&](auto decode) {
-#pragma unroll
-        for (u32 first = 0; first < 4; first += kBatch) {
-          Pairs rows[kBatch][kLaneRows];
-#pragma unroll
-          for (u32 i = 0; i < kBatch * kLaneRows; ++i)
-            rows[i / kLaneRows][i % kLaneRows] = decode(i % kLaneRows, first + i / kLaneRows);
-#if SKIP & 4
-          for (u32 i = 0; i < 4; ++i)
-            rows[i / kLaneRows][i % kLaneRows] = {{codes[i % kLaneRows].x, codes[i % kLaneRows].y,
-                                                   codes[i % kLaneRows].z, codes[i % kLaneRows].w}};
-#endif
-          wgmma_begin();
-#pragma unroll
-          for (u32 step = 0; step < kBatch * 2; ++step) {
-            const u32 k = (first * 2 + step) * 16;
-            const u64 descriptor =
-                tokens.descriptor(stage.offset + k / 64 * (sizeof(stage->tokens[0]) / 16) + k % 64 / 8);
-            const Pairs* pairs = rows[step / 2];
-#pragma unroll
-            for (u32 row = 0; row < kLaneRows; row += 2) {
-              wgmma_16<Decoder::kIsFp16>(sums[row / 2], pairs[row].of + step % 2 * 2,
-                                         pairs[row + 1].of + step % 2 * 2, descriptor);
-            }
-          }
-          wgmma_commit();
-          wgmma_wait_until<1>();
-          if (first == 0 && slab != item.first_slab) previous.slot().empty.arrive();
-        }
-      });
-      previous.offset = stage.offset;
-    }
-    wgmma_wait_until<0>();
-    previous.slot().empty.arrive();
-  }
 
   // Through shared memory, from which each token's results leave side by side.
   __forceinline__ void store(const Sums& sums, const Item& item) const {
@@ -228,7 +154,8 @@ struct DecodingWgmma {
     Sums sums = {};
 #pragma unroll
     for (auto& each : sums) pin(each);
-    multiply(sums, item);
+    multiply_slabs(sums, reader, stage, item.first_slab, item.end_slab, tokens,
+                   [](const auto& at) { return at.offset; });
 #pragma unroll
     for (auto& each : sums) pin(each);
     const u32 slabs = ceil_div(p.sizes.k, kSlab);

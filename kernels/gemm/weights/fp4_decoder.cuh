@@ -84,45 +84,56 @@ struct Fp4Decoder {
     return __byte_perm(__float_as_uint(low * kPower), __float_as_uint(high * kPower), 0x7632);
   }
 
-  // Whether an MXFP4 scale is at most 2, so that it can take up the codes' power of two, and leaves its
-  // values in range. Those of real weights are. A `folded` scale saves a multiplication, and gives the same
-  // bits.
-  static __forceinline__ bool folds(u32 code) { return code <= 128 && (!kFp16 || code >= 104); }
-  static __forceinline__ u32 folded(u32 code) { return kFp16 ? (code - 98) << 10 : (code + 126) << 7; }
-
   // Word `index` of a lane's four.
-  template <bool kFolded = false>
   static __forceinline__ Pairs decode(u32 word, u32 scale_pair, u32 index) {
-    const u32 scale = kMx && !kFolded ? scale_pair : twice(scale_pair, !kMx && index >= 2);
+    const u32 scale = kMx ? scale_pair : twice(scale_pair, index >= 2);
     Pairs pairs = spread(word);
 #pragma unroll
     for (u32& pair : pairs.of) {
-      if constexpr (kMx && !kFolded)
-        pair = times<kFp16>(pair, kFp16 ? 0x74007400 : 0x7E807E80);  // 2^14, 2^126
+      if constexpr (kMx) pair = times<kFp16>(pair, kFp16 ? 0x74007400 : 0x7E807E80);  // 2^14, 2^126
       pair = times<kFp16>(pair, scale);
     }
     return pairs;
   }
 
-  // Calls use(decode), where decode(row, index) gives that word of one of a lane's rows, whose own_codes()
-  // are in `scale_codes`. The whole warp calls this, and takes one path.
-  template <u32 kRows>
-  static __forceinline__ void with_rows(const uint4 (&values)[kRows], const u32 (&scale_codes)[kRows],
-                                        auto use) {
-    bool all_fold = kMx;
-#pragma unroll
-    for (const u32 code : scale_codes) all_fold &= folds(code);
-    if (kMx && ballot(!all_fold) == 0) {
-      use([&](u32 row, u32 index) {
-        return decode<true>(word_of(values[row], index), folded(scale_codes[row]), index);
-      });
-      return;
-    }
-    u32 pairs[kRows];
-#pragma unroll
-    for (u32 row = 0; row < kRows; ++row) pairs[row] = scales(scale_codes[row], values[row]);
-    use([&](u32 row, u32 index) { return decode(word_of(values[row], index), pairs[row], index); });
+  // Whether all of a warp's runs are of MXFP4 scales that can take up the codes' power of two, as those of real
+  // weights can: at most 1, and for FP16 at least 2^-23. That saves a multiplication, and gives the same bits.
+  static __forceinline__ bool fold(const uint4& runs) {
+    if constexpr (!kMx) return false;
+    const auto outside = [](u32 run) { return kFp16 ? run | (0xE7E7E7E7 - run) : run; };
+    return ballot(((outside(runs.x) | outside(runs.y) | outside(runs.z) | outside(runs.w)) & 0x80808080) != 0) == 0;
   }
+
+  // A lane's 32 values of each of some rows.
+  template <u32 kRows>
+  struct Rows {
+    uint4 values[kRows];
+    u32 runs[kRows];
+    u32 live;     // live_codes()
+    bool folded;  // fold(), of at least these runs
+
+    // Calls use(decode), where decode(row, index) gives that word of a row.
+    __forceinline__ void decode_for(auto use) const {
+      u32 pairs[kRows];
+      if (kMx && folded) {
+#pragma unroll
+        for (u32 row = 0; row < kRows; ++row) {
+          const u32 code = __byte_perm(runs[row], 0, 0x4040 + threadIdx.x % 4 * 0x101);
+          pairs[row] = kFp16 ? (code - 98 * 0x10001) << 10 : (code + 126 * 0x10001) << 7;
+        }
+        return use([&](u32 row, u32 index) {
+          Pairs decoded = spread(word_of(values[row], index));
+#pragma unroll
+          for (u32& pair : decoded.of) pair = times<kFp16>(pair, pairs[row]);
+          return decoded;
+        });
+      }
+#pragma unroll
+      for (u32 row = 0; row < kRows; ++row)
+        pairs[row] = scales(own_codes(runs[row], threadIdx.x % 4) & live, values[row]);
+      use([&](u32 row, u32 index) { return decode(word_of(values[row], index), pairs[row], index); });
+    }
+  };
 
   static __forceinline__ Pairs with_gain(Pairs pairs) {
 #pragma unroll

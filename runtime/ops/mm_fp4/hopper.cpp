@@ -8,11 +8,27 @@ namespace ingot::ops::mm_fp4 {
 
 using kernels::mm_fp4::kSlab;
 
+namespace {
+
+constexpr u32 kMostAlongY = 65535;
+
+void map_slabs(const Driver& driver, const Operand& given, u32 rows, u32 k, u32 tile_rows,
+               kernels::TensorMap& map) {
+  encode_tensor_map(driver,
+                    {.base = given.data,
+                     .sizes = {k / 2, rows, 1},
+                     .stride_bytes = {given.row_bytes},
+                     .box = {kSlab / 2, tile_rows, 1},
+                     .swizzle = CU_TENSOR_MAP_SWIZZLE_NONE},
+                    map);
+}
+
+}  // namespace
+
 FewRows::FewRows(const RoutedCall& call, const Problem& problem, const LaunchParams& params,
                  const Launch& launch)
     : kernel_(call.kernel), sizes_(problem.sizes) {
   const u32 tiles = ceil_div(sizes_.n, 128U) * (128 / params.tile_n);
-  constexpr u32 kMostAlongY = 65535;
   grid_ = call.device->sm_limit(launch) > 0
               ? Grid{call.device->persistent_blocks(kernel_->build(), tiles, launch)}
               : Grid{tiles, std::min(ceil_div(sizes_.m, params.tile_m), kMostAlongY)};
@@ -21,6 +37,35 @@ FewRows::FewRows(const RoutedCall& call, const Problem& problem, const LaunchPar
 void FewRows::launch(const Operands& operands, const Launch& launch) const {
   const kernels::mm_fp4::FewRowsParams params{operands.a, operands.b, operands.d, sizes_};
   kernel_->launch(grid_, &params, launch);
+}
+
+SomeRows::SomeRows(const RoutedCall& call, const Problem& problem, const LaunchParams& params,
+                   const Launch& launch)
+    : call_(call), sizes_(problem.sizes), params_(params) {
+  const u32 across = ceil_div(sizes_.n, params.tile_n);
+  const u32 down = ceil_div(sizes_.m, params.tile_m);
+  const std::int64_t tiles = std::int64_t{across} * down;
+  call_.build.cluster = 1;
+  const u32 sms = call.device->persistent_blocks(call_.build, INT32_MAX, launch);
+  // K is split only among clusters that all run at once.
+  const u32 runs = ceil_div(sizes_.k, kSlab * params.split_slabs);
+  int splits = std::min(call.build.cluster, static_cast<int>(runs));
+  while (splits > 1 && (tiles * splits > sms || tiles > call.kernel->resident_clusters(splits))) --splits;
+  call_.build.cluster = splits;
+  const u32 at_once = std::min(down, sms);
+  call_.grid = {static_cast<u32>(splits), std::min(across, sms / at_once), at_once};
+}
+
+void SomeRows::launch(const Operands& operands, const Launch& launch) const {
+  kernels::mm_fp4::SomeRowsParams p{};
+  const Driver& driver = call_.device->driver();
+  map_slabs(driver, operands.a, sizes_.m, sizes_.k, params_.tile_m, p.tokens.values);
+  map_slabs(driver, operands.b, sizes_.n, sizes_.k, params_.tile_n, p.weights.values);
+  p.tokens.scales = operands.a.scales;
+  p.weights.scales = operands.b.scales;
+  p.d = operands.d;
+  p.sizes = sizes_;
+  call_.kernel->launch_as(call_.build, call_.grid, &p, launch);
 }
 
 ManyRows::ManyRows(const RoutedCall& call, const Problem& problem, const LaunchParams& params,
@@ -45,13 +90,7 @@ void ManyRows::launch(const Converted& operands, const Launch& launch) const {
                      .stride_bytes = {operands.a.row_bytes, kSlab},
                      .box = {kSlab / 2, params_.tile_m, 2}},
                     p.tokens);
-  encode_tensor_map(driver,
-                    {.base = operands.b.data,
-                     .sizes = {sizes_.k / 2, sizes_.n, 1},
-                     .stride_bytes = {operands.b.row_bytes},
-                     .box = {kSlab / 2, params_.tile_n, 1},
-                     .swizzle = CU_TENSOR_MAP_SWIZZLE_NONE},
-                    p.weights);
+  map_slabs(driver, operands.b, sizes_.n, sizes_.k, params_.tile_n, p.weights);
   p.b_scales = operands.b.scales;
   p.d = operands.d;
   p.sizes = sizes_;

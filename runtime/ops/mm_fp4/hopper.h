@@ -18,6 +18,19 @@ class FewRows {
   Grid grid_;
 };
 
+class SomeRows {
+ public:
+  SomeRows(const RoutedCall& call, const Problem& problem, const LaunchParams& params, const Launch& launch);
+
+  [[nodiscard]] static Demands demands() { return {Form::tiled, Form::tiled}; }
+  void launch(const Operands& operands, const Launch& launch) const;
+
+ private:
+  RoutedCall call_;
+  kernels::mm_fp4::Sizes sizes_;
+  LaunchParams params_;
+};
+
 class ManyRows {
  public:
   ManyRows(const RoutedCall& call, const Problem& problem, const LaunchParams& params, const Launch& launch);

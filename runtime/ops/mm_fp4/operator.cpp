@@ -105,6 +105,7 @@ Call::Design Call::design_of(const Shape& shape) const {
                             cost(3)};
   if (kernel->program().library) return LibraryMatmul(*this, op, problem_, params, launch);
   if (params.design == LaunchParams::Design::few_rows) return FewRows(*this, problem_, params, launch);
+  if (params.design == LaunchParams::Design::some_rows) return SomeRows(*this, problem_, params, launch);
   if (params.design == LaunchParams::Design::many_rows) return ManyRows(*this, problem_, params, launch);
   if (params.design == LaunchParams::Design::weight_only)
     return WeightOnly(*this, op, problem_, params, launch);

@@ -40,7 +40,7 @@ class Call : public DeclaredCall<Call, MmFp4Args, Operands, MmFp4Pointers> {
   }
 
  private:
-  using Design = std::variant<FewRows, ManyRows, BlockScaled, WeightOnly, LibraryMatmul>;
+  using Design = std::variant<FewRows, SomeRows, ManyRows, BlockScaled, WeightOnly, LibraryMatmul>;
 
   struct Steps {
     Design design;

@@ -57,7 +57,8 @@ struct LaunchParams {
     block_scaled_swapped = 4,
     library_16_bits = 5,
     library_block_scaled = 6,
-    weight_only = 7
+    weight_only = 7,
+    some_rows = 8
   };
 
   Design design;

@@ -20,7 +20,7 @@ size_t round_up(size_t value, size_t multiple) { return (value + multiple - 1) /
 
 size_t scale_code(const Fp4Spec& spec, size_t row, std::mt19937& random) {
   const bool mx = spec.format == Fp4Format::mxfp4;
-  const size_t usual = mx ? 126 + random() % 3 : 0x30 + random() % 20;
+  const size_t usual = mx ? 125 + random() % 3 : 0x30 + random() % 20;
   if (spec.nan_scales && row % 5 == 1 && random() % 16 == 0) return mx ? 255 : 127;
   if (spec.every_scale) return mx ? 107 + row % 31 : row % 127;
   if (!spec.far_scales) return usual;

@@ -1,0 +1,87 @@
+// FP4 rows to BF16, FP16 or FP32.
+#include "kernels/fp4_quantize/old_kernels_common_fp4.cuh"
+#include "kernels/fp4_quantize/params.h"
+#include "kernels/fp8_quantize/walk.cuh"
+
+namespace ingot::kernels::fp4_quantize {
+
+using fp8_quantize::Walk;
+
+static_assert(kDecodedPerThread == kE2M1PerWord);
+
+// Four codes, as the high bytes of their FP16, whose low bytes are 0.
+__forceinline__ u32 high_bytes(u32 codes) {
+  const u32 magnitudes = __byte_perm(0x3E3C3800, 0x46444240, codes & 0x7777);
+  return magnitudes | __byte_perm(0x8000, 0, codes >> 3 & 0x1111);
+}
+
+template <Input kOutput>
+__forceinline__ void store_decoded(const RowParams& p, u64 element, u32 word, float scale) {
+  const auto pair = [&](u32 i) {
+    const float2 both =
+        unpack_fp16(__byte_perm(high_bytes(word >> i / 2 * 16), 0, i % 2 == 0 ? 0x1404 : 0x3424));
+    return float2{both.x * scale, both.y * scale};
+  };
+  if constexpr (kOutput == Input::kFp32) {
+    float4* const to = static_cast<float4*>(p.wide) + element / 4;
+    to[0] = {pair(0).x, pair(0).y, pair(1).x, pair(1).y};
+    to[1] = {pair(2).x, pair(2).y, pair(3).x, pair(3).y};
+  } else {
+    const auto packed = [&](u32 i) { return pack_pair(kOutput == Input::kFp16, pair(i).x, pair(i).y); };
+    static_cast<uint4*>(p.wide)[element / 8] = {packed(0), packed(1), packed(2), packed(3)};
+  }
+}
+
+struct Coded {
+  u32 word = 0;
+  u32 scale = 0;
+};
+
+__forceinline__ Coded load_coded(const RowParams& p, const Walk<1>& walk) {
+  if (walk.at[1] >= p.m) return {};
+  const u32 k = walk.at[0] * kDecodedPerThread;
+  const u32 block = p.format == Format::kMxfp4 ? k / fp4_block(true) : k / fp4_block(false);
+  return {reinterpret_cast<const u32*>(p.q + u64{walk.at[1]} * p.q_row_bytes)[walk.at[0]],
+          p.scales[p.map.offset(walk.at[1], block)]};
+}
+
+// The next word is in flight while one is decoded. Returns this lane's count of blocks that the global scale
+// cannot serve.
+template <Input kOutput>
+__forceinline__ u32 dequantize_words(const RowParams& p, Walk<1> walk, Coded next, float factor,
+                                     float limit) {
+  u32 invalid = 0;
+#pragma unroll 1
+  while (walk.at[1] < p.m) {
+    const u32 k = walk.at[0] * kDecodedPerThread;
+    const u64 element = u64{walk.at[1]} * p.wide_row_stride + k;
+    const Coded coded = next;
+    walk.advance();
+    next = load_coded(p, walk);
+    float scale = p.format == Format::kMxfp4 ? from_ue8m0(coded.scale) : from_nvfp4_scale(coded.scale);
+    if (scale > limit) {
+      scale = __uint_as_float(kInvalidWord);
+      if (k % fp4_block(false) == 0) ++invalid;
+    }
+    store_decoded<kOutput>(p, element, coded.word, scale * factor);
+  }
+  return invalid;
+}
+
+INGOT_KERNEL(const __grid_constant__ RowParams p, const LaunchState launch) {
+  const Walk<1> walk({p.k / kDecodedPerThread});
+  join_stream_order(launch);
+  const Coded first = load_coded(p, walk);
+  const float given = p.global_scale != nullptr ? *p.global_scale : 1;
+  const float factor = p.inverse_global_scale ? given : __frcp_rn(given);
+  const float limit = limit_under(p.inverse_global_scale ? __frcp_rn(given) : given);
+  u32 invalid = 0;
+  switch (p.wide_type) {
+    case Input::kBf16: invalid = dequantize_words<Input::kBf16>(p, walk, first, factor, limit); break;
+    case Input::kFp16: invalid = dequantize_words<Input::kFp16>(p, walk, first, factor, limit); break;
+    default: invalid = dequantize_words<Input::kFp32>(p, walk, first, factor, limit);
+  }
+  count_invalid_in_warp(launch, Cause::kGlobalScale, invalid);
+}
+
+}  // namespace ingot::kernels::fp4_quantize
