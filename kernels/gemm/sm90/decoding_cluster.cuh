@@ -112,7 +112,7 @@ struct DecodingCluster {
           continue;
         }
         stage->tokens_came.wait(stage.parity);
-        const auto coded = reader.read(stage->tokens, slab);
+        const auto coded = reader.template read<false>(stage->tokens, slab);
         replaced.wait_empty();
         auto& decoded = shared.decoded[stage.index() % kDecodedSlabs];
         if (!(SKIP & 16)) coded.decode_for([&](auto decode) INGOT_INLINED {

@@ -13,9 +13,6 @@
 #include "kernels/common/mma.cuh"
 #include "kernels/gemm/epilogues/alpha.cuh"
 
-#ifndef FOLD
-#define FOLD 1
-#endif
 namespace ingot::kernels::gemm::sm90 {
 
 template <class C>
@@ -171,7 +168,7 @@ struct DecodingMma {
 #pragma unroll
     for (u32 unit = 0; unit < kTileN / 32; ++unit) {
       const uint4 runs = stage.weight_scales[unit][run][lane / 4];
-      typename Decoder::template Rows<4> coded{.live = live, .folded = FOLD && Decoder::fold(runs)};
+      typename Decoder::template Rows<4> coded{.live = live, .folded = Decoder::fold(runs)};
 #pragma unroll
       for (u32 group = 0; group < 4; ++group) {
         coded.values[group] = stage.weights[unit * 4 + group][lane];

@@ -15,9 +15,6 @@
 #ifndef PEND
 #define PEND 1
 #endif
-#ifndef FOLD
-#define FOLD 1
-#endif
 namespace ingot::kernels::gemm::sm90 {
 
 // Two tiles with the 128-byte swizzle.
@@ -67,14 +64,16 @@ class SlabReader {
     last_live_ = from_lane(last_live_, lane_index());
   }
 
+  // With kAlike, each warp judges all of the panel's scales, so that all four take one path, as wgmma needs.
+  template <bool kAlike>
   __forceinline__ Rows read(const auto& from, u32 slab) const {
     struct alignas(4 * kLaneRows) Runs {
       u32 of[kLaneRows];
     };
     const Runs runs = at<Runs>(from.scales, runs_);
-    // Each warp looks at all of the panel's scales, since all four must run the same wgmma instructions.
+    const auto own = [&](u32 i) { return runs.of[i % kLaneRows]; };
     Rows rows{.live = slab == last_slab_ ? last_live_ : Decoder::live_codes(32),
-              .folded = FOLD && Decoder::fold(at<uint4>(from.scales, panel_))};
+              .folded = Decoder::fold(kAlike ? at<uint4>(from.scales, panel_) : uint4{own(0), own(1), own(2), own(3)})};
 #pragma unroll
     for (u32 row = 0; row < kLaneRows; ++row) {
       rows.values[row] = at<uint4>(from.codes[row * 32], codes_);
@@ -109,7 +108,7 @@ __forceinline__ void multiply_slabs(float (&sums)[kLaneRows / 2][kSums], const S
 #pragma unroll 1
   for (u32 slab = first_slab; slab < end_slab; ++slab, stage.advance()) {
     stage.wait_full();
-    const auto coded = reader.read(stage->weights, slab);
+    const auto coded = reader.template read<true>(stage->weights, slab);
     const u32 offset = tokens_of(stage);
     coded.decode_for([&](auto decode) INGOT_INLINED {
 #pragma unroll
