@@ -53,10 +53,10 @@ struct Fp4Decoder {
   // What decoded values lack: no scale could make up all of the codes' power of two.
   static constexpr float kGain = kMx ? 1 : kFp16 ? 0x1p14F : 0x1p8F;
 
-  // A lane takes 32 values of a slab: two scales of a run, or one.
+  // A lane takes 32 values of a slab: two scales of a run, or one, which comes in both halves.
   static __forceinline__ u32 run_of(u32 quarter) { return kMx ? 0 : quarter / 2; }
   static __forceinline__ u32 own_codes(u32 run, u32 quarter) {
-    return run >> (kMx ? quarter * 8 : quarter % 2 * 16);
+    return kMx ? __byte_perm(run, 0, 0x4040 + quarter * 0x101) : run >> quarter % 2 * 16;
   }
 
   // Of own_codes(), for a lane whose values start `left` before the end of K. Padding may hold NaN.
@@ -118,7 +118,7 @@ struct Fp4Decoder {
       if (kMx && folded) {
 #pragma unroll
         for (u32 row = 0; row < kRows; ++row) {
-          const u32 code = __byte_perm(runs[row], 0, 0x4040 + threadIdx.x % 4 * 0x101);
+          const u32 code = own_codes(runs[row], threadIdx.x % 4);
           pairs[row] = kFp16 ? (code - 98 * 0x10001) << 10 : (code + 126 * 0x10001) << 7;
         }
         return use([&](u32 row, u32 index) {
