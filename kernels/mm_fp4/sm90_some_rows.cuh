@@ -27,15 +27,33 @@ INGOT_KERNEL(const __grid_constant__ SomeRowsParams p, const LaunchState launch)
   }
   Mainloop mainloop{p, shared};
   __syncthreads();
+#if WAYS == 2
+  if (warp < 16) {
+    grow_registers<96>();
+    join_stream_order(launch);
+    return mainloop.multiply(warp / 4);
+  }
+  if (warp < INGOT_THREADS / 32 - 4) {
+    shrink_registers<DECODERS == 2 ? 48 : 64>();
+    join_stream_order(launch);
+    mainloop.decode_tokens(warp / 4 - 4);
+  } else {
+    shrink_registers<DECODERS == 2 ? 24 : 32>();
+    join_stream_order(launch);
+    if (warp % 4 < 2) mainloop.load(warp % 4 == 0);
+  }
+  if (mainloop.blocks > 1) meet_cluster();
+  return;
+#endif
   // No block sends sums before all have set up their barriers, but the first loads need not wait for that.
-  asm volatile("barrier.cluster.arrive.relaxed.aligned;" ::: "memory");
+  if (WAYS == 1) asm volatile("barrier.cluster.arrive.relaxed.aligned;" ::: "memory");
   join_stream_order(launch);
   if (warp >= kLoadingWarp) mainloop.load(warp == kLoadingWarp);
-  asm volatile("barrier.cluster.wait.aligned;" ::: "memory");
-  if (warp < Mainloop::kConsumers / 32) {
+  if (WAYS == 1) asm volatile("barrier.cluster.wait.aligned;" ::: "memory");
+  if (warp < Mainloop::kConsumers / 32 * WAYS) {
     mainloop.multiply(warp / 4);
   } else if (warp < kLoadingWarp) {
-    mainloop.decode_tokens(warp / 4 - 2);
+    mainloop.decode_tokens(warp / 4 - 2 * WAYS);
   }
 }
 

@@ -14,7 +14,7 @@
 #ifndef SKIP
 #define SKIP 0
 #endif
-#define DECODERS ((INGOT_THREADS - 320) / 128)
+#define DECODERS ((INGOT_THREADS - 64 - 256 * WAYS) / 128)
 namespace ingot::kernels::gemm::sm90 {
 
 template <class C>
@@ -133,14 +133,43 @@ struct DecodingCluster {
   __forceinline__ void multiply(u32 group) {
     const typename C::Epilogue epilogue(p.d, Decoder::kGain * Decoder::kGain);
     const WgmmaTile tokens(shared.decoded);
+    const u32 way = group / 2;
+    group %= 2;
+    u32 skipped = way;
+    if (WAYS == 2 && way == 1) stage.advance();
     const SlabReader<Decoder, 2> reader(group * 64, group * 64, p.sizes.k);
     for_each_tile([&](u32 first_token, u32 first_row) INGOT_INLINED {
       float sums[1][kTileM / 2] = {};
       pin(sums[0]);
-      multiply_slabs(sums, reader, stage, first_slab, end_slab, tokens, [](const auto& at) {
+      if (WAYS == 1 || first_slab + skipped < end_slab)
+      multiply_slabs(sums, reader, stage, first_slab + (WAYS - 1) * skipped, end_slab, tokens, [](const auto& at) {
         return at.index() % kDecodedSlabs * u32{sizeof(TokenSlab<kTileM>) / 16};
       });
       pin(sums[0]);
+#if WAYS == 2
+      skipped = (skipped + end_slab - first_slab) % 2;
+      if (way == 1) {
+#pragma unroll
+        for (u32 i = 0; i < kQuads; ++i)
+          reinterpret_cast<float4&>(shared.quads[i][threadIdx.x % 256]) = {sums[0][i * 4], sums[0][i * 4 + 1], sums[0][i * 4 + 2], sums[0][i * 4 + 3]};
+      }
+      sync_threads(1, 512);
+      if (way == 0) {
+#pragma unroll
+        for (u32 i = 0; i < kQuads; ++i) {
+          const float4 part = reinterpret_cast<const float4&>(shared.quads[i][threadIdx.x]);
+          sums[0][i * 4] += part.x, sums[0][i * 4 + 1] += part.y, sums[0][i * 4 + 2] += part.z, sums[0][i * 4 + 3] += part.w;
+        }
+        pin(sums[0]);
+      }
+      if (blocks > 1) meet_cluster();
+      if (way == 0) {
+        exchange(sums[0]);
+        add_up_and_store(epilogue, first_token, first_row + group * 64);
+      }
+      if (blocks == 1) sync_threads(1, 512);
+      return;
+#endif
       exchange(sums[0]);
       add_up_and_store(epilogue, first_token, first_row + group * 64);
     });

@@ -12,6 +12,9 @@
 #ifndef BATCH
 #define BATCH 4
 #endif
+#ifndef WAYS
+#define WAYS 1
+#endif
 #ifndef PEND
 #define PEND 1
 #endif
@@ -106,7 +109,7 @@ __forceinline__ void multiply_slabs(float (&sums)[kLaneRows / 2][kSums], const S
   constexpr u32 kBatch = BATCH;
   Cursor<Stages> previous = stage;
 #pragma unroll 1
-  for (u32 slab = first_slab; slab < end_slab; ++slab, stage.advance()) {
+  for (u32 slab = first_slab; slab < end_slab; slab += WAYS) {
     stage.wait_full();
     const auto coded = reader.template read<true>(stage->weights, slab);
     const u32 offset = tokens_of(stage);
@@ -139,6 +142,9 @@ __forceinline__ void multiply_slabs(float (&sums)[kLaneRows / 2][kSums], const S
       }
     });
     previous.offset = stage.offset;
+    stage.offset += (WAYS - 1) * Cursor<Stages>::kStep;
+    if (WAYS == 1) stage.advance();
+    else if ((stage.offset += Cursor<Stages>::kStep) >= Stages::kSlots * Cursor<Stages>::kStep) stage.offset -= Stages::kSlots * Cursor<Stages>::kStep, stage.parity ^= 1;
   }
   wgmma_wait_until<0>();
   previous.slot().empty.arrive();
