@@ -37,10 +37,7 @@ struct Coded {
 };
 
 // A word is so small that a thread needs several in flight to cover the latency.
-#ifndef AHEAD
-#define AHEAD 4
-#endif
-constexpr u32 kWordsInFlight = AHEAD;
+constexpr u32 kWordsInFlight = 4;
 
 // Of the strip's row that is `ahead` steps down.
 __forceinline__ Coded load_coded(const RowParams& p, const Strip& strip, u32 ahead) {
@@ -73,9 +70,7 @@ __forceinline__ u32 dequantize_words(const RowParams& p, Strip strip, Batch next
       const Batch batch = next;
       u32 row = strip.row;
       strip.row += kWordsInFlight * strip.step;
-#ifndef LATE
       next = Batch(p, strip);
-#endif
 #pragma unroll
       for (const Coded& coded : batch.words) {
         if (row >= p.m) break;
@@ -87,9 +82,6 @@ __forceinline__ u32 dequantize_words(const RowParams& p, Strip strip, Batch next
         store_decoded<kOutput>(p, u64{row} * p.wide_row_stride + k, coded.word, scale * factor);
         row += strip.step;
       }
-#ifdef LATE
-      next = Batch(p, strip);
-#endif
     }
     if (!strip.next()) return invalid;
   }

@@ -37,37 +37,20 @@ INGOT_KERNEL(const __grid_constant__ PackParams p, const LaunchState launch) {
   // Neighbouring threads write neighbouring words.
   const bool along_rows = p.packed_row_stride == 1;
   Walk<2> walk({along_rows ? rows : words, along_rows ? words : rows});
-  const auto load = [&] {
-    if (walk.at[2] >= p.groups) return uint4{};
-    const u32 row = along_rows ? walk.at[0] : walk.at[1];
-    const u32 source_row = p.rows_per_scale == 1 ? row : row / kCopyDistance;
-    return load_scales(p, p.scales + walk.at[2] * p.scale_group_stride + u64{source_row} * p.scale_row_stride,
-                       (along_rows ? walk.at[1] : walk.at[0]) * kCodesPerWord);
-  };
   join_stream_order(launch);
   bool refused = false;
 
-#ifdef AHEAD
-  uint4 next = load();
-#endif
 #pragma unroll 1
-  while (walk.at[2] < p.groups) {
+  for (; walk.at[2] < p.groups; walk.advance()) {
     const u32 row = along_rows ? walk.at[0] : walk.at[1];
     const u32 word = along_rows ? walk.at[1] : walk.at[0];
     const u32 source_row = p.rows_per_scale == 1 ? row : row / kCopyDistance;
-    const u32 group = walk.at[2];
-#ifdef AHEAD
-    const uint4 bits = next;
-    walk.advance();
-    next = load();
-#else
-    const uint4 bits = load();
-    walk.advance();
-#endif
-    const u32 codes = exact_codes(bits);
+    const u32* const source =
+        p.scales + walk.at[2] * p.scale_group_stride + u64{source_row} * p.scale_row_stride;
+    const u32 codes = exact_codes(load_scales(p, source, word * kCodesPerWord));
     // Only kNanCode has its top bit set and carries into it.
     refused |= (((codes & 0x7F7F7F7F) + 0x01010101) & codes & 0x80808080) != 0;
-    u32* const packed = p.packed + group * p.packed_group_stride + u64{word} * p.packed_word_stride;
+    u32* const packed = p.packed + walk.at[2] * p.packed_group_stride + u64{word} * p.packed_word_stride;
     const u32 top = source_row * p.rows_per_scale;
     const u32 end = min(top + p.rows_per_scale, p.rows);
 #pragma unroll 1

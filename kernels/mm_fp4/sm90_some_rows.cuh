@@ -15,7 +15,8 @@ struct Config : CommonConfig {
 
 using Mainloop = gemm::sm90::DecodingCluster<Config>;
 // This one and the next.
-constexpr u32 kLoadingWarp = INGOT_THREADS / 32 - 2;
+constexpr u32 kLoadingWarp = 12;
+static_assert(INGOT_THREADS == (kLoadingWarp + 2) * 32);
 
 INGOT_KERNEL(const __grid_constant__ SomeRowsParams p, const LaunchState launch) {
   auto& shared = shared_memory<Mainloop::Shared>();
@@ -27,33 +28,17 @@ INGOT_KERNEL(const __grid_constant__ SomeRowsParams p, const LaunchState launch)
   }
   Mainloop mainloop{p, shared};
   __syncthreads();
-#if WAYS == 2
-  if (warp < 16) {
-    grow_registers<96>();
-    join_stream_order(launch);
-    return mainloop.multiply(warp / 4);
-  }
-  if (warp < INGOT_THREADS / 32 - 4) {
-    shrink_registers<DECODERS == 2 ? 48 : 64>();
-    join_stream_order(launch);
-    mainloop.decode_tokens(warp / 4 - 4);
-  } else {
-    shrink_registers<DECODERS == 2 ? 24 : 32>();
-    join_stream_order(launch);
-    if (warp % 4 < 2) mainloop.load(warp % 4 == 0);
-  }
-  if (mainloop.blocks > 1) meet_cluster();
-  return;
-#endif
   // No block sends sums before all have set up their barriers, but the first loads need not wait for that.
-  if (WAYS == 1) asm volatile("barrier.cluster.arrive.relaxed.aligned;" ::: "memory");
+  // Without a cluster the wait is a barrier of the whole block, which the loading warps would never reach.
+  const bool clustered = mainloop.blocks > 1;
+  if (clustered) asm volatile("barrier.cluster.arrive.relaxed.aligned;" ::: "memory");
   join_stream_order(launch);
   if (warp >= kLoadingWarp) mainloop.load(warp == kLoadingWarp);
-  if (WAYS == 1) asm volatile("barrier.cluster.wait.aligned;" ::: "memory");
-  if (warp < Mainloop::kConsumers / 32 * WAYS) {
+  if (clustered) asm volatile("barrier.cluster.wait.aligned;" ::: "memory");
+  if (warp < Mainloop::kConsumers / 32) {
     mainloop.multiply(warp / 4);
   } else if (warp < kLoadingWarp) {
-    mainloop.decode_tokens(warp / 4 - 2 * WAYS);
+    mainloop.decode_tokens();
   }
 }
 

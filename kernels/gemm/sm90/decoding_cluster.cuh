@@ -1,5 +1,5 @@
-// The mainloop for FP4 weights and some tens of FP4 tokens, in one kernel and with no workspace. One warp
-// loads both operands, a warpgroup decodes the tokens into shared memory, and two more multiply.
+// The mainloop for FP4 weights and some tens of FP4 tokens, in one kernel and with no workspace. A warp
+// loads each operand, a warpgroup decodes the tokens into shared memory, and two more multiply.
 //
 // The blocks of a cluster split the K of one tile. Each owns some of its tokens, and adds up their sums in
 // the order of the blocks. Only a block that is alone takes more tiles than one.
@@ -11,10 +11,6 @@
 #include "kernels/gemm/epilogues/alpha.cuh"
 #include "kernels/gemm/sm90/decoding_slab.cuh"
 
-#ifndef SKIP
-#define SKIP 0
-#endif
-#define DECODERS ((INGOT_THREADS - 64 - 256 * WAYS) / 128)
 namespace ingot::kernels::gemm::sm90 {
 
 template <class C>
@@ -98,7 +94,7 @@ struct DecodingCluster {
   }
 
   // One warpgroup's.
-  __forceinline__ void decode_tokens(u32 turn) {
+  __forceinline__ void decode_tokens() {
     const u32 lane = lane_index();
     const u32 token = threadIdx.x % 128 / 32 * 8 + lane % 8;
     // The stage whose tokens the next ones replace.
@@ -107,15 +103,11 @@ struct DecodingCluster {
       const SlabReader<Decoder, kTileM / 32> reader(0, first_token % kPanelRows, p.sizes.k);
 #pragma unroll 1
       for (u32 slab = first_slab; slab < end_slab; ++slab, replaced.advance()) {
-        if (DECODERS == 2 && stage.index() % 2 != turn) {
-          stage.advance();
-          continue;
-        }
         stage->tokens_came.wait(stage.parity);
         const auto coded = reader.template read<false>(stage->tokens, slab);
         replaced.wait_empty();
         auto& decoded = shared.decoded[stage.index() % kDecodedSlabs];
-        if (!(SKIP & 16)) coded.decode_for([&](auto decode) INGOT_INLINED {
+        coded.decode_for([&](auto decode) INGOT_INLINED {
 #pragma unroll
           for (u32 i = 0; i < kTileM / 32 * 4; ++i) {
             const Pairs pairs = decode(i / 4, i % 4);
@@ -133,43 +125,14 @@ struct DecodingCluster {
   __forceinline__ void multiply(u32 group) {
     const typename C::Epilogue epilogue(p.d, Decoder::kGain * Decoder::kGain);
     const WgmmaTile tokens(shared.decoded);
-    const u32 way = group / 2;
-    group %= 2;
-    u32 skipped = way;
-    if (WAYS == 2 && way == 1) stage.advance();
     const SlabReader<Decoder, 2> reader(group * 64, group * 64, p.sizes.k);
     for_each_tile([&](u32 first_token, u32 first_row) INGOT_INLINED {
       float sums[1][kTileM / 2] = {};
       pin(sums[0]);
-      if (WAYS == 1 || first_slab + skipped < end_slab)
-      multiply_slabs(sums, reader, stage, first_slab + (WAYS - 1) * skipped, end_slab, tokens, [](const auto& at) {
+      multiply_slabs(sums, reader, stage, first_slab, end_slab, tokens, [](const auto& at) {
         return at.index() % kDecodedSlabs * u32{sizeof(TokenSlab<kTileM>) / 16};
       });
       pin(sums[0]);
-#if WAYS == 2
-      skipped = (skipped + end_slab - first_slab) % 2;
-      if (way == 1) {
-#pragma unroll
-        for (u32 i = 0; i < kQuads; ++i)
-          reinterpret_cast<float4&>(shared.quads[i][threadIdx.x % 256]) = {sums[0][i * 4], sums[0][i * 4 + 1], sums[0][i * 4 + 2], sums[0][i * 4 + 3]};
-      }
-      sync_threads(1, 512);
-      if (way == 0) {
-#pragma unroll
-        for (u32 i = 0; i < kQuads; ++i) {
-          const float4 part = reinterpret_cast<const float4&>(shared.quads[i][threadIdx.x]);
-          sums[0][i * 4] += part.x, sums[0][i * 4 + 1] += part.y, sums[0][i * 4 + 2] += part.z, sums[0][i * 4 + 3] += part.w;
-        }
-        pin(sums[0]);
-      }
-      if (blocks > 1) meet_cluster();
-      if (way == 0) {
-        exchange(sums[0]);
-        add_up_and_store(epilogue, first_token, first_row + group * 64);
-      }
-      if (blocks == 1) sync_threads(1, 512);
-      return;
-#endif
       exchange(sums[0]);
       add_up_and_store(epilogue, first_token, first_row + group * 64);
     });

@@ -12,9 +12,6 @@
 #ifndef BATCH
 #define BATCH 4
 #endif
-#ifndef WAYS
-#define WAYS 1
-#endif
 #ifndef PEND
 #define PEND 1
 #endif
@@ -109,7 +106,7 @@ __forceinline__ void multiply_slabs(float (&sums)[kLaneRows / 2][kSums], const S
   constexpr u32 kBatch = BATCH;
   Cursor<Stages> previous = stage;
 #pragma unroll 1
-  for (u32 slab = first_slab; slab < end_slab; slab += WAYS) {
+  for (u32 slab = first_slab; slab < end_slab; ++slab, stage.advance()) {
     stage.wait_full();
     const auto coded = reader.template read<true>(stage->weights, slab);
     const u32 offset = tokens_of(stage);
@@ -123,10 +120,6 @@ __forceinline__ void multiply_slabs(float (&sums)[kLaneRows / 2][kSums], const S
 #pragma unroll
         for (u32 i = 0; i < kBatch * 2; ++i) {
           rows[i / 2][i % 2] = decode(row_of(i / 2) + i % 2, step_of(i / 2) / 2);
-#if SKIP & 4
-          const uint4 v = coded.values[i % 2];
-          rows[i / 2][i % 2] = {{v.x ^ (first + i), v.y ^ (first + i), v.z ^ (first + i), v.w ^ (first + i)}};
-#endif
         }
         wgmma_begin();
 #pragma unroll
@@ -142,9 +135,6 @@ __forceinline__ void multiply_slabs(float (&sums)[kLaneRows / 2][kSums], const S
       }
     });
     previous.offset = stage.offset;
-    stage.offset += (WAYS - 1) * Cursor<Stages>::kStep;
-    if (WAYS == 1) stage.advance();
-    else if ((stage.offset += Cursor<Stages>::kStep) >= Stages::kSlots * Cursor<Stages>::kStep) stage.offset -= Stages::kSlots * Cursor<Stages>::kStep, stage.parity ^= 1;
   }
   wgmma_wait_until<0>();
   previous.slot().empty.arrive();

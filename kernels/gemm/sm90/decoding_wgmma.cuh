@@ -75,17 +75,11 @@ struct DecodingWgmma {
 
   static __forceinline__ void load_weights(const Params& p, Stage& stage, Mbarrier& full, const Item& item,
                                            u32 slab) {
-#if SKIP & 2
-    if (slab >= item.first_slab + 8) return full.arrive();
-#endif
     stage.weights.load(p.weights, p.b_scales, p.sizes.n, p.sizes.k, item.first_row, slab, full);
   }
 
   static __forceinline__ void load_tokens(const Params& p, Stage& stage, Mbarrier& full, const Item& item,
                                           u32 slab) {
-#if SKIP & 1
-    if (slab >= item.first_slab + 8) return full.arrive();
-#endif
     full.arrive_expecting(sizeof(stage.tokens));
     tma_load(stage.tokens, p.tokens, {0, item.first_token, slab * 2}, full);
   }
