@@ -21,6 +21,8 @@ struct SomeRowsParams {
   gemm::ScaledOperand weights;
   Output d;
   Sizes sizes;
+  Operand a;  // the same, for prefetching
+  Operand b;
 };
 
 struct ManyRowsParams {

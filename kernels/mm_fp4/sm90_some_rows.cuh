@@ -21,12 +21,15 @@ static_assert(INGOT_THREADS == (kLoadingWarp + 2) * 32);
 INGOT_KERNEL(const __grid_constant__ SomeRowsParams p, const LaunchState launch) {
   auto& shared = shared_memory<Mainloop::Shared>();
   const u32 warp = warp_index();
-  if (warp == 0) shared.init();
-  if (warp == 1 && elect_one()) {
+  if (warp == kLoadingWarp) shared.init();
+  if (warp == kLoadingWarp + 1 && elect_one()) {
     prefetch_tensor_map(p.weights.values);
     prefetch_tensor_map(p.tokens.values);
   }
   Mainloop mainloop{p, shared};
+#ifdef PRE
+  mainloop.prefetch();
+#endif
   __syncthreads();
   // No block sends sums before all have set up their barriers, but the first loads need not wait for that.
   // Without a cluster the wait is a barrier of the whole block, which the loading warps would never reach.

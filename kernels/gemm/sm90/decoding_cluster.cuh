@@ -73,6 +73,15 @@ struct DecodingCluster {
     }
   }
 
+  // Each thread asks L2 for the start of a row, which then comes while the tensor maps do. It needs no PDL wait.
+  __forceinline__ void prefetch() const {
+    const bool weights = threadIdx.x < kTileN;
+    const u32 row = weights ? blockIdx.y * kTileN + threadIdx.x : blockIdx.z * kTileM + threadIdx.x - kTileN;
+    const Operand& from = weights ? p.b : p.a;
+    if (threadIdx.x < kTileN + kTileM && row < (weights ? p.sizes.n : p.sizes.m))
+      prefetch_to_l2(from.data + row * from.row_bytes + first_slab * (kSlab / 2));
+  }
+
   // One warp's whole job.
   __forceinline__ void load(bool weights) {
     for_each_tile([&](u32 first_token, u32 first_row) {

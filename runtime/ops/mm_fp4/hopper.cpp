@@ -65,6 +65,8 @@ void SomeRows::launch(const Operands& operands, const Launch& launch) const {
   p.weights.scales = operands.b.scales;
   p.d = operands.d;
   p.sizes = sizes_;
+  p.a = operands.a;
+  p.b = operands.b;
   call_.kernel->launch_as(call_.build, call_.grid, &p, launch);
 }
 
