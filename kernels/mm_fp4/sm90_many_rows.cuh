@@ -12,7 +12,6 @@ namespace ingot::kernels::mm_fp4 {
 struct Config : CommonConfig {
   using Params = ManyRowsParams;
   using Rows = gemm::StreamK<CommonConfig>;
-  static constexpr u32 kConsumerGroups = INGOT_THREADS / 128 - 1;
 };
 
 using Mainloop = gemm::sm90::DecodingWgmma<Config>;
@@ -23,13 +22,13 @@ INGOT_KERNEL(const __grid_constant__ ManyRowsParams p, const LaunchState launch)
   const u32 warp = warp_index();
   shared.init(p, warp);
   if (warp < Mainloop::kConsumerGroups * 4) {
-    grow_registers<INGOT_THREADS == 640 ? 112 : 232>();
+    grow_registers<232>();
     join_stream_order(launch);
     Mainloop mainloop{p, shared, warp / 4};
     Config::Rows::for_each_item(p, [&](const gemm::Item& item) { mainloop.run(item); });
     return;
   }
-  shrink_registers<INGOT_THREADS == 640 ? 32 : 40>();
+  shrink_registers<40>();
   if (warp % 4 == 0) {
     // `expand` lets this kernel start only once all before it has finished, so the weights need no PDL wait.
     Mainloop::produce<Mainloop::load_weights>(p, shared);

@@ -27,9 +27,7 @@ INGOT_KERNEL(const __grid_constant__ SomeRowsParams p, const LaunchState launch)
     prefetch_tensor_map(p.tokens.values);
   }
   Mainloop mainloop{p, shared};
-#ifdef PRE
   mainloop.prefetch();
-#endif
   __syncthreads();
   // No block sends sums before all have set up their barriers, but the first loads need not wait for that.
   // Without a cluster the wait is a barrier of the whole block, which the loading warps would never reach.

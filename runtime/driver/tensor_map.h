@@ -19,7 +19,6 @@ struct TensorView {
   std::array<cuuint32_t, 3> box{};
   CUtensorMapSwizzle swizzle = CU_TENSOR_MAP_SWIZZLE_128B;
   cuuint32_t rank = 3;  // or 2, if the last size is 1
-  bool xpromo = false;
 };
 
 // What lies outside the tensor reads as zero. L2 fetches 256 bytes at a
@@ -32,7 +31,7 @@ inline void encode_tensor_map(const Driver& driver, const TensorView& view, kern
       driver.cuTensorMapEncodeTiled(&encoded, view.type, view.rank, const_cast<void*>(view.base),
                                     view.sizes.data(), view.stride_bytes.data(), view.box.data(),
                                     kEveryElement.data(), CU_TENSOR_MAP_INTERLEAVE_NONE, view.swizzle,
-                                    view.xpromo ? CU_TENSOR_MAP_L2_PROMOTION_L2_128B : CU_TENSOR_MAP_L2_PROMOTION_L2_256B, CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE),
+                                    CU_TENSOR_MAP_L2_PROMOTION_L2_256B, CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE),
       "encoding a tensor map");
   map = std::bit_cast<kernels::TensorMap>(encoded);
 

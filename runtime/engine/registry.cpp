@@ -120,11 +120,14 @@ Registry::Registry(SourceTree sources, Definitions definitions, const Strings& r
         built_in ? fmt::format("built-in {}", op.definition.table)
                  : (fs::path(operator_dirs[op.index - definitions.size()]) / kFolderTable).string();
     for (const Architecture architecture : kArchitectures) {
-      const auto tuned =
-          sources_.find(fmt::format("routes/{}/{}.json", name_of(architecture), op.manifest.op));
-      if (!built_in || tuned == sources_.end()) continue;
-      const std::string name = fmt::format("built-in {}", tuned->first);
-      collect(name, [&] { add_table(tuned->second, name, &op); });
+      // Rules for programs that are newer than the tuner's table come before it.
+      for (const std::string_view folder : {"newer/", ""}) {
+        const auto tuned =
+            sources_.find(fmt::format("routes/{}/{}{}.json", name_of(architecture), folder, op.manifest.op));
+        if (!built_in || tuned == sources_.end()) continue;
+        const std::string name = fmt::format("built-in {}", tuned->first);
+        collect(name, [&] { add_table(tuned->second, name, &op); });
+      }
     }
     collect(file, [&] {
       add_table(built_in ? std::string(sources_.at(op.definition.table)) : read_file(file), file, &op);

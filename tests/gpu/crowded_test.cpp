@@ -134,7 +134,6 @@ class Calls {
          rank_.gpu.environment().programs_of(engine_of(rank_.runtime).registry().named(op).manifest)) {
       Launch launch = rank_.gpu.launch();
       launch.program = program->id;
-      if (program->id[0] == 120) continue;  // XTEMP
       try {
         call(outputs_.at(made_).data(), launch);
         ++made_;

@@ -28,7 +28,6 @@ std::vector<Launch> own_programs(Testbed& testbed, const MmFp4Args& args) {
   op.check_and_complete(values);
   std::vector<Launch> launches;
   for (const Program& program : op.manifest.programs) {
-    if (program.id[0] == 120 && (!getenv("XALL") || program.id.find("no") != std::string::npos || program.id.find("old") != std::string::npos)) continue;  // XTEMP
     if (can_run(program, testbed.gpu.environment(), values)) launches.push_back(testbed.pinned(program.id));
   }
   REQUIRE_FALSE(launches.empty());
@@ -113,6 +112,13 @@ TEST_CASE("FP4 blocks share the tiles of a last, partial wave", "[fp4]") {
     }
   }
   check_everywhere(*testbed, {.m = 33, .n = 330, .k = 8192}, 4);
+}
+
+TEST_CASE("FP4 products are right with K in two parts or three, which share the tokens unevenly", "[fp4]") {
+  const auto testbed = Testbed::open();
+  if (!testbed) return;
+  check_programs(*testbed, {.m = 61, .n = 40, .k = 400});
+  check_programs(*testbed, {.m = 61, .n = 40, .k = 672, .format = Fp4Format::mxfp4});
 }
 
 TEST_CASE("F3: FP4 scales are read in every layout", "[fp4][proof]") {

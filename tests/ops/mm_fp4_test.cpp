@@ -259,6 +259,26 @@ TEST_CASE_METHOD(MmFp4Fixture, "decoding reads its operands where they are, in o
   CHECK((p.d.data == args.d && p.d.row_bytes == 1200 && p.d.alpha == args.alpha && p.d.fp16));
 }
 
+TEST_CASE_METHOD(MmFp4Fixture, "some tens of tokens take one launch, whose clusters all run at once") {
+  const auto blocks_of = [&](std::int64_t n, std::int64_t k, int max_sms = 0) {
+    mm_fp4(runtime, call_of(64, n, k), {.max_sms = max_sms, .program = "some_nvfp4_m64"});
+    const FakeLaunch& launch = last_fake_launch();
+    return std::pair(launch.cluster, launch.blocks * launch.blocks_y * launch.blocks_z);
+  };
+  CHECK(blocks_of(3840, 4096) == std::pair(4U, 120U));
+  // The fake GPU has room for 30 clusters of four.
+  CHECK(blocks_of(4096, 4096) == std::pair(3U, 96U));
+  CHECK(blocks_of(4096, 256) == std::pair(1U, 32U));
+  CHECK(blocks_of(4096, 4096, 70) == std::pair(2U, 64U));
+  CHECK(blocks_of(4096, 4096, 5) == std::pair(1U, 5U));
+  CHECK(blocks_of(28672, 4096) == std::pair(1U, 132U));
+  CHECK(driver.launches == 6);
+  MmFp4Args args = call_of(64, 7168, 2048);
+  CHECK(prepare_mm_fp4(runtime, args).program() == "some_nvfp4_m64");
+  args.batch_invariant = true;
+  CHECK(prepare_mm_fp4(runtime, with_workspace(args)).program().starts_with("many_"));
+}
+
 TEST_CASE_METHOD(MmFp4Fixture, "a workspace that is short or missing is refused before any step runs") {
   MmFp4Args args = with_workspace(prefill);
   const std::string needed = std::to_string(args.workspace_bytes);

@@ -71,7 +71,16 @@ def test_held_out_shapes_were_not_tuned_on_and_can_be_audited_without_a_gpu(ingo
     held_out = TIMINGS / f"{op}.held.timings"
     held, tuned = ([frozenset(row["words"]) for row in read_timings(f)] for f in (held_out, TIMINGS / f"{op}.timings"))
     assert not set(held) & set(tuned)
-    audit = ingot.json("tune", "--offline", "--audit", "--timings", held_out, "--threshold", str(WORST_REGRET[op]))
+    # The table goes first, since the kept times lack any newer programs.
+    options = (
+        "--timings",
+        held_out,
+        "--routes",
+        ROOT / f"routes/sm_90/{op}.json",
+        "--threshold",
+        str(WORST_REGRET[op]),
+    )
+    audit = ingot.json("tune", "--offline", "--audit", *options)
     regrets = [row["regret"] for row in audit["shapes"] if not row["boundary"]]
     assert len(regrets) == len(held)
     assert sum(regret <= 5 for regret in regrets) >= 0.95 * len(held) and statistics.mean(regrets) <= 1.5

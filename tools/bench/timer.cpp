@@ -48,7 +48,7 @@ void ColdTimer::evict() { read_all(gpu_, "evict", eviction_); }
 
 Spread ColdTimer::measure(const std::function<void()>& enqueue) {
   gpu_.synchronize();
-  std::this_thread::sleep_for(getenv("XREST") ? kRest / 100 : kRest);
+  std::this_thread::sleep_for(kRest);
   return measure_at_once(enqueue);
 }
 

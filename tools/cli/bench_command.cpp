@@ -105,7 +105,6 @@ void run_case(const Arguments& arguments, const Case& each, Gpu& gpu, Runtime& r
     if (program.empty()) trial->add_alternatives(timer, outcome);
     // A call can beat the read, since its last writes stay in L2.
     if (outcome.correct) floor = std::min(floor, outcome.us.min);
-    if (getenv("XREST")) fprintf(stderr, "X|%s|%s|%.2f|%d|%.2f|%s\n", each.shape.name.c_str(), outcome.program.c_str(), outcome.us.median, int{outcome.correct}, floor, outcome.details.dump().c_str());
     outcome.enqueue = {};  // it may hold a workspace
     outcomes.push_back(std::move(outcome));
   }

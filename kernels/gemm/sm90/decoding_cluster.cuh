@@ -5,7 +5,7 @@
 // the order of the blocks. Only a block that is alone takes more tiles than one.
 //
 // Config: Params, Decoder, Epilogue, kTileM (32 or 64), kTileN (128), kStages.
-// Params: tokens, weights, d, sizes.
+// Params: tokens, weights, a, b, d, sizes.
 #pragma once
 
 #include "kernels/gemm/epilogues/alpha.cuh"
@@ -73,7 +73,8 @@ struct DecodingCluster {
     }
   }
 
-  // Each thread asks L2 for the start of a row, which then comes while the tensor maps do. It needs no PDL wait.
+  // Each thread asks L2 for the start of a row, which then comes while the tensor maps do. It needs no PDL
+  // wait.
   __forceinline__ void prefetch() const {
     const bool weights = threadIdx.x < kTileN;
     const u32 row = weights ? blockIdx.y * kTileN + threadIdx.x : blockIdx.z * kTileM + threadIdx.x - kTileN;

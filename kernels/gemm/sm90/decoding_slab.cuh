@@ -9,12 +9,6 @@
 #include "kernels/common/wgmma_rs.cuh"
 #include "kernels/gemm/weights/fp4_decoder.cuh"
 
-#ifndef BATCH
-#define BATCH 4
-#endif
-#ifndef PEND
-#define PEND 1
-#endif
 namespace ingot::kernels::gemm::sm90 {
 
 // Two tiles with the 128-byte swizzle.
@@ -43,8 +37,8 @@ struct Fp4Slab {
   }
 };
 
-// A thread of a warpgroup that reads 32 * kLaneRows rows of slabs. Its own are 32 apart, since those have their
-// scales side by side.
+// A thread of a warpgroup that reads 32 * kLaneRows rows of slabs. Its own are 32 apart, since those have
+// their scales side by side.
 template <class Decoder, u32 kLaneRows>
 class SlabReader {
  public:
@@ -73,7 +67,8 @@ class SlabReader {
     const Runs runs = at<Runs>(from.scales, runs_);
     const auto own = [&](u32 i) { return runs.of[i % kLaneRows]; };
     Rows rows{.live = slab == last_slab_ ? last_live_ : Decoder::live_codes(32),
-              .folded = Decoder::fold(kAlike ? at<uint4>(from.scales, panel_) : uint4{own(0), own(1), own(2), own(3)})};
+              .folded = Decoder::fold(kAlike ? at<uint4>(from.scales, panel_)
+                                             : uint4{own(0), own(1), own(2), own(3)})};
 #pragma unroll
     for (u32 row = 0; row < kLaneRows; ++row) {
       rows.values[row] = at<uint4>(from.codes[row * 32], codes_);
@@ -99,11 +94,11 @@ class SlabReader {
 // lane's rows make an MMA, and a batch of MMAs runs while the next is decoded. `tokens_of(stage)` is the
 // offset of the stage's tokens from `tokens`.
 template <class Decoder, u32 kLaneRows, u32 kSums, class Stages>
-__forceinline__ void multiply_slabs(float (&sums)[kLaneRows / 2][kSums], const SlabReader<Decoder, kLaneRows>& reader,
-                                    Cursor<Stages>& stage, u32 first_slab, u32 end_slab,
-                                    const WgmmaTile& tokens, auto tokens_of) {
+__forceinline__ void multiply_slabs(float (&sums)[kLaneRows / 2][kSums],
+                                    const SlabReader<Decoder, kLaneRows>& reader, Cursor<Stages>& stage,
+                                    u32 first_slab, u32 end_slab, const WgmmaTile& tokens, auto tokens_of) {
   constexpr u32 kMmas = kLaneRows * 4;
-  constexpr u32 kBatch = BATCH;
+  constexpr u32 kBatch = 4;
   Cursor<Stages> previous = stage;
 #pragma unroll 1
   for (u32 slab = first_slab; slab < end_slab; ++slab, stage.advance()) {
@@ -130,8 +125,8 @@ __forceinline__ void multiply_slabs(float (&sums)[kLaneRows / 2][kSums], const S
               tokens.descriptor(offset + step / 4 * (sizeof(TokenSlab<kSums * 2>) / 32) + step % 4 * 2));
         }
         wgmma_commit();
-        wgmma_wait_until<PEND>();
-        if (first == (PEND - 1) * kBatch && slab != first_slab) previous.slot().empty.arrive();
+        wgmma_wait_until<1>();
+        if (first == 0 && slab != first_slab) previous.slot().empty.arrive();
       }
     });
     previous.offset = stage.offset;

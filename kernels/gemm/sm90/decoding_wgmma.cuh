@@ -21,7 +21,7 @@ struct DecodingWgmma {
   static constexpr u32 kTileN = C::kTileN;
   using Rows = typename C::Rows;
   using Decoder = typename C::Decoder;
-  static constexpr u32 kConsumerGroups = C::kConsumerGroups;
+  static constexpr u32 kConsumerGroups = 2;
   static constexpr u32 kGroupRows = kTileN / kConsumerGroups;
   static constexpr u32 kLaneRows = kGroupRows / 32;
   static constexpr u32 kStoredTokens = 32;
@@ -56,7 +56,7 @@ struct DecodingWgmma {
   u32 thread = threadIdx.x % 128;
   Cursor<Stages> stage{shared.stages};
   WgmmaTile tokens{stage->tokens};
-  SlabReader<Decoder, kLaneRows> reader{index * kGroupRows, index * kGroupRows, p.sizes.k};
+  SlabReader<Decoder, kLaneRows> reader{index * kGroupRows, index* kGroupRows, p.sizes.k};
   Epilogue epilogue{p.d, Decoder::kGain};
 
   // A producer warp's whole job, with one of the next two functions as `load`.

@@ -96,12 +96,14 @@ struct Fp4Decoder {
     return pairs;
   }
 
-  // Whether all of a warp's runs are of MXFP4 scales that can take up the codes' power of two, as those of real
-  // weights can: at most 1, and for FP16 at least 2^-23. That saves a multiplication, and gives the same bits.
+  // Whether all of a warp's runs are of MXFP4 scales that can take up the codes' power of two, as those of
+  // real weights can: at most 1, and for FP16 at least 2^-23. That saves a multiplication, and gives the same
+  // bits.
   static __forceinline__ bool fold(const uint4& runs) {
     if constexpr (!kMx) return false;
     const auto outside = [](u32 run) { return kFp16 ? run | (0xE7E7E7E7 - run) : run; };
-    return ballot(((outside(runs.x) | outside(runs.y) | outside(runs.z) | outside(runs.w)) & 0x80808080) != 0) == 0;
+    return ballot(((outside(runs.x) | outside(runs.y) | outside(runs.z) | outside(runs.w)) & 0x80808080) !=
+                  0) == 0;
   }
 
   // A lane's 32 values of each of some rows.

@@ -13,13 +13,13 @@ namespace {
 constexpr u32 kMostAlongY = 65535;
 
 void map_slabs(const Driver& driver, const Operand& given, u32 rows, u32 k, u32 tile_rows,
-               kernels::TensorMap& map, bool x = false) {
+               kernels::TensorMap& map) {
   encode_tensor_map(driver,
                     {.base = given.data,
                      .sizes = {k / 2, rows, 1},
                      .stride_bytes = {given.row_bytes},
                      .box = {kSlab / 2, tile_rows, 1},
-                     .swizzle = CU_TENSOR_MAP_SWIZZLE_NONE, .xpromo = x},
+                     .swizzle = CU_TENSOR_MAP_SWIZZLE_NONE},
                     map);
 }
 
@@ -60,7 +60,7 @@ void SomeRows::launch(const Operands& operands, const Launch& launch) const {
   kernels::mm_fp4::SomeRowsParams p{};
   const Driver& driver = call_.device->driver();
   map_slabs(driver, operands.a, sizes_.m, sizes_.k, params_.tile_m, p.tokens.values);
-  map_slabs(driver, operands.b, sizes_.n, sizes_.k, params_.tile_n, p.weights.values, params_.split_slabs == 1);
+  map_slabs(driver, operands.b, sizes_.n, sizes_.k, params_.tile_n, p.weights.values);
   p.tokens.scales = operands.a.scales;
   p.weights.scales = operands.b.scales;
   p.d = operands.d;
