@@ -44,7 +44,7 @@ unsigned __reduce_min_sync(unsigned, unsigned);
 float __frcp_rn(float), exp2f(float), expf(float), log1pf(float), __fdividef(float, float);
 unsigned __umulhi(unsigned, unsigned), __funnelshift_l(unsigned, unsigned, unsigned);
 unsigned __funnelshift_r(unsigned, unsigned, unsigned);
-float __uint2float_rz(unsigned);
+float __uint2float_rz(unsigned), __saturatef(float), __fmaf_rd(float, float, float), copysignf(float, float);
 template <class T>
 T __ldcg(const T*);
 template <class T>

@@ -159,7 +159,7 @@ TEST_CASE_METHOD(Fp4QuantizeFixture,
   quantize_fp4(runtime, rows, {.device = 0});
   CHECK(last.blocks == 56);
   quantize_fp4(runtime, rows, {.device = 0, .pdl = true, .max_sms = 3});
-  CHECK((last.compiled_for == 90 && last.blocks == 15 && last.pdl));
+  CHECK((last.compiled_for == 90 && last.blocks == 12 && last.pdl));
   convert_fp4_scales(runtime, scales, {.device = 0});
   CHECK(last.blocks == 6);
 }
