@@ -10,31 +10,35 @@ namespace ingot::kernels {
 
 constexpr float kLargestE2M1 = 6;
 constexpr u32 kE2M1PerWord = 8;
+constexpr u32 kAllSixes = 0x77777777;
 
-// Eight values, the first in the lowest bits. Rounds to the nearest with ties to even, and saturates. A NaN
-// must be the result of arithmetic, which has no sign, and becomes +6.
-__forceinline__ u32 pack_e2m1(const float* values) {
+// Eight values times `inverse`, the first in the lowest bits. Each product's magnitude is rounded up to FP32,
+// and then to the nearest code with ties to even, which saturates. No product may be NaN.
+__forceinline__ u32 pack_e2m1(const float* values, float inverse) {
   u32 word = 0;
 #if __CUDA_ARCH__ >= 1000
+  const auto product = [&](u32 i) { return copysignf(__fmul_ru(fabsf(values[i]), inverse), values[i]); };
   asm("{ .reg .b8 a, b, c, d;"
       "cvt.rn.satfinite.e2m1x2.f32 a, %2, %1; cvt.rn.satfinite.e2m1x2.f32 b, %4, %3;"
       "cvt.rn.satfinite.e2m1x2.f32 c, %6, %5; cvt.rn.satfinite.e2m1x2.f32 d, %8, %7;"
       "mov.b32 %0, {a, b, c, d}; }"
       : "=r"(word)
-      : "f"(values[0]), "f"(values[1]), "f"(values[2]), "f"(values[3]), "f"(values[4]), "f"(values[5]),
-        "f"(values[6]), "f"(values[7]));
+      : "f"(product(0)), "f"(product(1)), "f"(product(2)), "f"(product(3)), "f"(product(4)), "f"(product(5)),
+        "f"(product(6)), "f"(product(7)));
   return word;
 #else
-  // The code of a magnitude v is the least of 2v, v + 2, v / 2 + 4 and 7, rounded. Adding 2^23 rounds each
-  // into the low bits. The bits of 2^23 itself are taken off once, at the end.
+  // The code of a magnitude v up to 8 is the least of 2v, v + 2 and v / 10 + 6, rounded. Adding 2^23 rounds
+  // each into the low bits. The bits of 2^23 itself are taken off once, at the end.
+  constexpr float kTenthRoundedDown = 0x1.999998p-4F;
   constexpr float kUnits = 0x1p23F;
   constexpr u32 kUnitsBits = 0x4B000000;
 #pragma unroll
   for (int i = kE2M1PerWord - 1; i >= 0; --i) {
+    const float eighth = __saturatef(__fmul_ru(fabsf(values[i]), inverse * 0.125F));
     const auto line = [&](float slope, float at_zero) {
-      return __float_as_uint(fmaf(fabsf(values[i]), slope, kUnits + at_zero));
+      return __float_as_uint(fmaf(eighth, slope * 8, kUnits + at_zero));
     };
-    const u32 code = min(min(min(line(2, 0), line(1, 2)), line(0.5F, 4)), kUnitsBits + 7);
+    const u32 code = min(min(line(2, 0), line(1, 2)), line(kTenthRoundedDown, 6));
     word = __funnelshift_l(__float_as_uint(values[i]), word, 1) * 8 + code;
   }
   return word - kUnitsBits * 0x11111111;
@@ -83,9 +87,8 @@ __forceinline__ Cause nvfp4_cause(float global_scale) {
 
 // Both kinds of scale take largest_in_block(). That of an invalid() block is NaN, and its values become +6.
 //
-// Quotients come from a reciprocal in two parts, which is good to 2^-40. That rounds as the exact quotient
-// does: a tie times the divisor has few bits, so any other FP32 dividend is more than half a place away. Both
-// parts are positive, which keeps infinities and the sign of zero.
+// A quotient is the magnitude times the scale's reciprocal, with the reciprocal rounded down and the product
+// up. For each of E4M3's eight fractions, that rounds to E2M1 as the exact quotient does, at ties too.
 class Nvfp4Scale {
  public:
   __forceinline__ Nvfp4Scale(float largest, GlobalScale global) : factor_(global.factor) {
@@ -96,8 +99,7 @@ class Nvfp4Scale {
     const float scale = from_nvfp4_scale(code_);
     float inverse;
     asm("rcp.approx.ftz.f32 %0, %1;" : "=f"(inverse) : "f"(scale));
-    high_ = inverse * (1 - 0x1p-21F);
-    low_ = fmaf(-high_, scale, 1) * inverse;
+    inverse_ = __fmaf_rd(fmaf(-inverse, scale, 1), inverse, inverse);
   }
 
   [[nodiscard]] __forceinline__ u32 code() const { return code_; }
@@ -105,14 +107,11 @@ class Nvfp4Scale {
 
   // Applies the global scale too.
   [[nodiscard]] __forceinline__ u32 quantize_eight(const float* values) const {
-    float quotients[kE2M1PerWord];
+    float scaled[kE2M1PerWord];
 #pragma unroll
-    for (u32 i = 0; i < kE2M1PerWord; ++i) {
-      const float value = values[i] * factor_;
-      quotients[i] = fmaf(value, high_, value * low_);
-    }
-    const u32 word = pack_e2m1(quotients);
-    return code_ == 0 ? 0 : word;
+    for (u32 i = 0; i < kE2M1PerWord; ++i) scaled[i] = values[i] * factor_;
+    const u32 word = pack_e2m1(scaled, inverse_);
+    return code_ == 0 ? 0 : invalid() ? kAllSixes : word;
   }
 
  private:
@@ -120,8 +119,7 @@ class Nvfp4Scale {
 
   float factor_;
   u32 code_;
-  float high_;
-  float low_;
+  float inverse_;
 };
 
 class Mxfp4Scale {
@@ -134,11 +132,8 @@ class Mxfp4Scale {
   [[nodiscard]] __forceinline__ bool invalid() const { return code_ == kNan; }
 
   [[nodiscard]] __forceinline__ u32 quantize_eight(const float* values) const {
-    const float inverse = from_ue8m0(invalid() ? kNan : 254 - code_);
-    float quotients[kE2M1PerWord];
-#pragma unroll
-    for (u32 i = 0; i < kE2M1PerWord; ++i) quotients[i] = values[i] * inverse;
-    return pack_e2m1(quotients);
+    const u32 word = pack_e2m1(values, __uint_as_float((254 - code_) << 23));
+    return invalid() ? kAllSixes : word;
   }
 
  private:

@@ -114,6 +114,13 @@ TEST_CASE("FP4 blocks share the tiles of a last, partial wave", "[fp4]") {
   check_everywhere(*testbed, {.m = 33, .n = 330, .k = 8192}, 4);
 }
 
+TEST_CASE("FP4 products are right with K in two parts or three, which share the tokens unevenly", "[fp4]") {
+  const auto testbed = Testbed::open();
+  if (!testbed) return;
+  check_programs(*testbed, {.m = 61, .n = 40, .k = 400});
+  check_programs(*testbed, {.m = 61, .n = 40, .k = 672, .format = Fp4Format::mxfp4});
+}
+
 TEST_CASE("F3: FP4 scales are read in every layout", "[fp4][proof]") {
   const auto testbed = Testbed::open();
   if (!testbed) return;

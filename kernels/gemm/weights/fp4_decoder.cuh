@@ -36,6 +36,11 @@ __forceinline__ uint4 row_order(const Pairs& pairs) {
           __byte_perm(of[0], of[1], 0x7632), __byte_perm(of[2], of[3], 0x7632)};
 }
 
+__forceinline__ u32 word_of(const uint4& words, u32 index) {
+  const u32 all[] = {words.x, words.y, words.z, words.w};
+  return all[index];
+}
+
 // A value is exact, or not finite.
 template <bool kMx, bool kFp16>
 struct Fp4Decoder {
@@ -48,10 +53,10 @@ struct Fp4Decoder {
   // What decoded values lack: no scale could make up all of the codes' power of two.
   static constexpr float kGain = kMx ? 1 : kFp16 ? 0x1p14F : 0x1p8F;
 
-  // A lane takes 32 values of a slab: two scales of a run, or one.
+  // A lane takes 32 values of a slab: two scales of a run, or one, which comes in both halves.
   static __forceinline__ u32 run_of(u32 quarter) { return kMx ? 0 : quarter / 2; }
   static __forceinline__ u32 own_codes(u32 run, u32 quarter) {
-    return run >> (kMx ? quarter * 8 : quarter % 2 * 16);
+    return kMx ? __byte_perm(run, 0, 0x4040 + quarter * 0x101) : run >> quarter % 2 * 16;
   }
 
   // Of own_codes(), for a lane whose values start `left` before the end of K. Padding may hold NaN.
@@ -91,6 +96,47 @@ struct Fp4Decoder {
     return pairs;
   }
 
+  // Whether all of a warp's runs are of MXFP4 scales that can take up the codes' power of two, as those of
+  // real weights can: at most 1, and for FP16 at least 2^-23. That saves a multiplication, and gives the same
+  // bits.
+  static __forceinline__ bool fold(const uint4& runs) {
+    if constexpr (!kMx) return false;
+    const auto outside = [](u32 run) { return kFp16 ? run | (0xE7E7E7E7 - run) : run; };
+    return ballot(((outside(runs.x) | outside(runs.y) | outside(runs.z) | outside(runs.w)) & 0x80808080) !=
+                  0) == 0;
+  }
+
+  // A lane's 32 values of each of some rows.
+  template <u32 kRows>
+  struct Rows {
+    uint4 values[kRows];
+    u32 runs[kRows];
+    u32 live;     // live_codes()
+    bool folded;  // fold(), of at least these runs
+
+    // Calls use(decode), where decode(row, index) gives that word of a row.
+    __forceinline__ void decode_for(auto use) const {
+      u32 pairs[kRows];
+      if (kMx && folded) {
+#pragma unroll
+        for (u32 row = 0; row < kRows; ++row) {
+          const u32 code = own_codes(runs[row], threadIdx.x % 4);
+          pairs[row] = kFp16 ? (code - 98 * 0x10001) << 10 : (code + 126 * 0x10001) << 7;
+        }
+        return use([&](u32 row, u32 index) {
+          Pairs decoded = spread(word_of(values[row], index));
+#pragma unroll
+          for (u32& pair : decoded.of) pair = times<kFp16>(pair, pairs[row]);
+          return decoded;
+        });
+      }
+#pragma unroll
+      for (u32 row = 0; row < kRows; ++row)
+        pairs[row] = scales(own_codes(runs[row], threadIdx.x % 4) & live, values[row]);
+      use([&](u32 row, u32 index) { return decode(word_of(values[row], index), pairs[row], index); });
+    }
+  };
+
   static __forceinline__ Pairs with_gain(Pairs pairs) {
 #pragma unroll
     for (u32& pair : pairs.of) {
@@ -108,17 +154,11 @@ struct Fp4Decoder {
       const u32 odd = blend<0x80808080>(word, word >> 3);
       return {{even << 8 & kCode, odd << 8 & kCode, even & kCode, odd & kCode}};
     }
-    // Each product puts one copy of a code at the sign, and one at the exponent.
     constexpr u32 kCode = 0x81C081C0;
-    const u32 later = word >> 8;
-    return {{(word & 0x000F000F) * 0x1040 & kCode, (word & 0x00F000F0) * 0x104 & kCode,
-             (later & 0x000F000F) * 0x1040 & kCode, (later & 0x00F000F0) * 0x104 & kCode}};
+    const u32 low = blend<0x88008800>(word << 8, word << 2);
+    const u32 high = blend<0x88008800>(word, word >> 6);
+    return {{low << 4 & kCode, low & kCode, high << 4 & kCode, high & kCode}};
   }
 };
-
-__forceinline__ u32 word_of(const uint4& words, u32 index) {
-  const u32 all[] = {words.x, words.y, words.z, words.w};
-  return all[index];
-}
 
 }  // namespace ingot::kernels::gemm
