@@ -38,7 +38,6 @@ struct Params {
   u32 tile_n;            // the columns of a tile
   Gating gating;
   gemm::Gather gather;  // only for SwiGLU
-  bool only_a_is_new;   // the weights and the labels, which are sound, may be read before the PDL wait
 };
 
 }  // namespace ingot::kernels::grouped_fp8_gemm

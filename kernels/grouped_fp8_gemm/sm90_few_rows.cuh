@@ -21,12 +21,9 @@ INGOT_KERNEL(const __grid_constant__ Params p, const LaunchState launch) {
   auto& pipeline = shared_memory<Mainloop::Shared>();
   const u32 warp = warp_index();
   pipeline.init(p, warp);
-  // Memory then stays busy while the last blocks of the kernel before finish.
-  const bool early = SWIGLU == 0 && p.only_a_is_new;
-  const u32 preloaded = early && warp == Mainloop::Shared::kTmaProducer ? pipeline.preload_weights(p) : 0;
-  if (!early || warp != Mainloop::Shared::kScheduler) join_stream_order(launch);
+  join_stream_order(launch);
   if (warp >= Mainloop::kConsumers) {
-    pipeline.produce(p, launch, warp, preloaded);
+    pipeline.produce(p, launch, warp);
   } else {
     pipeline.check_rows(p, warp);
     Mainloop mainloop{p, pipeline, warp};

@@ -44,8 +44,7 @@ struct Cooperative {
 
     __forceinline__ u8* tokens(u32 /*block*/) { return a[0]; }
 
-    __forceinline__ void load(const Params& p, Mbarrier& full, const Tile& tile, u32 k, bool gathered,
-                              bool /*preloaded*/) {
+    __forceinline__ void load(const Params& p, Mbarrier& full, const Tile& tile, u32 k, bool gathered) {
       const u32 rows = gathered ? 0 : ceil_div<u32>(tile.rows, C::kBoxRows) * C::kBoxRows;
       const u32 passed_on = gathered ? (kSharers - 1) * RowShare<kSharers>(tile.rows).count : 0;
       full.arrive_expecting((kTileN + rows + passed_on) * kScaleBlock);

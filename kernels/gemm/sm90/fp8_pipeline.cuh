@@ -59,34 +59,14 @@ struct Fp8Pipeline {
     }
   }
 
-  // The TMA producer fills the stages with the first tiles' weights, and gives the number that it has begun.
-  __forceinline__ u32 preload_weights(const Params& p) {
-    Cursor<Stages> stage{stages};
-    u32 begun = 0;
-    for (Cursor<decltype(queue)> queued{queue}; begun < C::kStages; queued.advance()) {
-      queued.wait_full();
-      const Tile tile = queued->tile;
-      if (from_lane(tile.rows, 0) == 0) break;
-      const u32 blocks = Stage::blocks(tile.rows);
-#pragma unroll 1
-      for (u32 block = 0; block < p.k_blocks && begun < C::kStages;
-           block += blocks, ++begun, stage.advance()) {
-        if (lane_index() < blocks)
-          stage->load_weights(p, stage.full(), tile, block * kScaleBlock, lane_index());
-        __syncwarp();
-      }
-    }
-    return begun;
-  }
-
-  __forceinline__ void produce(const Params& p, const LaunchState& launch, u32 warp, u32 preloaded = 0) {
+  __forceinline__ void produce(const Params& p, const LaunchState& launch, u32 warp) {
     // Where memory is the limit, wide copies gain nothing and only lengthen the compile.
     const ScaleRuns runs = Stage::kWideScaleCopies ? p.a_scale_runs : ScaleRuns::kNone;
     if (warp == kScheduler) {
       rows.template schedule<C, Items>(p, launch, queue);
     } else if (warp == kTmaProducer) {
       // NOLINTNEXTLINE(bugprone-branch-clone): they differ if gated
-      gathers(p) ? load_operands<C::Epilogue::kGated>(p, preloaded) : load_operands<false>(p, preloaded);
+      gathers(p) ? load_operands<C::Epilogue::kGated>(p) : load_operands<false>(p);
     } else if (warp == kScaleFetcher) {
       fetch_scales(
           p, launch, runs, queue, chunks, [](const Tile& tile) { return tile; }, 0);
@@ -104,7 +84,7 @@ struct Fp8Pipeline {
   static __forceinline__ bool gathers(const Params& p) { return gathered_rows<C>(p) != nullptr; }
 
   template <bool kGathers>
-  __forceinline__ void load_operands(const Params& p, u32 preloaded) {
+  __forceinline__ void load_operands(const Params& p) {
     Cursor<Stages> stage{stages};
     for_each_tile(queue, [&](const Tile& queued, const u32*) {
       const Tile tile = queued;
@@ -112,8 +92,7 @@ struct Fp8Pipeline {
 #pragma unroll 1
         for (u32 block = 0; block < p.k_blocks; block += Stage::blocks(tile.rows)) {
           stage.wait_empty();
-          if (elect_one()) stage->load(p, stage.full(), tile, block * kScaleBlock, kGathers, preloaded != 0);
-          preloaded -= min(preloaded, 1U);
+          if (elect_one()) stage->load(p, stage.full(), tile, block * kScaleBlock, kGathers);
           __syncwarp();
           gather(block);
           stage.advance();

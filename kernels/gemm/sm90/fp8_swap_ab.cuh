@@ -46,15 +46,7 @@ struct SwapAb {
     __forceinline__ u8* tokens(u32 block) { return operands + block * kThinBlockBytes + kWeightBytes; }
 
     // A block past the end of K arrives as zeros.
-    __forceinline__ void load_weights(const Params& p, Mbarrier& full, const Tile& tile, u32 first_k,
-                                      u32 block) {
-      tma_load_once(operands + block * kThinBlockBytes, p.b,
-                    {first_k + block * kScaleBlock, tile.first_column, tile.expert}, full);
-    }
-
-    // It expects the weights' bytes even if they are `preloaded`.
-    __forceinline__ void load(const Params& p, Mbarrier& full, const Tile& tile, u32 first_k, bool gathered,
-                              bool preloaded) {
+    __forceinline__ void load(const Params& p, Mbarrier& full, const Tile& tile, u32 first_k, bool gathered) {
       const u32 count = blocks(tile.rows);
       // Short boxes read less padding, but each copy takes time to issue.
       const bool tall = tile.rows > 2 * C::kBoxRows;
@@ -63,11 +55,13 @@ struct SwapAb {
       full.arrive_expecting(count * (kWeightBytes + rows * kScaleBlock));
 #pragma unroll 1
       for (u32 block = 0; block < count; ++block) {
-        if (!preloaded) load_weights(p, full, tile, first_k, block);
+        u8* const weights = operands + block * kThinBlockBytes;
+        const u32 k = first_k + block * kScaleBlock;
+        tma_load_once(weights, p.b, {k, tile.first_column, tile.expert}, full);
 #pragma unroll 1
         for (u32 row = 0; row < rows; row += box_rows) {
-          tma_load(tokens(block) + row * kScaleBlock, tall ? p.a_tall : p.a,
-                   {first_k + block * kScaleBlock, tile.first_row + row}, full);
+          tma_load(weights + kWeightBytes + row * kScaleBlock, tall ? p.a_tall : p.a,
+                   {k, tile.first_row + row}, full);
         }
       }
     }

@@ -168,8 +168,6 @@ void LayerCall::bind_steps(Args args, LayerBinding& binding) const {
                 .m_indices = dispatch.m_indices,
                 .d = workspace.at(map.wide_rows)},
                binding.down);
-  // It starts only once the first product has waited for the dispatch.
-  binding.down.params.only_a_is_new = true;
 
   MoeCombineArgs combine = steps_->combine.args();
   combine.d = workspace.at(map.wide_rows);
