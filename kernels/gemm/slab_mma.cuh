@@ -7,6 +7,12 @@
 
 namespace ingot::kernels::gemm {
 
+#if __CUDA_ARCH__ == 900
+constexpr bool kHasWgmma = true;
+#else
+constexpr bool kHasWgmma = false;
+#endif
+
 // This warp's 16 rows of the 64 in shared memory.
 __forceinline__ DecodedFragment fragment_in(u32 slab) {
   const u32 row = threadIdx.x / 32 % 4 * 16 + lane_index() % 16;

@@ -118,7 +118,7 @@ class Consumer {
   template <u32 kCount>
   __forceinline__ void promote_slabs(float (&sums)[kCount], SlabScales& scales, u32 to_tokens, u32 to_weights,
                                      u32 live) {
-    constexpr u32 kTogether = __CUDA_ARCH__ == 900 && kCount < 64 ? 2 : 1;
+    constexpr u32 kTogether = gemm::kHasWgmma && kCount < 64 ? 2 : 1;
 #pragma unroll 1
     for (u32 done = 0; done < slabs(); done += kTogether) {
       const bool paired = kTogether == 2 && done + 1 < slabs();

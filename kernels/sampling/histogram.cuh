@@ -31,7 +31,7 @@ __noinline__ void find_crossing(u64* mailbox, u32 scale, Goal goal) {
     // A bin past the last key is empty, and its scale means nothing.
     if (threadIdx.x % 4 == 0) mailbox[threadIdx.x / 4] = (sum + mailbox[threadIdx.x / 4]) << scale % 32;
   }
-  sync_team();
+  sync_cluster_shared();
   if (warp_index() == 0) {
     TwoBins bins{};
 #pragma unroll

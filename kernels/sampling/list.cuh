@@ -25,7 +25,7 @@ class List {
       const u32 place = atomicAdd(&s.candidate_count, 1U);
       if (place < kListCapacity) s.candidates[place] = found[0];
     });
-    sync_team();
+    sync_cluster_shared();
     of_block_ = lane_index() < kBlocks ? in_block(lane_index(), s.candidate_count) : 0;
     size_ = __reduce_add_sync(kAllLanes, of_block_);
     return size_ <= kListCapacity;

@@ -131,7 +131,7 @@ __forceinline__ T of_block(u32 rank, const T& mine) {
   return kBlocks == 1 ? mine : in_block(rank, mine);
 }
 
-__forceinline__ void sync_blocks() { kBlocks == 1 ? __syncthreads() : sync_team(); }
+__forceinline__ void sync_blocks() { kBlocks == 1 ? __syncthreads() : sync_cluster_shared(); }
 
 __forceinline__ u64 warp_greatest(u64 value) {
   const u32 high = __reduce_max_sync(kAllLanes, static_cast<u32>(value >> 32));

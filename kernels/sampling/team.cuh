@@ -62,14 +62,6 @@ __forceinline__ u32 block_rank() { return blockIdx.x % kBlocks; }
 
 __forceinline__ bool leads_team() { return block_rank() == 0 && threadIdx.x == 0; }
 
-// A barrier that orders shared memory alone. sync_cluster() would also wait for a fence of the whole GPU.
-__forceinline__ void sync_team() {
-  asm volatile(
-      "fence.release.sync_restrict::shared::cta.cluster;"
-      "barrier.cluster.arrive.relaxed.aligned; barrier.cluster.wait.aligned;" ::
-          : "memory");
-}
-
 // Three 32-bit reductions are quicker than five rounds of shuffles.
 __forceinline__ u64 warp_sum(u64 value) {
   constexpr u32 kPiece = (1U << 22) - 1;
@@ -156,7 +148,7 @@ class Team {
   __forceinline__ u64 across_blocks(u64 value) {
     u64& mail = *next_mailbox();
     if (threadIdx.x == 0) mail = value;
-    sync_team();
+    sync_cluster_shared();
     return lane_index() < kBlocks ? in_block(lane_index(), mail) : 0;
   }
 
