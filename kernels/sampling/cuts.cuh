@@ -2,7 +2,7 @@
 // cut-offs are found among those.
 #pragma once
 
-#include "kernels/sampling/summary.cuh"
+#include "kernels/sampling/shortlist.cuh"
 
 namespace ingot::kernels::sampling {
 
@@ -74,7 +74,7 @@ __forceinline__ Bin merged_bin() {
 // their weight.
 __noinline__ Bracket crossing_of(Bin bin, u64 above, u64 target) {
   Summaries& s = summaries();
-  const u64 through = inclusive_sum(bin.weight);
+  const u64 through = running_sum(bin.weight);
   if (lane_index() == 31 && threadIdx.x < kCutBins) s.weights_of_warps[threadIdx.x / 32] = through;
   __syncthreads();
   u64 total = above;
@@ -91,8 +91,8 @@ __noinline__ Bracket crossing_of(Bin bin, u64 above, u64 target) {
 }
 
 // The greatest value that, with all above it, weighs the target, among those that `weights` keeps. Of maxima
-// that fall short, it is -inf. Not inlined: one copy serves every filter, so that it is fetched once.
-__noinline__ float cut_off(Weights weights, Search search) {
+// that fall short, it is -inf.
+INGOT_SELDOM float cut_off(Weights weights, Search search) {
   constexpr float kFirstReach = 24;
   Summaries& s = summaries();
   float least = weights.lowest_value;
@@ -140,7 +140,7 @@ __noinline__ float cut_off(Weights weights, Search search) {
 
 // The k greatest tokens are no less than the k greatest maxima. With four maxima for each, few more reach
 // those.
-__forceinline__ float floor_of_greatest(u32 count, Weights weights) {
+INGOT_SELDOM float floor_of_greatest(u32 count, Weights weights) {
   const u32 group = max(summaries().rounds * (kBlocks * INGOT_THREADS / 4) / count, 1U);
   weights.keep_all();
   return fmaxf(cut_off(weights, {count, false, group}), kLowestLive);
@@ -148,7 +148,7 @@ __forceinline__ float floor_of_greatest(u32 count, Weights weights) {
 
 // If the maxima alone outweigh the nucleus, it has no token below the least that they need. Otherwise there
 // is no floor.
-__forceinline__ float floor_of_nucleus(const Weights& weights) {
+INGOT_SELDOM float floor_of_nucleus(Weights weights) {
   const float least = cut_off(weights, {nucleus_of_whole_row(), true, 1});
   return least >= kLowestLive ? floor_of_weight(weights, weights.unfiltered(least)) : kLowestLive;
 }
@@ -172,13 +172,16 @@ __forceinline__ float cut_of_top_p(const Weights& weights) {
 __forceinline__ void apply_filters(float floor, Weights& weights) {
   const Filters& filters = summaries().filters;
   const float min_p_weight = filters.min_p * kTopWeight;
-  if (filters.top_k != 0) {
+  const bool few = filters.top_k != 0 && filters.top_k <= kFew;
+  if (few) [[likely]] {
+    floor = shortlist_greatest(filters.top_k, weights.maximum);
+  } else if (filters.top_k != 0) {
     floor = floor_of_greatest(filters.top_k, weights);
   } else if (filters.min_p > 0) {
     floor = floor_of_weight(weights, min_p_weight);
   }
   if (floor > kLowestLive || filters.top_k != 0) {
-    shortlist(floor);
+    if (!few) shortlist(floor);
     if (filters.top_k != 0 ? filters.top_k < kListCapacity : filters.top_p < 1) sort_shortlists();
   }
   weights.lowest_value = floor;
@@ -188,7 +191,7 @@ __forceinline__ void apply_filters(float floor, Weights& weights) {
   weights.drop_below(min_p_weight);
 }
 
-__forceinline__ u64 kept_mass(Weights weights) {
+INGOT_SELDOM u64 kept_mass(Weights weights) {
   u64 mass = 0;
   for_tokens(floor_of_kept(weights), kLargest,
              [&](const Candidate& token) { mass += mass_of(weights(token.value)); });

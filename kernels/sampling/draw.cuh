@@ -90,8 +90,8 @@ __forceinline__ Share total_mass(Team& team, auto& span, const Weights& weights,
 }
 
 // The lane whose mass holds the point, which becomes relative to that lane; or 32, and past all of them.
-__forceinline__ u32 lane_holding(u64 mass, u64& point) {
-  const u64 through = inclusive_sum(mass);
+__forceinline__ u32 lane_holding(u64 mass, u64& point, u64 (*running_sum)(u64) = inclusive_sum) {
+  const u64 through = running_sum(mass);
   const u32 passed = __popc(ballot(through <= point));
   if (passed != 0) point -= from_lane(through, passed - 1);
   return passed;

@@ -38,7 +38,7 @@ __forceinline__ float penalised(float value, i32 count, Penalties by, bool bias_
 }
 
 // Each entry must be padding, or a token whose bias is finite or -inf.
-__forceinline__ bool is_sound_list(const i32* tokens, const float* biases, u32 length, u32 vocabulary) {
+INGOT_SELDOM bool is_sound_list(const i32* tokens, const float* biases, u32 length, u32 vocabulary) {
   bool sound = true;
 #pragma unroll 1
   for (u32 entry = lane_index(); entry < length; entry += 32) {

@@ -58,8 +58,16 @@ __forceinline__ bool reports(const StepParams& step) {
          step.reports.top_count != 0;
 }
 
+// Whether the request has a sound slot, and nothing that could edit its rows.
+__forceinline__ bool is_plain(const Edits& edits, u32 request) {
+  const u32 slot = edits.slots != nullptr ? edits.slots[request] : request;
+  if (edits.bitmask.data != nullptr || edits.banned_tokens.stride != 0) return false;
+  return slot == kNoSlot ||
+         (slot < edits.slot_count && edits.biases.stride == 0 && Penalties::of(edits, slot).neutral());
+}
+
 // Two warps call this. A request with a bad slot gets none.
-__forceinline__ void open_edits(const StepParams& step, const Place& place, u32 thread) {
+INGOT_SELDOM void open_edits(const StepParams& step, Place place, u32 thread) {
   Summaries& s = summaries();
   const Edits& edits = step.edits;
   u32 slot = edits.slots != nullptr ? edits.slots[place.request] : place.request;
@@ -80,8 +88,9 @@ __forceinline__ void open_filters(const StepParams& step, const Place& place) {
   const float top_p = p.top_p.of(place.request);
   const float min_p = p.min_p.of(place.request);
   const Table<i32>& banned = step.edits.banned_tokens;
-  const bool sound = is_sound_list(banned.row(place.row), nullptr, banned.stride, p.vocabulary) &&
-                     temperature >= 0 && temperature <= kLargest && top_p == top_p && min_p == min_p;
+  const bool sound =
+      (banned.stride == 0 || is_sound_list(banned.row(place.row), nullptr, banned.stride, p.vocabulary)) &&
+      temperature >= 0 && temperature <= kLargest && top_p == top_p && min_p == min_p;
   if (lane_index() != 0) return;
   const Filters filters{
       .factor = Weights(0, sound && temperature != 0 ? temperature : 1).factor,
@@ -108,7 +117,12 @@ __forceinline__ Cause open_place(const StepParams& step, const Place& place) {
   if (thread < kStagers) {
     s.row.open_logits(p, place.row, thread);
   } else if (thread < 2 * kStagers) {
-    open_edits(step, place, thread - kStagers);
+    if (!is_plain(step.edits, place.request)) {
+      open_edits(step, place, thread - kStagers);
+    } else if (thread == kStagers) {
+      s.row.edited = false;
+      s.faults[1] = kSound;
+    }
   } else if (thread < 2 * kStagers + 32) {
     open_filters(step, place);
   } else if (thread == 2 * kStagers + 32) {

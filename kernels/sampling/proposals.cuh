@@ -12,7 +12,7 @@ constexpr u32 kProposals = 32;
 constexpr u32 kTestBlock = kProposals;
 constexpr u32 kRaceBlocks = 1 << 20;
 
-__forceinline__ PhiloxBlock random_block(u32 index) {
+__noinline__ PhiloxBlock random_block(u32 index) {
   return summaries().stream.block(summaries().verifying ? index + (1U << 31) : index);
 }
 
@@ -46,19 +46,19 @@ __noinline__ u64 weigh_row(Weights weights) {
 // token's segment is loaded.
 __forceinline__ Candidate token_at_point(const Weights& weights, u64 own_mass, u64 point) {
   const u32 rounds = summaries().rounds;
-  const u32 run = (threadIdx.x - lane_index() + lane_holding(own_mass, point)) * rounds;
+  const u32 run = (threadIdx.x - lane_index() + lane_holding(own_mass, point, running_sum)) * rounds;
   u32 place = 0;
 #pragma unroll 1
   for (u32 passed = 32; passed == 32; place += passed) {
     const u32 own = place + lane_index();
-    passed = lane_holding(own < rounds ? mass_of_segment(run + own, weights) : 0, point);
+    passed = lane_holding(own < rounds ? mass_of_segment(run + own, weights) : 0, point, running_sum);
   }
   const u32 first = first_token(run + place, rounds);
   const float value = value_of(first + lane_index() % kSegment);
   const u64 mass = lane_index() < kSegment && value >= kLowestLive ? mass_of(weights.unfiltered(value)) : 0;
   // The tokens' masses may sum to a little less than the segment's.
   point = min(point, warp_sum(mass) - 1);
-  const u32 index = lane_holding(mass, point);
+  const u32 index = lane_holding(mass, point, running_sum);
   return {from_lane(value, index), first + index};
 }
 
@@ -83,7 +83,7 @@ __forceinline__ Candidate propose(const Weights& weights, u64 own_mass, u32 bloc
 
 // This thread's part of the mass of the tokens that weigh more than `weight`: of the block's segments that
 // can have any, or if `end` is not 0, of all that are in some rounds.
-__forceinline__ u64 mass_above(Weights weights, float weight, u32 begin, u32 end) {
+INGOT_SELDOM u64 mass_above(Weights weights, float weight, u32 begin, u32 end) {
   const float bar = weight / kTopWeight;
   u64 mass = 0;
   const auto add = [&](Segment segment, u32 /*where*/) INGOT_INLINED {
@@ -189,9 +189,9 @@ constexpr u32 kVoidRace = 0xFFFFFFFE;
 
 // The token with the greatest weight / E, for an exponential E of its own, follows the weights in whatever
 // order they are visited. The result is kNoToken if no weight is positive, and kVoidRace if one is NaN.
-__forceinline__ u32 race(Weights weights, Residual residual) {
+__forceinline__ u32 race_among(const Weights& weights, const Residual& residual, auto for_runners) {
   u64 best = 0;
-  for_tokens(floor_of_kept(weights), kLargest, [&](const Candidate& found) INGOT_INLINED {
+  for_runners([&](const Candidate& found) INGOT_INLINED {
     const u32 token = found.token;
     const float weight = residual.of(weights(found.value), token);
     if (weight != weight) best = u64{0xFFFFFFFF} << 32 | ~kVoidRace;
@@ -204,6 +204,41 @@ __forceinline__ u32 race(Weights weights, Residual residual) {
     best = max(best, u64{__float_as_uint(weight / -log1pf(-uniform))} << 32 | ~token);
   });
   return ~static_cast<u32>(team_greatest(best));
+}
+
+INGOT_SELDOM u32 race_in_row(Weights weights, Residual residual) {
+  return race_among(weights, residual,
+                    [&](auto visit) INGOT_INLINED { for_tokens(floor_of_kept(weights), kLargest, visit); });
+}
+
+__forceinline__ u32 race(const Weights& weights) {
+  constexpr Residual kWhole{nullptr, Element::fp32, 1};
+  if (!is_shortlisted(weights.lowest_value)) [[unlikely]]
+    return race_in_row(weights, kWhole);
+  return race_among(weights, kWhole, [](auto visit) INGOT_INLINED { for_shortlisted(visit); });
+}
+
+// The draft if it passes its test, and otherwise a token of the residual. `mass` is what `weights` keeps. Bad
+// probabilities give `sound` false, and a token of the target.
+struct Verdict {
+  u32 token;
+  bool sound;
+};
+INGOT_SELDOM Verdict verify(Weights weights, u64 mass, const u8* drafted, Element type) {
+  const i32 draft = summaries().draft;
+  const float probability = load_element(drafted, type, draft);
+  bool sound = is_probability(probability);
+  Residual residual{sound ? drafted : nullptr, type, 1 / static_cast<float>(mass)};
+  if (sound &&
+      is_accepted(random_block(kTestBlock).low, probability, residual.target(weights(value_of(draft)))))
+    return {static_cast<u32>(draft), true};
+    // If the target nowhere exceeds the draft, the second turn draws from the target itself.
+#pragma unroll 1
+  for (;; residual.drafted = nullptr) {
+    const u32 token = race_in_row(weights, residual);
+    sound = sound && token != kVoidRace;
+    if (token < kVoidRace || residual.drafted == nullptr) return {token, sound};
+  }
 }
 
 }  // namespace ingot::kernels::sampling

@@ -8,7 +8,7 @@ namespace ingot::kernels::sampling {
 // The number of tokens that are at least as great as a finite value.
 __forceinline__ u32 rank_of(float least) {
   u32 count = 0;
-  if (least >= summaries().listed_from) {
+  if (is_shortlisted(least)) {
     for_tokens(least, kLargest, [&](const Candidate& /*token*/) { ++count; });
   } else {
     for_segments(least, [&](const Segment& segment, u32 /*first*/) {
@@ -19,11 +19,10 @@ __forceinline__ u32 rank_of(float least) {
 }
 
 // Leaves the `count` greatest in sorted_tokens. Past the last finite value, the value is -inf.
-__forceinline__ void list_greatest(Weights weights, u32 count) {
+__forceinline__ void list_greatest(u32 count, float maximum) {
   if (summaries().sorted >= count) return;
-  const float floor = floor_of_greatest(count, weights);
+  const float floor = shortlist_greatest(count, maximum);
   if (threadIdx.x == 0) summaries().sorted = 0;
-  shortlist(floor);
   sort_shortlists();
   if (summaries().sorted != 0) [[likely]]
     return sync_blocks();

@@ -8,8 +8,7 @@ namespace ingot::kernels::sampling {
 
 constexpr u32 kRoundsAhead = ROUNDS_AHEAD;
 
-// Not inlined, since every pass calls it.
-__noinline__ Segment segment_from(u32 first) {
+INGOT_SELDOM Segment segment_from(u32 first) {
   const EditedRow& row = summaries().row;
   return row.edited ? row.load_edited(first) : row.logits.load(row.type, first);
 }
@@ -91,7 +90,7 @@ __forceinline__ void summarise(Segment segment, u32 round, float factor, Peak& p
   summaries().sums[own_segment(round)] = segment.fold([](float a, float b) { return a + b; });
 }
 
-__noinline__ Peak read_plain(float factor) {
+__forceinline__ Peak read_plain(float factor) {
   Peak peak{minus_infinity(), 0, false};
   stream_row(0, summaries().rounds, [&](const Segment& segment, u32 round) INGOT_INLINED {
     summarise(segment, round, factor, peak);
@@ -99,7 +98,7 @@ __noinline__ Peak read_plain(float factor) {
   return peak;
 }
 
-__noinline__ Peak read_edited(float factor) {
+INGOT_SELDOM Peak read_edited(float factor) {
   // With the counts, twice as much is on its way, and L2 must hold it all.
   constexpr u32 kAhead = (kRoundsAhead + 1) / 2;
   const EditedRow& row = summaries().row;

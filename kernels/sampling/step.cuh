@@ -4,9 +4,7 @@
 // For the headers that it shares with the samplers. A step has no windows.
 #define WINDOW_STEPS 8
 
-#include "kernels/sampling/place.cuh"
-#include "kernels/sampling/proposals.cuh"
-#include "kernels/sampling/ranks.cuh"
+#include "kernels/sampling/report.cuh"
 
 namespace ingot::kernels::sampling {
 
@@ -22,12 +20,12 @@ class Turn {
   __forceinline__ u32 choose() {
     const Filters& filters = summaries().filters;
     const bool weighs = (!greedy() && (filters.only_top_p() || filters.shares_whole_row())) ||
-                        (reports(step_) && !reads_again() && !processed());
+                        (reports(step_) && !reads_again(step_) && !processed());
     const Peak peak = read_row(weighs || (!greedy() && filters.proposes()) ? filters.factor : 0);
     weights_.maximum = peak.maximum;
     weights_.factor = filters.factor;
     drawable_ = fault_ == kSound && is_finite(peak.maximum);
-    note_bad(peak);
+    note(fault_of(peak));
     if (peak.maximum < kLowestMaximum) return 0;
     const u64 own_mass = weighs && drawable_ ? weigh_row(weights_) : 0;
     if (greedy() || !drawable_)
@@ -37,48 +35,12 @@ class Turn {
 
   // Writes the log-probabilities and the rank, or returns false if there are none.
   __forceinline__ bool report(u32 token) {
-    const Reports& to = step_.reports;
     if (!drawable_ || (fault_ != kSound && p_.valid == nullptr)) return false;
     if (!reports(step_)) [[likely]]
       return true;
-    if (reads_again()) {
-      weights_ = Weights(0, 1);
-      prefetch_start(summaries().row.logits.row, p_.input_type, p_.vocabulary);
-      __syncthreads();
-      if (thread_index() == 0) summaries().row.edited = false;
-      __syncthreads();
-      const Peak peak = read_row(weights_.factor);
-      note_bad(peak);
-      if (peak.any_bad || !is_finite(peak.maximum)) return false;
-      weights_.maximum = peak.maximum;
-      weigh_row(weights_);
-    }
-    const bool certain = processed() && greedy();
-    const auto log_probability = [&](const Candidate& of) {
-      if (certain) return of.token == token ? 0 : minus_infinity();
-      const bool kept =
-          of.value >= weights_.lowest_value && weights_.unfiltered(of.value) >= weights_.lowest_weight;
-      return kept || !processed() ? weights_.log_probability(of.value, row_mass()) : minus_infinity();
-    };
-
-    const u32 output = place().request * (p_.drafts.count + 1) + place().depth;
-    const float value = value_of(token);
-    if (to.top_count != 0) list_greatest(weights_, to.top_count);
-    const u32 rank = to.ranks == nullptr || certain ? 1 : rank_of(value);
-    if (block_rank() == 0 && thread_index() == 0) {
-      if (p_.log_probabilities != nullptr) p_.log_probabilities[output] = log_probability({value, token});
-      if (to.ranks != nullptr) to.ranks[output] = static_cast<i32>(rank);
-    }
-    if (to.top_count == 0 || block_rank() != 0 || thread_index() >= 32) return true;
-    const Candidate top = thread_index() < to.top_count ? summaries().sorted_tokens[thread_index()]
-                                                        : Candidate{minus_infinity(), 0};
-    const float result = top.value >= kLowestLive ? log_probability(top) : minus_infinity();
-    const u32 listed = or_unlisted(top.token, result >= kLowestLive);
-    if (thread_index() >= to.top_count) return true;
-    to.top_tokens[output * to.top_count + thread_index()] =
-        static_cast<i32>(listed < p_.vocabulary ? listed : kNoToken);
-    to.top_log_probabilities[output * to.top_count + thread_index()] = result;
-    return true;
+    const Cause fault = write_report(step_, weights_, token);
+    note(fault);
+    return fault == kSound;
   }
 
  private:
@@ -88,16 +50,7 @@ class Turn {
   static __forceinline__ bool greedy() { return summaries().filters.greedy; }
   static __forceinline__ bool processed() { return summaries().filters.processed; }
 
-  __forceinline__ bool reads_again() const {
-    return step_.reports.mode == Logprobs::raw && (summaries().row.edited || summaries().filters.tempered);
-  }
-
   __forceinline__ void note(Cause cause) { fault_ = fault_ == kSound ? cause : fault_; }
-
-  __forceinline__ void note_bad(const Peak& peak) {
-    if (peak.any_bad || peak.maximum > kLargest) note(Cause::kScore);
-    if (peak.maximum < kLowestMaximum) note(Cause::kNoToken);
-  }
 
   // Which way the token is drawn depends on the request alone, and not on what is reported.
   __forceinline__ u32 draw(u64 own_mass) {
@@ -107,42 +60,24 @@ class Turn {
     float floor = narrow() ? floor_of_nucleus(weights_) : kLowestLive;
     Candidate drawn{weights_.maximum, kNoToken};
     if (filters.proposes() && !tests() && floor == kLowestLive) drawn = draw_by_proposals(weights_, own_mass);
-    float mass = 0;
+    u64 mass = 0;
     if (filters.any() && (drawn.token == kNoToken || processed())) {
       if (filters.only_top_p() && !narrow()) floor = floor_of_nucleus(weights_);
       apply_filters(floor, weights_);
       // A proposal's test rounds otherwise than the search for the cut-off.
       weights_.lowest_weight = fminf(weights_.lowest_weight, weights_.unfiltered(drawn.value));
-      const u64 kept = tests() || processed() ? kept_mass(weights_) : 0;
-      if (processed() && lane_index() == 0) row_mass() = kept;
+      if (tests() || processed()) mass = kept_mass(weights_);
+      if (processed() && lane_index() == 0) row_mass() = mass;
       __syncwarp();
-      mass = static_cast<float>(kept);
     }
     if (drawn.token != kNoToken) return drawn.token;
-
-    Residual residual{nullptr, step_.draft_type, 1};
-    if (tests()) [[unlikely]] {
-      const i32 draft = summaries().draft;
-      // Each request's last row has no probabilities.
-      const u8* drafted = p_.drafts.rows + (place().row - place().request) * p_.drafts.row_bytes;
-      const float probability = load_element(drafted, step_.draft_type, draft);
-      residual.reciprocal = 1 / (filters.any() ? mass : static_cast<float>(row_mass()));
-      if (!is_probability(probability)) {
-        note(Cause::kScore);
-      } else if (is_accepted(random_block(kTestBlock).low, probability,
-                             residual.target(weights_(value_of(draft))))) {
-        return draft;
-      } else {
-        residual.drafted = drafted;
-      }
-    }
-    // If the target nowhere exceeds the draft, the second turn draws from the target itself.
-#pragma unroll 1
-    for (;; residual.drafted = nullptr) {
-      const u32 token = race(weights_, residual);
-      if (token == kVoidRace) note(Cause::kScore);
-      if (token < kVoidRace || residual.drafted == nullptr) return token;
-    }
+    if (!tests()) [[likely]]
+      return race(weights_);
+    // Each request's last row has no probabilities.
+    const u8* drafted = p_.drafts.rows + (place().row - place().request) * p_.drafts.row_bytes;
+    const Verdict verdict = verify(weights_, filters.any() ? mass : row_mass(), drafted, step_.draft_type);
+    if (!verdict.sound) note(Cause::kScore);
+    return verdict.token;
   }
 
   const StepParams& step_;
@@ -151,22 +86,6 @@ class Turn {
   Weights weights_{0, 1};
   bool drawable_ = false;
 };
-
-// For places past a request's last token, and for one whose row is bad.
-__forceinline__ void report_nothing(const StepParams& step, u32 first, u32 end) {
-  const Reports& reports = step.reports;
-#pragma unroll 1
-  for (u32 output = first + thread_index(); output < end; output += INGOT_THREADS) {
-    if (step.common.log_probabilities != nullptr) step.common.log_probabilities[output] = not_a_number();
-    if (reports.ranks != nullptr) reports.ranks[output] = 0;
-  }
-#pragma unroll 1
-  for (u32 at = first * reports.top_count + thread_index(); at < end * reports.top_count;
-       at += INGOT_THREADS) {
-    reports.top_tokens[at] = -1;
-    reports.top_log_probabilities[at] = not_a_number();
-  }
-}
 
 // Returns the request. Reading it from shared memory each time spares the registers for all that depends on
 // it.

@@ -11,6 +11,8 @@ constexpr u32 kMostSegments = kMostRounds * INGOT_THREADS;
 constexpr u32 kRoundTokens = INGOT_THREADS * kSegment;
 constexpr u32 kShortlistCapacity = kMostSegments / 2;
 constexpr u32 kCutBins = 256;
+// The cluster's threads form so many groups, and every block learns the peak of each.
+constexpr u32 kGroups = 256;
 
 // Top-k and min-p are 0 if they are not in use.
 struct Filters {
@@ -72,8 +74,11 @@ struct Summaries {
   };
   union {
     u16 queues[kMostSegments / 32][32];  // of segments to load again, one for each lane
+    u16 queue[kMostSegments];            // or one for all
     alignas(16) u64 orders[kListCapacity];
   };
+  alignas(16) u64 peaks[kGroups];
+  Mbarrier peaks_delivery;
   Histogram histogram;
   // The two hops of a merge of histograms.
   Bin relayed[2][kBlocks > 1 ? kCutBins : 1];
@@ -85,7 +90,8 @@ struct Summaries {
   Mbarrier deliveries[2];
 
   u32 queued[32];
-  u32 turn;  // the parity of the relays
+  u32 turn;        // the parity of the relays
+  u32 peaks_turn;  // and of the peaks' delivery
   u32 exchanges[kWarps];
   u32 rounds;
   u32 shortlisted;
@@ -120,7 +126,8 @@ __forceinline__ void set_up_block() {
   if (threadIdx.x < 32) s.queued[threadIdx.x] = 0;
   if (threadIdx.x < kWarps) s.exchanges[threadIdx.x] = 0;
   if (threadIdx.x != 0) return;
-  s.turn = 0;
+  s.turn = s.peaks_turn = 0;
+  s.peaks_delivery.init(1);
   for (Mbarrier& delivery : s.deliveries) delivery.init(1);
   for (Mbarrier& relay : s.relays) relay.init(1);
   if constexpr (kBlocks > 1) fence_barrier_init();
@@ -138,6 +145,13 @@ __forceinline__ u64 warp_greatest(u64 value) {
   return u64{high} << 32 | __reduce_max_sync(kAllLanes, value >> 32 == high ? static_cast<u32>(value) : 0);
 }
 
+__noinline__ u64 running_sum(u64 value) { return inclusive_sum(value); }
+
+__forceinline__ uint4 letter_of(u64 first, u64 second) {
+  return {static_cast<u32>(first), static_cast<u32>(first >> 32), static_cast<u32>(second),
+          static_cast<u32>(second >> 32)};
+}
+
 // Each warp sends its sum or maximum to every block, which is quicker than a barrier and a read. No block
 // passes it before all have reached it. One copy serves all, since code that runs once waits for its fetch.
 __noinline__ Share exchange(u64 value, bool sums) {
@@ -145,7 +159,7 @@ __noinline__ Share exchange(u64 value, bool sums) {
   const u32 warp = block_rank() * kWarps + threadIdx.x / 32;
   const u32 count = s.exchanges[warp % kWarps];
   const u64 own = sums ? warp_sum(value) : warp_greatest(value);
-  const uint4 letter{static_cast<u32>(own), static_cast<u32>(own >> 32), 0, 0};
+  const uint4 letter = letter_of(own, 0);
   uint4* mail = s.mail[count % 2];
   Mbarrier& delivery = s.deliveries[count % 2];
   if constexpr (kBlocks == 1) {
@@ -178,7 +192,7 @@ __forceinline__ Share& own_share() { return summaries().shares[thread_index() / 
 __forceinline__ u64& row_mass() { return summaries().totals[thread_index() / 32]; }
 
 // Top-p's mass if that is a share of the whole row, or else 0.
-__forceinline__ u64 nucleus_of_whole_row() {
+__noinline__ u64 nucleus_of_whole_row() {
   const Filters& filters = summaries().filters;
   return filters.shares_whole_row() ? nucleus_mass(filters.top_p, row_mass()) : 0;
 }

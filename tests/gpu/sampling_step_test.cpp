@@ -207,6 +207,32 @@ TEST_CASE("a step draws the same token in each way, whatever it reports", "[samp
   }
 }
 
+TEST_CASE("a step's top-k is exact however the logits are scaled, spread and tied", "[sampling][step]") {
+  const auto testbed = Testbed::open();
+  if (!testbed) return;
+  const std::vector<std::function<float(float, float)>> changes = {
+      [](float logit, float /*token*/) { return logit * 1e-6F; },
+      [](float logit, float /*token*/) { return logit * 1e5F; },
+      [](float logit, float /*token*/) { return logit + 3000; },
+      [](float logit, float /*token*/) { return std::round(logit); },
+      [](float logit, float token) { return token == 5 ? 900 : logit; },
+      [](float logit, float token) { return logit - 2 * std::log1p(token); },
+      [](float logit, float token) { return token < 700 ? logit : -INFINITY; }};
+  Requests requests;
+  for (const auto& change : changes) {
+    // Logits that close have equal probabilities, and so tie for top-p.
+    const float top_p = &change == changes.data() ? 1 : 0.9F;
+    Floats row = random_row(36001, 1, Scores::logits);
+    for (std::size_t token = 0; token < row.size(); ++token)
+      row[token] = change(row[token], static_cast<float>(token));
+    for (const std::int32_t top_k : {3, 112, 113})
+      requests.push_back({{{row}}, {1, top_k, top_p}, requests.size()});
+  }
+  const StepOptions options{.mode = LogprobsMode::processed};
+  CHECK((checked(*testbed, requests, options) ==
+         run_step(*testbed, requests, options, testbed->pinned("step_x1"))));
+}
+
 TEST_CASE("a step's edits give the bits of the servers' arithmetic", "[sampling][step]") {
   const auto testbed = Testbed::open();
   if (!testbed) return;
