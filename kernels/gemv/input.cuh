@@ -77,9 +77,12 @@ __forceinline__ void stage_input(const Input& input, bool ue8m0, u32 first_warp)
       if (i == 0 || first + i * threads < all)
         pieces[i].load(input, first + i * threads + lane_index(), ue8m0);
     }
+    // Quantising is long, so the pieces take turns in one copy of it.
+#pragma unroll kQuantized ? 1 : kInFlight
+    for (u32 i = 0; i < kInFlight && first + i * threads < all; ++i) {
+      pieces[0].store(input, ue8m0);
 #pragma unroll
-    for (u32 i = 0; i < kInFlight; ++i) {
-      if (i == 0 || first + i * threads < all) pieces[i].store(input, ue8m0);
+      for (u32 next = 1; next < kInFlight; ++next) pieces[next - 1] = pieces[next];
     }
   }
 }

@@ -62,16 +62,17 @@ class Stream {
     return pool.ring + warp_index() * pool.stages * pool.stage_bytes;
   }
 
-  // Runs `body(formats)`, where `formats(matrix, take)` runs `take(format)`. One product's is known
-  // throughout.
+  // Runs `body(formats)`, where `formats(matrix, take)` runs `take(format)`. Unless there is a second
+  // product, the format is known throughout.
   static __forceinline__ void with_formats(const Product* products, auto body) {
     if constexpr (kTwoProducts) {
-      body([](const Matrix& matrix, auto take) INGOT_INLINED { Weights::with_format(matrix, take); });
-    } else {
-      Weights::with_format(products->matrix, [&](const auto& format) INGOT_INLINED {
-        body([&](const Matrix& /*matrix*/, auto take) INGOT_INLINED { take(format); });
-      });
+      if (products[1].matrix.fragments != 0)
+        return body([](const Matrix& matrix, auto take)
+                        INGOT_INLINED { Weights::with_format(matrix, take); });
     }
+    Weights::with_format(products->matrix, [&](const auto& format) INGOT_INLINED {
+      body([&](const Matrix& /*matrix*/, auto take) INGOT_INLINED { take(format); });
+    });
   }
 
   __forceinline__ void multiply(const Product* products, auto formats, const Pool& pool, const Tile* tiles,

@@ -22,6 +22,9 @@ using Weights = gemv::PackedWeights<FP16>;
 using Weights = gemv::RowMajorWeights<true, false, false>;
 #endif
 
+// Whether there may be a shared expert. If there is none, its product is all zeros.
+constexpr bool kMayShare = PACKED != 0;
+
 struct Shared {
   Tiles tiles;
   gemv::Unit units[gemv::kRoundUnits];
@@ -41,9 +44,8 @@ struct Share {
 
 // The units that a block takes at a time. In the first launch they are the shared expert's fragments and then
 // those of each tile. In the second, each is a fragment of the shared expert and of all tiles.
-template <bool kHasShared>
 struct Round {
-  using Stream = gemv::Stream<Weights, kHasShared>;
+  using Stream = gemv::Stream<Weights, kMayShare>;
 
   Stream stream;
   u32 units;
@@ -52,7 +54,7 @@ struct Round {
   static __forceinline__ Round after(u32 done, const Params& p, u32 tiles) {
     const bool down = p.ending == Ending::kOutput;
     const gemv::Matrix& routed = p.products[kRouted].matrix;
-    const gemv::Matrix shared = kHasShared ? p.products[kShared].matrix : gemv::Matrix{};
+    const gemv::Matrix shared = kMayShare ? p.products[kShared].matrix : gemv::Matrix{};
     const u32 apart = down ? 0 : shared.fragments;
     const Share share(down ? routed.fragments : apart + tiles * routed.fragments);
     const u32 units = min(p.round_units, share.count - done);
@@ -120,20 +122,20 @@ __forceinline__ void prefetch_share(const gemv::Matrix& matrix) {
     bulk_prefetch(matrix.weights + first, static_cast<u32>(min(all - first, u64{kMostBytes})));
 }
 
-template <bool kHasShared>
-__forceinline__ void run(const Params& p, const LaunchState& launch) {
+INGOT_KERNEL_TWO_TO_AN_SM(const __grid_constant__ Params p, const LaunchState launch) {
   Shared& shared = shared_memory<Shared>();
   Tiles& tiles = shared.tiles;
   const bool down = p.ending == Ending::kOutput;
   const bool ue8m0 = p.products[kRouted].matrix.row_major.ue8m0;
+  const bool has_shared = kMayShare && p.products[kShared].matrix.fragments != 0;
   const u32 warp = warp_index();
   const u32 tokens = p.pool.tokens;
   const u32 slots = tokens * p.routing.dispatch.top_k;
   tiles.clear(p);
   if (p.routing.routes) moe_routing::prefetch_bias(p.routing.router);
-  if (kHasShared && !down && warp == kWarps - 1) prefetch_share(p.products[kShared].matrix);
+  if (has_shared && !down && warp == kWarps - 1) prefetch_share(p.products[kShared].matrix);
   // One token has a tile for each slot, unless some are served elsewhere.
-  auto round = Round<kHasShared>::after(0, p, slots);
+  auto round = Round::after(0, p, slots);
   __syncthreads();
   // The second launch starts after this wait, so it may read the caller's tensors at once.
   if (!down) join_stream_order();
@@ -151,15 +153,15 @@ __forceinline__ void run(const Params& p, const LaunchState& launch) {
 #pragma unroll 1
   for (u32 done = 0;; done += p.round_units) {
     if (const u32 count = from_lane(tiles.count, 0); done != 0 || count != slots)
-      round = Round<kHasShared>::after(done, p, max(count, 1U));
+      round = Round::after(done, p, max(count, 1U));
     round.stream.choose_experts(p.products, tiles.all);
     round.stream.start(p.products, p.pool, shared.units);
     if (down && done == 0) {
       join_stream_order(launch);
-      if (kHasShared && p.routing.shared_weights != nullptr && threadIdx.x < tokens)
+      if (has_shared && p.routing.shared_weights != nullptr && threadIdx.x < tokens)
         tiles.all[kSharedTile].columns[threadIdx.x].weight = p.routing.shared_weights[threadIdx.x];
 #pragma unroll 1
-      for (u32 i = 0; i <= (kHasShared ? kShared : kRouted); ++i)
+      for (u32 i = 0; i <= (has_shared ? kShared : kRouted); ++i)
         gemv::stage_input<Weights::kQuantized>(p.products[i].input, ue8m0, 0);
       __syncthreads();
     }
@@ -169,15 +171,8 @@ __forceinline__ void run(const Params& p, const LaunchState& launch) {
     if (round.is_last) break;
     __syncthreads();
   }
-  if (kHasShared && reports && p.routing.shared_gate != nullptr && warp < tokens)
+  if (has_shared && reports && p.routing.shared_gate != nullptr && warp < tokens)
     moe_routing::gate_shared_expert(p.routing, warp);
-}
-
-INGOT_KERNEL_TWO_TO_AN_SM(const __grid_constant__ Params p, const LaunchState launch) {
-  if constexpr (PACKED != 0) {
-    if (p.products[kShared].matrix.fragments != 0) return run<true>(p, launch);
-  }
-  run<false>(p, launch);
 }
 
 }  // namespace ingot::kernels::moe_decode
