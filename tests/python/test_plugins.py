@@ -114,7 +114,7 @@ def test_all_leaves_out_the_all_reduce(monkeypatch):
     import ingot_plugins
 
     monkeypatch.setenv("INGOT_SERVE", "all")
-    assert ingot_plugins._requested_parts() == {"moe", "linear", "rope", "sampling", "fp4"}
+    assert ingot_plugins._requested_parts() == {"moe", "linear", "rope", "sampling", "step", "fp4"}
 
 
 @pytest.mark.parametrize(("world", "mebibytes"), [(2, 64), (4, 2), (8, 0.5)])

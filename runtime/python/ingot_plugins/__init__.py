@@ -10,9 +10,9 @@ import traceback
 from ._hooks import require_release
 
 SWITCH = "INGOT_SERVE"
-# The all-reduce has not run across GPUs, nor the step in SGLang's server, so they must be named.
-_ALL = ("moe", "linear", "rope", "sampling", "fp4")
-_WORDS = ("all", *_ALL, "allreduce", "step")
+# The all-reduce has not run across GPUs, so it must be named.
+_ALL = ("moe", "linear", "rope", "sampling", "step", "fp4")
+_WORDS = ("all", *_ALL, "allreduce")
 
 
 def switch_words() -> set[str]:

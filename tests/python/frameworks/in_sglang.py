@@ -233,7 +233,7 @@ def test_nvfp4_layers_are_served_and_one_that_ingot_refuses_goes_to_marlin(fake,
     monkeypatch.setattr(marlin_utils_fp4, "nvfp4_marlin_process_scales", lambda scales: scales)
     monkeypatch.setattr(modelopt_quant, "apply_fp4_marlin_linear", lambda **_: "Marlin's")
     (served, refused), table = load(others=lambda: [fp4_linear(method, 2), fp4_linear(method, -1)])
-    assert table[1:] == ["fp4 1 Ingot", "fp4 1 stock: Ingot refuses the layer's weight_scale"]
+    assert table[2:] == ["fp4 1 Ingot", "fp4 1 stock: Ingot refuses the layer's weight_scale"]
     x, launches = torch.ones(2, 3, 512, dtype=torch.bfloat16), fake.launches
     out, _ = served(x)
     assert (out.shape, out.unique().item(), served.weight_global_scale.tolist()) == ((2, 3, 384), 2, [2])
@@ -266,13 +266,14 @@ def test_on_blackwell_weight_only_layers_come_to_ingot(load, monkeypatch, capabi
     assert scheme._use_flashinfer_bf16_fp4(torch.bfloat16) == takes_flashinfer
     if not takes_flashinfer:
         _, table = load(others=lambda: [fp4_linear(modelopt_quant.ModelOptNvFp4A16LinearMethod, 2)])
-        assert table[:2] == ["sampling 1 stock: this part serves only sm_90, not sm_100", "fp4 1 Ingot"]
+        refusal = "1 stock: this part serves only sm_90, not sm_100"
+        assert table[:3] == [f"sampling {refusal}", f"step {refusal}", "fp4 1 Ingot"]
 
 
 def test_the_all_reduce_takes_what_fits_in_place_and_out_of_place(fake, load, monkeypatch):
     group = get_parallel().tp_group
     calls = add_second_rank(monkeypatch, group)
-    assert load()[1][1:] == ["allreduce 1 Ingot", "allreduce 1 stock: messages over 1 MiB"]
+    assert load()[1][2:] == ["allreduce 1 Ingot", "allreduce 1 stock: messages over 1 MiB"]
     stock_calls, launches = spy(monkeypatch, torch.distributed, "all_reduce"), fake.launches
     # SGLang has registered its ops for CUDA tensors, and has another way for the CPU's.
     monkeypatch.setattr(torch.Tensor, "is_cpu", False)

@@ -16,6 +16,7 @@ from sglang.srt.layers.logits_processor import LogitsProcessorOutput
 from sglang.srt.layers.moe.topk import StandardTopKOutput
 from sglang.srt.layers.sampler import create_sampler
 from sglang.srt.sampling.sampling_batch_info import SamplingBatchInfo, SamplingFacts
+from step_in_sglang import *  # noqa: F403
 
 # PyTorch would ask is_available(), which is made to deny the GPU for the sake of SGLang.
 torch._utils._get_current_device_index = torch.cuda.current_device

@@ -143,7 +143,7 @@ def test_models_that_count_on_blackwells_kernels_keep_them(blackwell, load, verd
 def test_experts_are_preloaded_held_once_and_compiled_with_no_other_kernel(fake, load, name, products, count):
     block = Block(CASES[name])
     before = sum(each.nbytes for each in block.layer.parameters())
-    assert load(block.layer, Block(CASES[name], prefix="b").layer) == ["moe 2 Ingot", "sampling 1 Ingot"]
+    assert load(block.layer, Block(CASES[name], prefix="b").layer)[:2] == ["moe 2 Ingot", "sampling 1 Ingot"]
     loaded = {each["op"] for each in ingot_kernels.loaded_programs()}
     assert loaded == {"moe_routing", "moe_decode", products, "sampling"}
     assert sum(each.nbytes for each in block.layer.parameters()) < 1.1 * before
@@ -286,6 +286,7 @@ def test_another_gpu_keeps_all_of_vllms_kernels(load, monkeypatch):
         "allreduce 1 stock: this part serves only sm_90, not sm_89",
         "moe 1 stock: Ingot has no kernels for sm_89",
         "sampling 1 stock: this part serves only sm_90, not sm_89",
+        "step 1 stock: this part serves only sm_90, not sm_89",
     ]
     assert not ingot_kernels.loaded_programs()
 
@@ -510,7 +511,10 @@ def test_the_second_runner_draws_by_each_requests_seed_and_position(config, fake
 
 def test_the_table_says_why_sampling_stays_vllms(config, load, monkeypatch):
     monkeypatch.setattr(config.model_config, "logprobs_mode", "processed_logprobs")
-    assert load() == ["sampling 1 stock: --logprobs-mode asks for the filtered logits"]
+    assert load() == [
+        "sampling 1 stock: --logprobs-mode asks for the filtered logits",
+        "step 1 stock: the first model runner is in use" if OLD else "step 1 Ingot",
+    ]
 
 
 def test_the_worker_looks_for_bad_data_at_each_step(fake, load, caplog):

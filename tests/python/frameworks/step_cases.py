@@ -7,8 +7,11 @@ from ingot_kernels.sampling import _calls
 
 
 @pytest.fixture
-def steps(emulator, monkeypatch):
+def steps(request, monkeypatch):
     """The arguments of each `sample_step`. The emulator runs kernels at `check`, so each call has one."""
+    device = "cuda" if "on_gpu" in request.module.__name__ else "cpu"
+    if device == "cpu":
+        request.getfixturevalue("emulator")
     calls, run = [], _calls._run_eagerly
 
     def at_once(call, arguments, *options):
@@ -19,7 +22,8 @@ def steps(emulator, monkeypatch):
 
     monkeypatch.setattr(_calls, "_run_eagerly", at_once)
     torch.manual_seed(0)
-    return calls
+    with torch.device(device):
+        yield calls
 
 
 def follows(tokens, probabilities):

@@ -1,4 +1,4 @@
-"""The sampling step on the emulator, beside SGLang's own pipeline in PyTorch. Part of in_sglang.py."""
+"""The sampling step beside SGLang's own pipeline. in_sglang.py and in_sglang_on_gpu.py take these tests."""
 
 import types
 
@@ -28,8 +28,6 @@ PENALTIES = {"repetition_penalty": 1.3, "frequency_penalty": 0.9, "presence_pena
 # All but the first change the greedy token of the rows that `logits_of` makes.
 OWN_EDITS = [{}, PENALTIES, {"min_new_tokens": 9, "stop_token_ids": [9]}, {"grammar": [2, 5, 200]} | PENALTIES]
 SGLANGS_EDITS = [{"bias": {7: 30.0}} | PENALTIES, {"processor": True, "min_new_tokens": 9, "stop_token_ids": [9]}]
-# Nothing is served until a test asks for it.
-plugin.install()
 
 
 class Grammar:
@@ -60,6 +58,10 @@ class Grammar:
         logits.masked_fill_(vocab_mask[:, tokens // 32] >> tokens % 32 & 1 == 0, -torch.inf)
 
 
+def device():
+    return torch.get_default_device().type
+
+
 def logits_of(rows):
     logits = torch.randn(rows, TOKENS)
     logits[:, 9], logits[:, 5] = 5, 4.5
@@ -76,7 +78,7 @@ def batch_of(requests):
     same = {"output_ids": [8, 9, 9, 1], "penalty_index": None, "eos_token_ids": None, "tokenizer": tokenizer}
     held, pool = (
         [types.SimpleNamespace(sampling_params=each, **same) for each in settings],
-        penalties.PenaltyStatePool(TOKENS, "cpu"),
+        penalties.PenaltyStatePool(TOKENS, device()),
     )
     pool.alloc(held[::-1])
     pool.reset_history(held)
@@ -85,7 +87,7 @@ def batch_of(requests):
     def column(name, dtype=torch.float32):
         return torch.tensor([getattr(each, name) for each in settings], dtype=dtype)
 
-    batch = SamplingBatchInfo(TOKENS, "cpu", column("temperature")[:, None], column("top_p"))
+    batch = SamplingBatchInfo(TOKENS, device(), column("temperature")[:, None], column("top_p"))
     batch.top_ks, batch.min_ps = column("top_k", torch.int32), column("min_p")
     batch.penalties = penalties.PenaltyRows.build(pool, torch.tensor(slots), slots)
     if any("sampling_seed" in each for each in requests):
@@ -169,7 +171,9 @@ def test_eagles_tree_is_verified_in_one_call(server, steps, monkeypatch, request
     tree = types.SimpleNamespace(draft_token=torch.tensor([0, 4, 5, 7] * 2), draft_token_num=4, tree_topk=branches)
     tree.retrieve_next_token, tree.retrieve_next_sibling = torch.tensor([[[1, -1, 3, -1]] * 2, [[-1, 2, -1, -1]] * 2])
     tree.max_tree_depth = 3
-    batch = types.SimpleNamespace(device="cpu", forward_mode=ForwardMode.TARGET_VERIFY, seq_lens=torch.tensor([4, 9]))
+    batch = types.SimpleNamespace(
+        device=device(), forward_mode=ForwardMode.TARGET_VERIFY, seq_lens=torch.tensor([4, 9])
+    )
     tokens, lengths, rows = eagle_utils.eagle_sample(
         tree, batch, LogitsProcessorOutput(logits), logits, batch_of([request_] * 2), watermark=False
     )

@@ -33,8 +33,6 @@ OWN_EDITS = [
 VLLMS_EDITS = [{"allowed_token_ids": [2, 5], "logit_bias": {2: 0.5}} | PENALTIES, {"_bad_words_token_ids": [[1, 9]]}]
 SPECULATION = {"num_speculative_tokens": 2, "rejection_sample_method": "standard", "draft_sample_method": "greedy"}
 SPECULATION |= {"enable_adaptive_verification": False, "fly_entropy_threshold": 1.0, "fly_entropy_top_k": 1}
-# Nothing is served until a test asks for it.
-plugin.install("0.26" if OLD else "0.36")
 
 
 @pytest.fixture
