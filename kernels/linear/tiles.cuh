@@ -1,5 +1,5 @@
-// A dense layer in tiles, for weights in any form. Two warps load, and each of eight takes 16 rows of one
-// operand into registers, to multiply by up to WIDTH rows of the other. Those 16 are tokens, so that a lane
+// A dense layer in tiles, for weights in any form. Two warps load, and each of eight multiplies 16 rows of
+// one operand by up to WIDTH rows of the other. Those 16 are tokens, so that a lane
 // needs only two of their scales, unless the weights must be decoded (swap-AB). Where there are fewer tiles
 // than SMs, the blocks of a cluster split K, and add up through DSMEM in the order of their ranks.
 //

@@ -28,7 +28,10 @@ class Server:
             kinds = [(batch, sum(map(len, prompt)), 9)] + [(batch, batch, 1)] * (max_tokens - 1)
             kinds += [(batch - 1, batch - 1, 3)] * 60 * (batch > 1)
             ends = itertools.accumulate(self.step_ms * kind[2] for kind in kinds)
-            self.steps = [{"requests": n, "tokens": t, "end": end} for (n, t, _), end in zip(kinds, ends, strict=True)]
+            self.steps = [
+                {"requests": n, "tokens": t, "start": end - self.step_ms + 4, "end": end}
+                for (n, t, _), end in zip(kinds, ends, strict=True)
+            ]
             logprob = self.distance + sum({"harmless": 1, "fault": 2}[each] for each in self.changes)
             drawn = {"token_logprobs": [self.decode_distance], "top_logprobs": [{"a": self.decode_distance}]}
             choice = {"prompt_logprobs": [None, {"7": {"logprob": logprob}}], "logprobs": drawn, "token_ids": [seed]}
@@ -51,7 +54,7 @@ def run(monkeypatch, capsys):
 
 def test_only_steps_in_which_the_whole_batch_decodes_are_timed(run):
     _, rows = run("times", Server(10, 0))
-    assert [(row["stock_ms"], row["ingot_ms"]) for row in rows] == [(11, 10)] * 4 + [(99, 90)]
+    assert [(row["stock_ms"], row["ingot_ms"]) for row in rows] == [(11, 10)] * 4 + [(99, 90), (7, 6)]
     with pytest.raises(RuntimeError, match="only 0 steps decoded 9 requests"):
         bench.decode_step([{"requests": 8, "tokens": 8, "end": end} for end in range(50)], 9)
 

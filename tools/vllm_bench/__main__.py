@@ -18,6 +18,8 @@ Prompts = list[list[int]]
 
 SAMPLING = {"temperature": 0.6, "top_k": 20, "top_p": 0.95}
 NEW_TOKENS = 48
+# About 8 ms, which is more than the host needs for a step.
+LEAD_CYCLES = 16_000_000
 
 
 def post(server: str, path: str, **body: Any) -> Any:
@@ -40,10 +42,14 @@ def random_prompts(count: int, tokens: int, seed: int = 0) -> Prompts:
     return [generator.choices(range(1000, 30000), k=tokens) for _ in range(count)]
 
 
-def decode_step(steps: list[Row], batch: int) -> float:
-    """The median time from one step's end to the next one's, while all requests decode."""
+def decode_step(steps: list[Row], batch: int, from_start: bool = False) -> float:
+    """The median time to a step's end from the last one's, or from its own start, while all requests decode."""
     decoding = [(step["requests"], step["tokens"]) == (batch, batch) for step in steps]
-    periods = [steps[i]["end"] - steps[i - 1]["end"] for i in range(1, len(steps)) if decoding[i - 1] and decoding[i]]
+    periods = [
+        steps[i]["end"] - (steps[i]["start"] if from_start else steps[i - 1]["end"])
+        for i in range(1, len(steps))
+        if decoding[i - 1] and decoding[i]
+    ]
     if len(periods) < NEW_TOKENS // 4:
         raise RuntimeError(f"only {len(periods)} steps decoded {batch} requests together: see --max-num-seqs")
     return float(statistics.median(periods))
@@ -58,20 +64,23 @@ def summary(rounds: list[dict[str, float]]) -> Row:
 
 
 def times(servers: dict[str, str], options: argparse.Namespace) -> Iterator[Row]:
-    def measure(server: str, batch: int, prefill: bool, seed: int) -> float:
-        probe(server, "begin_step_times")
+    def measure(server: str, seed: int, batch: int, prefill: bool = False, lead: int = 0) -> float:
+        probe(server, "begin_step_times", str(lead))
         prompts = random_prompts(batch, 4096 if prefill else 128, seed)
         complete(server, prompts, 1 if prefill else NEW_TOKENS, **({"temperature": 0} if options.greedy else {}))
         steps = probe(server, "end_step_times")
-        return float(steps[-1]["end"]) if prefill else decode_step(steps, batch)
+        return float(steps[-1]["end"]) if prefill else decode_step(steps, batch, lead != 0)
 
-    for batch, prefill in [(1, False), (8, False), (32, False), (128, False), (1, True)]:
+    works: dict[str, Row] = {f"decode step, batch {batch}": {"batch": batch} for batch in (1, 8, 32, 128)}
+    works["prefill of 4096 tokens"] = {"batch": 1, "prefill": True}
+    works["decode step, batch 1, with the host ahead"] = {"batch": 1, "lead": LEAD_CYCLES}
+    for work, how in works.items():
         # The first round warms up, and the servers take turns to lead.
         rounds = [
-            {name: measure(servers[name], batch, prefill, turn) for name in list(servers)[:: (-1) ** turn]}
+            {name: measure(servers[name], turn, **how) for name in list(servers)[:: (-1) ** turn]}
             for turn in range(options.repeats + 1)
         ]
-        yield {"work": "prefill of 4096 tokens" if prefill else f"decode step, batch {batch}", **summary(rounds[1:])}
+        yield {"work": work, **summary(rounds[1:])}
 
 
 def scored(server: str, prompts: Prompts, change: str | None = None) -> list[float]:

@@ -70,13 +70,18 @@ class Probes:
         while self._undo_change:
             self._undo_change.pop()()
 
-    def begin_step_times(self) -> None:
-        """Events in the stream make nothing wait, and include any time that the GPU waits for the host."""
+    def begin_step_times(self, lead_cycles: str = "0") -> None:
+        """Events in the stream make nothing wait, and include any time that the GPU waits for the host.
+
+        With a lead, the GPU idles before each step starts, so that the host has queued all of it by then.
+        """
         execute, sample = self.execute_model, self.sample_tokens
         steps: list[dict[str, Any]] = []
 
         def execute_model(scheduled: Any) -> Any:
             if tokens := scheduled.total_num_scheduled_tokens:
+                if int(lead_cycles):
+                    torch.cuda._sleep(int(lead_cycles))  # type: ignore[no-untyped-call]
                 steps.append(
                     {"requests": len(scheduled.num_scheduled_tokens), "tokens": tokens, "start": _now_on_gpu()}
                 )

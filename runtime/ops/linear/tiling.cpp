@@ -26,7 +26,7 @@ Tiling choose_tiling(const Layer& layer, u32 slabs, u32 most_width, const Kernel
     // A batch's size must not decide an invariant sum.
     const std::int64_t most =
         layer.batch_invariant ? 1 : std::min<std::int64_t>({sms / tiles, slabs, kernel.build().cluster});
-    // Clusters of five and seven fit the groups of SMs badly.
+    // The costs are fitted to these sizes of cluster.
     for (const int splits : {1, 2, 3, 4, 6, 8}) {
       if (splits > 1 && (splits > most || kernel.resident_clusters(splits) < tiles)) continue;
       const double cost =

@@ -10,8 +10,6 @@ using kernels::mm_fp4::kSlab;
 
 namespace {
 
-constexpr u32 kMostAlongY = 65535;
-
 void map_slabs(const Driver& driver, const Operand& given, u32 rows, u32 k, u32 tile_rows,
                kernels::TensorMap& map) {
   encode_tensor_map(driver,
@@ -28,6 +26,7 @@ void map_slabs(const Driver& driver, const Operand& given, u32 rows, u32 k, u32 
 FewRows::FewRows(const RoutedCall& call, const Problem& problem, const LaunchParams& params,
                  const Launch& launch)
     : kernel_(call.kernel), sizes_(problem.sizes) {
+  constexpr u32 kMostAlongY = 65535;
   const u32 tiles = ceil_div(sizes_.n, 128U) * (128 / params.tile_n);
   grid_ = call.device->sm_limit(launch) > 0
               ? Grid{call.device->persistent_blocks(kernel_->build(), tiles, launch)}

@@ -147,7 +147,9 @@ def test_drawn_tokens_follow_sglangs_distribution(decode, steps):
     support, wanted = output.sampling_mask_output, torch.zeros(TOKENS)
     size = support.lengths[0]
     wanted[support.token_ids[0, :size]] = support.support_logprobs[0, :size].exp()
-    assert size > 2 and wanted[token] > 0 and support.selected_logprobs.exp() == pytest.approx(wanted[token])
+    assert (
+        size > 2 and wanted[token] > 0 and support.selected_logprobs.exp().item() == pytest.approx(wanted[token].item())
+    )
 
     tokens, ours = decode(
         logits.expand(200, -1), batch_of([request | {"sampling_seed": each} for each in range(200)]), 1

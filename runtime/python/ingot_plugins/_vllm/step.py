@@ -4,6 +4,7 @@ A request that asks for an edit that the call lacks has all of its edits made by
 its neighbours never change a request's arithmetic.
 """
 
+import functools
 from collections.abc import Iterator
 from types import SimpleNamespace
 from typing import Any
@@ -114,11 +115,16 @@ def _verify_in_chunks(verifier: Any, logits: Tensor, batch: Any, positions: Any,
     return SamplerOutput(joined("sampled_token_ids"), report, *map(joined, ("num_nans", "num_sampled", "num_rejected")))
 
 
+@functools.lru_cache(maxsize=1)
+def _on_device(arrays: tuple[tuple[str, Any, bytes], ...], device: torch.device) -> dict[str, Tensor]:
+    packed = async_tensor_h2d(np.concatenate([np.frombuffer(data, np.uint8) for _, _, data in arrays]), device)
+    parts = packed.split([len(data) for _, _, data in arrays])
+    return {name: part.view(getattr(torch, type_.name)) for (name, type_, _), part in zip(arrays, parts, strict=True)}
+
+
 def _uploaded(arrays: dict[str, Any], device: torch.device) -> dict[str, Tensor]:
-    """In one copy, where gathering each on the GPU would take a kernel. The widest type must come first."""
-    packed = async_tensor_h2d(np.concatenate([each.view(np.uint8) for each in arrays.values()]), device)
-    parts = packed.split([each.nbytes for each in arrays.values()])
-    return {name: part.view(getattr(torch, arrays[name].dtype.name)) for name, part in zip(arrays, parts, strict=True)}
+    """In one copy, or in none while they stay the same, as they do in most steps. The widest type must come first."""
+    return _on_device(tuple((name, each.dtype, each.tobytes()) for name, each in arrays.items()), device)
 
 
 def _padded(tokens: Tensor, lengths: Tensor) -> Tensor:
