@@ -1,10 +1,11 @@
 """DeepGEMM's and FlashInfer's calls that do more than rename an argument, against FP32 on a GPU or the emulator."""
 
 import ingot_kernels
+import numpy as np
 import pytest
 import torch
 from checkpoints import E2M1
-from ingot_kernels import ArgumentError, Error, gemm, sampling
+from ingot_kernels import ArgumentError, Error, comm, gemm, sampling
 from ingot_kernels import quantization as q
 from torch.utils._python_dispatch import TorchDispatchMode
 
@@ -271,7 +272,130 @@ def test_flashinfers_dequantisers_undo_its_quantisers(place, layout):
     assert torch.equal(host(values), x.float())
 
 
-def test_each_group_is_quantised_as_it_would_be_alone(place, complaints):
+def same(got, wanted):
+    return all(torch.equal(host(each), host(other)) for each, other in zip(got, wanted, strict=True))
+
+
+def by_reciprocals(x, factors, tops=(6,), power=1):
+    """The documented order of roundings, a block at a time in NumPy's float32: the values of the codes, and scales."""
+    f32, grid = np.float32, E2M1[[0, 2, 4, 6, 1, 3, 5, 7]].numpy()  # the even codes win ties
+    values, scales = [], []
+    blocks, factors = x.float().view(-1, 16).numpy(), factors.repeat_interleave(x.shape[1] // 16).numpy()
+    for block, factor in zip(blocks, factors, strict=True):
+        choices, largest = [], abs(block).max()
+        for top in tops:
+            wanted = largest * (factor * f32(1 / 6)) if len(tops) == 1 else largest / f32(6) * factor * f32(6 / top)
+            scale = f32(torch.tensor(min(wanted, 448)).to(E4M3).item())
+            units = abs(block) * (f32(1) / (scale * (f32(1) / factor)))
+            nearest = grid[abs(units.astype(float)[:, None] - grid).argmin(1)]
+            error = (abs(nearest * float(scale) / float(factor) - abs(block)).astype(float) ** power).sum()
+            choices.append((error, np.copysign(nearest, block), scale))
+        _, best, scale = min(choices, key=lambda choice: choice[0])
+        values.append(best), scales.append(scale)
+    return torch.tensor(np.array(values)).view(x.shape), torch.tensor(np.array(scales)).view(len(x), -1)
+
+
+def unpacked(codes, scales):
+    nibbles = torch.stack([host(codes) & 15, host(codes) >> 4], -1).flatten(1)
+    return E2M1[nibbles.long()], host(scales).view(E4M3).float()
+
+
+@pytest.mark.parametrize("mode", ["exact", "MAE", "MSE"])
+def test_flashinfers_variables_choose_its_other_roundings(place, monkeypatch, mode):
+    # These values put many quotients on ties, where the order of roundings shows.
+    x = torch.randint(-40, 41, (5, 96)).bfloat16() / 4 if mode == "exact" else torch.randn(5, 96).half()
+    largest, linear = x.abs().amax(1).float(), q.SfLayout.layout_linear
+    factor = torch.tensor(2688.0 if mode == "exact" else 1536.0) / largest.max()
+    usual = q.nvfp4_quantize(place(x), place(factor), linear)
+    monkeypatch.setenv("FLASHINFER_DISABLE_FP4_QUANT_FAST_MATH" if mode == "exact" else "FLASHINFER_NVFP4_4OVER6", "1")
+    monkeypatch.setenv("FLASHINFER_NVFP4_4OVER6_ERR_MODE", mode)
+    options = {"exact": (), "MAE": ((6, 4), 1), "MSE": ((6, 4), 2)}[mode]
+    got = q.nvfp4_quantize(place(x), place(factor), linear)
+    assert same(unpacked(*got), by_reciprocals(x, factor.expand(5), *options)) and not same(got, usual)
+    assert same(q.quantize_fp4(place(x), place(factor), scale_layout="linear"), usual)
+    tiled = q.fp4_quantize(place(x), place(factor))[1]
+    assert same([tiled.flatten()], [q.block_scale_interleave(got[1])])
+    *got, divisors = q.nvfp4_quantize(place(x), 1 / 1536, linear, per_token_activation=True)
+    factors = torch.tensor(1536.0) / largest
+    assert same((*unpacked(*got), divisors), (*by_reciprocals(x, factors, *options), 1 / factors))
+    if mode != "exact":
+        assert same(q.nvfp4_quantize(place(x), place(factor), linear, nvfp4_4over6=None), usual)
+        given = q.nvfp4_quantize(place(x), place(factor), linear, nvfp4_4over6=q.NVFP44Over6Config(448, mode, True))
+        assert same(unpacked(*given), by_reciprocals(x, factor.expand(5), *options))
+
+
+def test_the_other_roundings_keep_bad_blocks_nan_and_zeros_zero(place, complaints):
+    x, options = torch.randn(3, 32).half(), {"sfLayout": 2, "nvfp4_4over6": q.NVFP44Over6Config()}
+    x[0], x[1, 20] = 0, torch.inf
+    codes, scales, divisors = map(host, q.nvfp4_quantize(place(x), 1 / 2688, per_token_activation=True, **options))
+    assert not codes[0].any() and not scales[0].any() and divisors[:2].tolist() == [0, torch.inf]
+    assert (scales == 0x7F).nonzero().tolist() == [[1, 1]] and "NaN or infinite" in complaints()
+    scales = host(q.nvfp4_quantize(place(x), torch.inf, **options)[1])
+    assert scales.tolist() == [[0, 0], [0x7F, 0x7F], [0x7F, 0x7F]] and "global scale" in complaints()
+
+
+def test_fp8_input_stands_for_itself_times_6_over_the_global_scale(place, complaints):
+    x, factor = (E2M1[torch.randint(16, (3, 64))].index_fill(1, torch.arange(0, 64, 16), 6) * 8), torch.tensor(2.0**30)
+    coded = q.nvfp4_quantize(place(x.to(E4M3)), place(factor))
+    values = q.dequantize_fp4(*coded, place(factor), scale_layout="128x4", dtype=torch.float32)
+    assert torch.equal(host(values), x * 6 / factor)
+    for bad in (0.0, -1.0, torch.inf):
+        assert (host(q.nvfp4_quantize(place(x.to(E4M3)), bad, 2)[1]) == 0x7F).all() and "global scale" in complaints()
+
+
+@pytest.mark.usefixtures("gpu")
+def test_mxfp8_of_a_tensor_on_the_host_stays_there():
+    got = q.mxfp8_quantize(x := torch.randn(3, 64))
+    wanted = q.mxfp8_quantize(x.cuda())
+    assert all(each.is_cpu for each in got) and same([got[0].float(), got[1]], [wanted[0].float(), wanted[1]])
+
+
+@pytest.mark.usefixtures("gpu")
+def test_a_graph_and_the_compiler_keep_the_other_roundings(monkeypatch):
+    monkeypatch.setenv("FLASHINFER_DISABLE_FP4_QUANT_FAST_MATH", "1")
+    x, factor = torch.randn(70, 256, device="cuda", dtype=BF16), torch.tensor(1 / 2688, device="cuda")
+
+    def call():
+        return q.nvfp4_quantize(x, factor, per_token_activation=True)
+
+    graph = torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph):
+        replayed = call()
+    x.normal_()
+    graph.replay()
+    assert same(replayed, call()) and same(torch.compile(call, fullgraph=True)(), replayed)
+
+
+def test_mm_fp4_says_which_backends_it_takes():
+    asked = [("cutlass", 90), ("auto", 103), ("cudnn", None), ("trtllm", 100), ("auto", 120)]
+    assert [gemm.mm_fp4.is_backend_supported(*each) for each in asked] == [True, True, True, False, False]
+
+
+@pytest.mark.parametrize(("pattern", "size"), [(8, 6), (9, 256)])
+def test_the_all_reduce_takes_any_group_size_that_divides_a_row(place, complaints, pattern, size):
+    workspace = comm.create_allreduce_fusion_workspace("auto", 1, 0, 3, 768, no_preload=True)
+    x, gamma, count = torch.randn(3, 768).bfloat16(), torch.randn(768).bfloat16(), 768 // size
+    x[1, :256], gamma[-1] = 0, torch.inf
+    codes, words = place(torch.zeros(3, 768, dtype=E4M3)), place(torch.full((-(-count // 4), 4), -1, dtype=INT32))
+    given = {"rms_gamma": place(gamma), "quant_out": codes, "block_quant_group_size": size}
+    norm = host(comm.allreduce_fusion(place(x), workspace, 1, **given))
+    result = comm.allreduce_fusion(place(x), workspace, pattern, scale_out=words.T[:3], **given)
+    assert result is codes if pattern == 8 else torch.equal(host(result), norm)
+    groups, exponents = norm.double().view(3, count, size)[:, :-1], host(words).T.flatten().view(torch.uint8).view(4, -1)
+    powers = (groups.abs().amax(2) / 448).clamp(min=1e-10).log2().ceil()
+    assert torch.equal(exponents[:3, : count - 1], (powers + 127).byte()) and (exponents[:3, count - 1] == 255).all()
+    assert not exponents[3].any() and not exponents[:, count:].any()
+    values = host(codes).float().view(3, count, size)
+    assert torch.equal(values[:, :-1], (groups / 2 ** powers[..., None]).to(E4M3).float())
+    assert values[:, -1].isnan().all() and "NaN or infinite" in complaints()
+    with pytest.raises(ArgumentError, match="'scale_out' must be int32"):
+        comm.allreduce_fusion(place(x), workspace, pattern, scale_out=words.T, **given)
+    workspace.destroy()
+
+
+@pytest.mark.parametrize("four_over_six", ["0", "1"])
+def test_each_group_is_quantised_as_it_would_be_alone(place, complaints, monkeypatch, four_over_six):
+    monkeypatch.setenv("FLASHINFER_NVFP4_4OVER6", four_over_six)
     x, factors, counts = torch.randn(2, 130, 160).bfloat16(), torch.tensor([3.7, 410.0]), [129, 2]
     x[1, 2:] = torch.nan
     gated = (torch.nn.functional.silu(place(x)[..., :80].float()) * place(x)[..., 80:]).bfloat16()
@@ -283,7 +407,7 @@ def test_each_group_is_quantised_as_it_would_be_alone(place, complaints):
         fused = q.silu_and_mul_nvfp4_quantize(place(x[group, :count]), place(factors[group]), 16, False)
         by_row = host(tiles.view(torch.uint8))[..., group].permute(2, 1, 0, 4, 3).reshape(256, 8)
         for got in (fused, (codes[:count, :, group], by_row[:count, :5])):
-            assert all(torch.equal(host(each), host(wanted)) for each, wanted in zip(got, alone, strict=True))
+            assert same(got, alone)
     assert not complaints()
     q.scaled_fp4_grouped_quantize(gated, given[1], -given[2])
     assert "NaN or infinite" in complaints()

@@ -137,7 +137,7 @@ def convert(scale, rows=4, k=32, **options):
         ("scale", lambda: convert(empty(2, 4, dtype=U8).T)),
         ("from_layout", lambda: convert(empty(4, 2, dtype=U8), from_layout="swizzled")),
         ("rows", lambda: convert(empty(4, 2, dtype=U8), rows=-4)),
-        ("input", lambda: q.fp4_quantize(empty(4, 32, dtype=E4M3))),
+        ("a", lambda: q.mxfp4_quantize(empty(4, 32, dtype=E4M3))),
         ("sf_vec_size", lambda: q.fp4_quantize(empty(4, 32), sf_vec_size=32)),
         ("backend", lambda: q.mxfp4_quantize(empty(4, 32), "cute")),
         ("sfLayout", lambda: q.mxfp4_quantize(empty(4, 32), sfLayout=3)),
@@ -185,9 +185,10 @@ def test_mxfp8_and_the_quantisers_of_groups_trace_without_a_break():
             q.mxfp8_quantize(x, alignment=128),
             q.silu_and_mul_scaled_nvfp4_experts_quantize(x, mask, factors),
             q.silu_and_mul_nvfp4_quantize(x, factors[0]),
+            q.nvfp4_quantize(x[0], 1 / 2688, per_token_activation=True, nvfp4_4over6=q.NVFP44Over6Config())[:2],
         )
 
     torch.compiler.reset()
     x, factors = torch.empty(2, 130, 96, dtype=BF16, device="meta"), torch.empty(2, device="meta")
     results = torch.compile(calls, backend="eager", fullgraph=True)(x, factors.int(), factors)
-    assert [codes.shape for codes, _ in results] == [(2, 130, 128), (130, 24, 2), (260, 24)]
+    assert [codes.shape for codes, _ in results] == [(2, 130, 128), (130, 24, 2), (260, 24), (130, 48)]

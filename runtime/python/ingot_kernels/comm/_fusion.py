@@ -8,6 +8,7 @@ from .. import _arguments, _core
 from .._call import schema_text
 from .._errors import refusal
 from .._torch import is_compiling, ordered_op, require_tensor, torch
+from ._groups import FUSED_SIZES, checked_words, quantize_groups
 from ._workspace import AllReduceFusionWorkspace, communicator_of
 
 if TYPE_CHECKING:
@@ -114,6 +115,12 @@ def allreduce_fusion(
     result = output if pattern == 0 else norm_out if pattern in WRITING_NORM else quant_out
     if result is None:
         raise refusal("quant_out", f"is needed for pattern {pattern}")
+    words = None
+    if pattern in (8, 9) and block_quant_group_size not in FUSED_SIZES:
+        words = checked_words(scale_out, input, block_quant_group_size)
+        # Per-token FP8 comes first, so that the kernel checks `quant_out` and counts bad data.
+        pattern, scale_out = 11, input.new_empty(input.shape[0], dtype=torch.float32)
+        norm_out = torch.empty_like(input) if norm_out is None else norm_out
     if pattern == 0:
         residual_in = residual_out = rms_gamma = None
     if pattern not in _TAKING_FACTOR:
@@ -146,4 +153,7 @@ def allreduce_fusion(
         _traced(input, workspace.handle, *arguments)
     else:
         _run(workspace.handle, *arguments)
+    if words is not None:
+        assert norm_out is not None and quant_out is not None and block_quant_group_size is not None
+        quantize_groups(norm_out.view(input.shape), quant_out, words, block_quant_group_size)
     return result

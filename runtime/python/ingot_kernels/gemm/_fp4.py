@@ -201,6 +201,14 @@ def mm_fp4(
     return out
 
 
+def _is_backend_supported(backend: str, cc: int | None = None) -> bool:
+    """Whether `mm_fp4` takes the name, on a GPU of that compute capability, such as 90. It looks for no library."""
+    return backend in get_args(Backend) and (cc is None or cc == 90 or cc // 10 == 10)
+
+
+mm_fp4.is_backend_supported = _is_backend_supported  # type: ignore[attr-defined]
+
+
 class PreparedMmFp4(Prepared):
     """It keeps the tensors that it was prepared with."""
 

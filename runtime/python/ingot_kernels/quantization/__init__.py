@@ -21,9 +21,11 @@ from ._flashinfer_experts import (
 from ._fp4 import convert_fp4_scales, dequantize_fp4, quantize_fp4, quantize_mxfp8
 from ._fp8 import SCALE_NOT_POWER_OF_TWO, pack_ue8m0, quantize_fp8, quantize_fp8_blocks, requantize_fp8_blocks
 from ._modelopt import Nvfp4Layer, from_compressed_tensors, from_modelopt
+from ._recipes import NVFP44Over6Config
 
 __all__ = [
     "SCALE_NOT_POWER_OF_TWO",
+    "NVFP44Over6Config",
     "Nvfp4Layer",
     "SfLayout",
     "block_scale_interleave",

@@ -10,6 +10,7 @@ from .._errors import ArgumentError, refusal, renamed
 from .._fp4_layouts import Format, Layout, scale_shape
 from .._torch import E8M0, global_scale_on, require_tensor, torch
 from ._fp4 import convert_fp4_scales, dequantize_fp4, quantize_fp4, quantize_mxfp8
+from ._recipes import FROM_ENVIRONMENT, LARGEST_FINITE, NVFP44Over6Config, Recipe, recipe_of, round_again
 
 if TYPE_CHECKING:
     from torch import Tensor
@@ -44,11 +45,9 @@ def _layout_by_flags(swizzled: bool, is_8x4: bool) -> Layout:
     return "linear" if not swizzled else "8x4" if is_8x4 else "128x4"
 
 
-def _check_hints(backend: str, four_over_six: None = None) -> None:
+def _check_backend(backend: str) -> None:
     if backend not in _BACKENDS:
         raise refusal("backend", f"must be one of {', '.join(_BACKENDS)}, not {backend!r}")
-    if four_over_six is not None:
-        raise refusal("nvfp4_4over6", "must be None: a block's largest magnitude always becomes 6")
 
 
 def check_block(sf_vec_size: int, wanted: int) -> None:
@@ -58,37 +57,49 @@ def check_block(sf_vec_size: int, wanted: int) -> None:
         )
 
 
-def _quantize(
+def _laid_out(linear: Tensor, layout: Layout) -> Tensor:
+    rows, blocks = linear.shape
+    return convert_fp4_scales(linear, rows, blocks * 16, from_layout="linear", to_layout=layout)
+
+
+def quantize(
     x: Tensor,
     global_scale: Tensor | None,
     names: dict[str, str],
     *,
-    format: Format,
     layout: Layout,
-    enable_pdl: bool | None,
-    backend: str,
+    format: Format = "nvfp4",
+    enable_pdl: bool | None = None,
+    backend: str = "auto",
     inverse: bool = False,
-    four_over_six: None = None,
+    recipe: Recipe | None = None,
 ) -> tuple[Tensor, Tensor]:
-    _check_hints(backend, four_over_six)
+    _check_backend(backend)
     try:
         require_tensor("x", x, *DIMENSIONS)
         if global_scale is not None:
             require_tensor("global_scale", global_scale, 0, 1, *DIMENSIONS)
             global_scale = global_scale_on(x.device, "global_scale", global_scale)
+            if x.dtype is torch.float8_e4m3fn:
+                # FlashInfer multiplies by 6 / global_scale, so the global scale cancels. A bad one stays bad.
+                x, global_scale = x.half() * 6, global_scale / global_scale.abs()
         by_columns = x.stride(-2) == 1 and x.stride(-1) != 1
         if by_columns:
             x = x.mT
+        rows = x.flatten(0, -2)
         q, scale = quantize_fp4(
-            x.flatten(0, -2),
+            rows,
             global_scale,
-            scale_layout=layout,
+            scale_layout=layout if recipe is None else "linear",
             format=format,
             inverse_global_scale=inverse,
             pdl=_pdl(enable_pdl),
         )
     except ArgumentError as error:
         raise renamed(error, names) from None
+    if recipe is not None and global_scale is not None:
+        round_again(recipe, q, scale, rows, global_scale.reciprocal() if inverse else global_scale)
+        scale = _laid_out(scale, layout)
     if x.dim() > 2:
         q = q.view(*x.shape[:-1], q.shape[1])
     return (q.mT, scale.mT) if by_columns else (q, scale)
@@ -104,13 +115,13 @@ def fp4_quantize(
     is_global_scale_inversed: bool = False,
     enable_pdl: bool | None = None,
     backend: str = "auto",
-    nvfp4_4over6: None = None,
+    nvfp4_4over6: NVFP44Over6Config | None = FROM_ENVIRONMENT,
     *,
     batch_invariant: bool = False,
 ) -> tuple[Tensor, Tensor]:
     """`quantize_fp4` of [..., k], or of the columns of a column-major input. Only NVFP4 has a `global_scale`."""
     check_block(sf_vec_size, 32 if sf_use_ue8m0 else 16)
-    return _quantize(
+    return quantize(
         input,
         None if sf_use_ue8m0 else global_scale,
         {"x": "input"},
@@ -119,7 +130,7 @@ def fp4_quantize(
         enable_pdl=enable_pdl,
         backend=backend,
         inverse=bool(is_global_scale_inversed),
-        four_over_six=nvfp4_4over6,
+        recipe=None if sf_use_ue8m0 else recipe_of(nvfp4_4over6),
     )
 
 
@@ -130,14 +141,29 @@ def _number(name: str, number: Tensor, like: Tensor) -> Tensor:
     return global_scale_on(like.device, name, number)
 
 
-def _divided_by_row(a: Tensor, factor: Tensor) -> tuple[Tensor, Tensor]:
-    """In float32, and the divisors. A factor that is not positive makes the rows NaN, for the quantiser to count."""
+def _quotient(x: Tensor, y: Tensor) -> Tensor:
+    """Rounded correctly, which a compiled float32 division is not."""
+    return (x.double() / y.double()).float()
+
+
+def _quantize_tokens(
+    a: Tensor, factor: Tensor, layout: Layout, recipe: Recipe | None, **options: Any
+) -> tuple[Tensor, Tensor, Tensor]:
+    """Also gives each row's divisor. A factor that is not positive makes the rows NaN, for the quantiser to count."""
     require_tensor("a", a, 2)
     if a.dtype not in (torch.bfloat16, torch.float16, torch.float32):
         raise refusal("a", f"must be bfloat16, float16 or float32, not {a.dtype}")
     factor = _number("a_global_sf", factor, a)
-    divisors = a.abs().amax(1).float() * factor.where(factor > 0, torch.nan)
-    return (a / divisors.masked_fill(divisors == 0, 1)[:, None]).contiguous(), divisors
+    factor, largest = factor.where(factor > 0, torch.nan), a.abs().amax(1).float()
+    divisors = largest * factor
+    divided = (a / divisors.masked_fill(divisors == 0, 1)[:, None]).contiguous()
+    q, scale = quantize(divided, divided.new_ones(1), {"x": "a"}, layout="linear" if recipe else layout, **options)
+    if recipe is None:
+        return q, scale, divisors
+    row_range = _quotient(factor.new_ones(1), factor)
+    factors = _quotient(row_range, largest).clamp(max=LARGEST_FINITE)
+    round_again(recipe, q, scale, a, factors, row_range)
+    return q, _laid_out(scale, layout), _quotient(largest != 0, factors)
 
 
 def nvfp4_quantize(
@@ -151,7 +177,7 @@ def nvfp4_quantize(
     per_token_activation: bool = False,
     expanded_idx_to_permuted_idx: Tensor | None = None,
     out_scale: Tensor | None = None,
-    nvfp4_4over6: None = None,
+    nvfp4_4over6: NVFP44Over6Config | None = FROM_ENVIRONMENT,
     *,
     batch_invariant: bool = False,
 ) -> tuple[Tensor, ...]:
@@ -167,18 +193,15 @@ def nvfp4_quantize(
         raise refusal("out_scale", "needs 'per_token_activation'")
     if expanded_idx_to_permuted_idx is not None:
         raise refusal("expanded_idx_to_permuted_idx", "must be None: rows keep their order")
-    names = {"x": "a", "global_scale": "a_global_sf"}
-    layout = _layout_of(sfLayout)
+    layout, recipe = _layout_of(sfLayout), recipe_of(nvfp4_4over6)
     if isinstance(a_global_sf, (int, float)):
         require_tensor("a", a, *DIMENSIONS)
         a_global_sf = a.new_full((1,), a_global_sf, dtype=torch.float32)
-    of_tokens: tuple[Tensor, ...] = ()
-    if per_token_activation:
-        a, divisors = _divided_by_row(a, a_global_sf)
-        a_global_sf = a.new_ones(1)
-        of_tokens = (divisors if out_scale is None else divisors * _number("out_scale", out_scale, a),)
-    options: dict[str, Any] = {"enable_pdl": enable_pdl, "backend": backend, "four_over_six": nvfp4_4over6}
-    return *_quantize(a, a_global_sf, names, format="nvfp4", layout=layout, **options), *of_tokens
+    options: dict[str, Any] = {"layout": layout, "recipe": recipe, "enable_pdl": enable_pdl, "backend": backend}
+    if not per_token_activation:
+        return quantize(a, a_global_sf, {"x": "a", "global_scale": "a_global_sf"}, **options)
+    q, scale, divisors = _quantize_tokens(a, a_global_sf, **options)
+    return q, scale, divisors if out_scale is None else divisors * _number("out_scale", out_scale, a)
 
 
 def mxfp4_quantize(
@@ -191,7 +214,7 @@ def mxfp4_quantize(
 ) -> tuple[Tensor, Tensor]:
     """`fp4_quantize` to MXFP4."""
     layout = _layout_of(sfLayout)
-    return _quantize(a, None, {"x": "a"}, format="mxfp4", layout=layout, enable_pdl=enable_pdl, backend=backend)
+    return quantize(a, None, {"x": "a"}, format="mxfp4", layout=layout, enable_pdl=enable_pdl, backend=backend)
 
 
 def mxfp8_quantize(
@@ -204,8 +227,11 @@ def mxfp8_quantize(
     *,
     batch_invariant: bool = False,
 ) -> tuple[Tensor, Tensor]:
-    """`quantize_mxfp8` of [..., k], with flat scales. Rows are first padded with zeros to a multiple of `alignment`."""
-    _check_hints(backend)
+    """`quantize_mxfp8` of [..., k], with flat scales. Rows are first padded with zeros to a multiple of `alignment`.
+
+    As in FlashInfer, an input on the host gives results there.
+    """
+    _check_backend(backend)
     require_tensor("input", input, *DIMENSIONS)
     if not isinstance(alignment, int) or alignment <= 0 or alignment % 32:
         raise refusal("alignment", f"must be a positive multiple of 32, not {alignment!r}")
@@ -214,10 +240,13 @@ def mxfp8_quantize(
     layout = _layout_by_flags(is_sf_swizzled_layout, False)
     if sf_swizzle_layout is not None:
         layout = _layout_of(sf_swizzle_layout, "sf_swizzle_layout")
+    rows, on_host = input.flatten(0, -2), input.is_cpu and torch.cuda.is_available()
     try:
-        q, scale = quantize_mxfp8(input.flatten(0, -2), scale_layout=layout, pdl=_pdl(enable_pdl))
+        q, scale = quantize_mxfp8(rows.cuda() if on_host else rows, scale_layout=layout, pdl=_pdl(enable_pdl))
     except ArgumentError as error:
         raise renamed(error, {"x": "input"}) from None
+    if on_host:
+        q, scale = q.cpu(), scale.cpu()
     return q.view(input.shape), scale.view(-1)
 
 

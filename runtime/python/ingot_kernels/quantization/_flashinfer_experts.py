@@ -6,23 +6,26 @@ from typing import TYPE_CHECKING
 
 from .._errors import refusal
 from .._torch import global_scale_on, require_tensor, torch
-from ._flashinfer import DIMENSIONS, SfLayout, check_block, fp4_quantize, nvfp4_quantize
+from ._flashinfer import DIMENSIONS, SfLayout, check_block, fp4_quantize, nvfp4_quantize, quantize
 from ._fp4 import convert_fp4_scales
+from ._recipes import FROM_ENVIRONMENT, NVFP44Over6Config, recipe_of, round_again
 
 if TYPE_CHECKING:
     from torch import Tensor
 
 
+def _tiled(linear: Tensor, groups: int, m: int, k: int) -> Tensor:
+    return convert_fp4_scales(linear.reshape(groups, m, k // 16), m, k, from_layout="linear", to_layout="128x4")
+
+
 def nvfp4_batched_quantize(
-    a: Tensor, a_global_sf: Tensor, sf_vec_size: int = 16, nvfp4_4over6: None = None
+    a: Tensor, a_global_sf: Tensor, sf_vec_size: int = 16, nvfp4_4over6: NVFP44Over6Config | None = FROM_ENVIRONMENT
 ) -> tuple[Tensor, Tensor]:
     """`nvfp4_quantize` of [groups, m, k]. Each group's scales are a row of the second result, in the 128x4 layout."""
     check_block(sf_vec_size, 16)
     require_tensor("a", a, 3)
     q, linear = nvfp4_quantize(a.contiguous(), a_global_sf, SfLayout.layout_linear, nvfp4_4over6=nvfp4_4over6)
-    groups, m, k = a.shape
-    tiled = convert_fp4_scales(linear.reshape(groups, m, k // 16), m, k, from_layout="linear", to_layout="128x4")
-    return q, tiled.flatten(1)
+    return q, _tiled(linear, *a.shape).flatten(1)
 
 
 def _swiglu(name: str, x: Tensor) -> Tensor:
@@ -41,7 +44,7 @@ def silu_and_mul_nvfp4_quantize(
     is_sf_swizzled_layout: bool = True,
     is_sf_8x4_layout: bool = False,
     enable_pdl: bool | None = None,
-    nvfp4_4over6: None = None,
+    nvfp4_4over6: NVFP44Over6Config | None = FROM_ENVIRONMENT,
 ) -> tuple[Tensor, Tensor]:
     """`fp4_quantize` of the SwiGLU of [..., 2k], gate and then up, with the leading dimensions flattened."""
     rows, layout = _swiglu("input", input).flatten(0, -2), (is_sf_swizzled_layout, is_sf_8x4_layout)
@@ -49,7 +52,7 @@ def silu_and_mul_nvfp4_quantize(
 
 
 def scaled_fp4_grouped_quantize(
-    a: Tensor, mask: Tensor, a_global_sf: Tensor, nvfp4_4over6: None = None
+    a: Tensor, mask: Tensor, a_global_sf: Tensor, nvfp4_4over6: NVFP44Over6Config | None = FROM_ENVIRONMENT
 ) -> tuple[Tensor, Tensor]:
     """NVFP4 of the first `mask[g]` rows of each group of [groups, m, k], under a global scale for each group.
 
@@ -63,17 +66,22 @@ def scaled_fp4_grouped_quantize(
             raise refusal(name, f"must have an element for each of the {a.shape[0]} groups, on {a.device}")
     if a.dtype not in (torch.bfloat16, torch.float16, torch.float32):
         raise refusal("a", f"must be bfloat16, float16 or float32, not {a.dtype}")
+    (groups, m, k), recipe = a.shape, recipe_of(nvfp4_4over6)
     # The quantiser's first step, so the bits are its own. A factor that is not positive makes NaN, for it to count.
     factors = global_scale_on(a.device, "a_global_sf", a_global_sf)
     scaled = (a * factors.where(factors > 0, torch.nan)[:, None, None]).contiguous()
-    scaled.masked_fill_((torch.arange(a.shape[1], device=a.device) >= mask[:, None])[..., None], 0)
-    q, scales = nvfp4_batched_quantize(scaled, factors.new_ones(1), nvfp4_4over6=nvfp4_4over6)
-    tiles = scales.view(torch.float8_e4m3fn).view(len(q), -(-a.shape[1] // 128), -(-a.shape[2] // 64), 32, 4, 4)
-    return q.permute(1, 2, 0), tiles.permute(3, 4, 1, 5, 2, 0)
+    padding = (torch.arange(m, device=a.device) >= mask[:, None])[..., None]
+    q, linear = quantize(
+        scaled.masked_fill_(padding, 0).flatten(0, 1), factors.new_ones(1), {"x": "a"}, layout="linear"
+    )
+    if recipe is not None:
+        round_again(recipe, q, linear, a.masked_fill(padding, 0).flatten(0, 1), factors.repeat_interleave(m))
+    tiles = _tiled(linear, groups, m, k).view(torch.float8_e4m3fn).view(groups, -(-m // 128), -(-k // 64), 32, 4, 4)
+    return q.view(groups, m, k // 2).permute(1, 2, 0), tiles.permute(3, 4, 1, 5, 2, 0)
 
 
 def silu_and_mul_scaled_nvfp4_experts_quantize(
-    a: Tensor, mask: Tensor, a_global_sf: Tensor, nvfp4_4over6: None = None
+    a: Tensor, mask: Tensor, a_global_sf: Tensor, nvfp4_4over6: NVFP44Over6Config | None = FROM_ENVIRONMENT
 ) -> tuple[Tensor, Tensor]:
     """`scaled_fp4_grouped_quantize` of the SwiGLU of [groups, m, 2k]."""
     return scaled_fp4_grouped_quantize(_swiglu("a", a), mask, a_global_sf, nvfp4_4over6)
