@@ -381,7 +381,10 @@ def test_the_all_reduce_takes_any_group_size_that_divides_a_row(place, complaint
     norm = host(comm.allreduce_fusion(place(x), workspace, 1, **given))
     result = comm.allreduce_fusion(place(x), workspace, pattern, scale_out=words.T[:3], **given)
     assert result is codes if pattern == 8 else torch.equal(host(result), norm)
-    groups, exponents = norm.double().view(3, count, size)[:, :-1], host(words).T.flatten().view(torch.uint8).view(4, -1)
+    groups, exponents = (
+        norm.double().view(3, count, size)[:, :-1],
+        host(words).T.flatten().view(torch.uint8).view(4, -1),
+    )
     powers = (groups.abs().amax(2) / 448).clamp(min=1e-10).log2().ceil()
     assert torch.equal(exponents[:3, : count - 1], (powers + 127).byte()) and (exponents[:3, count - 1] == 255).all()
     assert not exponents[3].any() and not exponents[:, count:].any()

@@ -28,7 +28,7 @@ def checked_words(words: Tensor | None, input: Tensor, size: object) -> Tensor:
 
 
 def _quantize(norm: Tensor, codes: Tensor, words: Tensor, size: int) -> None:
-    groups = norm.float().unflatten(1, (-1, size))
+    groups = torch.unflatten(norm.float(), 1, (-1, size))
     largest = groups.abs().amax(2)
     finite = largest.isfinite()
     # 448 is 1.75 * 2^8, so a fraction above three quarters carries into the next exponent.

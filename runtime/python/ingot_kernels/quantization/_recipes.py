@@ -77,7 +77,8 @@ def _four_or_six(
             errors = values * factors.reciprocal() - sizes
         else:
             errors = values * sizes.amax((1, 2), keepdim=True) / row_range - sizes
-        first, *rest = (errors.abs() if error_power == 1 else errors * errors).split(1, 2)
+        # One at a time, since the order of the sum decides near ties.
+        first, *rest = (errors.abs() if error_power == 1 else errors * errors).chunk(16, 2)
         return sum(rest, first)
 
     # On a GPU, PyTorch would multiply by the reciprocal of a plain 6.
@@ -99,14 +100,14 @@ def _round_again(
     factors = factors.clamp(max=LARGEST_FINITE).reshape(-1, 1, 1).expand(len(x), 1, 1)
     step = max(_VALUES_AT_ONCE // x.shape[1], 1)
     for rows in (slice(first, first + step) for first in range(0, len(x), step)):
-        blocks, own = x[rows].unflatten(1, (-1, 16)).float(), factors[rows]
+        blocks, own = torch.unflatten(x[rows], 1, (-1, 16)).float(), factors[rows]
         sizes = blocks.abs()
         if error_power:
             codes, wide = _four_or_six(sizes, own, row_range, error_power, scaled_errors)
         else:
             codes, wide = _encoded(sizes, sizes.amax(2, keepdim=True) * (own * (1 / 6)), own)
         codes = codes.byte() | blocks.signbit().byte() << 3
-        pairs, valid = q[rows].unflatten(1, (-1, 8)), scales[rows] != _NAN_SCALE
+        pairs, valid = torch.unflatten(q[rows], 1, (-1, 8)), scales[rows] != _NAN_SCALE
         pairs.copy_((codes[..., ::2] | codes[..., 1::2] << 4).where(valid[..., None], pairs))
         scales[rows] = wide[..., 0].to(torch.float8_e4m3fn).view(torch.uint8).where(valid, scales[rows])
 
