@@ -9,12 +9,7 @@
 namespace ingot::kernels::fp4_quantize {
 
 constexpr u32 kRunsAcross = kPatchColumns / kScalesPerRun;
-constexpr u32 kRowsApart = 32;
-constexpr u32 kRunsPerThread = kPatchRows / kRowsApart;
 static_assert(kRunsAcross * kRowsApart == INGOT_THREADS);
-
-// From a row to the one kRowsApart below it, within a patch: always whole words.
-__forceinline__ u32 row_step(const Fp4ScaleMap& map) { return map.row_start(kRowsApart); }
 
 // Only linear scales can be out of line, or end within a run.
 __forceinline__ void store_run(u8* to, u32 count, u32 run) {
@@ -41,17 +36,17 @@ INGOT_KERNEL(const __grid_constant__ ConvertParams p, const LaunchState launch) 
     const u8* const from = p.from + walk.at[2] * p.from_map.bytes(p.rows) + p.from_map.offset(row, column);
     u8* const to = p.to + walk.at[2] * p.to_map.bytes(p.rows) + p.to_map.offset(row, column);
     const u32 count = min(columns - column, kScalesPerRun);
-    u32 runs[kRunsPerThread] = {};
+    u32 runs[kRowsPerThread] = {};
     // One test for all four keeps their loads in flight together.
     if (count == kScalesPerRun && reinterpret_cast<u64>(from) % 4 == 0) {
 #pragma unroll
-      for (u32 i = 0; i < kRunsPerThread; ++i) {
+      for (u32 i = 0; i < kRowsPerThread; ++i) {
         if (row + i * kRowsApart < p.rows)
           runs[i] = *reinterpret_cast<const u32*>(from + u64{i} * row_step(p.from_map));
       }
     } else {
 #pragma unroll
-      for (u32 i = 0; i < kRunsPerThread * kScalesPerRun; ++i) {
+      for (u32 i = 0; i < kRowsPerThread * kScalesPerRun; ++i) {
         if (row + i / 4 * kRowsApart < p.rows && i % 4 < count)
           runs[i / 4] |= u32{from[i / 4 * row_step(p.from_map) + i % 4]} << i % 4 * 8;
       }
@@ -61,7 +56,7 @@ INGOT_KERNEL(const __grid_constant__ ConvertParams p, const LaunchState launch) 
       continue;
     }
 #pragma unroll
-    for (u32 i = 0; i < kRunsPerThread; ++i) {
+    for (u32 i = 0; i < kRowsPerThread; ++i) {
       if (row + i * kRowsApart < p.to_map.padded_rows(p.rows))
         store_run(to + u64{i} * row_step(p.to_map), min(p.to_map.padded_columns() - column, kScalesPerRun),
                   runs[i]);

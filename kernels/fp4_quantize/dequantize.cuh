@@ -36,25 +36,26 @@ struct Coded {
   u32 scale = 0;
 };
 
-// A word is so small that a thread needs several in flight to cover the latency.
-constexpr u32 kWordsInFlight = 4;
-
-// Of the strip's row that is `ahead` steps down.
-__forceinline__ Coded load_coded(const RowParams& p, const Strip& strip, u32 ahead) {
-  const u32 row = strip.row + ahead * strip.step;
-  if (row >= p.m) return {};
-  const u32 k = strip.column * kDecodedPerThread;
-  const u32 block = p.format == Format::kMxfp4 ? k / fp4_block(true) : k / fp4_block(false);
-  return {reinterpret_cast<const u32*>(p.q + u64{row} * p.q_row_bytes)[strip.column],
-          p.scales[p.map.offset(row, block)]};
+// A word is so small that a thread needs several in flight to cover the latency. So each row of a strip
+// stands for kRowsPerThread of the array's, whose scales share a sector in the 128x4 layout.
+__forceinline__ u32 first_row(const Strip& strip) {
+  return min(strip.row, Strip::kNoRow / kRowsPerThread) / kRowsApart * kPatchRows + strip.row % kRowsApart;
 }
 
 struct Batch {
-  Coded words[kWordsInFlight];
+  Coded words[kRowsPerThread];
 
   __forceinline__ Batch(const RowParams& p, const Strip& strip) {
+    const u32 row = first_row(strip);
+    const u32 k = strip.column * kDecodedPerThread;
+    const u32 block = p.format == Format::kMxfp4 ? k / fp4_block(true) : k / fp4_block(false);
+    const u8* const scale = p.scales + p.map.offset(row, block);
 #pragma unroll
-    for (u32 i = 0; i < kWordsInFlight; ++i) words[i] = load_coded(p, strip, i);
+    for (u32 i = 0; i < kRowsPerThread; ++i) {
+      if (row + i * kRowsApart >= p.m) continue;
+      words[i] = {reinterpret_cast<const u32*>(p.q + u64{row + i * kRowsApart} * p.q_row_bytes)[strip.column],
+                  scale[u64{i} * row_step(p.map)]};
+    }
   }
 };
 
@@ -66,10 +67,10 @@ __forceinline__ u32 dequantize_words(const RowParams& p, Strip strip, Batch next
   for (;; next = Batch(p, strip)) {
     const u32 k = strip.column * kDecodedPerThread;
 #pragma unroll 1
-    while (strip.row < p.m) {
+    while (first_row(strip) < p.m) {
       const Batch batch = next;
-      u32 row = strip.row;
-      strip.row += kWordsInFlight * strip.step;
+      u32 row = first_row(strip);
+      strip.row += strip.step;
       next = Batch(p, strip);
 #pragma unroll
       for (const Coded& coded : batch.words) {
@@ -80,7 +81,7 @@ __forceinline__ u32 dequantize_words(const RowParams& p, Strip strip, Batch next
           if (k % fp4_block(false) == 0) ++invalid;
         }
         store_decoded<kOutput>(p, u64{row} * p.wide_row_stride + k, coded.word, scale * factor);
-        row += strip.step;
+        row += kRowsApart;
       }
     }
     if (!strip.next()) return invalid;

@@ -17,6 +17,13 @@ constexpr u32 kScalesPerRun = 4;
 constexpr u32 kPatchRows = 128;
 constexpr u32 kPatchColumns = 32;
 
+// Converting or dequantising, a thread takes rows of a patch whose scales are together in the 128x4 layout.
+constexpr u32 kRowsApart = 32;
+constexpr u32 kRowsPerThread = kPatchRows / kRowsApart;
+
+// From a row's scales to those kRowsApart below, within a patch. Whole words.
+constexpr u32 row_step(const Fp4ScaleMap& map) { return static_cast<u32>(map.row_start(kRowsApart)); }
+
 // MXFP8 is only quantised to.
 enum class Format : u32 { kNvfp4, kMxfp4, kMxfp8 };
 
