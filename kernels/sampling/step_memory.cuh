@@ -11,8 +11,10 @@ constexpr u32 kMostSegments = kMostRounds * INGOT_THREADS;
 constexpr u32 kRoundTokens = INGOT_THREADS * kSegment;
 constexpr u32 kShortlistCapacity = kMostSegments / 2;
 constexpr u32 kCutBins = 256;
-// The cluster's threads form so many groups, and every block learns the peak of each.
-constexpr u32 kGroups = 256;
+// The cluster's threads form 256 or more groups, and every block learns the peak of each.
+constexpr u32 kGroupLanes = INGOT_THREADS / 256 * kBlocks;
+constexpr u32 kGroups = kBlocks * INGOT_THREADS / kGroupLanes;
+static_assert(16 % kGroupLanes == 0);
 
 // Top-k and min-p are 0 if they are not in use.
 struct Filters {

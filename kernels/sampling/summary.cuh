@@ -11,22 +11,21 @@ namespace ingot::kernels::sampling {
 // The row's peak, from those of the threads. It leaves those of the groups in `peaks`: each has the key of
 // the maximum, over the inverse of the first token, whose last bit tells whether its warp saw no bad value.
 __forceinline__ Peak exchange_peaks(const Peak& own) {
-  constexpr u32 kLanes = kBlocks * INGOT_THREADS / kGroups;
   Summaries& s = summaries();
   u64 peak = u64{signed_key(own.maximum)} << 32 | ~(own.first | (ballot(own.any_bad) != 0 ? 1 : 0));
 #pragma unroll
-  for (u32 distance = 1; distance < kLanes; distance *= 2)
+  for (u32 distance = 1; distance < kGroupLanes; distance *= 2)
     peak = max(peak, __shfl_xor_sync(kAllLanes, peak, distance));
-  const u32 group = (block_rank() * INGOT_THREADS + threadIdx.x) / kLanes;
+  const u32 group = (block_rank() * INGOT_THREADS + threadIdx.x) / kGroupLanes;
   if constexpr (kBlocks == 1) {
-    if (threadIdx.x % kLanes == 0) s.peaks[group] = peak;
+    if (threadIdx.x % kGroupLanes == 0) s.peaks[group] = peak;
     __syncthreads();
   } else {
-    const u64 next = __shfl_xor_sync(kAllLanes, peak, kLanes);
+    const u64 next = __shfl_xor_sync(kAllLanes, peak, kGroupLanes);
     const u32 turn = s.peaks_turn;
-    if (threadIdx.x % (2 * kLanes) < kBlocks) {
-      send_to_block(threadIdx.x % kLanes, reinterpret_cast<uint4*>(s.peaks + group), letter_of(peak, next),
-                    s.peaks_delivery);
+    if (threadIdx.x % (2 * kGroupLanes) < kBlocks) {
+      send_to_block(threadIdx.x % kGroupLanes, reinterpret_cast<uint4*>(s.peaks + group),
+                    letter_of(peak, next), s.peaks_delivery);
     }
     if (threadIdx.x == 0) s.peaks_delivery.arrive_expecting(sizeof(s.peaks));
     __syncthreads();
