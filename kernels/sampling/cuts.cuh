@@ -140,7 +140,7 @@ INGOT_SELDOM float cut_off(Weights weights, Search search) {
 
 // The k greatest tokens are no less than the k greatest maxima. With four maxima for each, few more reach
 // those.
-INGOT_SELDOM float floor_of_greatest(u32 count, Weights weights) {
+__forceinline__ float floor_of_greatest(u32 count, Weights weights) {
   const u32 group = max(summaries().rounds * (kBlocks * INGOT_THREADS / 4) / count, 1U);
   weights.keep_all();
   return fmaxf(cut_off(weights, {count, false, group}), kLowestLive);
@@ -168,22 +168,28 @@ __forceinline__ float cut_of_top_p(const Weights& weights) {
   return from_signed_key(crossing_of(own, 0, nucleus_of_whole_row()).high);
 }
 
+// Shortlists what a large top-k, or else min-p, may keep, and returns its floor. With neither, that is the
+// nucleus's.
+INGOT_SELDOM float shortlist_many(float floor, Weights weights) {
+  const Filters& filters = summaries().filters;
+  if (filters.top_k != 0) {
+    floor = floor_of_greatest(filters.top_k, weights);
+  } else if (filters.min_p > 0) {
+    floor = floor_of_weight(weights, filters.min_p * kTopWeight);
+  }
+  if (floor > kLowestLive || filters.top_k != 0) {
+    shortlist(floor);
+    if (filters.top_k != 0 ? filters.top_k < kListCapacity : filters.top_p < 1) sort_shortlists();
+  }
+  return floor;
+}
+
 // Leaves in `weights` what the filters keep. `floor` is the nucleus's, if it has been looked for.
 __forceinline__ void apply_filters(float floor, Weights& weights) {
   const Filters& filters = summaries().filters;
   const float min_p_weight = filters.min_p * kTopWeight;
   const bool few = filters.top_k != 0 && filters.top_k <= kFew;
-  if (few) [[likely]] {
-    floor = shortlist_greatest(filters.top_k, weights.maximum);
-  } else if (filters.top_k != 0) {
-    floor = floor_of_greatest(filters.top_k, weights);
-  } else if (filters.min_p > 0) {
-    floor = floor_of_weight(weights, min_p_weight);
-  }
-  if (floor > kLowestLive || filters.top_k != 0) {
-    if (!few) shortlist(floor);
-    if (filters.top_k != 0 ? filters.top_k < kListCapacity : filters.top_p < 1) sort_shortlists();
-  }
+  floor = few ? sort_greatest(filters.top_k, weights.maximum) : shortlist_many(floor, weights);
   weights.lowest_value = floor;
   if (filters.top_k != 0) weights.lowest_value = cut_of_top_k(weights, filters.top_k);
   if (filters.min_p_first) weights.drop_below(min_p_weight);

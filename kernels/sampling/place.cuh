@@ -8,6 +8,11 @@ namespace ingot::kernels::sampling {
 constexpr Cause kSound = Cause::kCount;
 constexpr u32 kNoRow = 0xFFFFFFFF;
 
+struct Child {
+  u32 row;
+  Cause fault;
+};
+
 // A request's rows, and which follows which.
 class Tree {
  public:
@@ -28,23 +33,17 @@ class Tree {
   }
 
   // The first child of the row whose draft is the token.
-  __forceinline__ u32 child(u32 row, u32 token, Cause& fault) const {
+  __forceinline__ Child child(u32 row, u32 token) const {
     const bool chain = step_.first_child == nullptr;
     const u32 size = end_ - root_;
     u32 node = !chain ? step_.first_child[row] : row + 1 < end_ ? row + 1 - root_ : kNoRow;
     for (u32 seen = 0; node != kNoRow; node = chain ? kNoRow : step_.next_sibling[root_ + node]) {
-      if (node <= row - root_ || node >= size || ++seen == size) {
-        fault = Cause::kRowIndex;
-        break;
-      }
+      if (node <= row - root_ || node >= size || ++seen == size) return {kNoRow, Cause::kRowIndex};
       const i32 draft = step_.common.drafts.tokens[root_ + node];
-      if (draft >= static_cast<i32>(step_.common.vocabulary)) {
-        fault = Cause::kDraftToken;
-        break;
-      }
-      if (static_cast<u32>(draft) == token) return root_ + node;
+      if (draft >= static_cast<i32>(step_.common.vocabulary)) return {kNoRow, Cause::kDraftToken};
+      if (static_cast<u32>(draft) == token) return {root_ + node, kSound};
     }
-    return kNoRow;
+    return {kNoRow, kSound};
   }
 
  private:
@@ -52,6 +51,10 @@ class Tree {
   u32 root_;
   u32 end_;
 };
+
+INGOT_SELDOM Child child_of_place(const StepParams& step, u32 token) {
+  return Tree(step, summaries().place.request).child(summaries().place.row, token);
+}
 
 __forceinline__ bool reports(const StepParams& step) {
   return step.common.log_probabilities != nullptr || step.reports.ranks != nullptr ||

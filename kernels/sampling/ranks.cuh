@@ -21,9 +21,7 @@ __forceinline__ u32 rank_of(float least) {
 // Leaves the `count` greatest in sorted_tokens. Past the last finite value, the value is -inf.
 __forceinline__ void list_greatest(u32 count, float maximum) {
   if (summaries().sorted >= count) return;
-  const float floor = shortlist_greatest(count, maximum);
-  if (threadIdx.x == 0) summaries().sorted = 0;
-  sort_shortlists();
+  const float floor = sort_greatest(count, maximum);
   if (summaries().sorted != 0) [[likely]]
     return sync_blocks();
   // Slow, but it needs no room however many tokens tie.

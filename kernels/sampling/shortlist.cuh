@@ -68,7 +68,7 @@ __forceinline__ Candidate with_order(u64 order) {
 // then finds cut-offs with no exchange. The shortlists must stay until the next one.
 __noinline__ void sort_shortlists() {
   Summaries& s = summaries();
-  sync_blocks();
+  if constexpr (kBlocks > 1) sync_blocks();
   u32 total = 0;
   u32 owner = 0;
   u32 before = 0;
@@ -77,13 +77,13 @@ __noinline__ void sort_shortlists() {
     if (threadIdx.x >= total) owner = rank, before = total;
     total += of_block(rank, s.shortlisted);
   }
-  if (total > kListCapacity) return;
+  if (threadIdx.x == 0) s.sorted = total <= kListCapacity ? total : 0;
+  if (total > kListCapacity) return __syncthreads();
   const bool has_one = threadIdx.x < total;
   const Candidate own =
       has_one ? of_block(owner, s.shortlist[threadIdx.x - before]) : Candidate{minus_infinity(), 0};
   const u64 order = order_of(own);
   if (threadIdx.x < kListCapacity) s.orders[threadIdx.x] = order;
-  if (threadIdx.x == 0) s.sorted = total;
   __syncthreads();
   u32 place = has_one ? 0 : threadIdx.x;
 #pragma unroll 1
@@ -131,10 +131,11 @@ __forceinline__ float floor_of_few(u32 count, float maximum) {
   return floor;
 }
 
-// Shortlists at least the `count` greatest tokens, which are few, and returns their floor.
-__noinline__ float shortlist_greatest(u32 count, float maximum) {
+// Shortlists and sorts at least the `count` greatest tokens, which are few, and returns their floor.
+__noinline__ float sort_greatest(u32 count, float maximum) {
   const float floor = floor_of_few(count, maximum);
   summaries().row.edited ? shortlist(floor) : shortlist_few(floor);
+  sort_shortlists();
   return floor;
 }
 

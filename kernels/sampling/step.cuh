@@ -104,8 +104,11 @@ __forceinline__ u32 serve(const StepParams& step, u32 request, const LaunchState
     Turn turn(step, fault);
     const u32 token = turn.choose();
     u32 child = kNoRow;
-    if (place.depth < p.drafts.count && fault == kSound) [[unlikely]]
-      child = Tree(step, place.request).child(place.row, token, fault);
+    if (place.depth < p.drafts.count && fault == kSound) [[unlikely]] {
+      const Child found = child_of_place(step, token);
+      child = found.row;
+      fault = found.fault;
+    }
     reported = turn.report(token);
     if (block_rank() == 0 && thread_index() == 0)
       write(place.depth, fault == kSound || p.valid != nullptr ? token : kNoToken, place.row);

@@ -1,5 +1,5 @@
 """The opcodes of every program of the grouped GEMM and every Blackwell one of the FP4 GEMM, for every target that it
-lists, from both compilers."""
+lists, from both compilers; and where the sampling step's functions lie."""
 
 import json
 import os
@@ -26,26 +26,31 @@ NEEDED = {
 }
 # Their threads read shared memory that a copy then refills. The emulator cannot see that the fence between is missing.
 REFILLED_BY_TMA = {"sm90_many_rows.cuh", "sm100_promoting.cuh", "sm100_weight_only.cuh"}
+DISASSEMBLER, NEWER = os.environ.get("INGOT_TEST_NVDISASM"), os.environ.get("INGOT_TEST_NEWER_NVRTC")
+
+pytestmark = pytest.mark.skipif(
+    not (DISASSEMBLER and NEWER), reason="INGOT_TEST_NVDISASM and INGOT_TEST_NEWER_NVRTC are not both set"
+)
+
+
+def listing_of(row, tmp_path):
+    entry = SHARED_CACHE / row["entry"]
+    cubin = tmp_path / entry.name
+    cubin.write_bytes(entry.read_bytes().split(b"\n\n", 1)[1][:-32])
+    return subprocess.run([DISASSEMBLER, "-c", cubin], check=True, capture_output=True, text=True).stdout
 
 
 def disassembled(op, compiler, tmp_path, hopper):
     """(program, target, instructions) for each build of the programs that use the tensor cores."""
-    disassembler, newer = os.environ.get("INGOT_TEST_NVDISASM"), os.environ.get("INGOT_TEST_NEWER_NVRTC")
-    if not disassembler or not newer:
-        pytest.skip("INGOT_TEST_NVDISASM and INGOT_TEST_NEWER_NVRTC are not both set")
     manifest = json.loads((ROOT / "kernels" / op / "manifest.json").read_text())
     programs = {program["id"]: program for program in manifest["programs"] if program.get("source") in NEEDED}
     targets = [*["sm_90a"] * hopper, "sm_100a", "sm_103a", "sm_100f", *["sm_107a"] * (compiler == "newer")]
-    rows = prewarmed("--op", op, "--arch", ",".join(targets), nvrtc=newer if compiler == "newer" else None)
+    rows = prewarmed("--op", op, "--arch", ",".join(targets), nvrtc=NEWER if compiler == "newer" else None)
     rows = [row for row in rows if row["id"] in programs]
     assert len(rows) == sum(target in targets for program in programs.values() for target in program["targets"]) > 0
 
     def instructions(row):
-        entry = SHARED_CACHE / row["entry"]
-        cubin = tmp_path / entry.name
-        cubin.write_bytes(entry.read_bytes().split(b"\n\n", 1)[1][:-32])
-        listing = subprocess.run([disassembler, "-c", cubin], check=True, capture_output=True, text=True).stdout
-        return tuple(re.findall(r"/\*[0-9a-f]{4,}\*/\s+(?:@!?U?P\w+ )?(.*?) ?;", listing))
+        return tuple(re.findall(r"/\*[0-9a-f]{4,}\*/\s+(?:@!?U?P\w+ )?(.*?) ?;", listing_of(row, tmp_path)))
 
     with ThreadPoolExecutor(2) as pool:
         listings = list(pool.map(instructions, rows))
@@ -89,3 +94,14 @@ def test_blackwells_fp4_programs_multiply_with_the_block_size_of_their_format(co
         paired = program["source"] == "sm100_many_rows.cuh"
         assert multicast == ({"UBLKCP", "UTCBAR"} if paired else set()), (program["id"], target)
         assert {".2CTA" in form for form in forms if form.startswith("UTCOMMA")} == {paired}, (program["id"], target)
+
+
+def test_all_that_a_usual_step_runs_lies_in_the_code_that_a_launch_prefetches(tmp_path):
+    rows = [row for row in prewarmed("--op", "sampling", "--arch", "sm_90a") if row["id"].startswith("step_")]
+    assert rows
+    for row in rows:
+        # Those of INGOT_SELDOM have no mangled name.
+        functions = re.findall(r"(?ms)^\$ingot_\w+\$(_Z)?\w+:$.*?/\*([0-9a-f]+)\*/", listing_of(row, tmp_path))
+        usual, seldom = ([int(start, 16) for mangled, start in functions if mangled == kind] for kind in ("_Z", ""))
+        # The assembler's own division lies between them.
+        assert max(usual) < min(seldom) <= (64 + 3) << 10, row["id"]
