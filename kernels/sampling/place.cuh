@@ -104,7 +104,8 @@ __forceinline__ void open_filters(const StepParams& step, const Place& place) {
       .min_p_first = step.min_p_first && min_p > 0,
       .greedy = temperature == 0 || (top_k == 1 && p.vocabulary > 1),
       .processed = reports(step) && step.reports.mode == Logprobs::processed && temperature != 0,
-      .tempered = temperature != 0 && temperature != 1};
+      .tempered = temperature != 0 && temperature != 1,
+      .sorts = (temperature != 0 && top_k > 1 && top_k < p.vocabulary) || step.reports.top_count != 0};
   summaries().filters = filters;
   summaries().faults[2] = sound ? kSound : Cause::kSetting;
 }

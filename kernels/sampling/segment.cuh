@@ -4,8 +4,8 @@
 #include "kernels/sampling/elements.cuh"
 
 // A launch on Hopper brings only the first 64 KiB of a kernel's code on chip, and after an LM head the rest
-// comes from memory, seven times as slowly. The assembler places functions in the order of their symbols, so
-// one with this comes after all that a usual request runs.
+// comes from memory, about seven times as slowly. The assembler places functions in the order of their
+// symbols, so one with this comes after all that a usual request runs.
 #define INGOT_SELDOM extern "C" __noinline__
 
 namespace ingot::kernels::sampling {

@@ -103,18 +103,16 @@ __forceinline__ u32 serve(const StepParams& step, u32 request, const LaunchState
     fault = open_place(step, next);
     Turn turn(step, fault);
     const u32 token = turn.choose();
-    u32 child = kNoRow;
-    if (place.depth < p.drafts.count && fault == kSound) [[unlikely]] {
-      const Child found = child_of_place(step, token);
-      child = found.row;
-      fault = found.fault;
-    }
+    Child child{kNoRow, fault};
+    if (place.depth < p.drafts.count && fault == kSound) [[unlikely]]
+      child = child_of_place(step, token);
+    fault = child.fault;
     reported = turn.report(token);
     if (block_rank() == 0 && thread_index() == 0)
       write(place.depth, fault == kSound || p.valid != nullptr ? token : kNoToken, place.row);
-    if (child == kNoRow || fault != kSound) [[likely]]
+    if (child.row == kNoRow || fault != kSound) [[likely]]
       break;
-    next = {place.request, child, place.depth + 1};
+    next = {place.request, child.row, place.depth + 1};
     __syncthreads();
     if (thread_index() == 0) summaries().accepted[next.depth - 1] = static_cast<i32>(token);
   }

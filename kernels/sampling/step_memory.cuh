@@ -27,6 +27,7 @@ struct Filters {
   bool greedy;
   bool processed;  // log-probabilities are wanted, of what the filters keep
   bool tempered;   // the temperature is neither 0 nor 1
+  bool sorts;      // the greatest tokens may be wanted, so the groups' peaks should give a good floor
 
   __forceinline__ bool any() const { return top_k != 0 || top_p < 1 || min_p > 0; }
   __forceinline__ bool only_top_p() const { return top_k == 0 && min_p == 0; }
@@ -81,9 +82,13 @@ struct Summaries {
   };
   alignas(16) u64 peaks[kGroups];
   Mbarrier peaks_delivery;
+  Mbarrier deal;
   Histogram histogram;
   // The two hops of a merge of histograms.
-  Bin relayed[2][kBlocks > 1 ? kCutBins : 1];
+  union {
+    Bin relayed[2][kBlocks > 1 ? kCutBins : 1];
+    u64 dealt[kBlocks > 1 ? INGOT_THREADS : 1];
+  };
   Mbarrier relays[2];
   Candidate sorted_tokens[kListCapacity];
   u64 weights_of_warps[kCutBins / 32];
@@ -93,7 +98,7 @@ struct Summaries {
 
   u32 queued[32];
   u32 turn;        // the parity of the relays
-  u32 peaks_turn;  // and of the peaks' delivery
+  u32 peak_turns;  // and a bit each, those of the peaks' delivery and of the deal
   u32 exchanges[kWarps];
   u32 rounds;
   u32 shortlisted;
@@ -128,7 +133,8 @@ __forceinline__ void set_up_block() {
   if (threadIdx.x < 32) s.queued[threadIdx.x] = 0;
   if (threadIdx.x < kWarps) s.exchanges[threadIdx.x] = 0;
   if (threadIdx.x != 0) return;
-  s.turn = s.peaks_turn = 0;
+  s.turn = s.peak_turns = 0;
+  s.deal.init(1);
   s.peaks_delivery.init(1);
   for (Mbarrier& delivery : s.deliveries) delivery.init(1);
   for (Mbarrier& relay : s.relays) relay.init(1);

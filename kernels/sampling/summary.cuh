@@ -8,11 +8,32 @@ namespace ingot::kernels::sampling {
 
 // Every thread of the cluster makes the same calls, with a barrier between two passes.
 
+// A model's likeliest tokens have low ids, and so crowd into the first block. This deals the threads' peaks
+// round the cluster, so that each group gets some from every block.
+__forceinline__ u64 dealt(u64 peak, u32 turn) {
+  constexpr u32 kSlice = INGOT_THREADS / kBlocks;
+  Summaries& s = summaries();
+  const u32 thread = threadIdx.x;
+  const u64 next = __shfl_xor_sync(kAllLanes, peak, 1);
+  if (thread % 2 == 0) {
+    send_to_block(thread / kSlice,
+                  reinterpret_cast<uint4*>(s.dealt + block_rank() * kSlice + thread % kSlice),
+                  letter_of(peak, next), s.deal);
+  }
+  if (thread == 0) s.deal.arrive_expecting(sizeof(s.dealt));
+  s.deal.wait(turn);
+  return s.dealt[thread % kBlocks * kSlice + thread / kBlocks];
+}
+
 // The row's peak, from those of the threads. It leaves those of the groups in `peaks`: each has the key of
-// the maximum, over the inverse of the first token, whose last bit tells whether its warp saw no bad value.
+// the maximum, over the inverse of the first token, whose last bit is clear if a bad value was seen.
 __forceinline__ Peak exchange_peaks(const Peak& own) {
   Summaries& s = summaries();
-  u64 peak = u64{signed_key(own.maximum)} << 32 | ~(own.first | (ballot(own.any_bad) != 0 ? 1 : 0));
+  const u32 turns = s.peak_turns;
+  const bool deals = kBlocks > 1 && s.filters.sorts;
+  u64 peak = u64{signed_key(own.maximum)} << 32 | ~(own.first | (own.any_bad ? 1 : 0));
+  if (deals) peak = dealt(peak, turns / 2);
+  if (ballot(peak % 2 == 0) != 0) peak &= ~u64{1};
 #pragma unroll
   for (u32 distance = 1; distance < kGroupLanes; distance *= 2)
     peak = max(peak, __shfl_xor_sync(kAllLanes, peak, distance));
@@ -22,15 +43,14 @@ __forceinline__ Peak exchange_peaks(const Peak& own) {
     __syncthreads();
   } else {
     const u64 next = __shfl_xor_sync(kAllLanes, peak, kGroupLanes);
-    const u32 turn = s.peaks_turn;
     if (threadIdx.x % (2 * kGroupLanes) < kBlocks) {
       send_to_block(threadIdx.x % kGroupLanes, reinterpret_cast<uint4*>(s.peaks + group),
                     letter_of(peak, next), s.peaks_delivery);
     }
     if (threadIdx.x == 0) s.peaks_delivery.arrive_expecting(sizeof(s.peaks));
     __syncthreads();
-    if (threadIdx.x == 0) s.peaks_turn = 1 - turn;
-    s.peaks_delivery.wait(turn);
+    if (threadIdx.x == 0) s.peak_turns = turns ^ (deals ? 3 : 1);
+    s.peaks_delivery.wait(turns % 2);
   }
   u32 sound = 1;
 #pragma unroll
@@ -72,13 +92,10 @@ __forceinline__ void for_fours(u32 round, float least, auto visit) {
   const u32 begin = round * INGOT_THREADS + threadIdx.x * 4;
   const u32 end = s.rounds * INGOT_THREADS;
   u32 wanted = 0;
-#pragma unroll
-  for (u32 i = 0; i < ceil_div(kMostRounds, 4U); ++i) {
-    const u32 first = begin + i * 4 * INGOT_THREADS;
-    if (i % 2 == 0 && i != 0 && first >= end) break;
-    const float4 maxima = four(min(first, end - 4));
-    if (first < end && fmaxf(fmaxf(maxima.x, maxima.y), fmaxf(maxima.z, maxima.w)) >= least)
-      wanted |= 1U << i;
+#pragma unroll 2
+  for (u32 first = begin, bit = 1; first < end; first += 4 * INGOT_THREADS, bit *= 2) {
+    const float4 maxima = four(first);
+    if (fmaxf(fmaxf(maxima.x, maxima.y), fmaxf(maxima.z, maxima.w)) >= least) wanted |= bit;
   }
 #pragma unroll 1
   for (; wanted != 0; wanted &= wanted - 1) {
