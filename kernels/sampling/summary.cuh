@@ -29,13 +29,13 @@ __forceinline__ u64 dealt(u64 peak, u32 turn) {
 // the maximum, over the inverse of the first token, whose last bit is clear if a bad value was seen.
 __forceinline__ Peak exchange_peaks(const Peak& own) {
   Summaries& s = summaries();
-  const u32 turns = s.peak_turns;
+  [[maybe_unused]] const u32 turns = s.peak_turns;
   const bool deals = kBlocks > 1 && s.filters.sorts;
   u64 peak = u64{signed_key(own.maximum)} << 32 | ~(own.first | (own.any_bad ? 1 : 0));
   if (deals) peak = dealt(peak, turns / 2);
   if (ballot(peak % 2 == 0) != 0) peak &= ~u64{1};
 #pragma unroll
-  for (u32 distance = 1; distance < kGroupLanes; distance *= 2)
+  for (i32 distance = 1; distance < i32{kGroupLanes}; distance *= 2)
     peak = max(peak, __shfl_xor_sync(kAllLanes, peak, distance));
   const u32 group = (block_rank() * INGOT_THREADS + threadIdx.x) / kGroupLanes;
   if constexpr (kBlocks == 1) {
