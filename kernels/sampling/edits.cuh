@@ -54,6 +54,14 @@ __forceinline__ bool is_sound_slot(const Edits& edits, u32 slot, u32 vocabulary)
          is_sound_list(edits.bias_tokens.row(slot), edits.biases.row(slot), edits.biases.stride, vocabulary);
 }
 
+// Whether the request has a sound slot, and nothing that could make an EditedRow `edited`.
+__forceinline__ bool is_plain(const Edits& edits, u32 request) {
+  const u32 slot = edits.slots != nullptr ? edits.slots[request] : request;
+  if (edits.bitmask.data != nullptr || edits.banned_tokens.stride != 0) return false;
+  return slot == kNoSlot ||
+         (slot < edits.slot_count && edits.biases.stride == 0 && Penalties::of(edits, slot).neutral());
+}
+
 struct TokenList {
   const i32* tokens;
   u32 length;

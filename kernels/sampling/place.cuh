@@ -61,14 +61,6 @@ __forceinline__ bool reports(const StepParams& step) {
          step.reports.top_count != 0;
 }
 
-// Whether the request has a sound slot, and nothing that could edit its rows.
-__forceinline__ bool is_plain(const Edits& edits, u32 request) {
-  const u32 slot = edits.slots != nullptr ? edits.slots[request] : request;
-  if (edits.bitmask.data != nullptr || edits.banned_tokens.stride != 0) return false;
-  return slot == kNoSlot ||
-         (slot < edits.slot_count && edits.biases.stride == 0 && Penalties::of(edits, slot).neutral());
-}
-
 // Two warps call this. A request with a bad slot gets none.
 INGOT_SELDOM void open_edits(const StepParams& step, Place place, u32 thread) {
   Summaries& s = summaries();
@@ -105,7 +97,7 @@ __forceinline__ void open_filters(const StepParams& step, const Place& place) {
       .greedy = temperature == 0 || (top_k == 1 && p.vocabulary > 1),
       .processed = reports(step) && step.reports.mode == Logprobs::processed && temperature != 0,
       .tempered = temperature != 0 && temperature != 1,
-      .sorts = (temperature != 0 && top_k > 1 && top_k < p.vocabulary) || step.reports.top_count != 0};
+      .sorts = (temperature != 0 && top_k > 1 && top_k <= kFew) || step.reports.top_count != 0};
   summaries().filters = filters;
   summaries().faults[2] = sound ? kSound : Cause::kSetting;
 }

@@ -232,11 +232,11 @@ INGOT_SELDOM Verdict verify(Weights weights, u64 mass, const u8* drafted, Elemen
   if (sound &&
       is_accepted(random_block(kTestBlock).low, probability, residual.target(weights(value_of(draft)))))
     return {static_cast<u32>(draft), true};
-    // If the target nowhere exceeds the draft, the second turn draws from the target itself.
 #pragma unroll 1
   for (;; residual.drafted = nullptr) {
     const u32 token = race_in_row(weights, residual);
     sound = sound && token != kVoidRace;
+    // If the target nowhere exceeds the draft, the second turn draws from the target itself.
     if (token < kVoidRace || residual.drafted == nullptr) return {token, sound};
   }
 }

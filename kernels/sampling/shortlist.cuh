@@ -96,9 +96,6 @@ __noinline__ void sort_shortlists() {
 }
 static_assert(kListCapacity % 16 == 0 && kListCapacity <= kCutBins);
 
-// About so many of the greatest tokens leave room in sorted_tokens for the others that reach their floor.
-constexpr u32 kFew = kListCapacity / 2;
-
 // The greatest tokens are no less than as many of the groups' maxima. Each warp bisects for such a floor.
 __forceinline__ float floor_of_few(u32 count, float maximum) {
   constexpr float kReach = 1024;

@@ -16,6 +16,9 @@ constexpr u32 kGroupLanes = INGOT_THREADS / 256 * kBlocks;
 constexpr u32 kGroups = kBlocks * INGOT_THREADS / kGroupLanes;
 static_assert(16 % kGroupLanes == 0);
 
+// About so many of the greatest tokens leave room in sorted_tokens for the others that reach their floor.
+constexpr u32 kFew = kListCapacity / 2;
+
 // Top-k and min-p are 0 if they are not in use.
 struct Filters {
   float factor;  // of the weights

@@ -117,6 +117,7 @@ def _verify_in_chunks(verifier: Any, logits: Tensor, batch: Any, positions: Any,
 
 @functools.lru_cache(maxsize=1)
 def _on_device(arrays: tuple[tuple[str, Any, bytes], ...], device: torch.device) -> dict[str, Tensor]:
+    """A later step may reuse them, since vLLM samples on one stream, and outside its graphs."""
     packed = async_tensor_h2d(np.concatenate([np.frombuffer(data, np.uint8) for _, _, data in arrays]), device)
     parts = packed.split([len(data) for _, _, data in arrays])
     return {name: part.view(getattr(torch, type_.name)) for (name, type_, _), part in zip(arrays, parts, strict=True)}
