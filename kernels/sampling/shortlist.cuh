@@ -25,32 +25,46 @@ INGOT_SELDOM void shortlist(float floor) {
   close_shortlist(floor);
 }
 
-// The same, for a few tokens of a row with no edits. With a token to a thread, all load at once.
+// Shortlists those of four tokens that reach the floor. The row has no edits.
+__forceinline__ void shortlist_quad(u32 first, float floor) {
+  Summaries& s = summaries();
+  const EditedRow& row = s.row;
+  float values[4];
+  const auto load = [&](auto element) {
+#pragma unroll
+    for (u32 i = 0; i < 4; ++i) values[i] = element(min(first + i, row.vocabulary - 1));
+  };
+  // With one branch for all, the loads overlap.
+  if (row.type == Element::fp32) {
+    load([&](u32 token) { return reinterpret_cast<const float*>(row.logits.row)[token]; });
+  } else {
+    load([&](u32 token) { return widen(row.type, reinterpret_cast<const u16*>(row.logits.row)[token]); });
+  }
+  u32 bits = 0;
+#pragma unroll
+  for (u32 i = 0; i < 4; ++i) bits |= values[i] >= floor && first + i < row.vocabulary ? 1U << i : 0;
+  if (bits == 0) return;
+  u32 place = atomicAdd(&s.shortlisted, static_cast<u32>(__popc(bits)));
+  if (place + __popc(bits) > kShortlistCapacity) return;
+#pragma unroll
+  for (u32 i = 0; i < 4; ++i) {
+    if ((bits >> i & 1) != 0) s.shortlist[place++] = {values[i], first + i};
+  }
+}
+
+// As shortlist(), in less code, for a few tokens of a row with no edits.
 __forceinline__ void shortlist_few(float floor) {
-  constexpr u32 kAtOnce = kBlocks == 1 ? 4 : 8 / kBlocks * 256 / INGOT_THREADS;
   Summaries& s = summaries();
   const u32 rounds = s.rounds;
   if (threadIdx.x == 0) s.shortlisted = 0;
-#pragma unroll kAtOnce
+#pragma unroll kBlocks == 1 ? 4 : 1
   for (u32 round = 0; round < rounds; ++round) {
     if (s.maxima[own_segment(round)] >= floor) s.queue[atomicAdd(&s.queued[0], 1U)] = own_segment(round);
   }
   __syncthreads();
 #pragma unroll 1
-  for (u32 begin = threadIdx.x, end = s.queued[0] * kSegment; begin < end; begin += kAtOnce * INGOT_THREADS) {
-    Candidate tokens[kAtOnce];
-#pragma unroll
-    for (u32 i = 0; i < kAtOnce; ++i) {
-      const u32 at = begin + i * INGOT_THREADS;
-      const u32 token = at < end ? first_token(s.queue[at / kSegment], rounds) + at % kSegment : kNowhere;
-      tokens[i] = {given_value_of(token), token};
-    }
-#pragma unroll
-    for (const Candidate& token : tokens) {
-      const u32 place = token.value >= floor ? atomicAdd(&s.shortlisted, 1U) : kShortlistCapacity;
-      if (place < kShortlistCapacity) s.shortlist[place] = token;
-    }
-  }
+  for (u32 at = threadIdx.x * 4, end = s.queued[0] * kSegment; at < end; at += 4 * INGOT_THREADS)
+    shortlist_quad(first_token(s.queue[at / kSegment], rounds) + at % kSegment, floor);
   __syncthreads();
   if (threadIdx.x == 0) s.queued[0] = 0;
   close_shortlist(floor);

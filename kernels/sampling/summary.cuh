@@ -74,14 +74,11 @@ __noinline__ Peak read_row(float factor) {
 
 INGOT_SELDOM float edited_value_of(u32 token) { return segment_from(token & ~(kSegment - 1)).at(token); }
 
-__forceinline__ float given_value_of(u32 token) {
-  const EditedRow& row = summaries().row;
-  return token < row.vocabulary ? load_element(row.logits.row, row.type, token) : minus_infinity();
-}
-
 // The whole warp calls this, for tokens of one segment.
 __forceinline__ float value_of(u32 token) {
-  return summaries().row.edited ? edited_value_of(token) : given_value_of(token);
+  const EditedRow& row = summaries().row;
+  if (row.edited) return edited_value_of(token);
+  return token < row.vocabulary ? load_element(row.logits.row, row.type, token) : minus_infinity();
 }
 
 // Calls visit(first segment, maxima) for this thread's fours of segments from a round on, if any of the four
