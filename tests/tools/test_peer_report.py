@@ -31,6 +31,7 @@ SAMPLING = [
 ]
 GEMM = [row("t8", "decode, masked", deep_gemm={"x_ingot": 1.25})]
 FP4 = [row("m1", "m=1", ingot_bf16={"x_ingot": 1}, humming={"x_ingot": 1.5}, cublas_bf16={"x_ingot": 3})]
+LINEAR = [row("m16", "m=16", vllm_cutlass={"x_ingot": 1.75})]
 
 
 def chart(folder, *reports):
@@ -69,12 +70,13 @@ def test_losses_wrong_results_and_refusals_are_told_apart():
 
 
 def test_one_chart_holds_every_suite(tmp_path):
-    result = chart(tmp_path, report("grouped_fp8_gemm", GEMM), report("sampling", SAMPLING), report("mm_fp4", FP4))
+    suites = {"grouped_fp8_gemm": GEMM, "sampling": SAMPLING, "mm_fp4": FP4, "linear": LINEAR}
+    result = chart(tmp_path, *(report(op, rows) for op, rows in suites.items()))
     assert result.returncode == 0, result.stderr
     elements = ElementTree.parse(tmp_path / "chart.svg").findall(".//{*}text")
     texts = {element.text: element.get("style") for element in elements}
     peers = [text.split()[text.split().index("against") + 1] for text in texts if "against" in text]
-    assert peers == ["DeepGEMM", "FlashInfer", "Humming"]
+    assert peers == ["DeepGEMM", "FlashInfer", "Humming", "vLLM's"]
     assert BEHIND in texts["0.50"] and BEHIND not in texts["1.50"] and {"1 of 2", "slow, FlashInfer"} <= set(texts)
 
 

@@ -17,6 +17,7 @@ OPERATORS = {
     "grouped_fp8_gemm": "Grouped FP8 GEMM",
     "sampling": "Sampling",
     "sample_step": "Sampling step",
+    "linear": "Dense layer",
     "mm_fp4": "FP4 GEMM",
     "moe_layer": "MoE layer",
 }
@@ -30,6 +31,7 @@ PEERS = {
     "argmax": "PyTorch's argmax",
     "vllm": "vLLM's sampler",
     "vllm_triton": "vLLM's Triton",
+    "vllm_cutlass": "vLLM's CUTLASS",
     "marlin": "vLLM's Marlin",
     "triton_kernels": "vLLM's triton_kernels",
     "alpha_moe": "Alpha-MoE",
