@@ -17,7 +17,7 @@ each_operator = pytest.mark.parametrize("op", OPERATORS)
 # Their kernels have changed since they were timed, and only a GPU can mend that: see docs/routes.md.
 STALE = {"mm_fp4", "sampling", "allreduce_fusion"}
 STALE_MARK = pytest.mark.xfail(strict=True, raises=AssertionError, reason="the table must be tuned again")
-# In percent, on held-out models: the figures of docs/performance.md, rounded up.
+# In percent, by the kept times of held-out models, rounded up.
 WORST_REGRET = {"grouped_fp8_gemm": 7, "mm_fp4": 36, "sampling": 11, "allreduce_fusion": 5}
 CHANGED = "the kernels have changed"
 
