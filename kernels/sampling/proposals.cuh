@@ -218,12 +218,13 @@ __forceinline__ u32 race(const Weights& weights) {
   return race_among(weights, kWhole, [](auto visit) INGOT_INLINED { for_shortlisted(visit); });
 }
 
-// The draft if it passes its test, and otherwise a token of the residual. `mass` is what `weights` keeps. Bad
-// probabilities give `sound` false, and a token of the target.
 struct Verdict {
   u32 token;
   bool sound;
 };
+
+// The draft if it passes its test, and otherwise a token of the residual. `mass` is what `weights` keeps. Bad
+// probabilities give `sound` false, and a token of the target.
 INGOT_SELDOM Verdict verify(Weights weights, u64 mass, const u8* drafted, Element type) {
   const i32 draft = summaries().draft;
   const float probability = load_element(drafted, type, draft);

@@ -87,9 +87,8 @@ struct Summaries {
   Mbarrier peaks_delivery;
   Mbarrier deal;
   Histogram histogram;
-  // The two hops of a merge of histograms.
   union {
-    Bin relayed[2][kBlocks > 1 ? kCutBins : 1];
+    Bin relayed[2][kBlocks > 1 ? kCutBins : 1];  // the two hops of a merge of histograms
     u64 dealt[kBlocks > 1 ? INGOT_THREADS : 1];
   };
   Mbarrier relays[2];
@@ -150,11 +149,6 @@ __forceinline__ T of_block(u32 rank, const T& mine) {
 }
 
 __forceinline__ void sync_blocks() { kBlocks == 1 ? __syncthreads() : sync_cluster_shared(); }
-
-__forceinline__ u64 warp_greatest(u64 value) {
-  const u32 high = __reduce_max_sync(kAllLanes, static_cast<u32>(value >> 32));
-  return u64{high} << 32 | __reduce_max_sync(kAllLanes, value >> 32 == high ? static_cast<u32>(value) : 0);
-}
 
 __noinline__ u64 running_sum(u64 value) { return inclusive_sum(value); }
 

@@ -71,6 +71,11 @@ __forceinline__ u64 warp_sum(u64 value) {
   return low + (middle << 22) + (high << 44);
 }
 
+__forceinline__ u64 warp_greatest(u64 value) {
+  const u32 high = __reduce_max_sync(kAllLanes, static_cast<u32>(value >> 32));
+  return u64{high} << 32 | __reduce_max_sync(kAllLanes, value >> 32 == high ? static_cast<u32>(value) : 0);
+}
+
 // A warp's or a block's part of a sum over the row.
 struct Share {
   u64 before;
@@ -131,11 +136,6 @@ class Team {
   static __forceinline__ u64 warp_maxima(u64 packed) {
     return u64{__reduce_max_sync(kAllLanes, static_cast<u32>(packed >> 32))} << 32 |
            __reduce_max_sync(kAllLanes, static_cast<u32>(packed));
-  }
-
-  static __forceinline__ u64 warp_greatest(u64 value) {
-    const u32 high = __reduce_max_sync(kAllLanes, static_cast<u32>(value >> 32));
-    return u64{high} << 32 | __reduce_max_sync(kAllLanes, value >> 32 == high ? static_cast<u32>(value) : 0);
   }
 
   // Lane i gets the value of warp or block i, or 0 if there is none.
