@@ -46,6 +46,7 @@ from vllm_host import load as load  # noqa: E402
 from vllm_host import model_config as model_config  # noqa: E402
 
 CPU, BF16 = torch.device("cpu"), torch.bfloat16
+STEP_ROW = "step 1 stock: the first model runner is in use" if OLD else "step 1 Ingot"
 pytestmark = pytest.mark.usefixtures("fake")
 # vLLM has registered its ops for CUDA tensors.
 torch.library.impl("vllm::moe_forward", "cpu", moe_runner._moe_forward)
@@ -143,7 +144,7 @@ def test_models_that_count_on_blackwells_kernels_keep_them(blackwell, load, verd
 def test_experts_are_preloaded_held_once_and_compiled_with_no_other_kernel(fake, load, name, products, count):
     block = Block(CASES[name])
     before = sum(each.nbytes for each in block.layer.parameters())
-    assert load(block.layer, Block(CASES[name], prefix="b").layer)[:2] == ["moe 2 Ingot", "sampling 1 Ingot"]
+    assert load(block.layer, Block(CASES[name], prefix="b").layer) == ["moe 2 Ingot", "sampling 1 Ingot", STEP_ROW]
     loaded = {each["op"] for each in ingot_kernels.loaded_programs()}
     assert loaded == {"moe_routing", "moe_decode", products, "sampling"}
     assert sum(each.nbytes for each in block.layer.parameters()) < 1.1 * before
@@ -513,7 +514,7 @@ def test_the_table_says_why_sampling_stays_vllms(config, load, monkeypatch):
     monkeypatch.setattr(config.model_config, "logprobs_mode", "processed_logprobs")
     assert load() == [
         "sampling 1 stock: --logprobs-mode asks for the filtered logits",
-        "step 1 stock: the first model runner is in use" if OLD else "step 1 Ingot",
+        STEP_ROW,
     ]
 
 
