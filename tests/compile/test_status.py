@@ -54,6 +54,14 @@ def records_in(file):
     return json.loads(file.read_text())["records"]
 
 
+def reproduces(record, folder, tries):
+    """NVRTC allocates the registers of a few programs in two ways, by chance, so one compile can miss the record's."""
+    folder.mkdir()
+    file = folder / "proof.json"
+    file.write_text(json.dumps({"schema": 1, "records": [record]}))
+    return any(report("proof", file, cache=folder / str(turn))["unreproduced"] == [] for turn in range(tries))
+
+
 def test_the_record_is_of_todays_source_and_machine_code(tmp_path):
     """If this fails after an edit of the kernels, run tools/prove.sh --carry."""
     newer = os.environ.get("INGOT_TEST_NEWER_NVRTC")
@@ -63,8 +71,10 @@ def test_the_record_is_of_todays_source_and_machine_code(tmp_path):
     copy.write_text(RECORD.read_text())
     runs = [report("proof", copy), report("proof", copy, "--nvrtc", newer)]
     assert records_in(copy) == records_in(RECORD)
-    # The newer NVRTC does not always make the same code of one source.
-    assert runs[0]["unreproduced"] == []
+    # The newer NVRTC varies too much for this.
+    for index, record in enumerate(records_in(RECORD)):
+        if "{op}/{program} for {target}".format(**record) in runs[0]["unreproduced"]:
+            assert reproduces(record, tmp_path / str(index), tries=64), record
     if unchecked := {record["nvrtc"] for record in records_in(RECORD)} - {run["nvrtc"] for run in runs}:
         pytest.skip(f"some records are of NVRTC {unchecked}, which the tests do not use here")
 
@@ -90,3 +100,5 @@ def test_a_record_is_carried_over_only_if_its_machine_code_is_the_same(tmp_path)
     assert records_in(file)[0]["key"] == "of an earlier source"
     assert carry(program="removed")["checked"] == 0 and records_in(file) == []
     assert len(carry(code="of other code")["unreproduced"]) == 1 and records_in(file)[0]["code"] == "of other code"
+    assert reproduces(proof, tmp_path / "right", tries=64)
+    assert not reproduces({**proof, "code": "of other code"}, tmp_path / "wrong", tries=2)

@@ -11,8 +11,8 @@ BUILD = Path(os.environ.get("INGOT_TEST_BUILD_DIR", Path(__file__).resolve().par
 SHARED_CACHE = Path(os.environ.get("INGOT_TEST_CACHE_DIR", BUILD / "test-cache"))
 
 
-def report(*args):
-    command = [BUILD / "bin/ingot", *args, "--json", "--cache-dir", SHARED_CACHE]
+def report(*args, cache=SHARED_CACHE):
+    command = [BUILD / "bin/ingot", *args, "--json", "--cache-dir", cache]
     return json.loads(subprocess.run(command, check=True, capture_output=True, timeout=600).stdout)
 
 
