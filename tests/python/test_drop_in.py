@@ -416,6 +416,27 @@ def test_each_group_is_quantised_as_it_would_be_alone(place, complaints, monkeyp
     assert "NaN or infinite" in complaints()
 
 
+def test_each_group_in_mxfp8_is_as_it_would_be_alone(place):
+    x, counts = torch.randn(3, 130, 320).bfloat16(), [129, 0, 2]
+    x[2, 2:] = torch.nan
+    gated = (torch.nn.functional.silu(place(x)[..., :160].float()) * place(x)[..., 160:]).bfloat16()
+    mask = place(torch.tensor(counts, dtype=INT32))
+    for codes, tiles in (
+        q.mxfp8_grouped_quantize(gated, mask, "cutile"),
+        q.silu_and_mul_mxfp8_experts_quantize(place(x), mask),
+    ):
+        assert (codes.shape, codes.stride()) == ((130, 256, 3), (256, 1, 130 * 256))
+        assert (tiles.shape, tiles.stride()) == ((32, 4, 2, 4, 2, 3), (16, 4, 1024, 1, 512, 2048))
+        for group in 0, 2:
+            count = counts[group]
+            by_row = host(tiles)[..., group].permute(2, 1, 0, 4, 3).reshape(256, 8)
+            assert same(
+                (codes[:count, :, group], by_row[:count].flatten()), q.mxfp8_quantize(gated[group, :count], False, 128)
+            )
+    with pytest.raises(ArgumentError, match="'mask' must have an element for each of the 3"):
+        q.mxfp8_grouped_quantize(gated, mask[:2])
+
+
 def test_a_batch_invariant_draw_needs_a_seed_for_each_token_and_then_ignores_the_batch(place, complaints):
     logits, seeds, warmth = torch.randn(6, 200), torch.arange(6), torch.rand(6) + 0.5
     logits[5, 3] = torch.nan

@@ -13,8 +13,10 @@ from ._flashinfer import (
     nvfp4_quantize,
 )
 from ._flashinfer_experts import (
+    mxfp8_grouped_quantize,
     nvfp4_batched_quantize,
     scaled_fp4_grouped_quantize,
+    silu_and_mul_mxfp8_experts_quantize,
     silu_and_mul_nvfp4_quantize,
     silu_and_mul_scaled_nvfp4_experts_quantize,
 )
@@ -38,6 +40,7 @@ __all__ = [
     "get_mn_major_tma_aligned_packed_ue8m0_tensor",
     "mxfp4_dequantize",
     "mxfp4_quantize",
+    "mxfp8_grouped_quantize",
     "mxfp8_quantize",
     "nvfp4_batched_quantize",
     "nvfp4_block_scale_interleave",
@@ -51,6 +54,7 @@ __all__ = [
     "quantize_mxfp8",
     "requantize_fp8_blocks",
     "scaled_fp4_grouped_quantize",
+    "silu_and_mul_mxfp8_experts_quantize",
     "silu_and_mul_nvfp4_quantize",
     "silu_and_mul_scaled_nvfp4_experts_quantize",
 ]

@@ -25,7 +25,7 @@ class SfLayout(IntEnum):
 
 
 _LAYOUTS: tuple[Layout, ...] = ("128x4", "8x4", "linear")
-_BACKENDS = ("auto", "cuda", "cute-dsl", "cake")
+_BACKENDS = ("auto", "cuda", "cute-dsl", "cutile", "cake")
 DIMENSIONS = tuple(range(2, 9))
 
 
