@@ -1,11 +1,9 @@
 // Reorders a checkpoint's weights, at load time, as kernels/gemm/packed_operands.h describes. A warp takes a
 // fragment of a panel. A row with bad data gets a factor of NaN.
 #include "kernels/common/entry.cuh"
-#include "kernels/common/halves.cuh"
 #include "kernels/common/invalid.cuh"
-#include "kernels/common/quantize.cuh"
 #include "kernels/gemm/weights/packed_codes.cuh"
-#include "kernels/moe_experts/params.h"
+#include "kernels/moe_experts/saved_scales.cuh"
 
 namespace ingot::kernels::moe_experts {
 
@@ -94,15 +92,7 @@ class Row {
 
   __forceinline__ float given_scale(u32 column) const {
     if (!gemm::has_scales(format_)) return 1;
-    const u64 index = first_scale_ + column / p_.block_columns;
-    const ScaleType type = source_.scale_type;
-    if (type <= ScaleType::kFp32)
-      return load_element(source_.scales + index * (type == ScaleType::kFp32 ? 4 : 2),
-                          static_cast<Element>(type), 0);
-    const u32 code = source_.scales[index];
-    if (type == ScaleType::kE8m0) return from_ue8m0(code);
-    if ((code & 0x7F) == 0x7F) return not_a_number();
-    return unpack_fp16((code & 0x80) << 8 | (code & 0x7F) << 7).x * 0x1p8F;
+    return saved_scale(source_, first_scale_ + column / p_.block_columns);
   }
 
   const PackParams& p_;

@@ -283,7 +283,7 @@ LinearArgs from_c([[maybe_unused]] const char* name, const ingot_linear_args* gi
   return args;
 }
 PackedMatrix from_c([[maybe_unused]] const char* name, const ingot_packed_matrix* given) {
-  static_assert(sizeof(ingot_packed_matrix) == 72, "it must have no padding");
+  static_assert(sizeof(ingot_packed_matrix) == 80, "it must have no padding");
   const ingot_packed_matrix c = read_struct(name, given, 72);
   PackedMatrix args;
   convert(c.weights, args.weights);
@@ -294,6 +294,7 @@ PackedMatrix from_c([[maybe_unused]] const char* name, const ingot_packed_matrix
   convert(c.biased, args.biased);
   convert(c.data, args.data);
   convert(c.data_bytes, args.data_bytes);
+  convert(c.several_factors, args.several_factors);
   return args;
 }
 LinearPackArgs from_c([[maybe_unused]] const char* name, const ingot_linear_pack_args* given) {
@@ -881,8 +882,8 @@ ingot_status ingot_linear_pack(ingot_runtime* runtime, int32_t device, struct CU
 ingot_status ingot_packed_linear(ingot_runtime* runtime, int32_t device, struct CUstream_st* stream, const ingot_packed_linear_args* args, const ingot_launch_options* options) {
   return guarded([&] { packed_linear(runtime_of(runtime), from_c("args", args), launch_of(device, stream, options)); });
 }
-ingot_status ingot_packed_linear_workspace_bytes(const ingot_packed_linear_args* args, int64_t* bytes) {
-  return guarded([&] { give_size("bytes", bytes, [&] { return packed_linear_workspace_bytes(from_c("args", args)); }); });
+ingot_status ingot_packed_linear_workspace_bytes(ingot_runtime* runtime, int32_t device, const ingot_packed_linear_args* args, const ingot_launch_options* options, int64_t* bytes) {
+  return guarded([&] { give_size("bytes", bytes, [&] { return packed_linear_workspace_bytes(runtime_of(runtime), from_c("args", args), launch_of(device, nullptr, options)); }); });
 }
 ingot_status ingot_mm_fp4(ingot_runtime* runtime, int32_t device, struct CUstream_st* stream, const ingot_mm_fp4_args* args, const ingot_launch_options* options) {
   return guarded([&] { mm_fp4(runtime_of(runtime), from_c("args", args), launch_of(device, stream, options)); }, {{"a.scales", "a_scales"}, {"a.scale_layout", "a_scale_layout"}, {"a.scale_bytes", "a_scale_bytes"}, {"a.row_bytes", "a_row_bytes"}, {"b.scales", "b_scales"}, {"b.scale_layout", "b_scale_layout"}, {"b.scale_bytes", "b_scale_bytes"}, {"b.row_bytes", "b_row_bytes"}});

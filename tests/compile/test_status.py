@@ -12,7 +12,7 @@ STATUSES = ["compiled", "modelled", "ran"]
 
 
 def column_of(row):
-    if row["op"] == "sampling" and row["id"].startswith("step_"):
+    if (row["op"] == "sampling" and row["id"].startswith("step_")) or row["id"] == "pack_fp4":
         return 7
     if row["op"] != "grouped_fp8_gemm":
         return {

@@ -39,7 +39,8 @@ Recipe recipe_for(std::string_view program, std::int64_t m, std::int64_t n, std:
   const InputType type = bench::type_named(program);
   Recipe recipe{.sizes = {.m = m, .n = n, .k = k, .type = type, .out_type = type}};
   recipe.sizes.weight_type = program.ends_with("fp8") ? InputType::e4m3 : type;
-  if (program.starts_with("few_rows_packed")) recipe.packed = WeightFormat::nvfp4;
+  recipe.several_factors = !program.starts_with("fp4");
+  if (program.starts_with("few_rows_packed") || !recipe.several_factors) recipe.packed = WeightFormat::nvfp4;
   return recipe;
 }
 
@@ -54,17 +55,21 @@ TEST_CASE("a dense layer follows its definition for any sizes, types, options an
   const auto draw = [&](unsigned most) { return 1 + static_cast<std::int64_t>(random() % most); };
   for (const std::string& program : programs_of(*testbed)) {
     const bool few = program.starts_with("few_rows");
-    const bool any_format = program.starts_with("few_rows_packed") || (!few && !program.ends_with("fp8"));
+    const bool fp4 = program.starts_with("fp4");
+    const bool any_format =
+        program.starts_with("few_rows_packed") || (!few && !fp4 && !program.ends_with("fp8"));
     for (unsigned turn = 0; turn < (any_format ? 9 : sized(8U, 4U)); ++turn) {
       Recipe recipe = recipe_for(program, draw(few ? 20 : 32U << turn % 4), draw(sized(700U, 300U)),
                                  16 * draw(sized(150U, 50U)));
       LinearArgs& sizes = recipe.sizes;
       if (any_format && turn % 9 < 7) recipe.packed = static_cast<WeightFormat>(turn % 9);
+      if (fp4 && draw(2) == 1) recipe.packed = WeightFormat::mxfp4;
+      if (fp4 && draw(2) == 1) sizes.m = draw(8);
       if (recipe.packed) {
         sizes.n = (sizes.n + 31) / 32 * 32;
         sizes.k = (sizes.k + 31) / 32 * 32;
       }
-      if (program == "grouped_fp8") {
+      if (program == "grouped_fp8" || fp4) {
         sizes.n = (sizes.n + 7) / 8 * 8;
         recipe.out_gap = 8;
       } else {
@@ -91,7 +96,7 @@ TEST_CASE("a dense layer takes its longest rows, and more work than a round or i
   const auto testbed = Testbed::open();
   if (!testbed) return;
   for (const char* program :
-       {"few_rows_fp8", "few_rows_bf16", "few_rows_packed_bf16", "tiles_fp8", "tiles_bf16"}) {
+       {"few_rows_fp8", "few_rows_bf16", "few_rows_packed_bf16", "tiles_fp8", "tiles_bf16", "fp4_bf16"}) {
     for (const auto& [m, n, k] : {std::array<std::int64_t, 3>{5, 64, 32768}, {2, 1120, 32}}) {
       Recipe recipe = recipe_for(program, m, n, k);
       recipe.normalises = recipe.adds = recipe.sizes.constant_weights = true;
@@ -103,7 +108,7 @@ TEST_CASE("a dense layer takes its longest rows, and more work than a round or i
 TEST_CASE("the benchmark's dense layer, whose rows repeat, is judged right only once it has run") {
   const auto testbed = Testbed::open();
   if (!testbed) return;
-  for (const char* program : {"tiles_fp8", "few_rows_packed_bf16"}) {
+  for (const char* program : {"tiles_fp8", "few_rows_packed_bf16", "fp4_bf16"}) {
     Recipe recipe = recipe_for(program, 16, 288, 256);
     recipe.periodic = true;
     Problem problem(testbed->gpu, testbed->runtime, recipe);
@@ -139,8 +144,9 @@ TEST_CASE("a dense layer adds up K from any number of blocks, in tiles of every 
 TEST_CASE("a dense layer's result does not depend on whether its norm is kept, nor if asked on the batch") {
   const auto testbed = Testbed::open();
   if (!testbed) return;
-  for (const char* program : {"tiles_fp8", "tiles_fp16"}) {
-    Recipe recipe = recipe_for(program, 70, 130, 1024);
+  for (const char* program : {"tiles_fp8", "tiles_fp16", "fp4_bf16"}) {
+    const std::size_t n = contains(program, "fp4") ? 160 : 130;
+    Recipe recipe = recipe_for(program, 70, static_cast<std::int64_t>(n), 1024);
     recipe.normalises = recipe.sizes.batch_invariant = true;
     Problem problem(testbed->gpu, testbed->runtime, recipe);
     run(*testbed, problem, "");
@@ -151,8 +157,8 @@ TEST_CASE("a dense layer's result does not depend on whether its norm is kept, n
       problem.args.m = static_cast<std::int64_t>(m);
       run(*testbed, problem, "");
       Floats some = problem.out();
-      some.resize(m * 130);
-      all.resize(m * 130);
+      some.resize(m * n);
+      all.resize(m * n);
       CHECK(same_bits(some, all));
     }
   }

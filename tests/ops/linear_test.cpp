@@ -2,7 +2,9 @@
 #include "ingot/linear.h"
 
 #include <cmath>
+#include <utility>
 
+#include "ingot/mm_fp4.h"
 #include "kernels/linear/params.h"
 #include "tests/support/catch.h"
 #include "tests/support/fake_calls.h"
@@ -68,6 +70,7 @@ TEST_CASE("a packed dense layer refuses a matrix whose fields do not fit togethe
       {[](PackedMatrix& matrix) { matrix.weights = WeightFormat::int4; }, "'group_size'"},
       {[](PackedMatrix& matrix) { matrix.weights = WeightFormat::mxfp4; }, "'data_bytes'"},
       {[](PackedMatrix& matrix) { matrix.biased = true; }, "'data_bytes'"},
+      {[](PackedMatrix& matrix) { matrix.several_factors = true; }, "'data_bytes'"},
       {[](PackedMatrix& matrix) { matrix.data = apart(2); }, "overlap"},
   }));
   PackedLinearArgs args{.m = 3,
@@ -78,6 +81,60 @@ TEST_CASE("a packed dense layer refuses a matrix whose fields do not fit togethe
   packed_linear(runtime, args);
   change(args.packed);
   check_error(error_of([&] { packed_linear(runtime, args); }), ErrorCode::invalid_argument, {name});
+}
+
+TEST_CASE("FP4 with one factor and no bias launches what mm_fp4 does, after any norm") {
+  const auto [m, weights, format] = GENERATE(table<std::int64_t, WeightFormat, Fp4Format>(
+      {{3, WeightFormat::nvfp4, Fp4Format::nvfp4}, {300, WeightFormat::mxfp4, Fp4Format::mxfp4}}));
+  Strings launched;
+  reset_fake_driver().on_launch = [&](const FakeLaunch& launch) { launched.emplace_back(launch.kernel); };
+  const auto take_launched_names = [&] { return std::exchange(launched, {}); };
+  Runtime runtime(fake_options());
+  constexpr Fp4ScaleLayout kLayout = Fp4ScaleLayout::tiles_128x4;
+  mm_fp4(runtime, {.m = m,
+                   .n = 2048,
+                   .k = 4096,
+                   .a = {apart(1)},
+                   .b = {apart(3), apart(4), kLayout, fp4_scale_bytes(format, kLayout, 2048, 4096)},
+                   .d = apart(2),
+                   .format = format,
+                   .activations = Activations::bf16,
+                   .workspace = apart(5),
+                   .workspace_bytes = 64 << 20});
+  Strings wanted = take_launched_names();
+  REQUIRE(wanted.size() == (m == 3 ? 1 : 2));
+
+  PackedLinearArgs args{.m = m,
+                        .x = apart(1),
+                        .out = apart(2),
+                        .packed = {.weights = weights, .n = 2048, .k = 4096, .data = apart(3)},
+                        .workspace = apart(5)};
+  args.packed.data_bytes = packed_matrix_bytes(args.packed);
+  args.workspace_bytes = packed_linear_workspace_bytes(runtime, args);
+  packed_linear(runtime, args);
+  CHECK(take_launched_names() == wanted);
+
+  args.norm.gamma = apart(4);
+  args.workspace_bytes = packed_linear_workspace_bytes(runtime, args) - 1;
+  check_error(error_of([&] { packed_linear(runtime, args); }), ErrorCode::invalid_argument,
+              {"packed_linear_workspace_bytes()"});
+  ++args.workspace_bytes;
+  packed_linear(runtime, args);
+  wanted.insert(wanted.begin(), "ingot_linear_prologue_bf16");
+  CHECK(take_launched_names() == wanted);
+
+  args.out_row_stride = 2050;
+  check_error(error_of([&] { packed_linear(runtime, args); }), ErrorCode::invalid_argument,
+              {"'out'", "16 bytes"});
+  args.out_row_stride = 0;
+  args.m = 1 << 24;
+  check_error(error_of([&] { packed_linear(runtime, args); }), ErrorCode::invalid_argument, {"'x'", "2^35"});
+  const LinearPackArgs pack{
+      .packed = args.packed,
+      .matrix = {.codes = apart(1), .scales = apart(2), .factors = apart<float>(4), .factor_count = 2}};
+  check_error(error_of([&] { linear_pack(runtime, pack); }), ErrorCode::invalid_argument,
+              {"'several_factors'"});
+  CHECK(take_launched_names().empty());
 }
 
 TEST_CASE("a dense layer's tiles and splits follow the table's costs") {

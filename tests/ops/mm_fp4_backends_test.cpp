@@ -1,6 +1,7 @@
 // The FP4 GEMM's back ends on the host, over the fake driver and the fake libraries.
 #include <cstdlib>
 
+#include "ingot/linear.h"
 #include "ingot/mm_fp4.h"
 #include "runtime/vendor/cublaslt_abi.h"
 #include "runtime/vendor/cudnn_abi.h"
@@ -116,6 +117,22 @@ TEST_CASE_METHOD(BackendsFixture, "R7: the argument's back end beats the variabl
                 start({{"INGOT_MM_FP4_BACKEND", "trtllm"}});
               }),
               ErrorCode::invalid_argument, {"INGOT_MM_FP4_BACKEND", "trtllm"});
+}
+
+TEST_CASE_METHOD(BackendsFixture, "sizing a dense FP4 layer makes the plan that its launch uses") {
+  Runtime runtime = start({{"INGOT_MM_FP4_BACKEND", "cublaslt"}});
+  PackedLinearArgs args{.m = 64,
+                        .x = at(kA),
+                        .out = at(kD),
+                        .packed = {.weights = WeightFormat::nvfp4, .n = 256, .k = 256, .data = at(kB)},
+                        .norm = {.gamma = GENERATE(false, true) ? at(kAScales) : nullptr},
+                        .x_row_stride = 384,
+                        .out_row_stride = 512,
+                        .workspace = at(kWorkspace)};
+  args.packed.data_bytes = packed_matrix_bytes(args.packed);
+  args.workspace_bytes = packed_linear_workspace_bytes(runtime, args);
+  packed_linear(runtime, args);
+  CHECK((libraries.plans == 1 && libraries.launches == 1));
 }
 
 TEST_CASE_METHOD(BackendsFixture, "R7, F5: a pinned back end that cannot run is refused with the reason") {

@@ -427,6 +427,7 @@ def test_each_group_in_mxfp8_is_as_it_would_be_alone(place):
     ):
         assert (codes.shape, codes.stride()) == ((130, 256, 3), (256, 1, 130 * 256))
         assert (tiles.shape, tiles.stride()) == ((32, 4, 2, 4, 2, 3), (16, 4, 1024, 1, 512, 2048))
+        assert host(codes).float().abs().max() > 200
         for group in 0, 2:
             count = counts[group]
             by_row = host(tiles)[..., group].permute(2, 1, 0, 4, 3).reshape(256, 8)
@@ -435,6 +436,8 @@ def test_each_group_in_mxfp8_is_as_it_would_be_alone(place):
             )
     with pytest.raises(ArgumentError, match="'mask' must have an element for each of the 3"):
         q.mxfp8_grouped_quantize(gated, mask[:2])
+    with pytest.raises(ArgumentError, match="'a' must have at least one group"):
+        q.mxfp8_grouped_quantize(gated[:0], mask[:0])
 
 
 def test_a_batch_invariant_draw_needs_a_seed_for_each_token_and_then_ignores_the_batch(place, complaints):

@@ -94,6 +94,53 @@ def test_a_checkpoints_layers_are_packed_side_by_side(place, weights):
         gemm.linear(place(x.half()), packed)
 
 
+@pytest.mark.parametrize("dtype", [BF16, torch.float16])
+@pytest.mark.parametrize("weights", ["mxfp4", "nvfp4", "nvfp4 with two factors"])
+def test_fp4_runs_on_the_fp4_gemm_if_its_parts_have_one_factor(place, weights, dtype):
+    (q, q_weight), (k, k_weight) = saved(weights[:5], 160, 384), saved(weights[:5], 32, 384)
+    if weights == "nvfp4":
+        k_weight *= q["weight_scale_2"] / k["weight_scale_2"]
+        k["weight_scale_2"] = q["weight_scale_2"]
+    tensors = {f"{part}.{name}": place(each) for part, fields in (("q", q), ("k", k)) for name, each in fields.items()}
+    packed = gemm.pack_weight(tensors, "q", "k", dtype=dtype, device=place(torch.zeros(1)).device)
+    assert packed.several_factors == weights.endswith("factors")
+    program = None if packed.several_factors else "fp4_bf16" if dtype is BF16 else "fp4_fp16"
+    workspace = place(torch.empty(8 << 20, dtype=torch.uint8))
+    for rows in (3, 40):
+        x, gamma = torch.randn(rows, 384).to(dtype), torch.randn(384).to(dtype)
+        y = torch.nn.functional.rms_norm(x.float(), (384,), gamma.float(), 1e-6).to(dtype)
+        out = gemm.linear(place(x), packed, gamma=place(gamma), program=program, workspace=workspace)
+        assert distance(out, y.float() @ torch.cat([q_weight, k_weight]).T) < torch.finfo(dtype).eps / 2
+
+
+@pytest.mark.parametrize(
+    ("weights", "scale_type", "codes"), [("nvfp4", E4M3, 127), ("mxfp4", torch.float8_e8m0fnu, 255)]
+)
+def test_packing_fp4_keeps_every_scale(place, weights, scale_type, codes):
+    scales = (torch.arange(256) % codes).to(torch.uint8)[:, None]
+    tensors = {"weight": torch.full((256, 16), 0x22, dtype=torch.uint8), "weight_scale": scales}  # ones
+    if weights == "nvfp4":
+        tensors |= {"weight_scale": scales.repeat(1, 2), "weight_scale_2": torch.tensor(1.0)}
+    x = place(torch.eye(1, 32, dtype=BF16))
+    packed = gemm.pack_weight({name: place(each) for name, each in tensors.items()}, device=x.device)
+    out = gemm.linear(x, packed, workspace=place(torch.empty(1 << 20, dtype=torch.uint8)))
+    assert torch.equal(host(out).float(), scales.view(scale_type).float().T)
+
+
+@pytest.mark.parametrize(("plain", "program"), [("on", "fp4_bf16"), ("off", "few_rows_packed_bf16")])
+def test_an_fp4_shape_is_routed_to_the_fp4_gemm_if_that_can_write_its_output(place, plain, program):
+    shape = {"m": 4, "n": 4096, "k": 4096, "weights": "nvfp4", "plain": plain}
+    assert ingot_kernels.explain_route("linear", shape)["program"] == program
+
+
+@pytest.mark.parametrize(("weights", "bad"), [("nvfp4", 0x7F), ("nvfp4", 0xB8), ("mxfp4", 0xFF)])
+def test_an_fp4_scale_that_is_nan_or_negative_is_refused(place, weights, bad):
+    tensors, _ = saved(weights, 32, 128)
+    tensors["weight_scale"].view(torch.uint8)[17, 3] = bad
+    with pytest.raises(ArgumentError, match="NaN"):
+        gemm.pack_weight({name: place(each) for name, each in tensors.items()}, device=place(torch.zeros(1)).device)
+
+
 def test_a_layer_packs_with_its_caches_scales_and_with_modelopts_blocks(place):
     tensors, weight = saved("fp8_block", 256, 256)
     tensors = {"weight": tensors["weight"], "weight_scale": tensors["weight_scale_inv"].view(2, 1, 2, 1)}

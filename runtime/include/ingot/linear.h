@@ -86,6 +86,10 @@ struct PackedMatrix {
 
   void* data = nullptr;         //: bytes[data_bytes]; aligned 32; written if packing
   std::int64_t data_bytes = 0;  // as packed_matrix_bytes() gives
+
+  // MXFP4 and NVFP4 with no bias run on the programs of mm_fp4(), which take one factor for all rows. Set
+  // this if there are more.
+  bool several_factors = false;
 };
 
 [[nodiscard]] INGOT_API std::int64_t packed_matrix_bytes(const PackedMatrix& matrix);
@@ -102,7 +106,8 @@ struct LinearPackArgs {
 // As moe_pack().
 INGOT_API void linear_pack(Runtime& runtime, const LinearPackArgs& args, const Launch& launch = {});
 
-// The input stays in 16 bits. The fields are as in LinearArgs.
+// The input stays in 16 bits. The fields are as in LinearArgs. For the programs of mm_fp4(), the rows of
+// `out` are aligned to 16 bytes, and neither `x` nor `out` has over 2^35 values.
 struct PackedLinearArgs {
   //: empty if m == 0; packing = false
 
@@ -120,9 +125,12 @@ struct PackedLinearArgs {
   std::int64_t workspace_bytes = 0;
 };
 
-// It is routed as the operator linear, with packed=on.
+// It is routed as the operator linear, with packed=on or fp4.
 INGOT_API void packed_linear(Runtime& runtime, const PackedLinearArgs& args, const Launch& launch = {});
 
-[[nodiscard]] INGOT_API std::int64_t packed_linear_workspace_bytes(const PackedLinearArgs& args);
+// As linear_workspace_bytes(), plus any mm_fp4_workspace_bytes(), which can be more for a smaller batch.
+[[nodiscard]] INGOT_API std::int64_t packed_linear_workspace_bytes(Runtime& runtime,
+                                                                   const PackedLinearArgs& args,
+                                                                   const Launch& launch = {});
 
 }  // namespace ingot

@@ -22,7 +22,8 @@ Layer::Layer(const PackedLinearArgs& args)
                  .workspace = args.workspace,
                  .workspace_bytes = args.workspace_bytes},
       weights(args.packed.weights),
-      layout(moe_experts::checked_layout(args.packed)) {}
+      layout(moe_experts::checked_layout(args.packed)),
+      fp4(moe_experts::fp4_matrix_of(args.packed)) {}
 
 kernels::linear::Norm Layer::kernel_norm() const {
   return {.gamma = static_cast<const u8*>(norm.gamma),

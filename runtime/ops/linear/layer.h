@@ -2,6 +2,7 @@
 #pragma once
 
 #include "kernels/linear/params.h"
+#include "kernels/moe_experts/fp4_matrix.h"
 #include "runtime/ops/declared_call.h"
 #include "runtime/ops/workspace.h"
 
@@ -28,6 +29,9 @@ struct WorkspaceMap : WorkspaceParts {
   std::int64_t indptr;
 };
 
+// In the order of the manifest.
+enum class Packing { off, on, fp4 };
+
 // Packed weights have the `weight_type` of the input.
 struct Layer : LinearArgs {
   explicit Layer(const LinearArgs& args)
@@ -39,9 +43,10 @@ struct Layer : LinearArgs {
 
   [[nodiscard]] bool quantized() const { return map.in_fp8; }
   [[nodiscard]] bool packed() const { return layout.panels != 0; }
+  [[nodiscard]] Packing packing() const { return fp4 ? Packing::fp4 : packed() ? Packing::on : Packing::off; }
   // Of the output and its rows.
   [[nodiscard]] bool in_16_bits_aligned_to(std::uint64_t bytes) const;
-  // Whether the output is as the grouped GEMM writes one.
+  // Whether the output is as the grouped GEMM and mm_fp4 write one.
   [[nodiscard]] bool plain() const { return bias == nullptr && in_16_bits_aligned_to(16); }
 
   [[nodiscard]] kernels::linear::Norm kernel_norm() const;
@@ -49,6 +54,7 @@ struct Layer : LinearArgs {
 
   WeightFormat weights;
   kernels::gemm::PackedLayout layout{};
+  std::optional<kernels::moe_experts::Fp4Matrix> fp4;
   WorkspaceMap map{*this};
 };
 

@@ -1,11 +1,13 @@
-// Checks and routes a dense layer, and launches its one or two kernels.
+// Checks and routes a dense layer, and launches its kernels.
 #include "runtime/ops/linear/operator.h"
 
 #include <cmath>
 
 #include "runtime/ops/grouped_fp8_gemm/operator.h"
 #include "runtime/ops/linear/plans.h"
+#include "runtime/ops/linear/steps.h"
 #include "runtime/ops/linear/tiling.h"
+#include "runtime/ops/mm_fp4/operator.h"
 #include "runtime/ops/norm.h"
 
 namespace ingot::ops::linear {
@@ -16,19 +18,14 @@ constexpr std::array<std::string_view, 1> kLaunchParams = {"WIDTH"};
 void complete_features(FeatureValues& values) {
   const auto weights = static_cast<WeightFormat>(static_cast<int>(values[kWeights]));
   const bool saved_fp8 = weights <= WeightFormat::fp8_channel && values[kType] == 0;
-  if (std::isnan(values[kPacked])) values[kPacked] = saved_fp8 || weights == WeightFormat::bf16 ? 0 : 1;
+  const bool fp4 = (weights == WeightFormat::mxfp4 || weights == WeightFormat::nvfp4) && values[kPlain] != 0;
+  const Packing usual = saved_fp8 || weights == WeightFormat::bf16 ? Packing::off
+                        : fp4                                      ? Packing::fp4
+                                                                   : Packing::on;
+  if (std::isnan(values[kPacked])) values[kPacked] = static_cast<int>(usual);
   values[kQuantized] = saved_fp8 && values[kPacked] == 0 ? 1 : 0;
   values[kInputs] = values[kM] * values[kK];
   values[kTiles] = std::ceil(values[kM] / 128) * std::ceil(values[kN] / 128);
-}
-
-GroupedFp8GemmArgs one_group(std::int64_t m, std::int64_t n, std::int64_t k) {
-  return {.m = m, .n = n, .k = k, .groups = 1, .layout = GroupLayout::indptr};
-}
-
-std::vector<FeatureValues> features_of_steps(const Program& /*program*/, const FeatureValues& completed) {
-  const auto size = [&](FeatureIndex feature) { return static_cast<std::int64_t>(completed[feature]); };
-  return {grouped_fp8_gemm::features_of(one_group(size(kM), size(kN), size(kK)))};
 }
 
 void check_types(const LinearArgs& args) {
@@ -55,7 +52,7 @@ void launch_layer(Engine& engine, Layer& layer, const Launch& launch) {
   layer.batch_invariant |= engine.settings().batch_invariant;
   Shape shape(engine, kDefinition,
               features_from(layer.m, layer.n, layer.k, layer.weights, layer.type, layer.batch_invariant,
-                            layer.plain(), layer.norm.gamma != nullptr, layer.packed()),
+                            layer.plain(), layer.norm.gamma != nullptr, layer.packing()),
               launch);
   if (layer.m == 0) return;
   engine.record(shape.op, shape.given, shape.values);
@@ -71,7 +68,7 @@ void launch_layer(Engine& engine, Layer& layer, const Launch& launch) {
     return launch_bound(few_rows, plan_few_rows(layer, few_rows, launch), launch);
   }
 
-  const bool grouped = !program.steps.empty();
+  const bool grouped = !program.steps.empty() && !layer.fp4;
   RoutedCall prologue;
   kernels::linear::PrologueParams before{};
   if (grouped || layer.norm.gamma != nullptr || layer.map.quantizes) {
@@ -82,21 +79,17 @@ void launch_layer(Engine& engine, Layer& layer, const Launch& launch) {
     if (prologue.kernel != nullptr) launch_bound(prologue, before, step_of(launch, true, false));
     launch_bound(product, binding, step_of(launch, prologue.kernel == nullptr, true));
   };
-  if (!grouped) {
+  if (program.steps.empty()) {
     RoutedCall tiles = call_of(program);
     const auto most_width = static_cast<u32>(shape.op.launch_params[program.index].front());
     const Costs costs = route_costs(shape.op.cost_rules, device.environment(), shape.values);
     return launch_both(tiles, plan_tiles(layer, most_width, costs, tiles, launch));
   }
-  GroupedFp8GemmArgs args = one_group(layer.m, layer.n, layer.k);
-  replace(GroupedFp8GemmPointers{layer.x, layer.x_scales, layer.weight, layer.weight_scales, before.indptr,
-                                 layer.out},
-          args);
-  args.a_row_stride = layer.x_row_stride;
-  args.d_row_stride = layer.out_row_stride;
-  Launch routed = launch;
-  routed.program = {};
-  const grouped_fp8_gemm::Call product(engine, args, routed);
+  if (layer.fp4) {
+    const mm_fp4::Call product(engine, fp4_product(layer), unpinned(launch));
+    return launch_both(product, product.bound());
+  }
+  const grouped_fp8_gemm::Call product(engine, grouped_product(layer, before.indptr), unpinned(launch));
   launch_both(product, product.bound());
 }
 
@@ -104,7 +97,11 @@ template <class Args>
 void run_layer(Runtime& runtime, Args args, std::string_view name, const Launch& launch) {
   check_norm(args.norm);
   Layer layer(args);
-  args.workspace_bytes = layer.map.checked_against(args.workspace_bytes, name);
+  WorkspaceParts all{layer.map.bytes};
+  if constexpr (std::same_as<Args, PackedLinearArgs>) {
+    if (layer.fp4) all.bytes += fp4_workspace_bytes(runtime, args, launch);
+  }
+  layer.workspace_bytes = args.workspace_bytes = all.checked_against(args.workspace_bytes, name);
   check_operands(args, Nulls::refused);
   layer.x_row_stride = args.x_row_stride;  // the check has filled in their defaults
   layer.out_row_stride = args.out_row_stride;
@@ -141,9 +138,11 @@ void packed_linear(Runtime& runtime, const PackedLinearArgs& args, const Launch&
   ops::linear::run_layer(runtime, args, "packed_linear", launch);
 }
 
-std::int64_t packed_linear_workspace_bytes(const PackedLinearArgs& args) {
+std::int64_t packed_linear_workspace_bytes(Runtime& runtime, const PackedLinearArgs& args,
+                                           const Launch& launch) {
   ops::check_values(args);
-  return ops::linear::Layer(args).map.bytes;
+  const ops::linear::Layer layer(args);
+  return layer.map.bytes + (layer.fp4 ? ops::linear::fp4_workspace_bytes(runtime, args, launch) : 0);
 }
 
 }  // namespace ingot

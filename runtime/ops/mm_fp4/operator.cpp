@@ -19,12 +19,6 @@ void complete_features(FeatureValues& values) {
   values[kTiles] = std::ceil(values[kM] / 128) * std::ceil(values[kN] / 256);
 }
 
-// The helper kernels count an array's pieces in 32 bits.
-void check_size(std::string_view name, std::int64_t rows, std::int64_t columns) {
-  if (rows * columns > std::int64_t{1} << 35)
-    refuse(name, "must have at most 2^35 values, not {} x {}", rows, columns);
-}
-
 void check_layouts(const MmFp4Args& args) {
   check_size("a", args.m, args.k);
   check_size("b", args.n, args.k);
@@ -52,13 +46,20 @@ const OperatorDefinition kDefinition = {"kernels/mm_fp4/manifest.json",
                                         nullptr,
                                         kCosts};
 
+void check_size(std::string_view name, std::int64_t rows, std::int64_t columns) {
+  if (rows * columns > std::int64_t{1} << 35)
+    refuse(name, "must have at most 2^35 values, not {} x {}", rows, columns);
+}
+
+FeatureValues features_of(const MmFp4Args& args) {
+  return features_from(args.m, args.n, args.k, args.format, args.activations, args.output_type, args.backend,
+                       args.batch_invariant);
+}
+
 Call::Call(Engine& engine, const Args& args, const Launch& launch, Nulls nulls, bool sizing)
     : DeclaredCall(args) {
-  const bool invariant = args.batch_invariant || engine.settings().batch_invariant;
-  Shape shape(engine, kDefinition,
-              features_from(args.m, args.n, args.k, args.format, args.activations, args.output_type,
-                            args.backend, invariant),
-              launch);
+  args_.batch_invariant |= engine.settings().batch_invariant;
+  Shape shape(engine, kDefinition, features_of(args_), launch);
   check_layouts(args);
   // Only what the program needs of the workspace counts as written, and that is not known yet.
   args_.workspace_bytes = 0;
@@ -69,7 +70,7 @@ Call::Call(Engine& engine, const Args& args, const Launch& launch, Nulls nulls, 
               args.format == Fp4Format::mxfp4,
               args.activations,
               bound(),
-              invariant};
+              args_.batch_invariant};
 
   route(shape);
   const Design design = design_of(shape);

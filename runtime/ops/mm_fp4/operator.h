@@ -26,6 +26,11 @@ enum FeatureIndex : std::size_t {
   kTiles
 };
 
+// The helper kernels count an array's pieces in 32 bits.
+void check_size(std::string_view name, std::int64_t rows, std::int64_t columns);
+
+FeatureValues features_of(const MmFp4Args& args);
+
 class Call : public DeclaredCall<Call, MmFp4Args, Operands, MmFp4Pointers> {
  public:
   // With `sizing`, the workspace need not be given, so that its size can be asked for.

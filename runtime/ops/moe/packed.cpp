@@ -1,7 +1,6 @@
 #include "runtime/ops/moe/packed.h"
 
 #include <numeric>
-#include <utility>
 
 namespace ingot::ops::moe_experts {
 namespace {
@@ -28,6 +27,11 @@ PackedLayout layout_of(const auto& packed, std::int64_t rows, std::int64_t colum
   const auto group = std::gcd<std::int64_t>(scale_columns(packed.weights, packed.group_size), 2 * kChunk);
   return PackedLayout::of(static_cast<Format>(packed.weights), static_cast<u32>(group),
                           static_cast<u32>(rows), static_cast<u32>(columns), packed.biased);
+}
+
+std::int64_t bytes_of(const PackedMatrix& matrix, const PackedLayout& layout) {
+  const auto fp4 = fp4_matrix_of(matrix);
+  return static_cast<std::int64_t>(fp4 ? fp4->bytes() : layout.bytes());
 }
 
 void check_factors(std::string_view name, const ExpertMatrices& matrices, std::int64_t rows) {
@@ -92,12 +96,15 @@ struct PackCall : DeclaredCall<PackCall, MoePackArgs, PackParams> {
 
 struct MatrixPackCall : DeclaredCall<MatrixPackCall, LinearPackArgs, PackParams> {
   MatrixPackCall(Engine& engine, const Args& args, const Launch& launch) : DeclaredCall(args) {
-    Shape shape(engine, kDefinition, features_of(Job::pack, args.packed.type), launch);
+    const bool fp4 = fp4_matrix_of(args.packed).has_value();
+    Shape shape(engine, kDefinition, features_of(fp4 ? Job::pack_fp4 : Job::pack, args.packed.type), launch);
     checked_layout(args.packed);
     check_factors("matrix.factor_count", args.matrix, args.packed.n);
+    if (fp4 && args.matrix.factors != nullptr && args.matrix.factor_count != 1)
+      refuse("several_factors", "must be set for {} factors", args.matrix.factor_count);
     check(args_, Nulls::refused);
     route(shape);
-    use_blocks(blocks_for(args.packed.n * 2), launch);
+    use_blocks(blocks_for(args.packed.n * (fp4 ? 32 : 2)), launch);
   }
 
   static void bind(const Args& args, PackParams& params) {
@@ -136,10 +143,16 @@ void check_packed(const PackedExperts& experts, std::string_view prefix) {
   }
 }
 
+std::optional<Fp4Matrix> fp4_matrix_of(const PackedMatrix& matrix) {
+  const bool mx = matrix.weights == WeightFormat::mxfp4;
+  if ((!mx && matrix.weights != WeightFormat::nvfp4) || matrix.biased || matrix.several_factors) return {};
+  return Fp4Matrix{static_cast<u32>(matrix.n), static_cast<u32>(matrix.k), mx};
+}
+
 PackedLayout checked_layout(const PackedMatrix& matrix) {
   const PackedLayout layout = layout_of(matrix, matrix.n, matrix.k);
-  if (!std::cmp_equal(matrix.data_bytes, layout.bytes()))
-    refuse("data_bytes", "must be {} for such a matrix, not {}", layout.bytes(), matrix.data_bytes);
+  if (const std::int64_t bytes = bytes_of(matrix, layout); matrix.data_bytes != bytes)
+    refuse("data_bytes", "must be {} for such a matrix, not {}", bytes, matrix.data_bytes);
   return layout;
 }
 
@@ -154,7 +167,7 @@ std::int64_t packed_expert_bytes(const PackedExperts& experts) {
 
 std::int64_t packed_matrix_bytes(const PackedMatrix& matrix) {
   ops::check_values(LinearPackArgs{.packed = matrix});
-  return static_cast<std::int64_t>(ops::moe_experts::layout_of(matrix, matrix.n, matrix.k).bytes());
+  return ops::moe_experts::bytes_of(matrix, ops::moe_experts::layout_of(matrix, matrix.n, matrix.k));
 }
 
 void linear_pack(Runtime& runtime, const LinearPackArgs& args, const Launch& launch) {

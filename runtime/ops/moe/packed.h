@@ -2,6 +2,7 @@
 // them.
 #pragma once
 
+#include "kernels/moe_experts/fp4_matrix.h"
 #include "kernels/moe_experts/params.h"
 #include "runtime/ops/declared_call.h"
 
@@ -10,7 +11,7 @@ namespace ingot::ops::moe_experts {
 extern const OperatorDefinition kDefinition;
 
 // In the order of the manifest.
-enum class Job { few_rows, many_rows, many_fp8_rows, quantize, pack, widen };
+enum class Job { few_rows, many_rows, many_fp8_rows, quantize, pack, widen, pack_fp4 };
 enum LaunchParam : std::size_t { kWgmma, kQuantized, kTileM, kWarps };
 
 inline FeatureValues features_of(Job job, InputType type) { return features_from(job, type); }
@@ -33,7 +34,10 @@ bool fits_fp8_mma(const PackedExperts& experts);
 // The same checks, and that of `expert_bytes`.
 void check_packed(const PackedExperts& experts, std::string_view prefix = "");
 
-// Likewise, with `data_bytes`.
+// If the matrix is packed for mm_fp4. Its layout then gives only its format and sizes.
+std::optional<kernels::moe_experts::Fp4Matrix> fp4_matrix_of(const PackedMatrix& matrix);
+
+// As check_packed(), with `data_bytes`.
 kernels::gemm::PackedLayout checked_layout(const PackedMatrix& matrix);
 
 }  // namespace ingot::ops::moe_experts

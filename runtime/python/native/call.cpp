@@ -44,14 +44,15 @@ void bind_built_in_calls(nb::module_& module) {
                                     .no_gate = no_gate,
                                     .biased = biased});
       });
-  module.def("packed_matrix_bytes",
-             [](int weights, std::int64_t n, std::int64_t k, std::int64_t group_size, bool biased) {
-               return packed_matrix_bytes({.weights = static_cast<WeightFormat>(weights),
-                                           .n = n,
-                                           .k = k,
-                                           .group_size = group_size,
-                                           .biased = biased});
-             });
+  module.def("packed_matrix_bytes", [](int weights, std::int64_t n, std::int64_t k, std::int64_t group_size,
+                                       bool biased, bool several_factors) {
+    return packed_matrix_bytes({.weights = static_cast<WeightFormat>(weights),
+                                .n = n,
+                                .k = k,
+                                .group_size = group_size,
+                                .biased = biased,
+                                .several_factors = several_factors});
+  });
   define_taking_none<6>(module, "moe_block_workspace_bytes",
                         [](nb::handle tokens, nb::handle hidden, nb::handle intermediate, nb::handle experts,
                            nb::handle top_k, nb::handle shared) {

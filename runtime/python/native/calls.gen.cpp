@@ -260,7 +260,7 @@ struct Binding<LinearArgs> {
 template <>
 struct Binding<LinearPackArgs> {
   using Target = Runtime;
-  static constexpr std::size_t kArguments = 16;
+  static constexpr std::size_t kArguments = 17;
   static constexpr std::array<TensorParameter, 5> kTensors = {{{"data", true, false, false}, {"matrix.codes", true, false, false}, {"matrix.scales", false, false, false}, {"matrix.factors", false, false, false}, {"matrix.bias", false, false, false}}};
   static constexpr std::array<Rename, 8> kRenames = {{{"data", "out"}, {"data_bytes", "out", "bytes"}, {"matrix.codes", "weight"}, {"matrix.scales", "weight_scale"}, {"matrix.scale_type", "weight_scale", "scale_type"}, {"matrix.factors", "matrix_factors"}, {"matrix.factor_count", "matrix_factors", "matrix.factor_count"}, {"matrix.bias", "matrix_bias"}}};
   static constexpr auto kRun = linear_pack;
@@ -271,7 +271,8 @@ struct Binding<LinearPackArgs> {
     reader.option(8, "k", args.packed.k);
     reader.option(9, "group_size", args.packed.group_size);
     reader.option(10, "biased", args.packed.biased);
-    reader.option(11, "block_rows", args.block_rows);
+    reader.option(11, "several_factors", args.packed.several_factors);
+    reader.option(12, "block_rows", args.block_rows);
     adapt(reader, args);
     reader.pointer(0, args.packed.data);
     reader.pointer(1, args.matrix.codes);
@@ -286,7 +287,7 @@ struct Binding<LinearPackArgs> {
 template <>
 struct Binding<PackedLinearArgs> {
   using Target = Runtime;
-  static constexpr std::size_t kArguments = 22;
+  static constexpr std::size_t kArguments = 23;
   static constexpr std::array<TensorParameter, 8> kTensors = {{{"x", true, false, false}, {"out", true, false, false}, {"data", true, false, false}, {"gamma", false, false, false}, {"residual", false, false, false}, {"residual_out", false, false, false}, {"norm_out", false, false, false}, {"workspace", false, false, false}}};
   static constexpr std::array<Rename, 6> kRenames = {{{"m", "x", "m"}, {"data", "weight"}, {"data_bytes", "weight", "bytes"}, {"x_row_stride", "x", "row_stride"}, {"out_row_stride", "out", "row_stride"}, {"workspace_bytes", "workspace", "bytes"}}};
   static constexpr auto kRun = packed_linear;
@@ -297,10 +298,11 @@ struct Binding<PackedLinearArgs> {
     reader.option(11, "k", args.packed.k);
     reader.option(12, "group_size", args.packed.group_size);
     reader.option(13, "biased", args.packed.biased);
-    reader.option(14, "eps", args.norm.eps);
-    reader.option(15, "weight_bias", args.norm.weight_bias);
-    reader.option(16, "constant_weights", args.constant_weights);
-    reader.option(17, "batch_invariant", args.batch_invariant);
+    reader.option(14, "several_factors", args.packed.several_factors);
+    reader.option(15, "eps", args.norm.eps);
+    reader.option(16, "weight_bias", args.norm.weight_bias);
+    reader.option(17, "constant_weights", args.constant_weights);
+    reader.option(18, "batch_invariant", args.batch_invariant);
     adapt(reader, args);
     reader.pointer(0, args.x);
     reader.pointer(1, args.out);
@@ -314,7 +316,7 @@ struct Binding<PackedLinearArgs> {
     args.packed.data_bytes = reader.size(2, 1);
     args.workspace_bytes = reader.size(7, 1);
   }
-  static std::int64_t workspace_bytes([[maybe_unused]] Runtime& runtime, const PackedLinearArgs& args, [[maybe_unused]] const Launch& launch) { return packed_linear_workspace_bytes(args); }
+  static std::int64_t workspace_bytes([[maybe_unused]] Runtime& runtime, const PackedLinearArgs& args, [[maybe_unused]] const Launch& launch) { return without_gil([&] { return packed_linear_workspace_bytes(runtime, args, launch); }); }
 };
 template <>
 struct Binding<MmFp4Args> {

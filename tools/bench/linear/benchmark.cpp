@@ -21,6 +21,7 @@ Recipe recipe_of(const Shape& shape) {
   recipe.normalises = recipe.adds = size_of(shape, "norm") != 0;
   recipe.out_gap = (8 - recipe.sizes.n % 8) % 8 + (size_of(shape, "plain") != 0 ? 0 : 2);
   if (size_of(shape, "packed") != 0) recipe.packed = static_cast<WeightFormat>(size_of(shape, "weights"));
+  recipe.several_factors = text_of(shape, "packed") != "fp4";
   if (!recipe.packed && text_of(shape, "weights") == "fp8_channel")
     recipe.sizes.scaling = WeightScaling::channel;
   return recipe;

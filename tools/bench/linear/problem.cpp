@@ -59,7 +59,7 @@ Problem::Problem(const Gpu& gpu, Runtime& runtime, const Recipe& recipe)
   args.out = out_.data();
   args.out_row_stride = args.n + recipe.out_gap;
   if (recipe.packed) {
-    pack(*recipe.packed, recipe.biased);
+    pack(*recipe.packed, recipe);
   } else {
     args.weight =
         upload(args.weight_type, weight_ = draw(args.weight_type, distinct_columns_ * k_, 2), n_ * k_);
@@ -76,9 +76,7 @@ Problem::Problem(const Gpu& gpu, Runtime& runtime, const Recipe& recipe)
   if (recipe.adds)
     args.norm.residual = upload(args.type, residual_ = draw(args.type, distinct_rows_ * k_, 6), m_ * k_);
   // Enough with `norm_out` or without.
-  args.workspace_bytes = linear_workspace_bytes(args);
-  if (args.workspace_bytes != 0)
-    args.workspace = buffers_.emplace_back(gpu, to_size(args.workspace_bytes)).data();
+  reserve(linear_workspace_bytes(args));
   if (recipe.normalises) args.norm.norm_out = normalised_.data();
 }
 
@@ -93,16 +91,22 @@ std::size_t Problem::scale_index(std::size_t column, std::size_t block) const {
   return args.scaling == WeightScaling::channel ? column : 0;
 }
 
-void Problem::pack(WeightFormat format, bool biased) {
+void Problem::pack(WeightFormat format, const Recipe& recipe) {
+  const bool biased = recipe.biased;
   const std::int64_t group = format == WeightFormat::fp8_block ? 128 : format == WeightFormat::int4 ? 32 : 0;
-  packed_ = {
-      .weights = format, .type = args.type, .n = args.n, .k = args.k, .group_size = group, .biased = biased};
+  packed_ = {.weights = format,
+             .type = args.type,
+             .n = args.n,
+             .k = args.k,
+             .group_size = group,
+             .biased = biased,
+             .several_factors = recipe.several_factors};
   packed_.data_bytes = packed_matrix_bytes(packed_);
   packed_.data = buffers_.emplace_back(gpu_, to_size(packed_.data_bytes)).data();
   matrix_.emplace(
       PackedExperts{
           .weights = format, .token_type = args.type, .experts = 1, .group_size = group, .biased = biased},
-      n_, k_, moe::Saving{.period = distinct_columns_}, 2);
+      n_, k_, moe::Saving{.period = distinct_columns_, .factors = recipe.several_factors ? 2U : 1U}, 2);
   std::deque<Buffer> saved;
   linear_pack(runtime_, {.packed = packed_, .matrix = matrix_->upload(gpu_, saved)}, gpu_.launch());
   gpu_.synchronize();
@@ -121,12 +125,27 @@ void Problem::load() {
   args.x = upload(args.x_in_fp8 ? InputType::e4m3 : args.type, rows, m_ * (k_ + kInputGap));
 }
 
-void Problem::run(const Launch& launch) const {
+void Problem::run(const Launch& launch) {
   if (!matrix_) return ingot::linear(runtime_, args, launch);
-  packed_linear(runtime_,
-                {args.m, args.x, args.out, packed_, args.norm, args.x_row_stride, args.out_row_stride,
-                 args.constant_weights, args.batch_invariant, args.workspace, args.workspace_bytes},
-                launch);
+  PackedLinearArgs call{args.m,
+                        args.x,
+                        args.out,
+                        packed_,
+                        args.norm,
+                        args.x_row_stride,
+                        args.out_row_stride,
+                        args.constant_weights,
+                        args.batch_invariant};
+  call.workspace_bytes = packed_linear_workspace_bytes(runtime_, call, launch);
+  reserve(call.workspace_bytes);
+  call.workspace = args.workspace;
+  packed_linear(runtime_, call, launch);
+}
+
+void Problem::reserve(std::int64_t bytes) {
+  if (bytes <= args.workspace_bytes) return;
+  args.workspace = buffers_.emplace_back(gpu_, to_size(bytes)).data();
+  args.workspace_bytes = bytes;
 }
 
 Floats Problem::out() const { return decoded(args.out_type, out_); }

@@ -10,6 +10,7 @@ struct Recipe {
   LinearArgs sizes;  // with the types, numbers and flags
   std::optional<WeightFormat> packed{};
   bool biased = false;
+  bool several_factors = true;  // of packed weights
   bool normalises = false;
   bool adds = false;
   std::int64_t out_gap = 0;  // after each row. Those of `x` always have one, of NaN
@@ -22,7 +23,8 @@ class Problem {
 
   // Uploads `x`, and fills the output with NaN.
   void load();
-  void run(const Launch& launch) const;
+  // The first run of a kind may enlarge the workspace.
+  void run(const Launch& launch);
 
   [[nodiscard]] Floats out() const;
   // Of all outputs of that program. The product is judged on the norm that the kernel gave, whose last bit
@@ -43,7 +45,8 @@ class Problem {
 
   const void* upload(InputType type, const Floats& values, std::size_t count);
   [[nodiscard]] std::size_t scale_index(std::size_t column, std::size_t block) const;
-  void pack(WeightFormat format, bool biased);
+  void reserve(std::int64_t bytes);
+  void pack(WeightFormat format, const Recipe& recipe);
   [[nodiscard]] std::vector<Expected> product(std::span<const float> row, bool short_sums) const;
   [[nodiscard]] std::size_t wrong_in_norm(const Floats& found) const;
 

@@ -99,7 +99,7 @@ RandomMatrices::RandomMatrices(const PackedExperts& experts, std::size_t of_rows
   // So that results are of the size of the inputs.
   const double squares = std::inner_product(values_.begin(), values_.end(), values_.begin(), 0.0);
   const auto norm = static_cast<float>(std::sqrt(squares / static_cast<double>(distinct_rows_)));
-  factor_rows_ = experts.weights == WeightFormat::fp8_channel ? 1 : rows / 2;
+  factor_rows_ = experts.weights == WeightFormat::fp8_channel ? 1 : rows / saving.factors;
   for (std::size_t i = 0; i < std::min(to_size(experts.experts) * rows / factor_rows_, saving.period); ++i)
     factors.push_back(around_one(random) / norm);
   for (std::size_t i = 0; experts.biased && i < distinct_rows_; ++i) biases.push_back(around_one(random) - 1);

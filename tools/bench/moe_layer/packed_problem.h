@@ -13,6 +13,7 @@ struct Saving {
   bool interleaved = false;
   // The rows of all experts repeat after so many, which keeps the reference quick. It needs block_rows of 1.
   std::size_t period = SIZE_MAX;
+  std::size_t factors = 2;  // for equal shares of the rows, unless each row has one
 };
 
 // One matrix of each expert, with random codes, scales, factors and biases.

@@ -56,6 +56,7 @@ typedef struct ingot_packed_matrix {
   int64_t biased;
   void* data;
   int64_t data_bytes;
+  int64_t several_factors;
 } ingot_packed_matrix;
 
 typedef struct ingot_linear_pack_args {
@@ -100,8 +101,8 @@ INGOT_API ingot_status ingot_linear_pack(ingot_runtime* runtime, int32_t device,
     const ingot_linear_pack_args* args, const ingot_launch_options* options);
 INGOT_API ingot_status ingot_packed_linear(ingot_runtime* runtime, int32_t device, struct CUstream_st* stream,
     const ingot_packed_linear_args* args, const ingot_launch_options* options);
-INGOT_API ingot_status ingot_packed_linear_workspace_bytes(const ingot_packed_linear_args* args,
-    int64_t* bytes);
+INGOT_API ingot_status ingot_packed_linear_workspace_bytes(ingot_runtime* runtime, int32_t device,
+    const ingot_packed_linear_args* args, const ingot_launch_options* options, int64_t* bytes);
 
 /* NOLINTEND(readability-identifier-naming) */
 #ifdef __cplusplus

@@ -28,6 +28,7 @@ class PackedWeight(NamedTuple):
     k: int
     group_size: int
     biased: bool
+    several_factors: bool
 
     def fields(self) -> dict[str, Any]:
         """All but the data."""

@@ -41,8 +41,12 @@ def pack_weight(
         read[prefix] = read_projection(start[:-1] or "tensors", fields, dtype)
     parts = refined(read, [each.rows for each in read.values()], ())
     whole = joined("tensors", [parts[prefix] for prefix in prefixes or ("",)], 1)
+    of_rows = whole.matrices.factors
+    several_factors = of_rows is not None and bool((of_rows != of_rows[:, :1]).any())
     codes, scales, factors, bias = on_device(whole, dtype, device)
-    sizes = whole.rows, whole.columns, group_size_of(whole.weights, whole.block), bias is not None
+    if factors is not None and not several_factors:
+        factors = factors[:, :1]
+    sizes = whole.rows, whole.columns, group_size_of(whole.weights, whole.block), bias is not None, several_factors
     size = _core.packed_matrix_bytes(get_args(Format).index(whole.weights), *sizes)
     packed = PackedWeight(codes.new_empty(size, dtype=torch.uint8), whole.weights, kind, *sizes)
     operands = codes.view(torch.uint8), scales, factors, bias

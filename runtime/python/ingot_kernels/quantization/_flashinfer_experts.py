@@ -21,6 +21,8 @@ def _tiled(linear: Tensor, groups: int, m: int, k: int, mx: bool = False) -> Ten
 
 def _check_groups(a: Tensor, **of_groups: Tensor) -> None:
     require_tensor("a", a, 3)
+    if a.shape[0] == 0:
+        raise refusal("a", "must have at least one group")
     for name, each in of_groups.items():
         require_tensor(name, each, 1)
         if each.shape[0] != a.shape[0] or each.device != a.device:
