@@ -37,6 +37,12 @@ constexpr Launch step_of(Launch call, bool first, bool last) {
   return call;
 }
 
+// For the steps that other operators route, since a pin is for the call's own program.
+constexpr Launch unpinned(Launch call) {
+  call.program = {};
+  return call;
+}
+
 // A program loaded into one context, which must be current for everything done with it.
 class Kernel {
  public:

@@ -94,13 +94,11 @@ void launch_layer(Engine& engine, Layer& layer, const Launch& launch) {
 }
 
 template <class Args>
-void run_layer(Runtime& runtime, Args args, std::string_view name, const Launch& launch) {
+void run_layer(Runtime& runtime, Args args, std::string_view name, std::int64_t product_bytes,
+               const Launch& launch) {
   check_norm(args.norm);
   Layer layer(args);
-  WorkspaceParts all{layer.map.bytes};
-  if constexpr (std::same_as<Args, PackedLinearArgs>) {
-    if (layer.fp4) all.bytes += fp4_workspace_bytes(runtime, args, launch);
-  }
+  const WorkspaceParts all{layer.map.bytes + product_bytes};
   layer.workspace_bytes = args.workspace_bytes = all.checked_against(args.workspace_bytes, name);
   check_operands(args, Nulls::refused);
   layer.x_row_stride = args.x_row_stride;  // the check has filled in their defaults
@@ -125,7 +123,7 @@ namespace ingot {
 void linear(Runtime& runtime, const LinearArgs& args, const Launch& launch) {
   ops::check_values(args);
   ops::linear::check_types(args);
-  ops::linear::run_layer(runtime, args, "linear", launch);
+  ops::linear::run_layer(runtime, args, "linear", 0, launch);
 }
 
 std::int64_t linear_workspace_bytes(const LinearArgs& args) {
@@ -135,14 +133,14 @@ std::int64_t linear_workspace_bytes(const LinearArgs& args) {
 
 void packed_linear(Runtime& runtime, const PackedLinearArgs& args, const Launch& launch) {
   ops::check_values(args);
-  ops::linear::run_layer(runtime, args, "packed_linear", launch);
+  ops::linear::run_layer(runtime, args, "packed_linear",
+                         ops::linear::fp4_workspace_bytes(runtime, args, launch), launch);
 }
 
 std::int64_t packed_linear_workspace_bytes(Runtime& runtime, const PackedLinearArgs& args,
                                            const Launch& launch) {
   ops::check_values(args);
-  const ops::linear::Layer layer(args);
-  return layer.map.bytes + (layer.fp4 ? ops::linear::fp4_workspace_bytes(runtime, args, launch) : 0);
+  return ops::linear::Layer(args).map.bytes + ops::linear::fp4_workspace_bytes(runtime, args, launch);
 }
 
 }  // namespace ingot

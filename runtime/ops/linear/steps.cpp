@@ -3,6 +3,7 @@
 #include "runtime/ops/grouped_fp8_gemm/operator.h"
 #include "runtime/ops/linear/operator.h"
 #include "runtime/ops/mm_fp4/operator.h"
+#include "runtime/ops/moe/packed.h"
 
 namespace ingot::ops::linear {
 namespace {
@@ -68,7 +69,7 @@ MmFp4Args fp4_product(const Layer& layer) {
 }
 
 std::int64_t fp4_workspace_bytes(Runtime& runtime, PackedLinearArgs args, const Launch& launch) {
-  if (args.m == 0) return 0;
+  if (args.m == 0 || !moe_experts::fp4_matrix_of(args.packed)) return 0;
   args.workspace_bytes = 0;
   check_operands(args, Nulls::allowed);
   Layer layer(args);

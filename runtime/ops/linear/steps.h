@@ -12,13 +12,8 @@ GroupedFp8GemmArgs grouped_product(const Layer& layer, const std::int32_t* indpt
 // Its workspace is what follows the layer's map.
 MmFp4Args fp4_product(const Layer& layer);
 
-// Also refuses, under the layer's names, what mm_fp4 would. It loads the program.
+// 0 unless the layer runs on mm_fp4. Then it refuses, under the layer's names, what that would, and loads the
+// program.
 std::int64_t fp4_workspace_bytes(Runtime& runtime, PackedLinearArgs args, const Launch& launch);
-
-// A pin is for the layer's own program.
-inline Launch unpinned(Launch launch) {
-  launch.program = {};
-  return launch;
-}
 
 }  // namespace ingot::ops::linear

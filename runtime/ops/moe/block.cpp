@@ -57,8 +57,7 @@ class BlockCall : public DeclaredCall<BlockCall, MoeBlockArgs, EitherBinding> {
     FeatureValues values = moe_layer::features_of(args);
     const Program& program = moe_layer::choose_program(engine, values, launch);
     const Routing routing = moe_layer::routing_of(program, values);
-    Launch routed = launch;
-    routed.program = {};
+    const Launch routed = unpinned(launch);
     if (args.x_in_fp8) {
       plan_rows(widen_, engine, moe_experts::features_of(moe_experts::Job::widen, args.routed.token_type),
                 args.tokens * parts_of(args.routed.hidden, kWidenedColumns), routed);

@@ -59,8 +59,7 @@ class LayerCall : public DeclaredCall<LayerCall, MoeLayerArgs, EitherLayerBindin
     check_activation(args.act);
     check(args_, nulls);
     if (moe_layer::has_router(args)) check_router(steps.route);
-    Launch routed = launch;
-    routed.program = {};
+    const Launch routed = unpinned(launch);
     if (args.tokens != 0) {
       FeatureValues values = moe_layer::features_of(args);
       const Program& program = moe_layer::choose_program(engine, values, launch);

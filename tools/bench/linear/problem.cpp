@@ -59,7 +59,7 @@ Problem::Problem(const Gpu& gpu, Runtime& runtime, const Recipe& recipe)
   args.out = out_.data();
   args.out_row_stride = args.n + recipe.out_gap;
   if (recipe.packed) {
-    pack(*recipe.packed, recipe);
+    pack(recipe);
   } else {
     args.weight =
         upload(args.weight_type, weight_ = draw(args.weight_type, distinct_columns_ * k_, 2), n_ * k_);
@@ -91,22 +91,25 @@ std::size_t Problem::scale_index(std::size_t column, std::size_t block) const {
   return args.scaling == WeightScaling::channel ? column : 0;
 }
 
-void Problem::pack(WeightFormat format, const Recipe& recipe) {
-  const bool biased = recipe.biased;
+void Problem::pack(const Recipe& recipe) {
+  const WeightFormat format = recipe.packed.value();
   const std::int64_t group = format == WeightFormat::fp8_block ? 128 : format == WeightFormat::int4 ? 32 : 0;
   packed_ = {.weights = format,
              .type = args.type,
              .n = args.n,
              .k = args.k,
              .group_size = group,
-             .biased = biased,
+             .biased = recipe.biased,
              .several_factors = recipe.several_factors};
   packed_.data_bytes = packed_matrix_bytes(packed_);
   packed_.data = buffers_.emplace_back(gpu_, to_size(packed_.data_bytes)).data();
-  matrix_.emplace(
-      PackedExperts{
-          .weights = format, .token_type = args.type, .experts = 1, .group_size = group, .biased = biased},
-      n_, k_, moe::Saving{.period = distinct_columns_, .factors = recipe.several_factors ? 2U : 1U}, 2);
+  matrix_.emplace(PackedExperts{.weights = format,
+                                .token_type = args.type,
+                                .experts = 1,
+                                .group_size = group,
+                                .biased = recipe.biased},
+                  n_, k_,
+                  moe::Saving{.period = distinct_columns_, .factors = recipe.several_factors ? 2U : 1U}, 2);
   std::deque<Buffer> saved;
   linear_pack(runtime_, {.packed = packed_, .matrix = matrix_->upload(gpu_, saved)}, gpu_.launch());
   gpu_.synchronize();

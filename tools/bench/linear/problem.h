@@ -46,7 +46,7 @@ class Problem {
   const void* upload(InputType type, const Floats& values, std::size_t count);
   [[nodiscard]] std::size_t scale_index(std::size_t column, std::size_t block) const;
   void reserve(std::int64_t bytes);
-  void pack(WeightFormat format, const Recipe& recipe);
+  void pack(const Recipe& recipe);
   [[nodiscard]] std::vector<Expected> product(std::span<const float> row, bool short_sums) const;
   [[nodiscard]] std::size_t wrong_in_norm(const Floats& found) const;
 
