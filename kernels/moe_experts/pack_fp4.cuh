@@ -10,7 +10,7 @@ constexpr u32 kInvalidByte = kInvalidWord & 0xFF;
 
 // Invalid unless the byte holds the scale exactly.
 __forceinline__ u32 byte_of_scale(bool mx, float scale) {
-  const u32 code = mx ? __float_as_uint(scale) >> 23 & 0xFF : pack_pair(true, scale * 0x1p-8F, 0) >> 7 & 0x7F;
+  const u32 code = mx ? __float_as_uint(scale) >> 23 & 0xFF : pack_e4m3(scale, 0) & 0x7F;
   return scale_of_byte(mx ? ScaleType::kE8m0 : ScaleType::kE4m3, code) == scale ? code : kInvalidByte;
 }
 
