@@ -133,6 +133,23 @@ def test_an_fp4_shape_is_routed_to_the_fp4_gemm_if_that_can_write_its_output(pla
     assert ingot_kernels.explain_route("linear", shape)["program"] == program
 
 
+@pytest.mark.parametrize(
+    ("shape", "program"),
+    [
+        ({"m": 4, "k": 14336}, "few_rows_packed_bf16"),
+        ({"m": 16}, "few_rows_packed_bf16"),
+        ({"m": 8, "norm": "on"}, "few_rows_packed_bf16"),
+        ({"m": 8, "norm": "on", "n": 2048}, "tiles_bf16"),
+        ({"m": 16, "k": 8192}, "tiles_bf16"),
+        ({"m": 16, "batch_invariant": "on"}, "tiles_bf16"),
+        ({"m": 16, "weights": "bf16"}, "tiles_bf16"),
+    ],
+)
+def test_packed_weights_keep_to_the_kernel_of_a_few_rows_for_longer(place, shape, program):
+    shape = {"n": 8192, "k": 4096, "weights": "int4"} | shape
+    assert ingot_kernels.explain_route("linear", shape)["program"] == program
+
+
 @pytest.mark.parametrize(("weights", "bad"), [("nvfp4", 0x7F), ("nvfp4", 0xB8), ("mxfp4", 0xFF)])
 def test_an_fp4_scale_that_is_nan_or_negative_is_refused(place, weights, bad):
     tensors, _ = saved(weights, 32, 128)
