@@ -61,7 +61,8 @@ PrologueParams plan_prologue(Layer& layer, RoutedCall& call, const Launch& launc
   const Workspace workspace{layer.workspace};
   PrologueParams p{};
   p.m = static_cast<u32>(layer.m);
-  p.constant_weights = layer.constant_weights;
+  // On Hopper the FP4 GEMM loads nothing before its wait, so starting it sooner only crowds the SMs.
+  p.constant_weights = layer.constant_weights && !layer.fp4;
   p.indptr = layer.quantized() ? workspace.at<std::int32_t>(map.indptr) : nullptr;
   call.grid = {1};
   if (layer.x_in_fp8) return p;
